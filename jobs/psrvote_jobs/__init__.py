@@ -1,0 +1,1 @@
+"""Running psrvote at scale: planning, jobs, clusters and the commands."""

@@ -1,0 +1,27 @@
+"""Read pulsar candidates, score them and let a committee of nets vote."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from psrvote.candidate import Candidate as Candidate
+    from psrvote.errors import BadCandidate as BadCandidate
+    from psrvote.errors import PsrvoteError as PsrvoteError
+    from psrvote.formats import read as read
+    from psrvote.scores import score as score
+
+# Imported on first use, so that `psrvote --help` does not wait for numba.
+_HOMES = {
+    "BadCandidate": "errors",
+    "Candidate": "candidate",
+    "PsrvoteError": "errors",
+    "read": "formats",
+    "score": "scores",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'psrvote' has no attribute {name!r}")
+    return getattr(import_module(f"psrvote.{_HOMES[name]}"), name)

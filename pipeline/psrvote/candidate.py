@@ -1,0 +1,87 @@
+"""The one type that every reader yields."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psrvote.errors import BadCandidate
+
+Panel = NDArray[np.float32]
+
+DISPERSION = 1 / 0.000241
+"""Delay in seconds at 1 MHz for a DM of 1 pc cm⁻³, by the convention of pulsar software."""
+
+MIN_BINS = 4
+MAX_BINS = 16_384
+MAX_ROWS = 16_384
+MAX_PANEL_CELLS = 4_194_304
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Candidate:
+    """A folded signal, aligned at its best period and dedispersed at its best DM.
+
+    Each row of a panel has a gain and an offset of its own, because some formats stretch rows one by one.
+    A zapped row is constant. What a file does not say is None.
+    """
+
+    subints: Panel = field(repr=False)
+    """Time–phase panel: a row for each sub-integration, earliest first."""
+
+    subbands: Panel = field(repr=False)
+    """Frequency–phase panel: a row for each sub-band, lowest first. A time series has one."""
+
+    profile: NDArray[np.float64] = field(repr=False)
+    """The integrated profile, in the file's own units."""
+
+    period_s: float
+    """Barycentric where the file has it, topocentric otherwise."""
+
+    dm: float | None = None
+    """Dispersion measure in pc cm⁻³."""
+
+    frequencies_mhz: NDArray[np.float64] | None = field(default=None, repr=False)
+    """The centre of each sub-band."""
+
+    ra_deg: float | None = None
+    """J2000 right ascension of the beam."""
+
+    dec_deg: float | None = None
+    """J2000 declination of the beam."""
+
+    mjd: float | None = None
+    """Start of the observation."""
+
+    duration_s: float | None = None
+    telescope: str | None = None
+
+    origin: str = ""
+    """The path that it was read from."""
+
+    native: object = field(default=None, repr=False)
+    """The format's own view of the file, for the score sets that are defined on one format's contents."""
+
+    def __post_init__(self) -> None:
+        # Compiled code relies on these checks.
+        if self.subints.ndim != 2 or self.subbands.ndim != 2:
+            raise BadCandidate("corrupt: a panel must have rows of phase bins")
+        check_panel_shape(*self.subints.shape)
+        check_panel_shape(*self.subbands.shape)
+        if not self.subints.shape[1] == self.subbands.shape[1] == len(self.profile):
+            raise BadCandidate("corrupt: the panels and the profile differ in their number of phase bins")
+        if self.frequencies_mhz is not None and len(self.frequencies_mhz) != len(self.subbands):
+            raise BadCandidate("corrupt: the sub-bands and their frequencies differ in number")
+        if not 0 < self.period_s < np.inf:
+            raise BadCandidate(f"corrupt: the period is {self.period_s}")
+
+
+def check_panel_shape(rows: int, bins: int) -> None:
+    """Refuse a shape that is empty or past the limits. Readers call it before they allocate."""
+    if rows < 1 or bins < MIN_BINS:
+        raise BadCandidate(f"corrupt: a panel of {rows} rows and {bins} phase bins")
+    if rows > MAX_ROWS or bins > MAX_BINS or rows * bins > MAX_PANEL_CELLS:
+        raise BadCandidate(
+            f"oversized: a panel of {rows:,} rows and {bins:,} phase bins; the limits are "
+            f"{MAX_ROWS:,} rows, {MAX_BINS:,} bins and {MAX_PANEL_CELLS:,} cells"
+        )

@@ -1,0 +1,43 @@
+"""From a cube of sub-integrations × sub-bands × phase bins to the two panels."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psrvote.candidate import Panel
+from psrvote.compiled import kernel
+
+Reals = NDArray[np.float64]
+Shifts = NDArray[np.int64]
+
+
+@kernel
+def align(cube: NDArray[np.floating], part_shifts: Shifts, band_shifts: Shifts) -> tuple[Reals, Reals, Reals]:
+    """Sub-integrations, sub-bands and profile of `cube[i, s, k + band_shifts[s] - part_shifts[i]]`.
+
+    The sums are in double precision, since a baseline can be thousands of times the pulse.
+    """
+    parts, bands, bins = cube.shape
+    subints, subbands, profile = np.zeros((parts, bins)), np.zeros((bands, bins)), np.zeros(bins)
+    twice = np.empty(2 * bins)
+    for part in range(parts):
+        for band in range(bands):
+            for k in range(bins):
+                twice[k] = twice[k + bins] = cube[part, band, k]
+            shift = np.uint64((band_shifts[band] - part_shifts[part]) % bins)
+            for k in range(bins):
+                value = twice[shift + np.uint64(k)]
+                subints[part, k] += value
+                subbands[band, k] += value
+        for k in range(bins):
+            profile[k] += subints[part, k]
+    return subints, subbands, profile
+
+
+@kernel
+def without_baselines(rows: Reals) -> Panel:
+    """Each row less its first bin, which single precision can hold, and in which a zapped row stays flat."""
+    panel = np.empty(rows.shape, np.float32)
+    for row in range(rows.shape[0]):
+        for k in range(rows.shape[1]):
+            panel[row, k] = rows[row, k] - rows[row, 0]
+    return panel

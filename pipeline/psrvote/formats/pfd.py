@@ -1,0 +1,233 @@
+"""PRESTO's folds."""
+
+import math
+import struct
+from dataclasses import dataclass
+
+import numpy as np
+
+from psrvote.candidate import DISPERSION, Candidate, check_panel_shape
+from psrvote.compiled import kernel
+from psrvote.errors import BadCandidate
+from psrvote.formats.cube import Reals, Shifts, align, without_baselines
+from psrvote.sky import parse_position
+
+SUFFIXES: tuple[str, ...] = (".pfd",)
+MAX_BYTES = 256 << 20
+
+COUNTS_LAYOUT = "12i"
+POSITION_LAYOUT = "16s16s"
+VALUES_LAYOUT = "9d" + "f4x3d" * 3 + "56x"
+"""The observation; the topocentric, barycentric and folding values; and the orbit, which is not needed."""
+
+STATISTICS = 7
+"""How many numbers describe each profile of the cube."""
+
+_MAX_COUNT = 100_000
+_MAX_TEXT = 4096
+
+Spin = tuple[float, float, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Pfd:
+    """A fold as it is stored: neither dedispersed between sub-bands nor aligned at the best period."""
+
+    cube: Reals
+    """Sub-integrations × sub-bands × phase bins."""
+
+    statistics: Reals
+    """For each profile: samples, data mean and variance, bins, profile mean and variance, reduced χ²."""
+
+    trial_dms: Reals
+    dm: float
+    channels: int
+    lowest_channel_mhz: float
+    channel_width_mhz: float
+    doppler: float
+    """The mean of v/c."""
+
+    sample_time_s: float
+    topocentric: Spin
+    """The best period and its two derivatives; zeros if unknown."""
+
+    barycentric: Spin
+    folded_at: Spin
+    """The frequency and its two derivatives."""
+
+    barycentred: bool
+    """Whether the data were barycentred before they were folded."""
+
+    mjd: float | None
+    position: tuple[float, float] | None
+    telescope: str
+
+    @classmethod
+    def of(cls, data: bytes) -> "Pfd":
+        try:
+            return cls._unpack(data)
+        except struct.error:
+            raise BadCandidate(f"truncated: the .pfd header ends after {len(data):,} bytes") from None
+
+    @classmethod
+    def _unpack(cls, data: bytes) -> "Pfd":
+        order, (dms, periods, derivatives, bands, parts, bins, channels) = _counts(data)
+        check_panel_shape(parts, bins)
+        check_panel_shape(bands, bins)
+        (_, _, telescope, _), at = _texts(data, order)
+
+        # Only its size tells whether a file has the position, which those from before 2003 lack.
+        grids, cells = dms + periods + derivatives, parts * bands
+        reals = grids + cells * (bins + STATISTICS)
+        start = len(data) - 8 * reals
+        values_at = start - struct.calcsize(order + VALUES_LAYOUT)
+        position = None
+        if (surplus := values_at - at - struct.calcsize(POSITION_LAYOUT)) == 0:
+            ra, dec = struct.unpack_from(POSITION_LAYOUT, data, at)
+            position = parse_position(_until_nul(ra), _until_nul(dec))
+        elif values_at != at or data[at + 2 : at + 3] == b":" or data.startswith(b"Unknown", at):
+            cause = "truncated" if surplus < 0 else "corrupt"
+            raise BadCandidate(
+                f"{cause}: {len(data):,} bytes, but the header implies {len(data) - surplus:,}"
+            )
+
+        values = struct.unpack_from(order + VALUES_LAYOUT, data, values_at)
+        if not math.isfinite(sum(values[:9] + values[10:13] + values[14:17] + values[18:])):
+            raise BadCandidate("corrupt: the .pfd header has values that are not finite")
+        sample_time, _, _, topocentric_mjd, barycentric_mjd, doppler, lowest, width, dm = values[:9]
+        arrays = np.frombuffer(data, order + "f8", reals, start).astype(np.float64, copy=False)
+        arrays.flags.writeable = False  # One compiled kernel then serves both byte orders.
+        return cls(
+            cube=arrays[grids : grids + cells * bins].reshape(parts, bands, bins),
+            statistics=arrays[grids + cells * bins :].reshape(parts, bands, STATISTICS),
+            trial_dms=arrays[:dms],
+            dm=dm,
+            channels=channels,
+            lowest_channel_mhz=lowest,
+            channel_width_mhz=width,
+            doppler=doppler,
+            sample_time_s=sample_time,
+            topocentric=values[10:13],
+            barycentric=values[14:17],
+            folded_at=values[18:21],
+            barycentred=values[17] == 1,
+            mjd=topocentric_mjd or barycentric_mjd or None,
+            position=position,
+            telescope=_until_nul(telescope),
+        )
+
+    @property
+    def period_s(self) -> float:
+        """Barycentric, unless the fold followed an ephemeris and so has none."""
+        return self.barycentric[0] if self.barycentric[0] > 0 else self.topocentric[0]
+
+    def band_shifts(self, dm: float, doppler: float) -> Shifts:
+        """The bins by which each sub-band lags the highest. PRESTO refers each to its top channel."""
+        _, bands, bins = self.cube.shape
+        per_band = self.channels // bands
+        first = self.lowest_channel_mhz + (per_band - 1) * self.channel_width_mhz
+        step = per_band * self.channel_width_mhz
+        sweep = self.folded_at[0] * bins * dm * DISPERSION
+        return _dispersion_shifts((1 + doppler) * first, (1 + doppler) * step, sweep, bands, bins)
+
+    def part_shifts(self) -> Shifts:
+        """The bins by which each sub-integration must move to suit the best period."""
+        parts, _, bins = self.cube.shape
+        period, p_dot, p_dot_dot = self.barycentric if self.barycentred else self.topocentric
+        f, f_dot, f_dot_dot = self.folded_at
+        if period <= 0 or f <= 0:
+            raise BadCandidate("corrupt: the .pfd has no period")
+        errors = (
+            1 / period - f,
+            -p_dot * f * f - f_dot,
+            2 * f_dot * f_dot / f - p_dot_dot * f * f - f_dot_dot if p_dot_dot else 0.0,
+        )
+        return _spin_shifts(errors, self.statistics.item(0) * self.sample_time_s, parts, bins)
+
+    def band_centres_mhz(self) -> Reals | None:
+        if self.lowest_channel_mhz <= 0 or self.channel_width_mhz <= 0:
+            return None
+        bands = self.cube.shape[1]
+        per_band = self.channels // bands
+        first = self.lowest_channel_mhz + (per_band - 1) / 2 * self.channel_width_mhz
+        return first + per_band * self.channel_width_mhz * np.arange(bands)
+
+
+def parse(data: bytes, origin: str) -> Candidate:
+    fold = Pfd.of(data)
+    frequencies = fold.band_centres_mhz()
+    if fold.cube.shape[1] > 1 and (frequencies is None or fold.channels < fold.cube.shape[1]):
+        raise BadCandidate("corrupt: the .pfd has sub-bands but no valid frequencies for them")
+    subints, subbands, profile = align(fold.cube, fold.part_shifts(), fold.band_shifts(fold.dm, fold.doppler))
+    if not math.isfinite(profile.sum()):
+        raise BadCandidate("corrupt: the folded data have values that are not finite")
+    ra, dec = fold.position or (None, None)
+    duration = float(fold.statistics[:, 0, 0].sum()) * fold.sample_time_s
+    return Candidate(
+        subints=without_baselines(subints),
+        subbands=without_baselines(subbands),
+        profile=profile,
+        period_s=fold.period_s,
+        # Folds of photon events have no radio frequency, and a DM of 0 that stands for none.
+        dm=None if frequencies is None and not fold.dm else fold.dm,
+        frequencies_mhz=frequencies,
+        ra_deg=ra,
+        dec_deg=dec,
+        mjd=fold.mjd,
+        duration_s=duration if 0 < duration < math.inf else None,
+        telescope=fold.telescope or None,
+        origin=origin,
+        native=fold,
+    )
+
+
+def _counts(data: bytes) -> tuple[str, tuple[int, ...]]:
+    """The byte order, which is the one that makes the sizes plausible, and the sizes."""
+    for order in "<>":
+        counts = struct.unpack_from(order + COUNTS_LAYOUT, data)
+        if min(counts[:7]) >= 0 and max(counts[:5]) <= _MAX_COUNT:
+            return order, counts[:7]
+    raise BadCandidate("corrupt: not a .pfd, for its header has absurd sizes in either byte order")
+
+
+def _texts(data: bytes, order: str) -> tuple[list[bytes], int]:
+    """The header's four strings, and where they end."""
+    texts = []
+    at = struct.calcsize(COUNTS_LAYOUT)
+    for _ in range(4):
+        (length,) = struct.unpack_from(order + "i", data, at)
+        if not 0 <= length <= _MAX_TEXT:
+            raise BadCandidate(f"corrupt: the .pfd header has a text of {length:,} bytes")
+        texts.append(data[at + 4 : at + 4 + length])
+        at += 4 + length
+    return texts, at
+
+
+def _until_nul(text: bytes) -> str:
+    return text.partition(b"\0")[0].decode(errors="replace").strip()
+
+
+@kernel
+def _whole_bins(shift: float, bins: int) -> int:
+    """Round as PRESTO does, into 0…bins − 1 whatever a damaged header gives."""
+    return math.floor(shift + 0.5) % bins if abs(shift) < 1e15 else 0
+
+
+@kernel
+def _dispersion_shifts(first_mhz: float, step_mhz: float, sweep: float, bands: int, bins: int) -> Shifts:
+    shifts = np.empty(bands, np.int64)
+    top = first_mhz + (bands - 1) * step_mhz
+    for band in range(bands):
+        frequency = first_mhz + band * step_mhz
+        shifts[band] = _whole_bins(sweep * (1 / (frequency * frequency) - 1 / (top * top)), bins)
+    return shifts
+
+
+@kernel
+def _spin_shifts(errors: Spin, part_s: float, parts: int, bins: int) -> Shifts:
+    shifts = np.empty(parts, np.int64)
+    for part in range(parts):
+        # PRESTO keeps these times in single precision, which settles ties at half a bin.
+        t = np.float64(np.float32(part * part_s))
+        shifts[part] = _whole_bins(bins * t * (errors[0] + t * (errors[1] / 2 + t * errors[2] / 6)), bins)
+    return shifts

@@ -1,0 +1,31 @@
+"""Score sets. A set is a `ScoreSet` named in `SCORE_SETS`."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from psrvote.candidate import Candidate
+from psrvote.errors import UsageError
+from psrvote.scores.physical import PHYSICAL
+from psrvote.scores.score_set import Scores, ScoreSet
+
+SCORE_SETS = {each.name: each for each in (PHYSICAL,)}
+
+
+def get_score_set(name: str) -> ScoreSet:
+    try:
+        return SCORE_SETS[name]
+    except KeyError:
+        raise UsageError(f"there is no score set {name!r}; choose from {', '.join(SCORE_SETS)}") from None
+
+
+def score(candidates: Iterable[Candidate], scores: str = PHYSICAL.name) -> Scores:
+    """A row of scores for each candidate. Candidates are taken one at a time, so a generator streams."""
+    chosen = get_score_set(scores)
+
+    def row_of(candidate: Candidate) -> Scores:
+        row = np.empty(len(chosen.columns))
+        chosen.fill(candidate, row)
+        return row
+
+    return np.fromiter(map(row_of, candidates), np.dtype((np.float64, (len(chosen.columns),))))

@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+REAL_DATA = Path(os.environ.get("PSRVOTE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where everything that the tests need has been installed, a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("PSRVOTE_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"skipped, but nothing may be: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real files."""
+    if not REAL_DATA.is_dir():
+        pytest.skip(f"no real data in {REAL_DATA}; set PSRVOTE_TEST_DATA")
+    return REAL_DATA
+
+
+@pytest.fixture(scope="session")
+def survey(tmp_path_factory):
+    """A folder of 300 simulated files with their labels.csv. Tests must not change it."""
+    from psrvote.simulate import write_survey
+
+    folder = tmp_path_factory.mktemp("simulated") / "survey"
+    write_survey(folder, count=300, seed=1, pulsar_share=0.2)
+    return folder
