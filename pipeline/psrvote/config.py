@@ -1,0 +1,89 @@
+"""Validated YAML files: cluster configs and training recipes."""
+
+import difflib
+import os
+import reprlib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from psrvote.errors import UsageError
+
+MAX_BYTES = 1 << 20
+
+
+class Settings(BaseModel):
+    """Base of every config: frozen, finite, and refusing keys that it does not know."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML without two of its traps: a repeated key that silently wins, and 12:00:00 read as 43200."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(None, None, f"{key.value} is given twice", key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def construct_integer(self, node: yaml.ScalarNode) -> int | str:
+        return node.value if ":" in node.value else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
+
+
+def load(path: str | os.PathLike[str], schema: type[Schema]) -> Schema:
+    """Read a YAML file as `schema`. Any fault is a one-line `UsageError` that names the file and the key."""
+    return validate(read(path), schema, os.fspath(path))
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The settings in a YAML file, not yet validated. An empty file has none."""
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise UsageError(f"{path}: over {MAX_BYTES >> 20} MiB, which is too large for a config")
+        settings = yaml.load(data, _Loader)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"{path}{line}: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: not YAML ({str(error).splitlines()[0]})") from None
+    if settings is not None and not isinstance(settings, dict):
+        raise UsageError(f"{path}: expected lines of the form 'key: value'")
+    return settings or {}
+
+
+def validate(settings: object, schema: type[Schema], origin: str) -> Schema:
+    """`settings` as `schema`, or a `UsageError` that starts with `origin`."""
+    try:
+        return schema.model_validate(settings)
+    except ValidationError as error:
+        faults = (_explain(fault, schema) for fault in error.errors()[:3])
+        raise UsageError(f"{origin}: {'; '.join(faults)}") from None
+
+
+def _explain(fault: Any, schema: type[BaseModel]) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        near = difflib.get_close_matches(key, schema.model_fields, n=1) if len(fault["loc"]) == 1 else []
+        return f"unknown key {key!r}" + (f" (did you mean {near[0]!r}?)" if near else "")
+    if fault["type"] == "missing":
+        return f"{key} is missing"
+    if fault["type"] == "value_error":
+        return f"{key}: {fault['ctx']['error']}".removeprefix(": ")
+    message = fault["msg"][0].lower() + fault["msg"][1:]
+    return f"{key}: {message}, not {reprlib.repr(fault['input'])}".removeprefix(": ")

@@ -1,0 +1,117 @@
+"""A committee of small nets on scores. Voting needs numpy alone."""
+
+import os
+from dataclasses import dataclass, field, fields
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+from threadpoolctl import ThreadpoolController
+
+from psrvote.errors import UsageError
+from psrvote.nets.folder import WEIGHTS, Arrays, Card, fingerprint, read_arrays, write_model
+from psrvote.nets.model import Model
+from psrvote.nets.scaling import Floats, Scaling
+
+LARGEST_SCORE = 1e30
+"""A value of this size is a fill value or an overflow, not a measurement."""
+
+# Every matrix product has this many candidates, padded if need be. BLAS then takes the same path, and
+# rounds in the same way, wherever a row falls. The size is a multiple of its kernels' and fits the cache.
+_TILE = 192
+_CHUNK = 16 * _TILE
+
+
+@dataclass(frozen=True, eq=False)
+class Committee(Model):
+    """Nets of one shape, with ReLU between their layers and a sigmoid at the end."""
+
+    card: Card = field(repr=False)
+
+    layers: tuple[Floats, ...] = field(repr=False)
+    """Each is [net, output, input + 1], with the bias last. The last layer has one output."""
+
+    extras: dict[str, Arrays] = field(default_factory=dict, repr=False)
+    """The model's other files, by name. Voting needs none of them."""
+
+    @classmethod
+    def load(cls, folder: Path, card: Card) -> "Committee":
+        weights = read_arrays(folder / WEIGHTS)
+        layers = tuple(weights.get(f"layer{depth}", np.empty(0)) for depth in range(len(weights)))
+        if not _fit_together(card, layers):
+            raise UsageError(f"{folder}: damaged: the weights and the scaling do not fit its model.json")
+        return cls(card, layers)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        write_model(folder, self.card, {WEIGHTS: self._weights, **self.extras})
+
+    @property
+    def _weights(self) -> Arrays:
+        return {f"layer{depth}": layer for depth, layer in enumerate(self.layers)}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.card, self._weights)
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        return Scaling(**{name: np.array(values, np.float32) for name, values in self.card.scaling.items()})
+
+    def outputs(self, inputs: ArrayLike) -> Floats:
+        scores = np.asarray(inputs)
+        if scores.ndim != 2 or scores.shape[1] != len(self.columns):
+            raise UsageError(f"the model takes rows of {len(self.columns)} scores, not shape {scores.shape}")
+        outputs = np.empty((self.size, -(-len(scores) // _TILE) * _TILE), np.float32)
+        # Each layer's input ends in a row of ones, which its bias multiplies.
+        first = np.ones((len(self.columns) + 1, _TILE), np.float32)
+        hidden = [np.ones((self.size, layer.shape[2], _TILE), np.float32) for layer in self.layers[1:]]
+        zeros = [np.zeros(values.shape[1:], np.float32) for values in hidden]
+        with _blas().limit(limits=1), np.errstate(over="ignore"):
+            for start in range(0, len(scores), _CHUNK):
+                scaled = self.scaling.apply(as_scores(scores[start : start + _CHUNK], start))
+                for offset in range(0, len(scaled), _TILE):
+                    rows = scaled[offset : offset + _TILE]
+                    first[:-1, : len(rows)] = rows.T
+                    values = first
+                    for layer, result, zero in zip(self.layers, hidden, zeros, strict=False):
+                        np.matmul(layer, values, out=result[:, :-1])
+                        values = np.maximum(result, zero, out=result)
+                    at = start + offset
+                    np.matmul(self.layers[-1], values, out=outputs[:, None, at : at + _TILE])
+                logits = outputs[:, start : start + _CHUNK]
+                np.reciprocal(1 + np.exp(-logits), out=logits)
+        return outputs[:, : len(scores)].T
+
+
+def as_scores(values: ArrayLike, first_row: int = 0) -> Floats:
+    """Rows of scores in single precision. Missing, infinite and enormous values are refused."""
+    with np.errstate(over="ignore"):
+        scores = np.asarray(values, np.float32)
+    if scores.size and not -LARGEST_SCORE < scores.min() <= scores.max() < LARGEST_SCORE:
+        row, column = np.argwhere(~(np.abs(scores) < LARGEST_SCORE))[0]
+        raise UsageError(
+            f"scores[{first_row + row}, {column}] is {np.asarray(values)[row, column]}; "
+            f"a score must be a number of size below {LARGEST_SCORE:g}"
+        )
+    return scores
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _fit_together(card: Card, layers: tuple[Floats, ...]) -> bool:
+    width = len(card.columns)
+    if {name: len(values) for name, values in card.scaling.items()} != {f.name: width for f in fields(Scaling)}:
+        return False
+    if not all(value > 0 for value in card.scaling["width"] + card.scaling["deviation"]):
+        return False
+    for layer in layers:
+        if layer.ndim != 3 or layer.shape[::2] != (card.nets, width + 1):
+            return False
+        if layer.dtype != np.float32 or not np.isfinite(layer).all():
+            return False
+        width = layer.shape[1]
+    return bool(layers) and width == 1
