@@ -1,0 +1,171 @@
+"""Scores that mean the same for every format, telescope and bin count.
+
+They come from the two panels, the frequencies, the period and the DM. None depends on the pulse's phase,
+or on any row's gain or offset. docs/scores.md has the formulae.
+"""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from psrvote.candidate import DISPERSION, Candidate
+from psrvote.compiled import kernel
+from psrvote.errors import BadCandidate
+from psrvote.scores.physical.dispersion import DispersionScores, remove_undispersed
+from psrvote.scores.physical.pulse import ShapeScores, find_pulse, shape_scores, template_of
+from psrvote.scores.physical.rows import NoiseScores, RowScores, noise_scores, row_scores, white_level
+from psrvote.scores.physical.spectra import (
+    HARMONICS,
+    NOISE_FLOOR,
+    Floats,
+    Reals,
+    fourier_basis,
+    harmonics_in,
+    level_rows,
+    mean_and_weights,
+    standard_rows,
+)
+from psrvote.scores.score_set import Scores, ScoreSet
+
+MIN_ROWS = 3
+"""A panel with fewer live rows says nothing of persistence or of noise. Its scores are 0."""
+
+
+class BasicScores(NamedTuple):
+    snr: float
+    duty_cycle: float
+    log_period: float
+    dm: float
+    has_dm: float
+    log_frequency: float
+    harmonics: float
+
+
+_PANEL = NoiseScores._fields + RowScores._fields
+COLUMNS = (
+    *BasicScores._fields,
+    *ShapeScores._fields,
+    *(f"time_{name}" for name in _PANEL),
+    *(f"band_{name}" for name in _PANEL),
+    *DispersionScores._fields,
+)
+_SHAPE, _TIME, _BAND, _DISPERSION = (
+    COLUMNS.index(first) for first in ("dip", "time_rows", "band_rows", "sweep")
+)
+_NOISE_SCORES = len(NoiseScores._fields)
+
+
+def _fill(candidate: Candidate, scores: Scores) -> None:
+    frequencies = candidate.frequencies_mhz
+    if frequencies is None:
+        frequencies = _zeros(len(candidate.subbands))
+    subints, _ = standard_rows(candidate.subints, _zeros(len(candidate.subints)))
+    subbands, frequencies = standard_rows(candidate.subbands, frequencies)
+    if not len(subints) and not len(subbands):
+        raise BadCandidate("empty: every row of both panels is blank")
+    bins = subints.shape[1]
+    basis = fourier_basis(bins)
+    # Without rows to compare, the only measure of noise is the profile's own.
+    lone_variance = 0.0
+    if max(len(subints), len(subbands)) < MIN_ROWS:
+        lone_variance = _off_pulse_variance(subints if len(subints) else subbands)
+    dm = math.nan if candidate.dm is None else candidate.dm
+    _score(
+        subints @ basis,
+        subbands @ basis,
+        frequencies,
+        harmonics_in(bins),
+        lone_variance,
+        float(candidate.period_s),
+        float(dm),
+        scores,
+    )
+
+
+@cache
+def _zeros(count: int) -> Reals:
+    return np.zeros(count)
+
+
+def _off_pulse_variance(rows: Floats) -> float:
+    """One row's variance in a bin, from the median deviation of the rows' mean."""
+    profile = rows.mean(axis=0)
+    return len(rows) * float(1.4826 * np.median(np.abs(profile - np.median(profile)))) ** 2 + NOISE_FLOOR
+
+
+@kernel
+def _score(
+    subints: Floats,
+    subbands: Floats,
+    frequencies: Reals,
+    count: int,
+    lone_variance: float,
+    period: float,
+    dm: float,
+    scores: Scores,
+) -> None:
+    for column in range(len(scores)):
+        scores[column] = 0
+    has_time, has_band = len(subints) >= MIN_ROWS, len(subbands) >= MIN_ROWS
+    has_dm, frequency = not math.isnan(dm), frequencies[len(frequencies) // 2] if len(frequencies) else 0.0
+
+    # The time panel leads where there is one, since interference seldom agrees between sub-integrations.
+    leader = subints if has_time or (len(subints) and not has_band) else subbands
+    mean, weights = mean_and_weights(leader, count)
+    white = np.zeros(HARMONICS, np.float32)
+    level = 1 / lone_variance if lone_variance else white_level(weights, (count + 1) // 2)
+    for h in range(count):
+        white[h] = level
+    pulse = find_pulse(mean, white, len(leader))
+    basic = BasicScores(
+        snr=pulse.snr,
+        duty_cycle=max(pulse.duty_cycle, 0.5 / count),
+        log_period=math.log10(period),
+        dm=dm if has_dm else 0.0,
+        has_dm=1.0 if has_dm else 0.0,
+        log_frequency=math.log10(frequency) if frequency > 0 else 0.0,
+        harmonics=math.log2(count),
+    )
+    for column, value in enumerate(basic):
+        scores[column] = value
+
+    unevenness = 0.0
+    if lone_variance:
+        weights = white
+    else:
+        unevenness = level_rows(leader, weights)
+        mean, weights = mean_and_weights(leader, count)
+        pulse = find_pulse(mean, weights, len(leader))
+    template = template_of(mean, weights, len(leader), pulse)
+    for column, value in enumerate(shape_scores(mean, weights, len(leader), pulse)):
+        scores[_SHAPE + column] = value
+    if has_time:
+        noise = noise_scores(subints, mean, weights, count, pulse, unevenness)
+        _put_panel(scores[_TIME:], noise, row_scores(subints, weights, template))
+    if not has_band:
+        return
+
+    if has_dm and frequency > 0:
+        delays = np.empty(len(subbands))
+        for band in range(len(subbands)):
+            delays[band] = DISPERSION * dm / period / (frequencies[band] * frequencies[band])
+        for column, value in enumerate(remove_undispersed(subbands, delays, count, template)):
+            scores[_DISPERSION + column] = value
+    unevenness = level_rows(subbands, mean_and_weights(subbands, count)[1])
+    mean, weights = mean_and_weights(subbands, count)
+    pulse = find_pulse(mean, weights, len(subbands))
+    noise = noise_scores(subbands, mean, weights, count, pulse, unevenness)
+    _put_panel(scores[_BAND:], noise, row_scores(subbands, weights, template))
+
+
+@kernel
+def _put_panel(scores: Scores, noise: NoiseScores, rows: RowScores) -> None:
+    for column, value in enumerate(noise):
+        scores[column] = value
+    for column, value in enumerate(rows):
+        scores[_NOISE_SCORES + column] = value
+
+
+PHYSICAL = ScoreSet("physical", 1, COLUMNS, _fill)

@@ -1,0 +1,7 @@
+"""Simulated pulsars, noise and interference, from any telescope between 100 MHz and 3 GHz."""
+
+from psrvote.simulate.scene import draw
+from psrvote.simulate.simulated import Simulated, Truth
+from psrvote.simulate.survey import write_survey
+
+__all__ = ["Simulated", "Truth", "draw", "write_survey"]

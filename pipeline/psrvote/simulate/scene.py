@@ -1,0 +1,140 @@
+"""One simulated candidate: a pulsar, noise or interference, with whatever else lies in the same data."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from psrvote.simulate import interference
+from psrvote.simulate.chance import Chance, Reals
+from psrvote.simulate.fold import Cube, Fold, Signal, to_cube
+from psrvote.simulate.observation import Observation, draw_observation
+from psrvote.simulate.pulsar import draw_pulsar, fold_pulsar
+from psrvote.simulate.search import optimise, receiver_noise, select_noise
+from psrvote.simulate.simulated import Simulated, Truth
+
+_CAUSES = {
+    "noise": 30,
+    "periodic": 30,
+    "red_noise": 17,
+    "narrow_band": 12,
+    "impulsive": 7,
+    "noisy_channels": 4,
+}
+_BYSTANDERS = {"red_noise": 45, "periodic": 17, "impulsive": 12, "narrow_band": 11, "noisy_channels": 15}
+_FAINTEST_SNR = 8.0
+
+
+def draw(seed: int, index: int, pulsar_share: float = 0.5) -> Simulated:
+    """Candidate number `index` of the survey that `seed` names. No candidate depends on another."""
+    chance = Chance(seed, index)
+    is_pulsar = chance.happens(pulsar_share)
+    observation = draw_observation(chance)
+    live = _unzapped_cells(chance, observation)
+    fold, cube, truth = (_pulsar if is_pulsar else _non_pulsar)(chance, observation, live)
+    # Dedispersed time series have one sub-band, and some archives one sub-integration.
+    axes = chance.pick({(): 88, (1,): 9, (0,): 2.5, (0, 1): 0.5})
+    bandpass = np.exp(chance.normal(0, 0.1, (observation.bands, 1))).astype(np.float32)
+    cube = (cube * bandpass).sum(axis=axes, keepdims=True) if axes else cube * bandpass
+    return Simulated(
+        truth=truth,
+        cube=cube,
+        fold=replace(fold, observation=replace(observation, parts=cube.shape[0], bands=cube.shape[1])),
+        suffix=chance.pick({".phcx.gz": 5, ".phcx": 1, ".pfd": 4}),
+        position=(chance.uniform(0, 360), math.degrees(math.asin(chance.uniform(-1, 1)))),
+        mjd=chance.uniform(55_000, 61_000),
+    )
+
+
+def _pulsar(chance: Chance, observation: Observation, live: Reals) -> tuple[Fold, Cube, Truth]:
+    pulsar = draw_pulsar(chance, observation)
+    fold, signal = fold_pulsar(chance, observation, pulsar)
+    others = _bystanders(chance, fold, live)
+    if chance.happens(0.12):
+        signal = _zero_dm_filtered(fold, signal)
+    signal = signal.times(live)
+
+    # S/N counts the interference as noise, so that a pulsar is never buried beyond all recognition.
+    snr = _FAINTEST_SNR * chance.pick(
+        {chance.log_uniform(1, 3): 6, chance.log_uniform(3, 15): 3, chance.log_uniform(15, 300): 1}
+    )
+    count = observation.bins // 2
+    clutter = sum((_clutter(other) for other in others), np.zeros(len(fold.orders)))[:count]
+    power = 2 * np.abs(signal.profile()[:count]) ** 2 / live.mean()
+    gain = snr / math.sqrt((power / (fold.noise_power[:count] + clutter)).sum() + 1e-30)
+    cube = _observed(chance, fold, [signal.times(gain), *others], live, selected=False)
+    # Where the interference is the stronger, an optimiser would leave the pulsar for it.
+    if gain**2 * power.sum() > 6 * clutter.sum() and chance.happens(0.85):
+        cube, dm = optimise(chance, fold, cube)
+        fold = replace(fold, dm=dm)
+    duty = math.hypot(pulsar.duty_cycle, pulsar.broadening(observation))
+    return fold, cube, Truth("pulsar", snr, duty, pulsar.period_s, pulsar.dm)
+
+
+def _non_pulsar(chance: Chance, observation: Observation, live: Reals) -> tuple[Fold, Cube, Truth]:
+    kind = chance.pick(_CAUSES)
+    fold = _false_alarm(chance, observation, kind)
+    signals = _bystanders(chance, fold, live)
+    if kind != "noise":
+        signals.append(interference.KINDS[kind](chance, fold, True).times(live))
+    cube = _observed(chance, fold, signals, live, selected=kind == "noise" or chance.happens(0.25))
+    if chance.happens(0.92):
+        cube, dm = optimise(chance, fold, cube)
+        fold = replace(fold, dm=dm)
+    return fold, cube, Truth(kind)
+
+
+def _false_alarm(chance: Chance, observation: Observation, kind: str) -> Fold:
+    """The period and DM at which a search stops for something that is no pulsar."""
+    period = chance.log_uniform(0.0004 if kind == "noise" else 0.001, 3 if kind == "noise" else 12)
+    if kind in ("red_noise", "impulsive") and chance.happens(0.6):
+        period = chance.log_uniform(0.3, 20)
+    top_dm = 1500 * min(observation.centre_mhz / 1400, 1.5) ** 0.5
+    dm = chance.pick({chance.uniform(0, top_dm): 1, chance.log_uniform(1, top_dm): 1})
+    if kind in ("periodic", "red_noise", "impulsive") and chance.happens(0.55):
+        # Undispersed signals are strongest where the sweep is under a turn.
+        dm = min(dm, period / observation.sweep_s * chance.log_uniform(0.01, 3)) * chance.happens(0.85)
+    return Fold(observation, period, dm)
+
+
+def _bystanders(chance: Chance, fold: Fold, live: Reals) -> list[Signal]:
+    kinds = [chance.pick(_BYSTANDERS) for _ in range(chance.pick({0: 48, 1: 32, 2: 14, 3: 6}))]
+    return [interference.KINDS[kind](chance, fold, False).times(live) for kind in kinds]
+
+
+def _clutter(signal: Signal) -> Reals:
+    """A signal's power in each harmonic of the profile: what it leaves there, or would by chance."""
+    return np.maximum((np.abs(signal.subints()) ** 2).mean(axis=0), np.abs(signal.profile()) ** 2)
+
+
+def _observed(chance: Chance, fold: Fold, signals: list[Signal], live: Reals, selected: bool) -> Cube:
+    noise = receiver_noise(chance, fold)
+    if selected:
+        select_noise(chance, fold, noise)
+    return to_cube(fold, noise, signals) * live[:, :, None].astype(np.float32)
+
+
+def _unzapped_cells(chance: Chance, observation: Observation) -> Reals:
+    """1 for each cell that a mask has left, 0 for the others."""
+    parts, bands = observation.parts, observation.bands
+    live = np.ones((parts, bands))
+    if chance.happens(0.45) and bands > 4:
+        live[:, chance.stretch(bands, chance.uniform(0.03, 0.25))] = 0
+        live[:, chance.permutation(bands)[: chance.happens(0.4) * chance.integers(bands // 4)]] = 0
+    if chance.happens(0.12):
+        live[chance.stretch(parts, chance.log_uniform(0.01, 0.3))] = 0
+    if chance.happens(0.15):
+        live *= chance.random((parts, bands)) > chance.uniform(0, 0.15)
+    return live
+
+
+def _zero_dm_filtered(fold: Fold, signal: Signal) -> Signal:
+    """After the mean over the band has been taken from each sample, which digs a trough beside a pulse."""
+    track, weights = fold.dispersed(0), signal.gains.mean(axis=0)[:, None] + 0.05
+    in_band = signal.in_band - track * (weights * signal.in_band * track.conj()).mean(axis=0) / weights
+    # A search cannot find a pulsar that the filter has all but removed.
+    return (
+        replace(signal, in_band=in_band)
+        if (abs(in_band) ** 2).sum() > (abs(signal.in_band) ** 2).sum() / 2
+        else signal
+    )
