@@ -1,0 +1,100 @@
+"""Signals that appear in too many beams or places to be on the sky."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psrvote.sifting.signals import EARTH_DOPPLER, Indices, Reals, Signals
+
+Flags = NDArray[np.bool_]
+
+_SLOTS_A_DAY = (
+    288  # The beams of one pointing start within seconds of each other, so in one slot of five minutes.
+)
+_SAME_BEAM_RAD = 2e-6  # Under half an arcsecond.
+
+_MAX_NEAR_PEAK = (
+    7  # A source is above half its peak in one beam and, if they overlap closely, the six around it.
+)
+_MAX_FAR_BEAMS = 2
+
+_PLACE_RAD = np.radians(10)
+_MIN_PLACES = 5
+_LOG_ODDS = 12  # Against so many places by chance.
+_BACKGROUND_BINS = 201
+_DM_OCTAVES = 10
+
+
+def pointings(signals: Signals) -> Indices:
+    """A number for each start time, or for each position where there is no time; -1 with neither."""
+    beams = sky_cells(signals.directions(), _SAME_BEAM_RAD)
+    slots = np.nan_to_num(np.clip(signals.mjd, 0, 1e6) * _SLOTS_A_DAY).astype(np.int64)
+    return np.where(signals.mjd > 0, 2 * slots, 2 * beams + 1)
+
+
+def sky_cells(directions: Reals, side: float, shift: float = 0.0) -> Indices:
+    """The cube of a grid in which each unit vector ends; -1 with no position."""
+    across = int(2 / side) + 2
+    x, y, z = np.nan_to_num((directions + 1) / side + shift).astype(np.int64).T
+    return np.where(np.isnan(directions[:, 0]), -1, (x * across + y) * across + z)
+
+
+def in_many_beams(signals: Signals, group: Indices, groups: int) -> Flags:
+    """For each group, whether its S/N fails to fall away from the brightest beam of some pointing."""
+    shared = (np.bincount(group, minlength=groups)[group] > _MAX_FAR_BEAMS + 1) & (signals.mjd > 0)
+    signals, group = signals[shared], group[shared]
+    directions, pointing = signals.directions(), pointings(signals)
+    beam = sky_cells(directions, _SAME_BEAM_RAD)
+
+    rows = np.lexsort((-signals.snr, beam, pointing, group))
+    rows = rows[_starts(group[rows], pointing[rows], beam[rows])]
+    rows = rows[np.lexsort((-signals.snr[rows], pointing[rows], group[rows]))]
+    starts = _starts(group[rows], pointing[rows])
+    sighting = np.cumsum(starts) - 1
+    peak = rows[starts][sighting]
+
+    near_peak = signals.snr[rows] >= signals.snr[peak] / 2
+    far = np.linalg.norm(directions[rows] - directions[peak], axis=1) > signals.beam_radius()[peak]
+    far &= signals.snr[rows] >= signals.snr[peak] / 4  # Sidelobes are far weaker than this.
+    too_many = (np.bincount(sighting, near_peak) > _MAX_NEAR_PEAK) | (
+        np.bincount(sighting, far) > _MAX_FAR_BEAMS
+    )
+    return np.bincount(group[rows[starts]][too_many], minlength=groups) > 0
+
+
+def in_many_places(signals: Signals) -> Flags:
+    """For each signal, whether its period and DM recur across the sky more often than those around them."""
+    place = sky_cells(signals.directions(), _PLACE_RAD)
+    usable = (place >= 0) & (signals.period_s > 1e-5) & (signals.period_s < 1e5)
+    flags = np.zeros(len(signals), bool)
+    if np.count_nonzero(usable) < _MIN_PLACES:
+        return flags
+    signals, place = signals[usable], place[usable]
+
+    # A bin is as wide as the barycentric correction, or for slow signals as the error of the period.
+    knee_hz = np.median(signals.period_error() / signals.period_s) / EARTH_DOPPLER
+    column = (np.log1p(1 / (signals.period_s * knee_hz)) / (1.5 * EARTH_DOPPLER)).astype(np.int64)
+    row = np.log2(1 + np.clip(np.nan_to_num(signals.dm), 0, 2**_DM_OCTAVES * 4 - 5) / 4).astype(np.int64)
+    column -= column.min()
+    shape = (_DM_OCTAVES, column.max() + 1)
+    places = place.max() + 1
+    keys = np.sort((row * shape[1] + column) * places + place)
+    counts = np.bincount(keys[_starts(keys)] // places, minlength=shape[0] * shape[1]).reshape(shape)
+
+    counts = _running_sum(counts.T, 3).T
+    seen = _running_sum(counts, 3)[row, column]
+    expected = _running_sum(counts, _BACKGROUND_BINS)[row, column] * 3 / _BACKGROUND_BINS
+    # Chernoff's bound on the tail of a Poisson count.
+    surprise = seen * np.log(seen / expected) - (seen - expected)
+    flags[usable] = (seen >= _MIN_PLACES) & (seen > expected) & (surprise > _LOG_ODDS)
+    return flags
+
+
+def _starts(*sorted_keys: Indices) -> Flags:
+    """Where any of the keys changes."""
+    return np.logical_or.reduce([np.diff(key, prepend=key[:1] - 1) != 0 for key in sorted_keys])
+
+
+def _running_sum(counts: Indices, width: int) -> Indices:
+    """Along each row, over a window of odd width centred on each cell."""
+    total = np.cumsum(np.pad(counts, ((0, 0), (width // 2 + 1, width // 2))), axis=1)
+    return total[:, width:] - total[:, :-width]

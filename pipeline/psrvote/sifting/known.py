@@ -1,0 +1,217 @@
+"""Which candidates are known pulsars, and how likely each match is to be chance."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psrvote.compiled import kernel
+from psrvote.sifting.catalogue import Catalogue
+from psrvote.sifting.coincidence import (
+    FRACTIONS_UP_TO,
+    dm_allowance,
+    dm_share,
+    period_share,
+    simplest_fraction,
+)
+from psrvote.sifting.signals import EARTH_DOPPLER, Indices, Reals, Signals, directions
+
+SECURE_CHANCE = 1e-3
+"""A match with a higher chance probability is weak, and no filter for known pulsars hides it."""
+
+MAX_HARMONIC_CHANCE = 4e-3
+"""Some fraction fits any two periods, so a harmonic a/b needs a chance probability below this over ab."""
+
+MAX_EXPECTED_HARMONIC_CHANCE = 0.1
+"""The limit in the few beams where a pulsar is bright enough to be expected at that harmonic."""
+
+_SIGMAS = 3
+_SIDELOBE_MJY = 10.0  # A pulsar this bright is still found at the first null.
+_MAX_REACH_RAD = math.radians(6)
+_MAX_POSITION_ERROR_RAD = math.radians(1)
+_TORQUE_CHANGE = 0.1  # Glitches, timing noise and braking, as a share of the spin-down since the epoch.
+_UNDATED_S = 1e9  # About 30 years.
+_UNTIMED = 3e-4  # A pulsar with no timing solution has its period at discovery, and may be in an orbit.
+_MAX_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The candidates that match a known pulsar, with one entry for each in each array."""
+
+    rows: Indices
+    """Which candidates, in ascending order."""
+
+    pulsar: Indices
+    """An index into the catalogue."""
+
+    numerator: Indices
+    """The candidate's period is the pulsar's times `numerator / denominator`."""
+
+    denominator: Indices
+
+    chance: Reals
+    """The probability that an unrelated signal in this beam would match some known pulsar as well."""
+
+    separation_deg: Reals
+
+
+class _Candidates(NamedTuple):
+    direction: Reals
+    beam_radius: Reals
+    period_s: Reals
+    period_error: Reals
+    mjd: Reals
+    dm: Reals
+    dm_error: Reals
+    dm_per_turn: Reals
+
+
+class _Pulsars(NamedTuple):
+    direction: Reals
+    position_error: Reals
+    sidelobe_reach: Reals
+    """In beam radii; 0 if the flux is unknown."""
+
+    frequency_hz: Reals
+    spin_down: Reals
+    epoch_mjd: Reals
+    period_error: Reals
+    doppler: Reals
+    dm: Reals
+    dm_error: Reals
+
+
+def match_known(signals: Signals, catalogue: Catalogue) -> Matches:
+    """The least likely coincidence for each candidate that has one. A candidate needs a position."""
+    candidates, pulsars = _candidates(signals), _pulsars(catalogue)
+    # The catalogue runs from south to north, so the pulsars in reach lie in one stretch of it.
+    reach = np.minimum(candidates.beam_radius * pulsars.sidelobe_reach.max(initial=1), _MAX_REACH_RAD)
+    reach_deg = np.degrees(reach + pulsars.position_error.max())
+    first = np.searchsorted(catalogue.dec_deg, signals.dec_deg - reach_deg)
+    last = np.searchsorted(catalogue.dec_deg, signals.dec_deg + reach_deg)
+
+    found = np.zeros((len(signals), 3), np.int64)
+    chance, separation = np.full(len(signals), np.inf), np.zeros(len(signals))
+    _match(candidates, pulsars, first, last, found, chance, separation)
+    rows = np.flatnonzero(np.isfinite(chance))
+    pulsar, numerator, denominator = found[rows].T
+    return Matches(rows, pulsar, numerator, denominator, chance[rows], np.degrees(separation[rows]))
+
+
+def _candidates(signals: Signals) -> _Candidates:
+    period_s, mjd, dm = (np.array(each, np.float64) for each in (signals.period_s, signals.mjd, signals.dm))
+    return _Candidates(
+        signals.directions(),
+        signals.beam_radius(),
+        period_s,
+        signals.period_error(),
+        mjd,
+        dm,
+        signals.dm_error(),
+        signals.dm_per_turn(),
+    )
+
+
+def _pulsars(catalogue: Catalogue) -> _Pulsars:
+    untimed = np.isnan(catalogue.spin_down)
+    return _Pulsars(
+        direction=directions(catalogue.ra_deg, catalogue.dec_deg),
+        position_error=np.minimum(
+            _SIGMAS * np.radians(catalogue.position_error_deg), _MAX_POSITION_ERROR_RAD
+        ),
+        # A dish's sidelobes fall as the cube of the angle.
+        sidelobe_reach=np.cbrt(np.nan_to_num(catalogue.flux_mjy) / _SIDELOBE_MJY),
+        frequency_hz=catalogue.frequency_hz,
+        spin_down=np.nan_to_num(catalogue.spin_down),
+        epoch_mjd=catalogue.epoch_mjd,
+        period_error=_SIGMAS * catalogue.frequency_error_hz / catalogue.frequency_hz,
+        doppler=EARTH_DOPPLER + catalogue.orbital_doppler + _UNTIMED * untimed,
+        dm=catalogue.dm,
+        dm_error=_SIGMAS * catalogue.dm_error,
+    )
+
+
+@kernel
+def _match(
+    candidates: _Candidates,
+    pulsars: _Pulsars,
+    first: Indices,
+    last: Indices,
+    found: NDArray[np.int64],
+    chances: Reals,
+    separations: Reals,
+) -> None:
+    near, angles = np.empty(len(pulsars.dm), np.int64), np.empty(len(pulsars.dm))
+    for row in range(len(first)):
+        count = _in_reach(candidates, row, pulsars, first[row], last[row], near, angles)
+        dm = candidates.dm[row]
+        for at in range(count):
+            pulsar = near[at]
+            allowance = dm_allowance(dm) + pulsars.dm_error[pulsar]
+            dm_offset = abs(dm - pulsars.dm[pulsar])
+            if dm_offset > allowance + candidates.dm_error[row]:
+                continue
+            a, b, offset = _harmonic(candidates, row, pulsars, pulsar)
+            if a == 0:
+                continue
+            # The fold shows `a` pulses a turn, and none can be wider than half the gap between them.
+            dm_tolerance = allowance + min(candidates.dm_error[row], candidates.dm_per_turn[row] / (2 * a))
+            if dm_offset > dm_tolerance:
+                continue
+
+            # Every pulsar as near as this one was a trial. Those that share its DM, as in a globular
+            # cluster, count in full, since a new pulsar there would share it too.
+            share = dm_share(dm, dm_tolerance) if dm_offset >= 0 else 1.0
+            sources = share
+            for other in range(count):
+                if other != at and angles[other] <= max(angles[at], candidates.beam_radius[row]):
+                    sources += 1.0 if abs(pulsars.dm[near[other]] - dm) <= allowance else share
+            # So was every fraction as simple. The logarithm pays for choosing the best of both.
+            fractions = FRACTIONS_UP_TO[a * b]
+            chance = -math.expm1(-sources * fractions * (1 + math.log(fractions)) * period_share(offset))
+            # A harmonic has about 1/√(ab) of the S/N, and the gain stops rising well inside the first null.
+            beam_radii = max(angles[at] / candidates.beam_radius[row], 0.25)
+            expected = beam_radii <= pulsars.sidelobe_reach[pulsar] / (a * b) ** (1 / 6)
+            limit = MAX_EXPECTED_HARMONIC_CHANCE if expected else MAX_HARMONIC_CHANCE / (a * b)
+            if chance < chances[row] and (a == b or chance <= limit):
+                found[row, 0], found[row, 1], found[row, 2] = pulsar, a, b
+                chances[row], separations[row] = chance, angles[at]
+
+
+@kernel
+def _in_reach(
+    candidates: _Candidates, row: int, pulsars: _Pulsars, first: int, last: int, near: Indices, angles: Reals
+) -> int:
+    """Fill `near` and `angles` with the pulsars that this beam could see. Returns their number."""
+    x, y, z = candidates.direction[row, 0], candidates.direction[row, 1], candidates.direction[row, 2]
+    beam_radius = candidates.beam_radius[row]
+    count = 0
+    for pulsar in range(first, last):
+        there = pulsars.direction
+        squared = (there[pulsar, 0] - x) ** 2 + (there[pulsar, 1] - y) ** 2 + (there[pulsar, 2] - z) ** 2
+        reach = min(beam_radius * max(pulsars.sidelobe_reach[pulsar], 1.0), _MAX_REACH_RAD)
+        reach += pulsars.position_error[pulsar]
+        if squared <= reach * reach:
+            near[count], angles[count] = pulsar, math.sqrt(squared)
+            count += 1
+    return count
+
+
+@kernel
+def _harmonic(candidates: _Candidates, row: int, pulsars: _Pulsars, pulsar: int) -> tuple[int, int, float]:
+    """The simplest fraction that the periods allow, or zeros, and how closely they are known to fit it."""
+    frequency = pulsars.frequency_hz[pulsar]
+    slowing = pulsars.spin_down[pulsar] * (candidates.mjd[row] - pulsars.epoch_mjd[pulsar]) * 86_400
+    if math.isnan(slowing):
+        doubt = abs(pulsars.spin_down[pulsar]) * _UNDATED_S / frequency
+    else:
+        doubt = _TORQUE_CHANGE * abs(slowing) / frequency
+        frequency += slowing
+    error = candidates.period_error[row] + pulsars.period_error[pulsar]
+    tolerance = min(error + doubt + pulsars.doppler[pulsar], _MAX_TOLERANCE)
+    ratio = candidates.period_s[row] * frequency
+    a, b = simplest_fraction(ratio * (1 - tolerance), ratio * (1 + tolerance))
+    return a, b, max(abs(ratio * b / a - 1), error / _SIGMAS) if a else 0.0

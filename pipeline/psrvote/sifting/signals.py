@@ -1,0 +1,110 @@
+"""What sifting knows of a candidate, and how far each value can be trusted."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psrvote.candidate import DISPERSION, Candidate
+from psrvote.scores import get_score_set
+
+Reals = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+EARTH_DOPPLER = 1.05e-4
+"""The Earth's speed over that of light. Some files give a topocentric period and do not say so."""
+
+MAX_DRIFT_TURNS = 0.5
+"""A fold that drifts by more over the observation shows no pulse."""
+
+_MIN_DRIFT_TURNS = 0.1  # Searches step the frequency by about this, and some folds are not refined.
+_APERTURE_M = 30.0
+_MAX_BEAM_RAD = np.radians(4)
+_LIGHT_M_MHZ = 299.792458
+
+# Stand-ins for what a file does not say.
+_USUAL_DURATION_S = 300.0
+_USUAL_DUTY_CYCLE = 0.1
+_USUAL_MHZ = 600.0
+
+
+@dataclass(frozen=True)
+class Signals:
+    """One entry for each candidate in each array. NaN stands for what a file does not say."""
+
+    period_s: Reals
+    dm: Reals
+    ra_deg: Reals
+    dec_deg: Reals
+    mjd: Reals
+    duration_s: Reals
+
+    low_mhz: Reals
+    """The centre of the lowest sub-band."""
+
+    high_mhz: Reals
+    snr: Reals
+    duty_cycle: Reals
+
+    @classmethod
+    def of(cls, candidates: Iterable[Candidate]) -> "Signals":
+        physical = get_score_set("physical")
+        scores = np.empty(len(physical.columns))
+        wanted = [physical.columns.index(name) for name in ("snr", "duty_cycle")]
+        rows = []
+        for c in candidates:
+            physical.fill(c, scores)
+            band = (None, None) if c.frequencies_mhz is None else c.frequencies_mhz[[0, -1]]
+            rows.append((c.period_s, c.dm, c.ra_deg, c.dec_deg, c.mjd, c.duration_s, *band, *scores[wanted]))
+        return cls(*np.array(rows, np.float64).reshape(-1, len(SIGNAL_COLUMNS)).T.copy())
+
+    def __len__(self) -> int:
+        return len(self.period_s)
+
+    def __getitem__(self, rows: Indices | NDArray[np.bool_]) -> "Signals":
+        return Signals(*(getattr(self, name)[rows] for name in SIGNAL_COLUMNS))
+
+    def directions(self) -> Reals:
+        return directions(self.ra_deg, self.dec_deg)
+
+    def beam_radius(self) -> Reals:
+        """The first null of a small dish, in radians. Files do not give the size of their own beam."""
+        centre_mhz = _positive_or((self.low_mhz + self.high_mhz) / 2, _USUAL_MHZ)
+        return np.minimum(1.22 * _LIGHT_M_MHZ / centre_mhz / _APERTURE_M, _MAX_BEAM_RAD)
+
+    def turns(self) -> Reals:
+        """The rotations in the observation."""
+        return _positive_or(self.duration_s, _USUAL_DURATION_S) / self.period_s
+
+    def period_error(self) -> Reals:
+        """The fractional change of period that moves the pulse by its own width over the observation."""
+        return np.clip(self._width_turns(), _MIN_DRIFT_TURNS, MAX_DRIFT_TURNS) / self.turns()
+
+    def dm_per_turn(self) -> Reals:
+        """The change of DM that delays the band's foot by a period against its top; NaN with no band."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            sweep_s = DISPERSION * (self.low_mhz**-2.0 - self.high_mhz**-2.0)
+        return self.period_s / _positive_or(sweep_s, np.nan)
+
+    def dm_error(self) -> Reals:
+        """The change of DM that smears the pulse by its own width, or a tenth of the DM with no band."""
+        return _positive_or(self._width_turns() * self.dm_per_turn(), 0.1 * np.abs(self.dm))
+
+    def _width_turns(self) -> Reals:
+        # A bright pulse is placed to a fraction of its width, until its own shape sets the limit.
+        sharpening = np.clip(15 / _positive_or(self.snr, 1.0), 0.5, 1)
+        return _positive_or(self.duty_cycle, _USUAL_DUTY_CYCLE) * sharpening
+
+
+SIGNAL_COLUMNS = tuple(field.name for field in fields(Signals))
+
+
+def directions(ra_deg: Reals, dec_deg: Reals) -> Reals:
+    """Unit vectors, one a row. The chord between two is their angle in radians, for the angles used here."""
+    ra, dec = np.radians(ra_deg), np.radians(dec_deg)
+    return np.stack([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec) + 0 * ra], axis=-1)
+
+
+def _positive_or(values: Reals, otherwise: float | Reals) -> Reals:
+    return np.where(values > 0, values, otherwise)
