@@ -7,7 +7,7 @@ from isal import igzip_lib
 
 from psrvote.candidate import Candidate
 from psrvote.errors import BadCandidate
-from psrvote.formats import pfd, phcx
+from psrvote.formats import pfd, phcx, psrfits
 
 
 class Format(Protocol):
@@ -17,15 +17,19 @@ class Format(Protocol):
     MAX_BYTES: int
     """The largest file accepted, once decompressed."""
 
+    IF_TOO_LARGE: str
+    """What to do about a larger one, if anything, as the end of the message."""
+
     def parse(self, data: bytes, origin: str) -> Candidate: ...
 
 
-FORMATS: tuple[Format, ...] = (phcx, pfd)
+FORMATS: tuple[Format, ...] = (phcx, pfd, psrfits)
 
 _BY_SUFFIX = {suffix: module for module in FORMATS for suffix in module.SUFFIXES}
 SUFFIXES = tuple(suffix + gz for suffix in _BY_SUFFIX for gz in ("", ".gz"))
 _GZIP_MAGIC = b"\x1f\x8b"
-_MAX_GZIP_MEMBERS = 4096
+_MAX_GZIP_MEMBERS = 8192
+_GZIP_STEP = 1 << 16
 
 
 def is_candidate_name(name: str) -> bool:
@@ -46,15 +50,16 @@ def read(path: str | os.PathLike[str]) -> Candidate:
 
 def check_size(name: str, size: int) -> None:
     """Refuse a file that is too large for its format, before it is read."""
-    if size > (limit := _format_of(name).MAX_BYTES):
-        raise BadCandidate(f"oversized: {size:,} bytes; the limit is {limit >> 20} MiB")
+    module = _format_of(name)
+    if size > module.MAX_BYTES:
+        raise _oversized(f"{size:,} bytes", module)
 
 
 def parse(data: bytes, origin: str) -> Candidate:
     """The candidate in a file's bytes, gzipped or not. The ending of `origin` names the format."""
     module = _format_of(origin)
     if data.startswith(_GZIP_MAGIC):
-        data = _inflate(data, module.MAX_BYTES)
+        data = _inflate(data, module)
     if not data:
         raise BadCandidate("empty: the file holds no data")
     return module.parse(data, origin)
@@ -68,22 +73,30 @@ def _format_of(name: str) -> Format:
         raise BadCandidate(f"unsupported: the name ends in none of {', '.join(_BY_SUFFIX)}") from None
 
 
-def _inflate(data: bytes, limit: int) -> bytes:
-    """Every gzip member. The sizes in their trailers are not trusted, so a bomb stops at `limit`."""
-    members: list[bytes] = []
-    room = limit
-    while data.startswith(_GZIP_MAGIC):
+def _inflate(data: bytes, module: Format) -> bytes:
+    """Every gzip member. The sizes in their trailers are not trusted, so a bomb stops at the limit."""
+    pieces: list[bytes] = []
+    room, at = module.MAX_BYTES, 0
+    for _ in range(_MAX_GZIP_MEMBERS):
         inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
-        try:
-            members.append(inflater.decompress(data, room + 1))
-        except igzip_lib.IsalError as error:
-            raise BadCandidate(f"corrupt: bad gzip data ({error})") from None
-        room -= len(members[-1])
-        if room < 0:
-            raise BadCandidate(f"oversized: it inflates to more than the limit of {limit >> 20} MiB")
-        if len(members) > _MAX_GZIP_MEMBERS:
-            raise BadCandidate(f"oversized: more than {_MAX_GZIP_MEMBERS:,} gzip members")
-        if not inflater.eof:
-            raise BadCandidate("truncated: the gzip stream ends early")
-        data = inflater.unused_data
-    return b"".join(members)
+        while not inflater.eof:
+            # The inflater copies all that follows its member, so later members get a little at a time.
+            if not (compressed := data[at : at + _GZIP_STEP] if at else data):
+                raise BadCandidate("truncated: the gzip stream ends early")
+            try:
+                pieces.append(inflater.decompress(compressed, room + 1))
+            except igzip_lib.IsalError as error:  # type: ignore[misc]
+                raise BadCandidate(f"corrupt: bad gzip data ({error})") from None
+            room, at = room - len(pieces[-1]), at + len(compressed)
+            if room < 0:
+                raise _oversized("it inflates too far", module)
+        at -= len(inflater.unused_data)
+        if not data.startswith(_GZIP_MAGIC, at):
+            return b"".join(pieces)
+    raise BadCandidate(f"oversized: more than {_MAX_GZIP_MEMBERS:,} gzip members")
+
+
+def _oversized(detail: str, module: Format) -> BadCandidate:
+    return BadCandidate(
+        f"oversized: {detail}; the limit is {module.MAX_BYTES >> 20} MiB{module.IF_TOO_LARGE}"
+    )

@@ -1,5 +1,7 @@
 """From a cube of sub-integrations × sub-bands × phase bins to the two panels."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,23 +9,33 @@ from psrvote.candidate import Panel
 from psrvote.compiled import kernel
 
 Reals = NDArray[np.float64]
-Shifts = NDArray[np.int64]
 
 
 @kernel
-def align(cube: NDArray[np.floating], part_shifts: Shifts, band_shifts: Shifts) -> tuple[Reals, Reals, Reals]:
+def whole_bins(shift: float, bins: int) -> int:
+    """Round as PRESTO does, into 0…bins − 1 whatever a damaged header gives."""
+    return math.floor(shift + 0.5) % bins if abs(shift) < 1e15 else 0
+
+
+@kernel
+def align(cube: NDArray[np.floating], part_shifts: Reals, band_shifts: Reals) -> tuple[Reals, Reals, Reals]:
     """Sub-integrations, sub-bands and profile of `cube[i, s, k + band_shifts[s] - part_shifts[i]]`.
 
-    The sums are in double precision, since a baseline can be thousands of times the pulse.
+    Each shift is rounded to whole bins. The sums are in double precision, since a baseline can be
+    thousands of times the pulse.
     """
     parts, bands, bins = cube.shape
     subints, subbands, profile = np.zeros((parts, bins)), np.zeros((bands, bins)), np.zeros(bins)
     twice = np.empty(2 * bins)
+    lags = np.empty(bands, np.int64)
+    for band in range(bands):
+        lags[band] = whole_bins(band_shifts[band], bins)
     for part in range(parts):
+        lead = whole_bins(part_shifts[part], bins)
         for band in range(bands):
             for k in range(bins):
                 twice[k] = twice[k + bins] = cube[part, band, k]
-            shift = np.uint64((band_shifts[band] - part_shifts[part]) % bins)
+            shift = np.uint64(lags[band] - lead + (bins if lags[band] < lead else 0))
             for k in range(bins):
                 value = twice[shift + np.uint64(k)]
                 subints[part, k] += value

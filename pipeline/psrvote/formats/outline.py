@@ -15,6 +15,7 @@ from psrvote.errors import BadCandidate
 
 MAX_ELEMENTS = 2048
 MAX_DEPTH = 32
+MAX_TAG_BYTES = 4096
 DOCUMENT = 0
 """The element that holds all others."""
 
@@ -63,6 +64,8 @@ class Outline:
 
     def attributes(self, element: int) -> dict[bytes, bytes]:
         start, end = self._spans.item(element, _ATTRIBUTES), self._spans.item(element, _TEXT)
+        if end - start > MAX_TAG_BYTES:
+            raise BadCandidate(f"oversized: an XML tag of more than {MAX_TAG_BYTES:,} bytes")
         return dict(_ATTRIBUTE.findall(self.data, start, end))
 
 

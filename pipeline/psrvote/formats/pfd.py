@@ -9,11 +9,12 @@ import numpy as np
 from psrvote.candidate import DISPERSION, Candidate, check_panel_shape
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import Reals, Shifts, align, without_baselines
+from psrvote.formats.cube import Reals, align, without_baselines
 from psrvote.sky import parse_position
 
 SUFFIXES: tuple[str, ...] = (".pfd",)
 MAX_BYTES = 256 << 20
+IF_TOO_LARGE = "; fold it again with a smaller -nsub, -npart or -n"
 
 COUNTS_LAYOUT = "12i"
 POSITION_LAYOUT = "16s16s"
@@ -121,16 +122,16 @@ class Pfd:
         """Barycentric, unless the fold followed an ephemeris and so has none."""
         return self.barycentric[0] if self.barycentric[0] > 0 else self.topocentric[0]
 
-    def band_shifts(self, dm: float, doppler: float) -> Shifts:
+    def band_shifts(self, dm: float, doppler: float) -> Reals:
         """The bins by which each sub-band lags the highest. PRESTO refers each to its top channel."""
         _, bands, bins = self.cube.shape
         per_band = self.channels // bands
         first = self.lowest_channel_mhz + (per_band - 1) * self.channel_width_mhz
         step = per_band * self.channel_width_mhz
         sweep = self.folded_at[0] * bins * dm * DISPERSION
-        return _dispersion_shifts((1 + doppler) * first, (1 + doppler) * step, sweep, bands, bins)
+        return _dispersion_shifts((1 + doppler) * first, (1 + doppler) * step, sweep, bands)
 
-    def part_shifts(self) -> Shifts:
+    def part_shifts(self) -> Reals:
         """The bins by which each sub-integration must move to suit the best period."""
         parts, _, bins = self.cube.shape
         period, p_dot, p_dot_dot = self.barycentric if self.barycentred else self.topocentric
@@ -144,8 +145,13 @@ class Pfd:
         )
         return _spin_shifts(errors, self.statistics.item(0) * self.sample_time_s, parts, bins)
 
+    def profile_variance(self) -> float:
+        """The variance that noise alone would give a bin of the summed profile."""
+        return float(self.statistics[:, :, 5].sum())
+
     def band_centres_mhz(self) -> Reals | None:
-        if self.lowest_channel_mhz <= 0 or self.channel_width_mhz <= 0:
+        """None for a time series, whose header gives the bottom of a band of unknown width."""
+        if self.channels <= 1 or self.lowest_channel_mhz <= 0 or self.channel_width_mhz <= 0:
             return None
         bands = self.cube.shape[1]
         per_band = self.channels // bands
@@ -169,7 +175,7 @@ def parse(data: bytes, origin: str) -> Candidate:
         profile=profile,
         period_s=fold.period_s,
         # Folds of photon events have no radio frequency, and a DM of 0 that stands for none.
-        dm=None if frequencies is None and not fold.dm else fold.dm,
+        dm=fold.dm if fold.dm or fold.lowest_channel_mhz > 0 else None,
         frequencies_mhz=frequencies,
         ra_deg=ra,
         dec_deg=dec,
@@ -208,26 +214,20 @@ def _until_nul(text: bytes) -> str:
 
 
 @kernel
-def _whole_bins(shift: float, bins: int) -> int:
-    """Round as PRESTO does, into 0…bins − 1 whatever a damaged header gives."""
-    return math.floor(shift + 0.5) % bins if abs(shift) < 1e15 else 0
-
-
-@kernel
-def _dispersion_shifts(first_mhz: float, step_mhz: float, sweep: float, bands: int, bins: int) -> Shifts:
-    shifts = np.empty(bands, np.int64)
+def _dispersion_shifts(first_mhz: float, step_mhz: float, sweep: float, bands: int) -> Reals:
+    shifts = np.empty(bands)
     top = first_mhz + (bands - 1) * step_mhz
     for band in range(bands):
         frequency = first_mhz + band * step_mhz
-        shifts[band] = _whole_bins(sweep * (1 / (frequency * frequency) - 1 / (top * top)), bins)
+        shifts[band] = sweep * (1 / (frequency * frequency) - 1 / (top * top))
     return shifts
 
 
 @kernel
-def _spin_shifts(errors: Spin, part_s: float, parts: int, bins: int) -> Shifts:
-    shifts = np.empty(parts, np.int64)
+def _spin_shifts(errors: Spin, part_s: float, parts: int, bins: int) -> Reals:
+    shifts = np.empty(parts)
     for part in range(parts):
         # PRESTO keeps these times in single precision, which settles ties at half a bin.
         t = np.float64(np.float32(part * part_s))
-        shifts[part] = _whole_bins(bins * t * (errors[0] + t * (errors[1] / 2 + t * errors[2] / 6)), bins)
+        shifts[part] = bins * t * (errors[0] + t * (errors[1] / 2 + t * errors[2] / 6))
     return shifts

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from psrvote.candidate import Candidate, check_panel_shape
+from psrvote.candidate import MAX_ROWS, Candidate, check_panel_shape
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
 from psrvote.formats.outline import Outline
 
 SUFFIXES: tuple[str, ...] = (".phcx",)
 MAX_BYTES = 32 << 20
+IF_TOO_LARGE = ""
 
 _WHITESPACE, _NOT_HEX = 16, 32
 _DIGITS = np.full(256, _NOT_HEX, np.uint8)
@@ -68,6 +69,23 @@ class Phcx:
         if count < 0:
             raise BadCandidate("corrupt: a block of data is not pairs of hexadecimal digits")
         return decoded[:count]
+
+    def snr_plane(self, section: int | None) -> NDArray[np.uint8] | None:
+        """A section's S/N, stretched to bytes, for each trial DM (slowest), period, acceleration and jerk."""
+        if section is None or (element := self.outline.find("DataBlock", section)) is None:
+            return None
+        plane = self.hex_bytes(element)
+        return plane if len(plane) else None
+
+    def trial_dms(self) -> NDArray[np.float64] | None:
+        """The DMs of the optimised section's S/N plane."""
+        if (element := self.outline.find("DmIndex", self.optimised)) is None:
+            return None
+        try:
+            dms = np.fromiter(map(float, self.outline.text(element).split(maxsplit=MAX_ROWS)), np.float64)
+        except ValueError:
+            raise BadCandidate(f"corrupt: <DmIndex> is not a list of up to {MAX_ROWS:,} numbers") from None
+        return dms if len(dms) else None
 
     def rows(self, name: str) -> NDArray[np.uint8] | None:
         """The optimised fold's `Profile`, `SubBands` or `SubIntegrations`, as rows of bytes."""

@@ -6,10 +6,12 @@ import numpy as np
 
 from psrvote.candidate import Candidate
 from psrvote.errors import UsageError
+from psrvote.scores.classic.lyon import HTRU2, LYON8
+from psrvote.scores.classic.thornton import THORNTON22
 from psrvote.scores.physical import PHYSICAL
 from psrvote.scores.score_set import Scores, ScoreSet
 
-SCORE_SETS = {each.name: each for each in (PHYSICAL,)}
+SCORE_SETS = {each.name: each for each in (PHYSICAL, LYON8, HTRU2, THORNTON22)}
 
 
 def get_score_set(name: str) -> ScoreSet:

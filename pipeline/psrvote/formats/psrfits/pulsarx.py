@@ -1,0 +1,69 @@
+"""PulsarX's .cands tables, which list the archives of a folded beam with their optimised values."""
+
+import logging
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from psrvote.formats.psrfits.fits import fortran_number
+from psrvote.sky import parse_position
+
+MAX_BYTES = 16 << 20
+
+_ARCHIVE_NAME = re.compile(r"(.+)_(\d{5})\.\w+(?:\.gz)?", re.DOTALL | re.IGNORECASE)
+_SAME_SIGNAL = 0.01
+"""Optimising never moves a period by this share, so a row that differs more is from another run."""
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """What the table says of one archive."""
+
+    period_s: float
+    dm: float
+    position: tuple[float, float] | None
+
+
+def listing_for(archive: str, folded_period_s: float) -> Listing | None:
+    """Row n of `NAME.cands` for the archive `NAME_nnnnn.ar`, if there is one and it is of this signal."""
+    if not (name := _ARCHIVE_NAME.fullmatch(archive)):
+        return None
+    table = Path(name[1] + ".cands")
+    if not table.is_file():
+        return None
+    status = table.stat()
+    listing = _read(table, status.st_size, status.st_mtime_ns).get(int(name[2]))
+    return listing if listing and abs(listing.period_s / folded_period_s - 1) < _SAME_SIGNAL else None
+
+
+@lru_cache(maxsize=16)
+def _read(table: Path, size: int, modified: int) -> dict[int, Listing]:
+    """A beam's hundreds of archives share one table, so it is read again only when it has changed."""
+    listings = parse(table.read_bytes()) if size <= MAX_BYTES else {}
+    if not listings:
+        _log.warning("%s has no rows with f0_new and dm_new; the archives' own values are used", table)
+    return listings
+
+
+def parse(data: bytes) -> dict[int, Listing]:
+    """The table's sound rows, by their number from 1."""
+    keys: dict[str, str] = {}
+    columns: list[str] = []
+    listings, number = {}, 0
+    for line in data.decode("utf-8-sig", errors="replace").lower().splitlines():
+        fields = line.lstrip("# \t").split()
+        if "f0_new" in fields:
+            columns = fields
+        elif line.lstrip().startswith("#"):
+            keys["".join(fields[:1])] = "".join(fields[1:])
+        elif columns and fields:
+            row, number = dict(zip(columns, fields, strict=False)), number + 1
+            f0, dm = (fortran_number(row.get(name, "")) for name in ("f0_new", "dm_new"))
+            if len(fields) == len(columns) and f0 and dm is not None:
+                listings[number] = Listing(
+                    1 / f0, dm, parse_position(keys.get("ra", ""), keys.get("dec", ""))
+                )
+    return listings

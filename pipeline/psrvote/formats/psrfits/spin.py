@@ -1,0 +1,123 @@
+"""The period at which each sub-integration of an archive was folded, and the DM."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from numpy.typing import NDArray
+
+from psrvote.errors import BadCandidate
+from psrvote.formats.cube import Reals
+from psrvote.formats.psrfits.fits import Header, Table, fortran_number
+
+DAY_S = 86_400
+MAX_PREDICTOR_TERMS = 64
+_MAX_TEXT_BYTES = 4 << 20
+
+Tables = dict[str, Table]
+
+
+def folding_periods(tables: Tables, mjds: Reals, centre_mhz: float) -> Reals:
+    """Topocentric periods in seconds at these times, from the first source that has them all."""
+    sources: tuple[Callable[[], Reals | float | None], ...] = (
+        lambda: tables["SUBINT"].scalars("PERIOD"),
+        lambda: _from_chebyshev(tables["T2PREDICT"], mjds, centre_mhz) if "T2PREDICT" in tables else None,
+        lambda: _from_polyco(tables["POLYCO"], mjds) if "POLYCO" in tables else None,
+        lambda: _from_bin_time(tables["SUBINT"].header),
+        lambda: 1 / f0 if (f0 := _ephemeris_value(tables, "F0")) else _ephemeris_value(tables, "P0"),
+    )
+    for source in sources:
+        if (periods := source()) is not None and np.all((periods > 0) & np.isfinite(periods)):
+            return np.broadcast_to(periods, mjds.shape)
+    raise BadCandidate("corrupt: no period, in the PERIOD column, a predictor, TBIN or an ephemeris")
+
+
+def dispersion_measure(primary: Header, tables: Tables) -> float | None:
+    """Old archives keep it in the ephemeris alone."""
+    dm = tables["SUBINT"].header.number("DM")
+    dm = _ephemeris_value(tables, "DM") if dm is None else dm
+    return primary.number("CHAN_DM") if dm is None else dm
+
+
+def _from_bin_time(subint: Header) -> float:
+    return (subint.number("TBIN") or 0) * (subint.number("NBIN_PRD") or subint.count("NBIN"))
+
+
+def _ephemeris_value(tables: Tables, key: str) -> float | None:
+    if "PSRPARAM" in tables:
+        values = _numbers_after(tables["PSRPARAM"].words("PARAM", _MAX_TEXT_BYTES), key)
+        return values[0] if values else None
+    if "PSREPHEM" in tables and (column := tables["PSREPHEM"].scalars(key)) is not None:
+        return fortran_number(str(column[-1]))
+    return None
+
+
+def _numbers_after(words: list[str], key: str) -> list[float]:
+    """The numbers that follow each occurrence of `key`, up to the next word that is none."""
+    numbers, wanted = [], False
+    for word in words:
+        if wanted and (number := fortran_number(word)) is not None:
+            numbers.append(number)
+        else:
+            wanted = word == key
+    return numbers
+
+
+def _nearest(epochs: Reals, mjds: Reals) -> NDArray[np.intp]:
+    """For each time, the index of the closest epoch."""
+    order = np.argsort(epochs)
+    ordered = epochs[order]
+    return order[np.searchsorted((ordered[1:] + ordered[:-1]) / 2, mjds)]
+
+
+def _from_polyco(table: Table, mjds: Reals) -> Reals | None:
+    """TEMPO's phase is 60·F0·t + Σ cᵢ·tⁱ, with t in minutes from the block's epoch."""
+    epochs, f0, terms = table.scalars("REF_MJD"), table.scalars("REF_F0"), table.numbers("COEFF")
+    if epochs is None or f0 is None or terms is None or terms.shape[1] > MAX_PREDICTOR_TERMS:
+        return None
+    used = table.scalars("NCOEF")
+    block = _nearest(epochs, mjds)
+    minutes = (mjds - epochs[block]) * (DAY_S / 60)
+    rate = np.zeros(len(mjds))
+    for power in range(terms.shape[1] - 1, 0, -1):
+        # The column is as wide as the longest polynomial, and padded with anything.
+        term = terms[block, power] if used is None else np.where(power < used[block], terms[block, power], 0)
+        rate = rate * minutes + power * term
+    return 1 / (f0[block] + rate / 60)
+
+
+def _from_chebyshev(table: Table, mjds: Reals, centre_mhz: float) -> Reals | None:
+    """TEMPO2's phase is a Chebyshev series in time and radio frequency for each segment of time."""
+    words = table.words("PREDICT", _MAX_TEXT_BYTES)
+    times, bands, terms, time_orders, band_orders = (
+        np.array(_numbers_after(words, key))
+        for key in ("TIME_RANGE", "FREQ_RANGE", "COEFFS", "NCOEFF_TIME", "NCOEFF_FREQ")
+    )
+    segments = len(time_orders)
+    if not segments or not len(times) == len(bands) == 2 * segments == 2 * len(band_orders):
+        return None
+    orders = np.concatenate((time_orders, band_orders))
+    if orders.min() < 1 or orders.max() > MAX_PREDICTOR_TERMS or (orders % 1).any():
+        return None
+    ends = np.cumsum(time_orders * band_orders).astype(int)
+    if ends[-1] != len(terms):
+        return None
+
+    (starts, stops), (lows, highs) = times.reshape(-1, 2).T, bands.reshape(-1, 2).T
+    chosen = _nearest((starts + stops) / 2, mjds)
+    periods = np.empty(len(mjds))
+    for at, series in enumerate(np.split(terms, ends[:-1])):
+        if not (rows := chosen == at).any():
+            continue
+        # The first term along each axis is stored doubled. That in time drops out of the derivative.
+        series = series.reshape(int(time_orders[at]), -1)
+        series[:, 0] /= 2
+        place_in_band = (
+            2 * (centre_mhz - lows[at]) / (highs[at] - lows[at]) - 1 if highs[at] != lows[at] else 0
+        )
+        half_span = (stops[at] - starts[at]) / 2
+        slope = chebyshev.chebder(chebyshev.chebval(place_in_band, series.T))
+        periods[rows] = (
+            half_span * DAY_S / chebyshev.chebval((mjds[rows] - starts[at]) / half_span - 1, slope)
+        )
+    return periods

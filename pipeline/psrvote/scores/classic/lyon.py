@@ -1,0 +1,40 @@
+"""The eight scores of Lyon et al. (2016): four moments of the profile, and four of a DM curve."""
+
+import numpy as np
+
+from psrvote.candidate import Candidate
+from psrvote.errors import BadCandidate
+from psrvote.formats.phcx import Phcx
+from psrvote.scores.classic.ingredients import Fold, check_finite, chi_square_curve, moments
+from psrvote.scores.score_set import Scores, ScoreSet
+
+_COLUMNS = tuple(
+    f"{curve}_{moment}"
+    for curve in ("profile", "dm")
+    for moment in ("mean", "std", "skewness", "excess_kurtosis")
+)
+
+
+def _fill_lyon8(candidate: Candidate, row: Scores) -> None:
+    if isinstance(document := candidate.native, Phcx):
+        if (plane := document.snr_plane(document.optimised)) is None:
+            raise BadCandidate("unsupported: lyon8 needs a PHCX file's S/N plane, and this one has none")
+        row[:] = moments(candidate.profile) + moments(plane)
+        return
+    with np.errstate(all="ignore"):
+        fold = Fold.of(candidate)
+        row[:] = moments(fold.profile) + moments(chi_square_curve(candidate, fold)[1])
+    check_finite(row)
+
+
+def _fill_htru2(candidate: Candidate, row: Scores) -> None:
+    document = candidate.native
+    if not isinstance(document, Phcx) or (curve := document.snr_plane(document.search)) is None:
+        raise BadCandidate(
+            "unsupported: htru2 needs the search's S/N block, which only HTRU2's PHCX files have"
+        )
+    row[:] = moments(candidate.profile) + moments(curve)
+
+
+LYON8 = ScoreSet("lyon8", 1, _COLUMNS, _fill_lyon8)
+HTRU2 = ScoreSet("htru2", 1, _COLUMNS, _fill_htru2)
