@@ -1,26 +1,26 @@
-"""A committee of small nets on scores. Voting needs numpy alone."""
+"""A committee of small nets on scores. Voting does not import torch."""
 
 import os
 from dataclasses import dataclass, field, fields
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
 
 from psrvote.errors import UsageError
 from psrvote.nets.folder import WEIGHTS, Arrays, Card, fingerprint, read_arrays, write_model
 from psrvote.nets.model import Model
 from psrvote.nets.scaling import Floats, Scaling
 
+if TYPE_CHECKING:
+    from psrvote.nets.forward import PackedNets
+
 LARGEST_SCORE = 1e30
 """A value of this size is a fill value or an overflow, not a measurement."""
 
-# Every matrix product has this many candidates, padded if need be. BLAS then takes the same path, and
-# rounds in the same way, wherever a row falls. The size is a multiple of its kernels' and fits the cache.
-_TILE = 192
-_CHUNK = 16 * _TILE
+_CHUNK = 2400  # Rows scaled at a time: they stay in the cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,30 +58,23 @@ class Committee(Model):
     def scaling(self) -> Scaling:
         return Scaling(**{name: np.array(values, np.float32) for name, values in self.card.scaling.items()})
 
+    @cached_property
+    def _packed(self) -> "PackedNets":
+        from psrvote.nets.forward import PackedNets  # numba is slow to import, and only voting needs it
+
+        return PackedNets(self.layers)
+
     def outputs(self, inputs: ArrayLike) -> Floats:
         scores = np.asarray(inputs)
         if scores.ndim != 2 or scores.shape[1] != len(self.columns):
             raise UsageError(f"the model takes rows of {len(self.columns)} scores, not shape {scores.shape}")
-        outputs = np.empty((self.size, -(-len(scores) // _TILE) * _TILE), np.float32)
-        # Each layer's input ends in a row of ones, which its bias multiplies.
-        first = np.ones((len(self.columns) + 1, _TILE), np.float32)
-        hidden = [np.ones((self.size, layer.shape[2], _TILE), np.float32) for layer in self.layers[1:]]
-        zeros = [np.zeros(values.shape[1:], np.float32) for values in hidden]
-        with _blas().limit(limits=1), np.errstate(over="ignore"):
-            for start in range(0, len(scores), _CHUNK):
-                scaled = self.scaling.apply(as_scores(scores[start : start + _CHUNK], start))
-                for offset in range(0, len(scaled), _TILE):
-                    rows = scaled[offset : offset + _TILE]
-                    first[:-1, : len(rows)] = rows.T
-                    values = first
-                    for layer, result, zero in zip(self.layers, hidden, zeros, strict=False):
-                        np.matmul(layer, values, out=result[:, :-1])
-                        values = np.maximum(result, zero, out=result)
-                    at = start + offset
-                    np.matmul(self.layers[-1], values, out=outputs[:, None, at : at + _TILE])
-                logits = outputs[:, start : start + _CHUNK]
-                np.reciprocal(1 + np.exp(-logits), out=logits)
-        return outputs[:, : len(scores)].T
+        outputs = np.empty((self.size, len(scores)), np.float32)
+        for start in range(0, len(scores), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            logits = self._packed.logits(self.scaling.apply(as_scores(scores[chunk], start)))
+            with np.errstate(over="ignore"):
+                outputs[:, chunk] = 1 / (1 + np.exp(-logits))
+        return outputs.T
 
 
 def as_scores(values: ArrayLike, first_row: int = 0) -> Floats:
@@ -95,11 +88,6 @@ def as_scores(values: ArrayLike, first_row: int = 0) -> Floats:
             f"a score must be a number of size below {LARGEST_SCORE:g}"
         )
     return scores
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
 
 
 def _fit_together(card: Card, layers: tuple[Floats, ...]) -> bool:

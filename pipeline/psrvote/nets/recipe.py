@@ -1,0 +1,64 @@
+"""How a committee on scores is trained. configs/committee.yaml explains each key."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from psrvote.config import Settings
+from psrvote.nets.folder import MAX_NETS
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+Portion = Annotated[float, Field(gt=0, le=1)]
+
+
+class Sweep(Settings):
+    """The published search for the best share of non-pulsars."""
+
+    shares: tuple[Share, ...] = Field(min_length=1, max_length=100)
+
+    repeats: int = Field(default=10, ge=1, le=100)
+    """How often each of a share's training sets is trained on, from new random weights."""
+
+
+class Recipe(Settings):
+    """All nets share one recipe. They differ in their first weights and in their sample."""
+
+    input: Literal["scores"] = "scores"
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    nets: int = Field(default=10, ge=1, le=MAX_NETS)
+    hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(default=(64, 32), max_length=8)
+
+    pulsars_drawn: Portion = 0.9
+    """The share of the pulsars that each net trains on."""
+
+    non_pulsars_drawn: Portion = 0.9
+    """The same for the non-pulsars. With `non_pulsar_share` it is only the most that may be drawn."""
+
+    non_pulsar_share: Share | None = None
+    """Draw non-pulsars until they are this share of the sample. If too few, weight them up to it."""
+
+    pulsar_weight: float = Field(default=1, gt=0, le=1e4)
+    """What missing a pulsar costs in training, in false alarms."""
+
+    threshold: Share = 0.5
+    """The trained output above which a net says yes. The saved nets are shifted so that it lies at 0.5."""
+
+    loss: Literal["cross_entropy", "two_outputs"] = "cross_entropy"
+    epochs: int = Field(default=20, ge=1, le=100_000)
+
+    min_steps: int = Field(default=600, ge=0, le=10_000_000)
+    """A small table gets more epochs, until the weights have been updated this often."""
+
+    batch_size: int = Field(default=256, ge=1, le=65_536)
+    learning_rate: float = Field(default=0.01, gt=0, le=1)
+    weight_decay: float = Field(default=0.05, ge=0, le=10)
+
+    noise: float = Field(default=0.0, ge=0, le=10)
+    """Gaussian noise added to the scaled scores in training, in standard deviations."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+
+    remember: bool = True
+    """Keep a hash of each training row with the model, so that evaluation knows which nets have seen it."""
+
+    sweep: Sweep | None = None
