@@ -2,6 +2,6 @@
 
 from psrvote.simulate.scene import draw
 from psrvote.simulate.simulated import Simulated, Truth
-from psrvote.simulate.survey import write_survey
+from psrvote.simulate.survey import measure_survey, write_scores, write_survey
 
-__all__ = ["Simulated", "Truth", "draw", "write_survey"]
+__all__ = ["Simulated", "Truth", "draw", "measure_survey", "write_scores", "write_survey"]

@@ -43,9 +43,16 @@ class Fold:
         """What folding does to each harmonic of signal and noise alike."""
         observation = self.observation
         sample = min(observation.sample_time_s / self.period_s, 2 / observation.bins)
-        response = np.exp(-2.2 * observation.shares_samples * (sample * self.orders) ** 2)
+        response = np.exp(-2.2 * observation.like_prepfold * (sample * self.orders) ** 2)
         response[0] *= 1 - observation.detrending
         return response
+
+    @cached_property
+    def _rounding(self) -> Reals:
+        """The turns by which prepfold leaves each sub-band late, since it moves them by whole bins."""
+        observation = self.observation
+        bins = (observation.delays_s - observation.delays_s[-1]) * self.dm / self.period_s * observation.bins
+        return observation.like_prepfold * (bins - np.rint(bins)) / observation.bins
 
     def delayed(self, turns: Reals) -> Spectra:
         """For each of these delays, the factor on each harmonic."""
@@ -55,7 +62,7 @@ class Fold:
     def dispersed(self, dm: float, narrow: bool = False) -> Spectra:
         """Each sub-band's view of a signal with this DM. A `narrow` one lies in a single channel."""
         observation, error = self.observation, (dm - self.dm) / self.period_s
-        track = self.delayed(error * observation.delays_s)
+        track = self.delayed(error * observation.delays_s + self._rounding)
         if narrow:
             return track
         smear = error * observation.smearing_s(observation.bandwidth_mhz / observation.bands)
@@ -88,6 +95,11 @@ class Signal:
     def energy(self) -> float:
         """The summed power of every harmonic of every cell."""
         return float((np.abs(self.in_time) ** 2 * (self.gains**2 @ np.abs(self.in_band) ** 2)).sum())
+
+
+def gaussian(cycles: Reals) -> Reals:
+    """The spectrum of a Gaussian pulse, at frequencies in cycles per full width at half maximum."""
+    return np.exp(-((np.pi * cycles) ** 2) / np.log(16))
 
 
 def to_cube(fold: Fold, noise: Spectra, signals: list[Signal]) -> Cube:

@@ -10,121 +10,135 @@ from collections.abc import Callable
 import numpy as np
 
 from psrvote.simulate.chance import Chance, Reals, Spectra
-from psrvote.simulate.fold import Fold, Signal
+from psrvote.simulate.fold import Fold, Signal, gaussian
 
 
 def periodic(chance: Chance, fold: Fold, cause: bool) -> Signal:
     """A broad-band periodic source: mains hum, a radar, a clock."""
-    in_band = fold.dispersed(0) * _waveform(chance, fold) * _broad_band(chance, fold)
-    in_time = _clock(chance, fold, cause)
-    return _at_level(chance, fold, in_time, in_band, 10 if cause else 3, 1500 if cause else 150)
+    in_band = _broad_band(chance, fold, cause) * _waveform(chance, fold)
+    return _at_level(chance, fold, _clock(chance, fold, cause), in_band, (10, 2000) if cause else (3, 400))
+
+
+def leakage(chance: Chance, fold: Fold, cause: bool) -> Signal:
+    """A faint, steady source in many channels, each at its own phase once it has been dedispersed."""
+    bands = fold.observation.bands
+    phasors = chance.phasors(bands, len(fold.orders)) + cause * _lucky_harmonics(chance, fold) / math.sqrt(
+        bands
+    )
+    strengths = np.exp(chance.uniform(0, 1.2) * chance.wobble(bands, chance.log_uniform(0.5, bands / 4)))
+    in_band = phasors * np.outer(strengths, np.abs(_waveform(chance, fold)))
+    return _at_level(chance, fold, _clock(chance, fold, cause, steadiness=12), in_band, (8, 60))
 
 
 def narrow_band(chance: Chance, fold: Fold, cause: bool) -> Signal:
     """A modulated transmitter in a few channels, which therefore shows at any DM."""
     bands = fold.observation.bands
-    occupied = np.zeros(bands, complex)
+    occupied = np.zeros((bands, 1))
     for _ in range(chance.pick({1: 6, 2: 2, 3: 1})):
-        share = chance.pick({0.0: 1, chance.uniform(0, 0.2): 1})
-        occupied += chance.stretch(bands, share) * chance.around(1, 0.3) * chance.pick({1: 4, -1: 1})
-    single = chance.happens(0.6)
-    in_band = fold.dispersed(0, narrow=single) * _waveform(chance, fold) * occupied[:, None]
+        share = chance.happens(0.5) * chance.uniform(0, 0.2)
+        occupied[chance.stretch(bands, share)] += chance.around(1, 0.3) * chance.pick({1: 4, -1: 1})
+    in_band = fold.dispersed(0, narrow=chance.happens(0.6)) * _waveform(chance, fold) * occupied
     if chance.happens(0.5):
         in_band *= fold.delayed(chance.random(bands) * chance.log_uniform(0.02, 1))
-    return _at_level(chance, fold, _clock(chance, fold, cause), in_band, 4, 500 if cause else 60)
+    return _at_level(chance, fold, _clock(chance, fold, cause), in_band, (4, 500) if cause else (4, 60))
 
 
 def impulsive(chance: Chance, fold: Fold, cause: bool) -> Signal:
-    """A few sparks or drop-outs, each in one sub-integration."""
+    """Sparks or drop-outs, each in one sub-integration."""
     parts = fold.observation.parts
     count = int(chance.log_uniform(1, 9 if chance.happens(0.7) else 4 * parts))
     widths = chance.log_uniform(0.002, 0.2) * np.exp(chance.normal(0, 0.4, count))
     # A search prefers the periods at which a few sparks happen to line up.
     lined_up = np.arange(count) < cause * chance.integers(1, 5)
     phases = np.where(lined_up, chance.random() + widths * chance.normal(0, 0.5, count), chance.random(count))
-    heights = np.exp(chance.normal(0, chance.uniform(0.3, 1.3), count)) * chance.pick({1: 5, -1: 1})
-    sparks = (
-        heights[:, None] * fold.delayed(phases) * np.exp(-2 * (np.outer(widths, fold.orders) * 1.33) ** 2)
-    )
+    heights = np.exp(chance.normal(0, chance.uniform(0.3, 1.3), (count, 1))) * chance.pick({1: 5, -1: 1})
+    sparks = heights * fold.delayed(phases) * gaussian(np.outer(widths, fold.orders))
     in_time = np.zeros((parts, len(fold.orders)), complex)
     np.add.at(in_time, chance.integers(parts, size=count), sparks)
-    in_band = fold.dispersed(0) * fold.sampling * _broad_band(chance, fold, patchy=0.4)
-    return _at_level(chance, fold, in_time, in_band, 5, 400 if cause else 120)
+    in_band = _broad_band(chance, fold, cause, patchy=0.4) * fold.sampling
+    return _at_level(chance, fold, in_time, in_band, (5, 400) if cause else (5, 120))
 
 
 def red_noise(chance: Chance, fold: Fold, cause: bool) -> Signal:
     """Changes of gain, sky and interference that the whole band shares, strongest at the low harmonics."""
     parts, orders = fold.observation.parts, fold.orders
-    slope, knee = chance.uniform(0.25, 1.4), chance.pick({0.0: 2, chance.log_uniform(1, 12): 1})
-    colour = np.hypot(orders, knee) ** -slope
+    knee = chance.happens(0.33) * chance.log_uniform(1, 12)
+    colour = np.hypot(orders, knee) ** -chance.uniform(0.25, 1.4)
     if chance.happens(0.4):
         colour *= np.exp(chance.normal(0, 0.35, len(orders)))
-    in_time = chance.phasors(parts, len(orders))
-    if cause:
-        in_time += _lucky_harmonics(chance, fold) / math.sqrt(parts)
-    in_time *= np.exp(chance.log_uniform(0.05, 1.2) * chance.wobble(parts, chance.log_uniform(0.5, parts)))[
-        :, None
-    ]
-    in_time *= colour
+    in_time = _flicker(chance, fold, cause) * colour
     if fold.period_s > 0.3 and chance.happens(0.25):
         # A sloping baseline folds into a sawtooth.
-        sawtooth = 1j / orders * fold.delayed(chance.random(1))
-        in_time += (
-            chance.log_uniform(0.3, 5)
-            * chance.wobble(parts, parts * chance.uniform(0.2, 2))[:, None]
-            * sawtooth
-        )
-    in_band = fold.dispersed(0) * fold.sampling * _broad_band(chance, fold)
-    return _at_level(chance, fold, in_time, in_band, 20, 1500 if cause else 500)
+        slopes = chance.log_uniform(0.3, 5) * chance.wobble(parts, parts * chance.uniform(0.2, 2))
+        in_time += np.outer(slopes, 1j / orders * fold.delayed(chance.random(1)))
+    in_band = _broad_band(chance, fold, cause) * fold.sampling
+    return _at_level(chance, fold, in_time, in_band, (20, 2000) if cause else (20, 700))
 
 
 def noisy_channels(chance: Chance, fold: Fold, cause: bool) -> Signal:
     """Sub-bands that flicker with interference of no period."""
-    parts, bands = fold.observation.parts, fold.observation.bands
-    occupied = chance.stretch(bands, chance.uniform(0, 0.25)) | (
-        chance.random(bands) < chance.uniform(0, 0.2)
+    bands = fold.observation.bands
+    occupied = chance.stretch(bands, chance.uniform(0, 0.25))
+    occupied |= chance.random(bands) < chance.uniform(0, 0.2)
+    strengths = occupied * np.exp(chance.normal(0, 0.8, bands))
+    sizes = np.outer(strengths, fold.sampling * fold.orders ** -chance.uniform(0, 1.3))
+    in_band = sizes * (
+        chance.phasors(*sizes.shape) if chance.happens(0.6) else fold.dispersed(0, narrow=True)
     )
-    in_band = (occupied * np.exp(chance.normal(0, 0.8, bands)))[:, None] * fold.orders ** -chance.uniform(
-        0, 1.3
-    )
-    in_band = in_band * (
-        chance.phasors(*in_band.shape) if chance.happens(0.6) else fold.dispersed(0, narrow=True)
-    )
-    in_time = chance.phasors(parts, len(fold.orders)) + cause * _lucky_harmonics(chance, fold) / math.sqrt(
-        parts
-    )
-    in_time *= np.exp(chance.uniform(0, 1.5) * chance.wobble(parts, chance.log_uniform(0.5, parts)))[:, None]
-    return _at_level(chance, fold, in_time, in_band * fold.sampling, 20, 500 if cause else 200)
+    return _at_level(chance, fold, _flicker(chance, fold, cause), in_band, (20, 500) if cause else (20, 200))
 
 
 KINDS: dict[str, Callable[[Chance, Fold, bool], Signal]] = {
-    kind.__name__: kind for kind in (periodic, narrow_band, impulsive, red_noise, noisy_channels)
+    kind.__name__: kind for kind in (periodic, leakage, narrow_band, impulsive, red_noise, noisy_channels)
 }
 
 
-def _at_level(
-    chance: Chance, fold: Fold, in_time: Spectra, in_band: Spectra, low: float, high: float
-) -> Signal:
-    """Scaled so that a filter matched to every cell would find it at an S/N between `low` and `high`."""
+def near_mains(chance: Chance) -> float:
+    """A period in step with the electricity grid."""
+    multiple = chance.pick({1: 10, 2: 3, 3: 2, 4: 1, 5: 1})
+    harmonic = chance.pick({1: 8, 2: 5, 3: 3, 4: 2, 5: 1, 6: 2, 8: 1})
+    hertz = chance.pick({50: 1, 60: 1}) * (1 + chance.normal() * chance.log_uniform(1e-4, 4e-3))
+    return multiple / harmonic / hertz
+
+
+def _at_level(chance: Chance, fold: Fold, in_time: Spectra, in_band: Spectra, snr: tuple[int, int]) -> Signal:
+    """Scaled so that a filter matched to every cell would find it at an S/N in this range."""
     parts, bands = fold.observation.parts, fold.observation.bands
     gains = np.ones((parts, bands))
-    if chance.happens(0.4):
+    if chance.happens(0.5):
         # A source's spectrum changes as it, or the telescope, moves.
-        across = chance.smoother(bands, bands * chance.log_uniform(0.05, 1))
+        across = chance.smoother(bands, bands * chance.log_uniform(0.03, 1))
         along = chance.smoother(parts, parts * chance.log_uniform(0.02, 1))
         field = along @ chance.standard_normal((along.shape[1], across.shape[1])) @ across.T
-        gains = np.exp(chance.uniform(0.1, 0.8) * field)
+        gains = np.exp(chance.uniform(0.1, 0.9) * field)
     signal = Signal(in_time, in_band, gains)
-    return signal.times(chance.log_uniform(low, high) / math.sqrt(2 * signal.energy() + 1e-30))
+    return signal.times(chance.log_uniform(*snr) / math.sqrt(2 * signal.energy() + 1e-30))
 
 
-def _broad_band(chance: Chance, fold: Fold, patchy: float = 0.15) -> Reals:
-    """Each sub-band's share of a broad-band source, as a column."""
+def _broad_band(chance: Chance, fold: Fold, cause: bool, patchy: float = 0.15) -> Spectra:
+    """Each sub-band's view of a broad-band source."""
     bands = fold.observation.bands
     spectrum = np.exp(chance.log_uniform(0.03, 1) * chance.wobble(bands, bands * chance.log_uniform(0.03, 1)))
     if chance.happens(patchy):
         spectrum *= chance.stretch(bands, chance.uniform(0.1, 0.7)) + chance.log_uniform(0.01, 0.3)
-    return spectrum[:, None]
+    view = fold.dispersed(0)
+    if chance.happens(0.55):
+        # Dedispersion cannot smear out a source whose channels differ in strength. What leaks through has
+        # a random phase in each sub-band, and a search stops at the DM where those happen to agree.
+        smeared = 1 - np.abs(view) ** 2
+        leak = chance.phasors(*view.shape) + cause * _lucky_harmonics(chance, fold) / math.sqrt(bands)
+        view = view + chance.log_uniform(0.02, 0.6) * np.sqrt(np.maximum(smeared, 0) + 0.01) * leak
+    return view * spectrum[:, None]
+
+
+def _flicker(chance: Chance, fold: Fold, cause: bool) -> Spectra:
+    """White noise in each sub-integration, some louder than others."""
+    parts = fold.observation.parts
+    noise = chance.phasors(parts, len(fold.orders)) + cause * _lucky_harmonics(chance, fold) / math.sqrt(
+        parts
+    )
+    loudness = chance.log_uniform(0.05, 1.3) * chance.wobble(parts, chance.log_uniform(0.5, parts))
+    return noise * np.exp(loudness)[:, None]
 
 
 def _waveform(chance: Chance, fold: Fold) -> Spectra:
@@ -145,18 +159,18 @@ def _waveform(chance: Chance, fold: Fold) -> Spectra:
         case _:
             count, width = chance.pick({1: 5, 2: 3, 4: 2}), chance.log_uniform(0.005, 0.25)
             spikes = np.exp(-2j * np.pi * np.outer(chance.random(count), orders))
-            shape = chance.normal(1, 0.6, count) @ spikes * np.exp(-2 * (1.33 * width * orders) ** 2)
+            shape = chance.normal(1, 0.6, count) @ spikes * gaussian(width * orders)
     return shape * (orders % 1 == 0) * fold.sampling * chance.pick({1: 3, -1: 1})
 
 
-def _clock(chance: Chance, fold: Fold, cause: bool) -> Spectra:
+def _clock(chance: Chance, fold: Fold, cause: bool, steadiness: float = 3) -> Spectra:
     """A periodic source's phase and strength in each sub-integration.
 
     Its frequency wanders. While that is far from the fold's, it smears itself out within a sub-integration.
     """
     parts, t = fold.observation.parts, fold.observation.times
     kind = chance.pick(
-        {"steady": 3, "wandering": 4, "drifting": 3} if cause else {"drifting": 1, "passing": 3}
+        {"steady": steadiness, "wandering": 4, "drifting": 3} if cause else {"drifting": 1, "passing": 3}
     )
     turns = {"steady": chance.log_uniform(0.001, 0.03), "wandering": chance.log_uniform(0.03, 0.5)}.get(
         kind, chance.log_uniform(0.5, 20)
@@ -178,5 +192,9 @@ def _clock(chance: Chance, fold: Fold, cause: bool) -> Spectra:
 def _lucky_harmonics(chance: Chance, fold: Fold) -> Spectra:
     """The excess that made a search stop at this period, in units of the noise that it stands in."""
     summed = chance.pick({1: 2, 2: 2, 4: 3, 8: 3, 16: 2})
-    excess = chance.phasors(len(fold.orders)) * (fold.orders <= summed)
-    return excess * math.sqrt(chance.uniform(2, 18) * summed**0.35) / np.linalg.norm(excess)
+    excess = chance.phasors(len(fold.orders))
+    if chance.happens(0.3):
+        # A search that tries boxcars prefers phases that agree.
+        excess = 0.4 * excess + fold.delayed(chance.random(1))[0]
+    excess *= fold.orders <= summed
+    return excess * math.sqrt(chance.uniform(1, 18) * summed**0.35) / np.linalg.norm(excess)

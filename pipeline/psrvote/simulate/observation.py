@@ -26,8 +26,8 @@ class Observation:
     red_knee: float
     """The harmonic below which each channel's own noise is more red than white."""
 
-    shares_samples: bool
-    """Whether a sample is spread over the bins that it spans, as prepfold does, which correlates them."""
+    like_prepfold: bool
+    """Whether samples are shared between the bins that they span, and sub-bands moved by whole bins."""
 
     detrending: float
     """The share of the fundamental that a running baseline takes away."""
@@ -81,6 +81,6 @@ def draw_observation(chance: Chance) -> Observation:
         bands=bands,
         bins=bins,
         red_knee=chance.happens(0.25) * chance.log_uniform(0.3, 3),
-        shares_samples=chance.happens(0.5),
+        like_prepfold=chance.happens(0.5),
         detrending=chance.happens(0.08) * chance.uniform(0.2, 0.8),
     )

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from psrvote.simulate.chance import Chance, Reals, Spectra
-from psrvote.simulate.fold import Fold, Signal
+from psrvote.simulate.fold import Fold, Signal, gaussian
+from psrvote.simulate.interference import near_mains
 from psrvote.simulate.observation import Observation
 
-_FWHM = 2.355
 # A search folds at multiple/divisor times the true period.
 _HARMONICS = {(1, 1): 86, (1, 2): 3, (1, 3): 1, (2, 1): 3, (3, 1): 1.5, (3, 2): 1, (2, 3): 0.7}
 
@@ -41,6 +41,8 @@ def draw_pulsar(chance: Chance, observation: Observation) -> Pulsar:
             "young": chance.log_uniform(0.015, 0.2),
             "slow": chance.log_uniform(2, 25),
         }[kind]
+        if kind == "young" and chance.happens(0.1):
+            period = near_mains(chance)
         # Low frequencies and short periods see the nearby sky.
         typical_dm = (45 if kind == "millisecond" else 130) * min(observation.centre_mhz / 1400, 1.5) ** 0.5
         dm = float(
@@ -91,8 +93,8 @@ def _emitted(chance: Chance, observation: Observation, pulsar: Pulsar, orders: R
         )
     spectrum = np.zeros((observation.bands, len(orders)), complex)
     for height, offset, width in components:
-        gaussian = np.exp(-2 * (np.pi * orders * width / _FWHM) ** 2 - 2j * np.pi * orders * offset)
-        spectrum += height * width * relative ** chance.normal(0, 0.5) * gaussian
+        component = gaussian(width * orders) * np.exp(-2j * np.pi * orders * offset)
+        spectrum += height * width * relative ** chance.normal(0, 0.5) * component
     return spectrum / duty
 
 

@@ -15,14 +15,16 @@ from psrvote.simulate.simulated import Simulated, Truth
 
 _CAUSES = {
     "noise": 30,
-    "periodic": 30,
+    "periodic": 27,
+    "leakage": 7,
     "red_noise": 17,
     "narrow_band": 12,
     "impulsive": 7,
     "noisy_channels": 4,
 }
 _BYSTANDERS = {"red_noise": 45, "periodic": 17, "impulsive": 12, "narrow_band": 11, "noisy_channels": 15}
-_FAINTEST_SNR = 8.0
+_SNR_RANGES = {(8, 10): 3, (10, 15): 27, (15, 30): 28, (30, 150): 30, (150, 3000): 12}
+"""Few pulsars are under S/N 10, where the best of a survey's noise and faint interference lie."""
 
 
 def draw(seed: int, index: int, pulsar_share: float = 0.5) -> Simulated:
@@ -32,8 +34,9 @@ def draw(seed: int, index: int, pulsar_share: float = 0.5) -> Simulated:
     observation = draw_observation(chance)
     live = _unzapped_cells(chance, observation)
     fold, cube, truth = (_pulsar if is_pulsar else _non_pulsar)(chance, observation, live)
-    # Dedispersed time series have one sub-band, and some archives one sub-integration.
-    axes = chance.pick({(): 88, (1,): 9, (0,): 2.5, (0, 1): 0.5})
+    # Dedispersed time series have one sub-band, and some archives one sub-integration. More pulsars come
+    # that way, so that the nets learn to give the benefit of the doubt where evidence is missing.
+    axes = chance.pick({(): 80 if is_pulsar else 170, (1,): 10, (0,): 3, (0, 1): 0.7})
     bandpass = np.exp(chance.normal(0, 0.1, (observation.bands, 1))).astype(np.float32)
     cube = (cube * bandpass).sum(axis=axes, keepdims=True) if axes else cube * bandpass
     return Simulated(
@@ -55,9 +58,7 @@ def _pulsar(chance: Chance, observation: Observation, live: Reals) -> tuple[Fold
     signal = signal.times(live)
 
     # S/N counts the interference as noise, so that a pulsar is never buried beyond all recognition.
-    snr = _FAINTEST_SNR * chance.pick(
-        {chance.log_uniform(1, 3): 6, chance.log_uniform(3, 15): 3, chance.log_uniform(15, 300): 1}
-    )
+    snr = chance.log_uniform(*chance.pick(_SNR_RANGES))
     count = observation.bins // 2
     clutter = sum((_clutter(other) for other in others), np.zeros(len(fold.orders)))[:count]
     power = 2 * np.abs(signal.profile()[:count]) ** 2 / live.mean()
@@ -65,8 +66,9 @@ def _pulsar(chance: Chance, observation: Observation, live: Reals) -> tuple[Fold
     cube = _observed(chance, fold, [signal.times(gain), *others], live, selected=False)
     # Where the interference is the stronger, an optimiser would leave the pulsar for it.
     if gain**2 * power.sum() > 6 * clutter.sum() and chance.happens(0.85):
-        cube, dm = optimise(chance, fold, cube)
-        fold = replace(fold, dm=dm)
+        optimised, dm = optimise(chance, fold, cube)
+        if dm > 0.3 * pulsar.dm:
+            cube, fold = optimised, replace(fold, dm=dm)
     duty = math.hypot(pulsar.duty_cycle, pulsar.broadening(observation))
     return fold, cube, Truth("pulsar", snr, duty, pulsar.period_s, pulsar.dm)
 
@@ -89,11 +91,13 @@ def _false_alarm(chance: Chance, observation: Observation, kind: str) -> Fold:
     period = chance.log_uniform(0.0004 if kind == "noise" else 0.001, 3 if kind == "noise" else 12)
     if kind in ("red_noise", "impulsive") and chance.happens(0.6):
         period = chance.log_uniform(0.3, 20)
+    elif kind != "noise" and chance.happens(0.3):
+        period = interference.near_mains(chance)
     top_dm = 1500 * min(observation.centre_mhz / 1400, 1.5) ** 0.5
     dm = chance.pick({chance.uniform(0, top_dm): 1, chance.log_uniform(1, top_dm): 1})
     if kind in ("periodic", "red_noise", "impulsive") and chance.happens(0.55):
         # Undispersed signals are strongest where the sweep is under a turn.
-        dm = min(dm, period / observation.sweep_s * chance.log_uniform(0.01, 3)) * chance.happens(0.85)
+        dm = min(dm, period / observation.sweep_s * chance.log_uniform(0.02, 6)) * chance.happens(0.9)
     return Fold(observation, period, dm)
 
 

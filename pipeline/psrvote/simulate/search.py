@@ -58,7 +58,7 @@ def optimise(chance: Chance, fold: Fold, cube: Cube) -> tuple[Cube, float]:
     band_shifts = np.zeros(observation.bands, np.int64)
     dm = fold.dm
     steps = np.linspace(-reach, reach, 65)[:, None]
-    if chance.happens(0.75):
+    if chance.happens(0.62):
         trials = np.rint(steps * observation.delays_s / observation.sweep_s).astype(np.int64)
         best = _best_trial(cube.sum(axis=0), trials, boxcars)
         band_shifts = trials[best]

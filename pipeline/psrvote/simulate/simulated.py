@@ -24,6 +24,10 @@ class Truth:
     period_s: float | None = None
     dm: float | None = None
 
+    @property
+    def is_pulsar(self) -> bool:
+        return self.kind == "pulsar"
+
 
 @dataclass(frozen=True)
 class Simulated:
@@ -45,7 +49,7 @@ class Simulated:
 
     @property
     def is_pulsar(self) -> bool:
-        return self.truth.kind == "pulsar"
+        return self.truth.is_pulsar
 
     def file_bytes(self) -> bytes:
         """The file that `suffix` names, before any compression."""

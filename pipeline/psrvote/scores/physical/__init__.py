@@ -37,6 +37,7 @@ class BasicScores(NamedTuple):
     snr: float
     duty_cycle: float
     log_period: float
+    mains: float
     dm: float
     has_dm: float
     log_frequency: float
@@ -109,7 +110,7 @@ def _score(
     for column in range(len(scores)):
         scores[column] = 0
     has_time, has_band = len(subints) >= MIN_ROWS, len(subbands) >= MIN_ROWS
-    has_dm, frequency = not math.isnan(dm), frequencies[len(frequencies) // 2] if len(frequencies) else 0.0
+    has_dm, frequency = not math.isnan(dm), frequencies[len(frequencies) // 2] if has_band else 0.0
 
     # The time panel leads where there is one, since interference seldom agrees between sub-integrations.
     leader = subints if has_time or (len(subints) and not has_band) else subbands
@@ -123,6 +124,7 @@ def _score(
         snr=pulse.snr,
         duty_cycle=max(pulse.duty_cycle, 0.5 / count),
         log_period=math.log10(period),
+        mains=_mains(period),
         dm=dm if has_dm else 0.0,
         has_dm=1.0 if has_dm else 0.0,
         log_frequency=math.log10(frequency) if frequency > 0 else 0.0,
@@ -158,6 +160,18 @@ def _score(
     pulse = find_pulse(mean, weights, len(subbands))
     noise = noise_scores(subbands, mean, weights, count, pulse, unevenness)
     _put_panel(scores[_BAND:], noise, row_scores(subbands, weights, template))
+
+
+@kernel
+def _mains(period: float) -> float:
+    """From 0 to 2: how closely the period keeps step with a simple ratio of 50 or 60 Hz."""
+    nearest = 0.1
+    for hertz in (50, 60):
+        for multiple in range(1, 6):
+            harmonic = min(max(np.rint(multiple / (period * hertz)), 1.0), 8.0)
+            error = abs(period * hertz * harmonic / multiple - 1)
+            nearest = min(nearest, 0.001 + error * harmonic * multiple)
+    return -1 - math.log10(nearest)
 
 
 @kernel

@@ -1,0 +1,30 @@
+"""`psrvote simulate`."""
+
+import os
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="A new folder.")
+@click.option("--count", required=True, type=click.IntRange(1), help="How many candidates.")
+@click.option("--seed", default=0, show_default=True, type=click.IntRange(0), help="Names the survey.")
+@click.option(
+    "--pulsar-share",
+    default=0.2,
+    show_default=True,
+    type=click.FloatRange(0, 1),
+    help="The chance that a candidate is a pulsar.",
+)
+@click.option("--only-scores", is_flag=True, help="Write scores.csv, ready for training, and no files.")
+def simulate(out: Path, count: int, seed: int, pulsar_share: float, only_scores: bool) -> None:
+    """Simulate pulsars, noise and interference.
+
+    Writes PHCX and .pfd files of about 250 kB on average, and labels.csv.
+    """
+    from psrvote.simulate import write_scores, write_survey
+
+    write = write_scores if only_scores else write_survey
+    pulsars = write(out, count, seed, pulsar_share, workers=len(os.sched_getaffinity(0)))
+    click.echo(f"Simulated {count:,} candidates, {pulsars:,} of them pulsars, in {out}")
