@@ -50,7 +50,9 @@ class PackedNets:
 
 
 @kernel
-def _forward(scaled: Floats, weights: Floats, widths: NDArray[np.int64], values: Floats, logits: Floats) -> None:
+def _forward(
+    scaled: Floats, weights: Floats, widths: NDArray[np.int64], values: Floats, logits: Floats
+) -> None:
     """`values[0]` holds the candidates in hand, a lane each; the layers write to the other two in turn."""
     for start in range(0, len(scaled), _LANES):
         lanes = min(_LANES, len(scaled) - start)

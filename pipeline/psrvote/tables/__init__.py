@@ -1,0 +1,30 @@
+"""Tables as people have them: the one reader of CSV, ARFF and Parquet, and the one writer of CSV."""
+
+import os
+from pathlib import Path
+
+from psrvote.errors import UsageError
+from psrvote.tables.table import Table
+from psrvote.tables.text import TextTable
+from psrvote.tables.writer import write_csv, write_rows
+
+__all__ = ["Table", "is_table_name", "open_table", "write_csv", "write_rows"]
+
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+_TEXT_SUFFIXES = tuple(suffix + gz for suffix in (".csv", ".tsv", ".arff") for gz in ("", ".gz"))
+
+
+def is_table_name(name: str) -> bool:
+    return name.lower().endswith(_PARQUET_SUFFIXES + _TEXT_SUFFIXES)
+
+
+def open_table(path: str | os.PathLike[str]) -> Table:
+    """A Parquet file by the ending of its name, and anything else as text."""
+    name = os.fspath(path)
+    if not Path(name).is_file():
+        raise UsageError(f"{name}: {'not a regular file' if Path(name).exists() else 'no such file'}")
+    if name.lower().endswith(_PARQUET_SUFFIXES):
+        from psrvote.tables.parquet import ParquetTable
+
+        return ParquetTable(name)
+    return TextTable(name)

@@ -1,0 +1,145 @@
+"""Work out from a text table's first lines what separates its cells, and where its header and its data are."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median_low
+
+from psrvote.tables.cells import (
+    LABEL_COLUMNS,
+    PATH_COLUMNS,
+    PLOT_COLUMNS,
+    is_file_name,
+    is_label,
+    is_number,
+    plain_name,
+)
+
+SPACES = " "
+_DELIMITERS = ("\t", ";", "|", ",")
+_KNOWN_NAMES = {*PATH_COLUMNS, *PLOT_COLUMNS, *LABEL_COLUMNS}
+_MAX_TITLE_LINES = 30
+
+# Spreadsheets' error values, such as #N/A and #DIV/0!, are cells and not comments.
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
+_ARFF_ATTRIBUTE = re.compile(r"@attribute\s+('[^']*'|\"[^\"]*\"|\S+)", re.IGNORECASE)
+_ARFF_CELLS = re.compile(r"(?:[^%'\"]+|'[^']*'|\"[^\"]*\")*")
+
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    """`SPACES` stands for any run of spaces."""
+
+    names: Row | None
+    """The header, if there is one."""
+
+    width: int
+
+    skip: int
+    """The number of lines before the data."""
+
+    arff: bool = False
+    """An ARFF row's `%` comment, where PulsarFeatureLab puts the candidate's path, becomes its last cell."""
+
+    def standard(self, line: str) -> str:
+        """The line as a CSV parser can take it. A comment comes back blank."""
+        if self.arff:
+            cells = _ARFF_CELLS.match(line)[0]  # type: ignore[index]
+            comment = line[len(cells) + 1 :].strip().replace('"', '""')
+            cells = cells.strip().replace("'", '"')
+            return f'{cells},"{comment}"\n' if cells else "\n"
+        if _COMMENT.match(line):
+            return "\n"
+        return SPACES.join(line.split()) + "\n" if self.delimiter == SPACES else line
+
+
+def find_layout(lines: Sequence[str]) -> Layout:
+    if any(line.lstrip().lower().startswith("@attribute") for line in lines):
+        return _arff_layout(lines)
+    delimiter = _find_delimiter([line for line in lines if line.strip() and not _COMMENT.match(line)])
+    rows = {number: row for number, line in enumerate(lines) if any(row := _split(line, delimiter))}
+    body = {number: row for number, row in rows.items() if not _COMMENT.match(lines[number])}
+    if not body:
+        return Layout(delimiter, None, 0, len(lines))
+    # The later rows are surely data, and show what a row of data looks like.
+    later = list(body.values())[len(body) // 2 :]
+    width = _commonest(later)[0]
+    enough = max(1, median_low(map(_count_values, later)) / 2)
+    start = next((number for number, row in body.items() if _count_values(row) >= enough), len(lines))
+    header = _find_header(rows, body, start, width)
+    if header is None:
+        return Layout(delimiter, None, width, start if start < len(lines) else min(body))
+    names = rows[header]
+    if len(names) == width - 1 and any(row[-1] for row in later if len(row) == width):
+        names = ["", *names]  # R gives the column of row names no heading.
+    return Layout(delimiter, names + [""] * (width - len(names)), max(width, len(names)), header + 1)
+
+
+def _find_header(rows: dict[int, Row], body: dict[int, Row], start: int, width: int) -> int | None:
+    """The line of the header. It may be a comment, as numpy writes it, and have titles above it."""
+    filled = {number: sum(map(bool, row)) for number, row in rows.items()}
+    early = [number for number in rows if number <= start + _MAX_TITLE_LINES]
+    for number in early:
+        known = _KNOWN_NAMES.intersection(map(plain_name, rows[number]))
+        wide = filled[number] >= max(min(2, width), width / 2)
+        if known and wide and len(rows[number]) >= width - 1 and not any(map(is_file_name, rows[number])):
+            return number
+    if start in rows and _numbers_its_columns(rows[start]):
+        return start
+    typical = median_low(filled[number] for number in body if number >= min(start, max(body)))
+    above = [n for n in rows if n < start and filled[n] >= max(typical - 1, min(2, typical))]
+    above = [n for n in above if n in body or len(rows[n]) == width]
+    return max(above, key=lambda n: (n in body, min(filled[n], width), -n if width > 2 else n), default=None)
+
+
+def _numbers_its_columns(row: Row) -> bool:
+    """Whether this is the header 0,1,2,… that pandas writes for columns without names."""
+    cells = [cell for cell in row if cell]
+    return len(cells) > 3 and cells == [str(place) for place in range(len(cells))]
+
+
+def _find_delimiter(lines: Sequence[str]) -> str:
+    """The delimiter that cuts most lines alike and, among equals, lays bare the most values."""
+    lines = lines[-40:]
+    rows = {each: [_split(line, each) for line in lines] for each in (*_DELIMITERS, SPACES)}
+    alike = {each: _commonest([row for row in cut if len(row) > 1])[1] for each, cut in rows.items()}
+    best = max(alike[each] for each in _DELIMITERS)
+    if 2 * best < alike[SPACES] >= len(lines) / 2 and any(
+        is_label(row[-1]) or is_number(row[-1]) for row in rows[SPACES]
+    ):
+        return SPACES
+    if not best:
+        return ","
+    close = [each for each in _DELIMITERS if alike[each] >= best / 2]
+    return max(close, key=lambda each: (sum(map(_count_values, rows[each])), alike[each]))
+
+
+def _split(line: str, delimiter: str) -> Row:
+    line = line.removeprefix("#") if _COMMENT.match(line) else line
+    line = SPACES.join(line.split()) if delimiter == SPACES else line
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+
+
+def _commonest(rows: Sequence[Row]) -> tuple[int, int]:
+    """The commonest number of cells, and how many rows have it."""
+    return max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1], default=(0, 0))
+
+
+def _count_values(row: Row) -> int:
+    """How many cells are evidently data and not names."""
+    return sum(is_number(cell) or is_label(cell) or is_file_name(cell) for cell in row if cell)
+
+
+def _arff_layout(lines: Sequence[str]) -> Layout:
+    names = []
+    for number, line in enumerate(map(str.strip, lines)):
+        if attribute := _ARFF_ATTRIBUTE.match(line):
+            names.append(attribute[1].strip("'\""))
+        elif line.lower().startswith("@data"):
+            return Layout(",", [*names, "comment"], len(names) + 1, number + 1, arff=True)
+    raise csv.Error("the ARFF attributes are not followed by @data")

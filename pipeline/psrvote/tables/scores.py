@@ -1,0 +1,125 @@
+"""Tables of scores, read as a stream of blocks."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psrvote.nets import LARGEST_SCORE, Model
+from psrvote.tables import open_table
+from psrvote.tables.cells import is_number
+from psrvote.tables.columns import match_columns, path_column
+from psrvote.tables.table import Batch, Table
+
+FACTS = ("period_s", "dm", "snr", "duty_cycle", "ra_deg", "dec_deg", "mjd", "duration_s")
+
+
+@dataclass(frozen=True)
+class ScoreBlock:
+    """Consecutive rows of a score table."""
+
+    scores: NDArray[np.float32]
+
+    lines: NDArray[np.int64]
+    """Where each row is in its file, counting from 1."""
+
+    paths: list[str] | None
+    """As the table gives them, if it does. A cell may be empty."""
+
+    facts: dict[str, NDArray[np.float64]]
+    """Those of `FACTS` that the table has. NaN is absent."""
+
+    faults: dict[int, str]
+    """Why a row cannot be voted on, by its place in the block, as "cause: detail". Its scores are 0."""
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    table: Table
+
+    columns: Sequence[int]
+    """Where each score is."""
+
+    def blocks(self, rows: int) -> Iterator[ScoreBlock]:
+        """Blocks of `rows` rows, and a shorter one at the end."""
+        path = path_column(self.table)
+        facts = {name: column for name in FACTS if (column := self.table.find(name)) is not None}
+        held: list[ScoreBlock] = []
+        room = rows
+        for batch in self.table.batches():
+            scores, faults = self.read(batch)
+            paths = None if path is None else batch.texts(path)
+            values = {name: self.table.numbers(batch, column) for name, column in facts.items()}
+            start = 0
+            while start < len(scores):
+                part = slice(start, min(start + room, len(scores)))
+                held.append(
+                    ScoreBlock(
+                        scores[part],
+                        batch.lines[part],
+                        None if paths is None else paths[part],
+                        {name: column[part] for name, column in values.items()},
+                        {row - start: faults[row] for row in range(start, part.stop) if row in faults},
+                    )
+                )
+                room, start = room - (part.stop - start), part.stop
+                if not room:
+                    yield _join(held)
+                    held, room = [], rows
+        if held:
+            yield _join(held)
+
+    def read(self, batch: Batch) -> tuple[NDArray[np.float32], dict[int, str]]:
+        """A batch's scores, and what is wrong with each row that has a fault."""
+        scores = np.empty((len(self.columns), len(batch.lines)), np.float32)
+        with np.errstate(over="ignore"):
+            for values, column in zip(scores, self.columns, strict=True):
+                values[:] = self.table.numbers(batch, column)
+        faults = {
+            row: f"corrupt: {self.table.describe_length(cells)}" for row, cells in batch.lengths.items()
+        }
+        unsound = ~(np.abs(scores) < LARGEST_SCORE)
+        for place in np.flatnonzero(unsound.any(axis=1)):
+            name, cells = self.table.columns[self.columns[place]], batch.texts(self.columns[place])
+            for row in np.flatnonzero(unsound[place]).tolist():
+                faults.setdefault(row, f"corrupt: {name} {_describe(cells[row], scores[place, row])}")
+        scores[:, list(faults)] = 0
+        return np.ascontiguousarray(scores.T), faults
+
+
+def open_scores(path: str | os.PathLike[str], model: Model) -> ScoreTable:
+    """The columns of a table that `model` votes on."""
+    return scores_for(open_table(path), model)
+
+
+def scores_for(table: Table, model: Model) -> ScoreTable:
+    # A published set goes by many headers. A table's own columns are known by their names, if they had any.
+    by_place = model.score_set is not None or model.columns[:1] == ("column_1",)
+    return ScoreTable(table, match_columns(table, model.columns, "the model", by_place))
+
+
+def _describe(cell: str, value: float) -> str:
+    if cell in ("", "?"):
+        return "is missing"
+    if not np.isnan(value):
+        return f"is {cell[:40]}, and a score's size must be below {LARGEST_SCORE:g}"
+    if is_number(cell) and ("," in cell or "." in cell):
+        return f"is {cell[:40]!r}; use one decimal mark throughout, and no thousands separator"
+    return f"is {cell[:40]!r}, which is not a number"
+
+
+def _join(parts: Sequence[ScoreBlock]) -> ScoreBlock:
+    starts = np.cumsum([0, *(len(part.lines) for part in parts)]).tolist()
+    return ScoreBlock(
+        np.concatenate([part.scores for part in parts]),
+        np.concatenate([part.lines for part in parts]),
+        None if parts[0].paths is None else [path for part in parts for path in part.paths or ()],
+        {name: np.concatenate([part.facts[name] for part in parts]) for name in parts[0].facts},
+        {
+            start + row: why
+            for part, start in zip(parts, starts, strict=False)
+            for row, why in part.faults.items()
+        },
+    )

@@ -1,0 +1,127 @@
+"""Text tables: CSV with any common delimiter, and ARFF. Either may be gzipped."""
+
+import csv
+import gzip
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from psrvote.errors import UsageError
+from psrvote.tables.layout import SPACES, find_layout
+from psrvote.tables.table import Batch, Table
+
+MAX_LINE = 100_000
+MAX_COLUMNS = 2_000
+_LAYOUT_LINES = 200
+_FIRST_BATCH_LINES = 256
+_BATCH_CELLS = 400_000
+
+
+class TextTable(Table):
+    def __init__(self, path: str) -> None:
+        self.path = path
+        with self._lines() as lines:
+            first: list[str] = []
+            filled = 0
+            for line in lines:
+                first.append(line)
+                filled += bool(line.strip(" \t\n,;")) and not line.startswith(("@", "%", "#"))
+                if filled == _LAYOUT_LINES or len(first) == 5 * MAX_COLUMNS:
+                    break
+            if any("\0" in line for line in first):
+                raise UsageError(f"{path}: not UTF-8 text; save it as CSV UTF-8")
+            self._layout = layout = find_layout(first)
+        if not layout.width:
+            raise UsageError(f"{path}: the table is empty")
+        if layout.width > MAX_COLUMNS:
+            raise UsageError(f"{path}: {layout.width:,} columns; the limit is {MAX_COLUMNS:,}")
+        self.has_header = layout.names is not None
+        self.columns = tuple(layout.names or (f"column_{place + 1}" for place in range(layout.width)))
+        self._header_line = first[layout.skip - 1] if self.has_header else None
+
+    def batches(self) -> Iterator[Batch]:
+        layout = self._layout
+        with self._lines() as lines:
+            rest = islice(lines, layout.skip, None)
+            rewrite = layout.arff or layout.delimiter == SPACES
+            done, size = layout.skip, _FIRST_BATCH_LINES
+            while chunk := list(islice(rest, size)):
+                # Files that were joined end to end repeat their header.
+                chunk = ["\n" if line == self._header_line else line for line in chunk]
+                chunk = [layout.standard(line) if rewrite or line[0] == "#" else line for line in chunk]
+                batch, used = self._parse_regular(chunk, done) or self._parse_any(chunk, rest, done)
+                if len(batch.lines):
+                    yield batch
+                done, size = done + used, _BATCH_CELLS // layout.width
+
+    def _parse_regular(self, chunk: list[str], done: int) -> tuple[Batch, int] | None:
+        """The lines as a batch, if each is blank or one whole row. Arrow is quick but tells no line numbers."""
+        blank = ' \t\n"' + self._layout.delimiter
+        kept = [place for place, line in enumerate(chunk) if line.lstrip(blank)]
+        text = "".join([chunk[place] for place in kept])
+        if not kept or ('"' in text and (' "' in text or chunk[kept[-1]].count('"') % 2)):
+            return None
+        data = os.fsencode(text)
+        names = [str(place) for place in range(self._layout.width)]
+        try:
+            parsed = pyarrow.csv.read_csv(
+                pa.py_buffer(data),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pyarrow.csv.ParseOptions(delimiter=self._layout.delimiter),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if len(parsed) != len(kept):
+            return None
+        return Batch(np.array(kept) + done + 1, parsed.combine_chunks().to_batches()[0].columns, {}), len(
+            chunk
+        )
+
+    def _parse_any(self, chunk: list[str], rest: Iterator[str], done: int) -> tuple[Batch, int]:
+        """The same for ragged rows, and for quoted cells that run over lines, perhaps on into `rest`."""
+        width = self._layout.width
+        reader = csv.reader(
+            chain(chunk, rest), delimiter=self._layout.delimiter, skipinitialspace=True, strict=True
+        )
+        lines: list[int] = []
+        rows: list[list[str]] = []
+        lengths = {}
+        while reader.line_num < len(chunk):
+            line = done + reader.line_num + 1
+            try:
+                row = next(reader)
+            except csv.Error as error:
+                raise UsageError(f"{self.where(line)}: a quotation mark is out of place ({error})") from None
+            if not any(map(str.strip, row)):
+                continue
+            if len(row) < width or any(map(str.strip, row[width:])):
+                lengths[len(rows)] = len(row)
+            lines.append(line)
+            rows.append(row[:width] + [""] * (width - len(row)))
+        columns = [pa.array(map(os.fsencode, cells), pa.binary()) for cells in zip(*rows, strict=True)]
+        return Batch(np.array(lines, np.int64), columns, lengths), reader.line_num
+
+    @contextmanager
+    def _lines(self) -> Iterator[Iterator[str]]:
+        """The file's lines, whatever ends them."""
+
+        def checked(lines: Iterator[str]) -> Iterator[str]:
+            for number, line in enumerate(lines, 1):
+                if len(line) > MAX_LINE:
+                    raise UsageError(f"{self.where(number)}: over {MAX_LINE:,} characters long")
+                yield line
+
+        opener = gzip.open if self.path.lower().endswith(".gz") else open
+        try:
+            with opener(self.path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+                yield checked(iter(partial(file.readline, MAX_LINE + 1), ""))
+        except (csv.Error, gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise UsageError(f"{self.path}: {error}") from None

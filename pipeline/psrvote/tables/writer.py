@@ -1,0 +1,78 @@
+"""CSV as psrvote writes it: UTF-8, empty cells for absent values, and no text that a spreadsheet would run."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_FORMULA = r"'*[=+\-@\t\r]"
+_GUARDED = re.compile("'" + _FORMULA)
+_NOTHING = pa.scalar(b"", pa.large_binary())
+
+
+def unguard(cell: str) -> str:
+    """Text without the apostrophe that kept it from being a formula."""
+    return cell[1:] if cell[:1] == "'" and _GUARDED.match(cell) else cell
+
+
+def write_csv(
+    path: str | os.PathLike[str], columns: Sequence[str], batches: Iterable[pa.RecordBatch | pa.Table]
+) -> None:
+    """Write these columns of the batches, all or nothing. A binary column is text that may not be UTF-8."""
+    path = Path(path)
+    header = _format([pa.array([os.fsencode(name)]) for name in columns])
+    parts = (part for batch in batches for part in pa.table(batch).to_batches(max_chunksize=65_536))
+    body = (_format([part.column(name) for name in columns]) for part in parts if len(part))
+    if path.exists() and not path.is_file():  # A pipe or a device, which must not be replaced.
+        with path.open("wb") as file:
+            file.writelines(chain([header], body))
+        return
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(chain([header], body))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_rows(
+    path: str | os.PathLike[str], columns: Sequence[str], rows: Iterable[Sequence[object]]
+) -> None:
+    """`write_csv` for rows of Python values. None is an empty cell."""
+    arrays = [
+        pa.array([os.fsencode(cell) if isinstance(cell, str) else cell for cell in cells])
+        for cells in zip(*rows, strict=True)
+    ]
+    write_csv(path, columns, [pa.table(arrays, list(columns))] if arrays else [])
+
+
+def _format(columns: Sequence[pa.Array]) -> pa.Buffer:
+    """Whole lines. Arrow's own writer would quote every text, which `cut` and `awk` then pass on."""
+    comma, newline = (pa.scalar(mark, pa.large_binary()) for mark in (b",", b"\n"))
+    *cells, last = (_cells(column).fill_null(_NOTHING) for column in columns)
+    lines = pc.binary_join_element_wise(*cells, pc.binary_join_element_wise(last, _NOTHING, newline), comma)
+    return lines.buffers()[2][: lines.total_values_length]
+
+
+def _cells(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+    if pa.types.is_primitive(column.type) or pa.types.is_null(column.type):
+        return column.cast(pa.large_string()).cast(pa.large_binary())
+    cells = column.cast(pa.large_binary())
+    if pc.any(pc.match_substring_regex(cells, f'^{_FORMULA}|^#|[",;\r\n\t]')).as_py():
+        cells = pc.replace_substring_regex(cells, f"^({_FORMULA})", r"'\1")
+        cells = pc.replace_substring(cells, '"', '""')
+        cells = pc.replace_substring_regex(cells, '(?s)^(#.*|.*[",;\r\n\t].*)$', r'"\1"')
+    return cells
