@@ -201,7 +201,7 @@ def _position(record: Record) -> tuple[float, float, float]:
 
 def _sexagesimal_error(entry: Entry) -> float:
     """In hours or degrees. The catalogue gives it in the units of the last field that is written."""
-    return float(max(entry.error, _last_digit(entry.text) / 2) / 60 ** entry.text.count(":"))
+    return float((entry.error or _last_digit(entry.text) / 2) / 60 ** entry.text.count(":"))
 
 
 def _equatorial(longitude_deg: float, latitude_deg: float) -> tuple[float, float]:
@@ -231,10 +231,10 @@ def _orbital_doppler(record: Record) -> float:
 
 
 def _measured(record: Record, key: str) -> tuple[float, float]:
-    """A value and its error, which is at least that of rounding."""
+    """A value and its error, which is that of rounding if none is given."""
     if key not in record:
         return math.nan, math.nan
-    return _number(record, key), max(record[key].error, _last_digit(record[key].text) / 2)
+    return _number(record, key), record[key].error or _last_digit(record[key].text) / 2
 
 
 def _number(record: Record, key: str) -> float:

@@ -9,6 +9,9 @@ from psrvote.compiled import kernel
 MAX_ORDER = 512
 """The largest product of a harmonic's numerator and denominator."""
 
+SIGMAS = 3
+"""A tolerance is this many standard errors. A fit to better than one of them is luck, and earns nothing."""
+
 _PEAK_DENSITY = 0.4
 """The share of pulsars in one e-fold of period, where they are thickest: log-normal with σ = 1."""
 
@@ -28,10 +31,9 @@ FRACTIONS = np.array(
 FRACTIONS_UP_TO = np.searchsorted(FRACTIONS.prod(axis=1), np.arange(MAX_ORDER + 1), side="right")
 """How many fractions have at most a given order."""
 
-
-def format_ratio(numerator: int, denominator: int) -> str:
-    """As in `1:2`, with a colon, since a spreadsheet would take `1/2` for a date."""
-    return f"{numerator}:{denominator}"
+_COST = FRACTIONS_UP_TO * (1 + np.log(FRACTIONS_UP_TO.clip(1)))
+FRACTION_TRIALS = _COST * np.sum(1 / _COST[FRACTIONS.prod(axis=1)])
+"""By order, the trials that a fit stands for. Over all fractions, their inverses sum to 1."""
 
 
 @kernel

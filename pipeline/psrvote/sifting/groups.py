@@ -8,7 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.compiled import kernel
-from psrvote.sifting.coincidence import FRACTIONS, FRACTIONS_UP_TO, dm_allowance, dm_share, period_share
+from psrvote.sifting.coincidence import (
+    FRACTIONS,
+    FRACTIONS_UP_TO,
+    SIGMAS,
+    dm_allowance,
+    dm_share,
+    period_share,
+)
 from psrvote.sifting.everywhere import in_many_beams, in_many_places, pointings, sky_cells
 from psrvote.sifting.signals import EARTH_DOPPLER, MAX_DRIFT_TURNS, Indices, Reals, Signals
 
@@ -144,7 +151,7 @@ def _join(
                 a, b = FRACTIONS[which, 0], FRACTIONS[which, 1]
                 # Each brighter signal and each simpler fraction was another chance of a false join.
                 trials = rivals * FRACTIONS_UP_TO[a * b] if which else 0
-                least = period_share(slack + heads.period_error[head])
+                least = period_share((slack + heads.period_error[head]) / SIGMAS)
                 if trials * least * dm_share(heads.dm[head], dm_allowance(heads.dm[head])) > _MAX_CHANCE:
                     break
                 period = heads.period_s[head] * a / b
@@ -175,10 +182,11 @@ def _chance(heads: _Heads, head: int, other: int, period: float, slack: float) -
     squared = 0.0
     for axis in range(3):
         squared += (heads.direction[head, axis] - heads.direction[other, axis]) ** 2
+    offset = abs(heads.period_s[other] / period - 1)
     if (
-        abs(heads.period_s[other] / period - 1) > tolerance
+        offset > tolerance
         or abs(heads.dm[head] - heads.dm[other]) > dm_tolerance
         or squared > heads.radius[head] ** 2
     ):
         return np.nan
-    return period_share(tolerance) * dm_share(heads.dm[head], dm_tolerance)
+    return period_share(max(offset, tolerance / SIGMAS)) * dm_share(heads.dm[head], dm_tolerance)

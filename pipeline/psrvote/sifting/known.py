@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from psrvote.compiled import kernel
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.coincidence import (
-    FRACTIONS_UP_TO,
+    FRACTION_TRIALS,
+    SIGMAS,
     dm_allowance,
     dm_share,
     period_share,
@@ -21,13 +22,12 @@ from psrvote.sifting.signals import EARTH_DOPPLER, Indices, Reals, Signals, dire
 SECURE_CHANCE = 1e-3
 """A match with a higher chance probability is weak, and no filter for known pulsars hides it."""
 
-MAX_HARMONIC_CHANCE = 4e-3
+MAX_HARMONIC_CHANCE = 1e-2
 """Some fraction fits any two periods, so a harmonic a/b needs a chance probability below this over ab."""
 
-MAX_EXPECTED_HARMONIC_CHANCE = 0.1
+MAX_EXPECTED_HARMONIC_CHANCE = 0.2
 """The limit in the few beams where a pulsar is bright enough to be expected at that harmonic."""
 
-_SIGMAS = 3
 _SIDELOBE_MJY = 10.0  # A pulsar this bright is still found at the first null.
 _MAX_REACH_RAD = math.radians(6)
 _MAX_POSITION_ERROR_RAD = math.radians(1)
@@ -119,18 +119,16 @@ def _pulsars(catalogue: Catalogue) -> _Pulsars:
     untimed = np.isnan(catalogue.spin_down)
     return _Pulsars(
         direction=directions(catalogue.ra_deg, catalogue.dec_deg),
-        position_error=np.minimum(
-            _SIGMAS * np.radians(catalogue.position_error_deg), _MAX_POSITION_ERROR_RAD
-        ),
+        position_error=np.minimum(SIGMAS * np.radians(catalogue.position_error_deg), _MAX_POSITION_ERROR_RAD),
         # A dish's sidelobes fall as the cube of the angle.
         sidelobe_reach=np.cbrt(np.nan_to_num(catalogue.flux_mjy) / _SIDELOBE_MJY),
         frequency_hz=catalogue.frequency_hz,
         spin_down=np.nan_to_num(catalogue.spin_down),
         epoch_mjd=catalogue.epoch_mjd,
-        period_error=_SIGMAS * catalogue.frequency_error_hz / catalogue.frequency_hz,
+        period_error=SIGMAS * catalogue.frequency_error_hz / catalogue.frequency_hz,
         doppler=EARTH_DOPPLER + catalogue.orbital_doppler + _UNTIMED * untimed,
         dm=catalogue.dm,
-        dm_error=_SIGMAS * catalogue.dm_error,
+        dm_error=SIGMAS * catalogue.dm_error,
     )
 
 
@@ -169,9 +167,7 @@ def _match(
             for other in range(count):
                 if other != at and angles[other] <= max(angles[at], candidates.beam_radius[row]):
                     sources += 1.0 if abs(pulsars.dm[near[other]] - dm) <= allowance else share
-            # So was every fraction as simple. The logarithm pays for choosing the best of both.
-            fractions = FRACTIONS_UP_TO[a * b]
-            chance = -math.expm1(-sources * fractions * (1 + math.log(fractions)) * period_share(offset))
+            chance = -math.expm1(-sources * FRACTION_TRIALS[a * b] * period_share(offset))
             # A harmonic has about 1/√(ab) of the S/N, and the gain stops rising well inside the first null.
             beam_radii = max(angles[at] / candidates.beam_radius[row], 0.25)
             expected = beam_radii <= pulsars.sidelobe_reach[pulsar] / (a * b) ** (1 / 6)
@@ -214,4 +210,4 @@ def _harmonic(candidates: _Candidates, row: int, pulsars: _Pulsars, pulsar: int)
     tolerance = min(error + doubt + pulsars.doppler[pulsar], _MAX_TOLERANCE)
     ratio = candidates.period_s[row] * frequency
     a, b = simplest_fraction(ratio * (1 - tolerance), ratio * (1 + tolerance))
-    return a, b, max(abs(ratio * b / a - 1), error / _SIGMAS) if a else 0.0
+    return a, b, max(abs(ratio * b / a - 1), error / SIGMAS) if a else 0.0

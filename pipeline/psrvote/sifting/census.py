@@ -1,0 +1,63 @@
+"""Which known pulsars a run kept and which it turned down: its own measure of completeness."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+OUTCOMES = TURNED_DOWN, DOUBTFUL, KEPT = "turned down", "doubtful", "kept"
+
+# Among millions of candidates, noise matches most pulsars at some fraction. It is faint, though.
+_CONVINCING_SNR = 8.0
+_CONVINCING_HARMONICS = pa.array(["1", "1/2", "1/3", "1/4", "2", "3", "4"])
+
+
+@dataclass(frozen=True)
+class KnownPulsar:
+    """A row of known_pulsars.csv: a pulsar, and the candidate that shows it best."""
+
+    known_pulsar: str
+
+    outcome: str
+    """`kept` in the shortlist; `turned down` in spite of a convincing detection; or `doubtful`."""
+
+    candidates: int
+    path: str
+    votes: int
+    probability: float
+    period_s: float
+    dm: float | None
+    snr: float | None
+    harmonic: str
+    chance: float
+
+
+def known_pulsars(sifted: pa.Table, shortlist_votes: int) -> list[KnownPulsar]:
+    """Every pulsar that a candidate matches; first those turned down, brightest first."""
+    matched = sifted.filter(sifted["known_pulsar"].is_valid())
+    secure = ~matched["weak_match"].to_numpy()
+    fundamental = pc.equal(matched["harmonic"], "1").to_numpy()
+    simple = pc.is_in(matched["harmonic"], _CONVINCING_HARMONICS).to_numpy()
+    votes, snr = matched["votes"].to_numpy().astype(int), matched["snr"].to_numpy()
+    kept = (votes >= shortlist_votes) & (secure | fundamental)
+    convincing = secure & simple & ~(snr < _CONVINCING_SNR)
+
+    names = matched["known_pulsar"].to_pylist()
+    best: dict[str, int] = {}
+    for row in np.lexsort((-snr, -votes, ~convincing, ~kept)).tolist():
+        best.setdefault(names[row], row)
+    counts, rows = Counter(names), np.array(list(best.values()), np.int64)
+    copied = ["known_pulsar", "votes", "probability", "period_s", "dm", "snr", "harmonic", "chance"]
+    pulsars = [
+        KnownPulsar(
+            outcome=KEPT if kept[row] else TURNED_DOWN if convincing[row] else DOUBTFUL,
+            candidates=counts[names[row]],
+            path=os.fsdecode(matched["path"][row].as_py()),
+            **values,
+        )
+        for row, values in zip(rows, matched.select(copied).take(rows).to_pylist(), strict=True)
+    ]
+    return sorted(pulsars, key=lambda pulsar: (OUTCOMES.index(pulsar.outcome), -(pulsar.snr or 0)))

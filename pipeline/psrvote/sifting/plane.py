@@ -1,0 +1,30 @@
+"""A census of all candidates on the period–DM plane, which blocks can take apart and add up."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psrvote.sifting.signals import Reals
+
+SHAPE = (100, 360)
+"""Rows of DM and columns of period."""
+
+LOG_PERIOD_RANGE = (-4.0, 2.0)
+DM_HEIGHT_RANGE = (-0.5, 8.5)
+
+
+def dm_height(dm: Reals) -> Reals:
+    """Linear near zero, where interference lies, and logarithmic above."""
+    return np.arcsinh(dm / 2)
+
+
+def count_on_plane(period_s: Reals, dm: Reals) -> NDArray[np.int64]:
+    """Candidates in each cell. Those off the plane count at its edge."""
+    known = (period_s > 0) & np.isfinite(dm)
+    row = _cell(dm_height(dm[known]), DM_HEIGHT_RANGE, SHAPE[0])
+    column = _cell(np.log10(period_s[known]), LOG_PERIOD_RANGE, SHAPE[1])
+    return np.bincount(row * SHAPE[1] + column, minlength=SHAPE[0] * SHAPE[1]).reshape(SHAPE)
+
+
+def _cell(values: Reals, limits: tuple[float, float], cells: int) -> NDArray[np.int64]:
+    low, high = limits
+    return np.clip((values - low) / (high - low) * cells, 0, cells - 1).astype(np.int64)
