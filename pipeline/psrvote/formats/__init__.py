@@ -62,7 +62,19 @@ def parse(data: bytes, origin: str) -> Candidate:
         data = _inflate(data, module)
     if not data:
         raise BadCandidate("empty: the file holds no data")
-    return module.parse(data, origin)
+    candidate = module.parse(data, origin)
+    _check_physical(candidate)
+    return candidate
+
+
+def _check_physical(candidate: Candidate) -> None:
+    """Refuse values so far from any real search's that they can only be damage."""
+    if not 1e-6 <= candidate.period_s <= 1e8:
+        raise BadCandidate(f"corrupt: the period is {candidate.period_s:g} s")
+    if abs(candidate.dm or 0) > 1e6:
+        raise BadCandidate(f"corrupt: the DM is {candidate.dm:g}")
+    if (band := candidate.frequencies_mhz) is not None and not 0.1 <= band.item(0) <= band.item(-1) <= 1e7:
+        raise BadCandidate(f"corrupt: the band runs from {band[0]:g} to {band[-1]:g} MHz")
 
 
 def _format_of(name: str) -> Format:

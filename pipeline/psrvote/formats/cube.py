@@ -7,8 +7,12 @@ from numpy.typing import NDArray
 
 from psrvote.candidate import Panel
 from psrvote.compiled import kernel
+from psrvote.errors import BadCandidate
 
 Reals = NDArray[np.float64]
+
+MAX_VALUE = 1e30
+"""Leaves room to add up a panel in single precision."""
 
 
 @kernel
@@ -53,3 +57,30 @@ def without_baselines(rows: Reals) -> Panel:
         for k in range(rows.shape[1]):
             panel[row, k] = rows[row, k] - rows[row, 0]
     return panel
+
+
+@kernel
+def band_centres(first_mhz: float, step_mhz: float, bands: int) -> Reals:
+    centres = np.empty(bands)
+    for band in range(bands):
+        centres[band] = first_mhz + band * step_mhz
+    return centres
+
+
+def check_values(subints: Panel, subbands: Panel, profile: Reals) -> None:
+    if not _in_range(subints, subbands, profile):
+        raise BadCandidate(
+            f"corrupt: the folded data have values that are not numbers or exceed {MAX_VALUE:g}"
+        )
+
+
+@kernel
+def _in_range(subints: Panel, subbands: Panel, profile: Reals) -> bool:
+    sound = True
+    for panel in (subints, subbands):
+        for row in range(panel.shape[0]):
+            for k in range(panel.shape[1]):
+                sound &= abs(panel[row, k]) < np.float32(MAX_VALUE)
+    for value in profile:
+        sound &= abs(value) < MAX_VALUE
+    return sound

@@ -9,7 +9,7 @@ import numpy as np
 from psrvote.candidate import DISPERSION, Candidate, check_panel_shape
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import Reals, align, without_baselines
+from psrvote.formats.cube import Reals, align, band_centres, check_values, without_baselines
 from psrvote.sky import parse_position
 
 SUFFIXES: tuple[str, ...] = (".pfd",)
@@ -156,7 +156,7 @@ class Pfd:
         bands = self.cube.shape[1]
         per_band = self.channels // bands
         first = self.lowest_channel_mhz + (per_band - 1) / 2 * self.channel_width_mhz
-        return first + per_band * self.channel_width_mhz * np.arange(bands)
+        return band_centres(first, per_band * self.channel_width_mhz, bands)
 
 
 def parse(data: bytes, origin: str) -> Candidate:
@@ -165,13 +165,13 @@ def parse(data: bytes, origin: str) -> Candidate:
     if fold.cube.shape[1] > 1 and (frequencies is None or fold.channels < fold.cube.shape[1]):
         raise BadCandidate("corrupt: the .pfd has sub-bands but no valid frequencies for them")
     subints, subbands, profile = align(fold.cube, fold.part_shifts(), fold.band_shifts(fold.dm, fold.doppler))
-    if not math.isfinite(profile.sum()):
-        raise BadCandidate("corrupt: the folded data have values that are not finite")
+    panels = without_baselines(subints), without_baselines(subbands)
+    check_values(*panels, profile)
     ra, dec = fold.position or (None, None)
-    duration = float(fold.statistics[:, 0, 0].sum()) * fold.sample_time_s
+    duration = sum(fold.statistics[:, 0, 0].tolist()) * fold.sample_time_s
     return Candidate(
-        subints=without_baselines(subints),
-        subbands=without_baselines(subbands),
+        subints=panels[0],
+        subbands=panels[1],
         profile=profile,
         period_s=fold.period_s,
         # Folds of photon events have no radio frequency, and a DM of 0 that stands for none.

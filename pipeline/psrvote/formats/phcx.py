@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from psrvote.candidate import MAX_ROWS, Candidate, check_panel_shape
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
+from psrvote.formats.cube import band_centres
 from psrvote.formats.outline import Outline
 
 SUFFIXES: tuple[str, ...] = (".phcx",)
@@ -123,9 +124,13 @@ def parse(data: bytes, origin: str) -> Candidate:
     centre, bandwidth = number("CentreFreq", head), number("BandWidth", head)
     frequencies = None
     if centre and bandwidth and abs(bandwidth) < 2 * centre:
-        frequencies = _band_centres(centre, abs(bandwidth), len(subbands))
+        step = abs(bandwidth) / len(subbands)
+        frequencies = band_centres(centre - (abs(bandwidth) - step) / 2, step, len(subbands))
         if bandwidth < 0:
             subbands = subbands[::-1]
+    ra, dec = number("RA", head), number("Dec", head)
+    if ra is None or dec is None or abs(ra) > 360 or abs(dec) > 90:
+        ra = dec = None
     telescope = outline.find("Telescope")
 
     return Candidate(
@@ -135,22 +140,14 @@ def parse(data: bytes, origin: str) -> Candidate:
         period_s=period,
         dm=number("Dm", fold),
         frequencies_mhz=frequencies,
-        ra_deg=number("RA", head),
-        dec_deg=number("Dec", head),
+        ra_deg=ra,
+        dec_deg=dec,
         mjd=number("MjdStart", head) or None,
         duration_s=number("ObservationLength", head) or None,
-        telescope=outline.text(telescope).strip().decode(errors="replace") if telescope else None,
+        telescope=outline.text(telescope).strip()[:80].decode(errors="replace") if telescope else None,
         origin=origin,
         native=document,
     )
-
-
-@kernel
-def _band_centres(centre: float, bandwidth: float, count: int) -> NDArray[np.float64]:
-    centres = np.empty(count)
-    for band in range(count):
-        centres[band] = centre + bandwidth * ((band + 0.5) / count - 0.5)
-    return centres
 
 
 @kernel

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from psrvote.candidate import DISPERSION, Candidate, check_panel_shape
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import Reals
+from psrvote.formats.cube import Reals, check_values
 from psrvote.formats.psrfits import fits, pulsarx
 from psrvote.formats.psrfits.panels import groups_of, summed_panels
 from psrvote.formats.psrfits.spin import DAY_S, Tables, dispersion_measure, folding_periods
@@ -62,13 +62,10 @@ def _candidate(primary: fits.Header, tables: Tables, origin: str) -> Candidate:
     if channels > 1 and (weights * ~known).any():
         raise BadCandidate("corrupt: a channel in use has no valid frequency")
     centres = _channel_centres(frequencies, known)
-    if centres is not None and centres[0] > centres[-1]:
-        samples, gains, frequencies, centres = (
-            samples[:, :, ::-1],
-            gains[:, :, ::-1],
-            frequencies[:, ::-1],
-            centres[::-1],
-        )
+    if centres is not None:
+        order = _lowest_first(centres)
+        samples, gains, centres = samples[:, :, order], gains[:, :, order], centres[order]
+        frequencies, known = frequencies[:, order], known[:, order]
 
     mjd = _start_mjd(primary)
     offsets = subint.scalars("OFFS_SUB")
@@ -78,12 +75,12 @@ def _candidate(primary: fits.Header, tables: Tables, origin: str) -> Candidate:
     dm = dispersion_measure(primary, tables)
 
     turns = np.zeros((parts, channels))
-    if dm and channels > 1 and not _is_dedispersed(tables):
-        turns = DISPERSION * dm * (1 / frequencies**2 - 1 / np.square(reference)) / periods[:, None]
+    if dm and not _is_dedispersed(tables):
+        delays = DISPERSION * dm * (1 / frequencies**2 - 1 / np.square(reference))
+        turns = np.where(known, delays, 0) / periods[:, None]
     subints, subbands, profile = summed_panels(samples, gains, turns)
     profile += baseline
-    if not np.isfinite(profile.sum() + subints.sum() + subbands.sum()):
-        raise BadCandidate("corrupt: the folded data have values that are not finite")
+    check_values(subints, subbands, profile)
 
     period, position = float(periods[parts // 2]), _position(primary)
     if listing := pulsarx.listing_for(origin, period):
@@ -128,7 +125,7 @@ def _total_intensity_samples(subint: fits.Table) -> NDArray[Any]:
 def _by_channel(subint: fits.Table, name: str, shape: tuple[int, ...], default: float) -> Reals:
     """A column as sub-integrations × polarisations × channels. One set may serve all polarisations."""
     if (column := subint.numbers(name)) is None:
-        return np.full(shape, default)
+        return np.full(shape, default, np.float64)
     parts, polarisations, channels = shape
     if column.shape[1] % channels:
         raise BadCandidate(f"corrupt: {name} has {column.shape[1]:,} values for {channels:,} channels")
@@ -165,6 +162,14 @@ def _channel_centres(frequencies: Reals, known: NDArray[np.bool_]) -> Reals | No
     if not len(found := np.flatnonzero(np.isfinite(centres))):
         return None
     return np.interp(np.arange(len(centres)), found, centres[found])
+
+
+def _lowest_first(centres: Reals) -> slice | NDArray[np.intp]:
+    """The channels' order. Only bands that were joined out of order cost a copy of the samples."""
+    steps = np.diff(centres)
+    if (steps >= 0).all():
+        return slice(None)
+    return slice(None, None, -1) if (steps <= 0).all() else np.argsort(centres)
 
 
 def _reference_mhz(primary: fits.Header, subint: fits.Table, centres: Reals | None) -> float:

@@ -49,7 +49,7 @@ def _read(table: Path, size: int, modified: int) -> dict[int, Listing]:
 
 
 def parse(data: bytes) -> dict[int, Listing]:
-    """The table's sound rows, by their number from 1."""
+    """The table's sound rows, counted from 1."""
     keys: dict[str, str] = {}
     columns: list[str] = []
     listings, number = {}, 0
@@ -57,12 +57,13 @@ def parse(data: bytes) -> dict[int, Listing]:
         fields = line.lstrip("# \t").split()
         if "f0_new" in fields:
             columns = fields
-        elif line.lstrip().startswith("#"):
-            keys["".join(fields[:1])] = "".join(fields[1:])
-        elif columns and fields:
-            row, number = dict(zip(columns, fields, strict=False)), number + 1
+        elif line.startswith("#") and len(fields) == 2:
+            keys[fields[0]] = fields[1]
+        elif columns and fields and not line.startswith("#"):
+            number += 1
+            row = dict(zip(columns, fields, strict=True)) if len(fields) == len(columns) else {}
             f0, dm = (fortran_number(row.get(name, "")) for name in ("f0_new", "dm_new"))
-            if len(fields) == len(columns) and f0 and dm is not None:
+            if f0 and dm is not None:
                 listings[number] = Listing(
                     1 / f0, dm, parse_position(keys.get("ra", ""), keys.get("dec", ""))
                 )

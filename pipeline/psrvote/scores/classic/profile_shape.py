@@ -12,7 +12,9 @@ from psrvote.scores.classic.ingredients import FULL_SCALE, moments
 
 FWHM_PER_SIGMA = 2 * math.sqrt(2 * math.log(2))
 
-_MAX_HISTOGRAM_BINS = 1024
+_ROUNDING = 1e-7
+"""Bytes often tie, or lie on the edge of a histogram's bin, and rounding errors must not decide then."""
+
 _NARROWEST = 0.5 / FWHM_PER_SIGMA
 """A Gaussian narrower than half a bin cannot be told from a spike."""
 
@@ -115,14 +117,14 @@ def _histogram(ordered: Reals) -> tuple[Reals, Reals, float]:
     """Bin centres, counts and the interquartile range."""
     low, extent = ordered[0], ordered[-1] - ordered[0]
     spread = _quantile(ordered, 0.75) - _quantile(ordered, 0.25)
-    wanted = extent / (2 * spread / len(ordered) ** (1 / 3) if spread > 0 else 60.0)
-    bins = max(math.ceil(wanted), 1) if wanted < _MAX_HISTOGRAM_BINS else _MAX_HISTOGRAM_BINS
+    # Bins narrower than one of the 255 levels would show the quantisation, not the distribution.
+    wanted = extent / max(2 * spread / len(ordered) ** (1 / 3), 1.0) - _ROUNDING
+    bins = math.ceil(wanted) if 1 < wanted <= 2 * FULL_SCALE else 1
     centres, counts = np.empty(bins), np.zeros(bins)
     for k in range(bins):
         centres[k] = low + (k + 0.5) * extent / bins
     for value in ordered:
-        # Bytes often lie on an edge, where rounding must not choose the side.
-        position = (value - low) * bins / extent + 1e-9
+        position = (value - low) * bins / extent + _ROUNDING
         counts[int(position) if 0 <= position < bins else bins - 1] += 1
     return centres, counts, spread
 
@@ -154,7 +156,7 @@ def _best_boxcar(profile: Reals) -> tuple[int, int, float]:
     while 2 * width <= bins:
         start, excess = 0, 0.0
         for k in range(bins):
-            if sums[k + width] - sums[k] > excess:
+            if sums[k + width] - sums[k] > excess + _ROUNDING:
                 start, excess = k, sums[k + width] - sums[k]
         height = excess * bins / (width * (bins - width))
         if excess * height > best_significance:

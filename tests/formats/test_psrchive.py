@@ -1,0 +1,96 @@
+"""The PSRFITS reader against PSRCHIVE, as a reader and as a writer."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from formats import builders
+from psrvote import BadCandidate
+from psrvote.formats import read
+
+
+@pytest.fixture(scope="module")
+def psrchive():
+    """Runs one of its programs."""
+    pam = shutil.which("pam")
+    if not (prefix := os.environ.get("PSRVOTE_TEST_PSRCHIVE") or (pam and Path(pam).parents[1])):
+        pytest.skip("PSRCHIVE is not on PATH; or set PSRVOTE_TEST_PSRCHIVE to its prefix")
+    defaults = {"TEMPO2": f"{prefix}/share/tempo2", "PSRFITSDEFN": f"{prefix}/share/psrheader.fits"}
+
+    def run(program, *arguments):
+        command = [f"{prefix}/bin/{program}", *map(str, arguments)]
+        return subprocess.run(
+            command, env=defaults | os.environ, capture_output=True, text=True, check=True
+        ).stdout
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def converted(psrchive, data, tmp_path_factory):
+    """Each real .pfd candidate, and the archive that pam makes of it."""
+    folder, folds = tmp_path_factory.mktemp("converted"), sorted(data.glob("candidates/*/*.pfd"))
+    psrchive("pam", "-a", "PSRFITS", "-e", "sf", "-u", folder, *folds)
+    return {fold: folder / f"{fold.stem}.sf" for fold in folds}
+
+
+@pytest.fixture
+def assert_agrees(psrchive):
+    def check(path):
+        found = read(path)
+        lines = psrchive("pdv", "-tRK", "-j", "pscrunch,dedisperse,fscrunch,tscrunch", path).splitlines()
+        profile = np.loadtxt(lines, usecols=3)
+        # PSRCHIVE adds in single precision and prints six digits, baseline and all.
+        assert found.profile == pytest.approx(profile, rel=1e-5, abs=1e-5 * np.ptp(profile)), path.name
+        period, dm = map(float, psrchive("vap", "-n", "-c", "period,dm", path).split()[1:])
+        assert (found.period_s, found.dm) == pytest.approx((period, dm), rel=1e-6), path.name
+
+    return check
+
+
+def test_real_archives_give_psrchives_profile(assert_agrees, data):
+    archives = list((data / "formats/psrfits").iterdir())
+    assert len(archives) == 2
+    for path in archives:
+        assert_agrees(path)
+
+
+def test_converted_folds_give_psrchives_profile(assert_agrees, converted):
+    assert len(converted) == 28
+    for path in converted.values():
+        assert_agrees(path)
+
+
+@pytest.mark.parametrize("options", ["-D", "--reverse_freqs", "-f 4", "-F", "-T", "-b 2", "-D -f 2 -t 3"])
+def test_archives_that_pam_has_changed_give_psrchives_profile(
+    assert_agrees, psrchive, converted, options, tmp_path
+):
+    path = shutil.copy(next(path for path in converted.values() if "DM62.40" in path.name), tmp_path / "a.ar")
+    psrchive("paz", "-m", "-z", "3 4 9", "-w", "2", "-I", "17 5", path)
+    psrchive("pam", "-m", *options.split(), path)
+    assert_agrees(path)
+
+
+@pytest.mark.parametrize("kind", ["AABB", "AABBCRCI", "IQUV"])
+def test_polarised_weighted_archives_give_psrchives_profile(assert_agrees, kind, tmp_path):
+    rng = np.random.default_rng(0)
+    cube = builders.dispersed(builders.BAND, builders.PERIODS) + rng.normal(
+        size=(3, 2 if kind == "AABB" else 4, 8, 64)
+    )
+    options = {
+        "cards": {"POL_TYPE": kind},
+        "columns": {"DAT_WTS": rng.integers(0, 5, (3, 8)).astype(np.float32)},
+    }
+    (tmp_path / "a.ar").write_bytes(builders.psrfits(cube, builders.BAND, builders.PERIODS, **options))
+    assert_agrees(tmp_path / "a.ar")
+
+
+def test_a_timer_archive_is_rejected_with_the_command_that_converts_it(psrchive, data, tmp_path):
+    psrchive("pam", "-a", "Timer", "-e", "ar", "-u", tmp_path, next((data / "formats/psrfits").iterdir()))
+    (timer,) = tmp_path.iterdir()
+    with pytest.raises(BadCandidate, match=r"^unsupported: .*Timer archive, convert it with `pam -a PSRFITS"):
+        read(timer)
