@@ -8,13 +8,17 @@ if TYPE_CHECKING:
     from psrvote.errors import BadCandidate as BadCandidate
     from psrvote.errors import PsrvoteError as PsrvoteError
     from psrvote.formats import read as read
+    from psrvote.nets import load_model as load_model
     from psrvote.scores import score as score
+    from psrvote.store import open_run as open_run
 
 # Imported on first use, so that `psrvote --help` does not wait for numba.
 _HOMES = {
     "BadCandidate": "errors",
     "Candidate": "candidate",
     "PsrvoteError": "errors",
+    "load_model": "nets",
+    "open_run": "store",
     "read": "formats",
     "score": "scores",
 }
