@@ -39,7 +39,11 @@ def panel_images(candidate: Candidate) -> Images:
 
 def has_structure(images: Images) -> NDArray[np.bool_]:
     """Which of `images[..., 48, 48]` have rows that differ. A panel of one row has nothing to compare."""
-    return np.asarray((images != images[..., :1, :]).any(axis=(-2, -1)))
+    differ = np.array((images[..., SIDE // 2, :] != images[..., 0, :]).any(axis=-1))
+    # Two rows settle nearly all images, and a GPU would be kept waiting while the rest were compared.
+    rest = images[~differ]
+    differ[~differ] = (rest != rest[:, :1]).any(axis=(1, 2))
+    return differ
 
 
 def _plain(panel: Panel) -> Panel:

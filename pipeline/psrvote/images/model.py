@@ -1,0 +1,155 @@
+"""A committee on panels. Each of its nets has a residual network for each panel that it reads."""
+
+import ctypes
+import os
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psrvote.errors import UsageError
+from psrvote.images.architecture import STATE_SHAPES, Reals, Weights
+from psrvote.images.cpu import CpuNet
+from psrvote.images.panels import PANELS, SIDE, VERSION, Images, has_structure
+from psrvote.nets.folder import WEIGHTS, Arrays, Card, fingerprint, read_arrays, write_model
+from psrvote.nets.model import Model
+
+Device = Literal["cpu", "cuda"]
+
+GPU_FROM = 20_000
+"""The candidates that one core gets through while torch and CUDA start."""
+
+_CHUNK = 4096  # Candidates taken from a memory-mapped file at a time.
+
+
+class Engine(Protocol):
+    def logits(self, images: Images) -> Reals: ...
+
+
+@dataclass(frozen=True, eq=False)
+class ImageCommittee(Model):
+    """The card's `columns` are the panels that the nets read, and its `score_version` is the images'."""
+
+    card: Card = field(repr=False)
+
+    arrays: Arrays = field(repr=False)
+    """Named `<net>.<panel>.<key of STATE_SHAPES>`."""
+
+    extras: dict[str, Arrays] = field(default_factory=dict, repr=False)
+    """The model's other files, by name. Voting needs none of them."""
+
+    device: Device | None = None
+    """None takes a GPU if there is one."""
+
+    @classmethod
+    def load(cls, folder: Path, card: Card) -> "ImageCommittee":
+        if card.score_version != VERSION:
+            raise UsageError(
+                f"{folder}: trained on version {card.score_version} of the images, "
+                f"and these are version {VERSION}; train it again"
+            )
+        arrays = read_arrays(folder / WEIGHTS)
+        if not _fit_together(card, arrays):
+            raise UsageError(f"{folder}: damaged: the weights do not fit its model.json")
+        return cls(card, arrays)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        write_model(folder, self.card, {WEIGHTS: self.arrays, **self.extras})
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.card, self.arrays)
+
+    def state(self, net: int, panel: str) -> dict[str, Reals]:
+        """One network's arrays, as `ResidualNet.of` takes them."""
+        return {name: self.arrays[f"{net}.{panel}.{name}"] for name in STATE_SHAPES}
+
+    def for_job(self, candidates: int) -> "ImageCommittee":
+        """These nets, kept off the GPU if a job of this size would be over before it had started."""
+        return self._on_cpu if candidates < GPU_FROM else self
+
+    def logits(self, inputs: ArrayLike) -> Reals:
+        """float32[candidate, net, panel], for the uint8[N, 2, 48, 48] of `panel_images`."""
+        images = as_images(inputs)
+        logits = np.empty((len(images), self.size, len(self.columns)), np.float32)
+        for start in range(0, len(images), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            for (net, column), network in self._engines.items():
+                logits[chunk, net, column] = network.logits(images[chunk, self._panels[column]])
+        return logits
+
+    def outputs(self, inputs: ArrayLike) -> Reals:
+        """The sigmoid of each net's mean logit. A panel of one row counts only if there is no other."""
+        images = as_images(inputs)
+        heard = has_structure(images)[:, None, self._panels]
+        heard |= ~heard.any(axis=2, keepdims=True)
+        return sigmoid((self.logits(images) * heard).sum(axis=2) / heard.sum(axis=2))
+
+    @cached_property
+    def _panels(self) -> list[int]:
+        return [PANELS.index(panel) for panel in self.columns]
+
+    @cached_property
+    def _on_cpu(self) -> "ImageCommittee":
+        return replace(self, device="cpu")
+
+    @cached_property
+    def _engines(self) -> dict[tuple[int, int], Engine]:
+        return {
+            (net, column): engine(Weights.fold(self.state(net, panel)), self.device or best_device())
+            for net in range(self.size)
+            for column, panel in enumerate(self.columns)
+        }
+
+
+def as_images(inputs: ArrayLike) -> Images:
+    images = np.asarray(inputs)
+    if images.dtype != np.uint8 or images.shape[1:] != (len(PANELS), SIDE, SIDE):
+        raise UsageError(f"nets on panels take uint8[N, 2, 48, 48], not {images.dtype}{list(images.shape)}")
+    return images
+
+
+def engine(weights: Weights, device: Device) -> Engine:
+    if device == "cpu":
+        return CpuNet(weights)
+    from psrvote.images.gpu import GpuNet  # torch takes seconds to import
+
+    return GpuNet(weights)
+
+
+def sigmoid(logits: ArrayLike) -> Reals:
+    # In double precision, so that rounding hides the last digit, in which numpy's kernels may differ.
+    return (1 / (1 + np.exp(-np.asarray(logits, np.float64).clip(-700, 700)))).astype(np.float32)
+
+
+@cache
+def best_device() -> Device:
+    """Asks the driver first, so that a worker without a GPU never imports torch."""
+    try:
+        if ctypes.CDLL("libcuda.so.1").cuInit(0) != 0:
+            return "cpu"
+    except OSError:
+        return "cpu"
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _fit_together(card: Card, arrays: Arrays) -> bool:
+    if not card.columns or not set(card.columns) <= set(PANELS):
+        return False
+    shapes = {
+        f"{net}.{panel}.{name}": shape
+        for net in range(card.nets)
+        for panel in card.columns
+        for name, shape in STATE_SHAPES.items()
+    }
+    return {name: array.shape for name, array in arrays.items()} == shapes and all(
+        array.dtype == np.float32
+        and np.isfinite(array).all()
+        and (array.min() >= 0 or not name.endswith("_var"))
+        for name, array in arrays.items()
+    )
