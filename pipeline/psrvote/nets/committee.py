@@ -1,6 +1,7 @@
 """A committee of small nets on scores. Voting does not import torch."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psrvote.errors import UsageError
-from psrvote.nets.folder import WEIGHTS, Arrays, Card, fingerprint, read_arrays, write_model
+from psrvote.nets.folder import WEIGHTS, Arrays, Card, Extras, fingerprint, read_arrays, write_model
 from psrvote.nets.model import Model
 from psrvote.nets.scaling import Floats, Scaling
 
@@ -32,8 +33,7 @@ class Committee(Model):
     layers: tuple[Floats, ...] = field(repr=False)
     """Each is [net, output, input + 1], with the bias last. The last layer has one output."""
 
-    extras: dict[str, Arrays] = field(default_factory=dict, repr=False)
-    """The model's other files, by name. Voting needs none of them."""
+    extras: Mapping[str, Arrays] = field(default_factory=dict, repr=False)
 
     @classmethod
     def load(cls, folder: Path, card: Card) -> "Committee":
@@ -41,7 +41,7 @@ class Committee(Model):
         layers = tuple(weights.get(f"layer{depth}", np.empty(0)) for depth in range(len(weights)))
         if not _fit_together(card, layers):
             raise UsageError(f"{folder}: damaged: the weights and the scaling do not fit its model.json")
-        return cls(card, layers)
+        return cls(card, layers, Extras(folder))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         write_model(folder, self.card, {WEIGHTS: self._weights, **self.extras})
@@ -71,10 +71,17 @@ class Committee(Model):
         outputs = np.empty((self.size, len(scores)), np.float32)
         for start in range(0, len(scores), _CHUNK):
             chunk = slice(start, start + _CHUNK)
-            logits = self._packed.logits(self.scaling.apply(as_scores(scores[chunk], start)))
-            with np.errstate(over="ignore"):
-                outputs[:, chunk] = 1 / (1 + np.exp(-logits))
+            outputs[:, chunk] = self.outputs_of_scaled(self.scaling.apply(as_scores(scores[chunk], start)))
         return outputs.T
+
+    def outputs_of_scaled(self, scaled: Floats) -> Floats:
+        """As [net, row]."""
+        return sigmoid(self._packed.logits(scaled))
+
+
+def sigmoid(logits: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-logits))
 
 
 def as_scores(values: ArrayLike, first_row: int = 0) -> Floats:

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,6 +21,15 @@ FORMAT = "psrvote-model"
 FORMAT_VERSION = 1
 CARD = "model.json"
 WEIGHTS = "weights.safetensors"
+MEMORY = "trained_on.safetensors"
+REHEARSAL = "rehearsal.safetensors"
+
+# What `psrvote train` writes beside a model.
+NETS_REPORT = "nets.csv"
+VOTES_REPORT = "labelled_votes.csv"
+SWEEP_REPORT = "sweep.csv"
+SWEEP_PLOTS = ("sweep_classes.png", "sweep_completeness.png")
+
 MAX_NETS = 64
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -70,9 +79,28 @@ def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
         raise UsageError(f"{path}: damaged ({error})") from None
 
 
+class Extras(Mapping[str, Arrays]):
+    """A model's safetensors files other than its weights, by name. Each is read when it is asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self._paths = {path.name: path for path in folder.absolute().glob("*.safetensors")}
+        self._paths.pop(WEIGHTS, None)
+
+    def __getitem__(self, name: str) -> Arrays:
+        return read_arrays(self._paths[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+
 def check_destination(folder: Path) -> None:
     """Refuse to write a model anywhere but in a new folder, an empty one or an earlier model's."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    if not folder.exists() or (
+        folder.is_dir() and all(each.match(".staging-*") for each in folder.iterdir())
+    ):
         return
     try:
         read_card(folder)
@@ -92,6 +120,9 @@ def write_model(folder: str | os.PathLike[str], card: Card, files: Mapping[str, 
             contiguous = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
             (staging / name).write_bytes(safetensors.numpy.save(contiguous))
         (staging / CARD).write_text(card.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        # The card goes first and comes last, so that it never stands beside another model's weights.
+        for name in (CARD, WEIGHTS, MEMORY, REHEARSAL, NETS_REPORT, VOTES_REPORT, SWEEP_REPORT, *SWEEP_PLOTS):
+            (folder / name).unlink(missing_ok=True)
         for name in (*files, CARD):
             (staging / name).replace(folder / name)
     finally:

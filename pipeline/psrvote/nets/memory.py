@@ -9,10 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.errors import UsageError
-from psrvote.nets.folder import Arrays
+from psrvote.nets.folder import MEMORY, Arrays
 from psrvote.nets.sampling import Flags, Integers
-
-MEMORY = "trained_on.safetensors"
 
 Keys = NDArray[np.uint64]
 
@@ -65,14 +63,18 @@ class Memory:
         return cls(unique, merged)
 
 
+def content_keys(inputs: NDArray[Any]) -> Keys:
+    """A hash of each row."""
+    return _hashes(np.ascontiguousarray(inputs.reshape(len(inputs), -1)))
+
+
 def row_keys(inputs: NDArray[Any]) -> Keys:
     """A hash that tells candidates apart by their scores or panels, wherever their files have moved.
 
     In a table that was discretised into a few bins, equal rows are different candidates. There a row's
     number is part of its hash.
     """
-    rows = np.ascontiguousarray(inputs.reshape(len(inputs), -1))
-    keys = _hashes(rows)
+    keys = content_keys(inputs)
     return keys + np.arange(len(keys), dtype=np.uint64) if _is_coarse(inputs) else keys
 
 

@@ -1,14 +1,15 @@
 """What every model has in common, whether it reads scores or panels."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from psrvote.errors import UsageError
-from psrvote.nets.folder import Card
+from psrvote.nets.folder import Arrays, Card
 
 YES_ABOVE = 0.5
 
@@ -42,6 +43,9 @@ class Model(ABC):
 
     card: Card
 
+    extras: Mapping[str, Arrays]
+    """The model's other files, by name. Voting needs none of them."""
+
     @property
     def input(self) -> str:
         """What the nets read: "scores" or "panels"."""
@@ -73,6 +77,10 @@ class Model(ABC):
     @abstractmethod
     def outputs(self, inputs: ArrayLike) -> NDArray[np.float32]:
         """Each net's output for each candidate. It does not depend on how candidates are batched."""
+
+    @abstractmethod
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model to a new or empty folder, or over an earlier model."""
 
     def vote(self, inputs: ArrayLike) -> Votes:
         return Votes.count(self.outputs(inputs))

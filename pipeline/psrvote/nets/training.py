@@ -12,13 +12,12 @@ from numpy.typing import ArrayLike
 from psrvote.errors import UsageError
 from psrvote.nets.committee import Committee, as_scores
 from psrvote.nets.descent import Lesson, count_steps, descend
-from psrvote.nets.folder import Card
-from psrvote.nets.memory import MEMORY, Memory, group_rows
+from psrvote.nets.folder import MEMORY, REHEARSAL, Card
+from psrvote.nets.memory import Memory, group_rows
 from psrvote.nets.recipe import Recipe
 from psrvote.nets.sampling import Flags, draw_samples
 from psrvote.nets.scaling import Floats, Scaling
 
-REHEARSAL = "rehearsal.safetensors"
 _REHEARSAL_ROWS = 2048
 """Of each class."""
 

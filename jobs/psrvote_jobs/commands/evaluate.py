@@ -1,0 +1,153 @@
+"""`psrvote evaluate`."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from psrvote.errors import UsageError
+from psrvote_jobs import training_options as options
+
+if TYPE_CHECKING:
+    from psrvote.nets.evaluation import Judgement
+
+
+@click.command()
+@options.labelled
+@click.option(
+    "--model",
+    metavar="MODEL",
+    help="A model's folder, or images for the shipped image nets. By default the shipped committee.",
+)
+@click.option("--folds", type=click.IntRange(2, 1000), help="Instead, cross-validate what `train` would do.")
+@options.scores
+@options.recipe
+@options.start
+@options.seed
+@click.option(
+    "--min-votes", type=click.IntRange(1), help="For the headline figures. By default half of the nets."
+)
+@click.option(
+    "--completeness",
+    default=0.95,
+    show_default=True,
+    type=click.FloatRange(0, 1, min_open=True),
+    help="Find the threshold that keeps this share of the pulsars.",
+)
+@click.option(
+    "--survey-ratio",
+    default=10_000.0,
+    show_default=True,
+    type=click.FloatRange(0, 1e12, min_open=True),
+    help="Non-pulsars for each pulsar in the survey.",
+)
+@click.option(
+    "--include-trained", is_flag=True, help="Let nets judge candidates that they trained on. This flatters."
+)
+@click.option(
+    "--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Write the figures here too."
+)
+def evaluate(
+    labelled: tuple[Path, ...],
+    model: str | None,
+    folds: int | None,
+    score_set: str | None,
+    recipe: Path | None,
+    start: str | None,
+    seed: int | None,
+    min_votes: int | None,
+    completeness: float,
+    survey_ratio: float,
+    include_trained: bool,
+    json_file: Path | None,
+) -> None:
+    """Measure a model, or a way of training, against labels.
+
+    LABELLED is as for `train`. A candidate is judged only by nets that never trained on it.
+    """
+    if folds and (model or include_trained):
+        raise UsageError("--folds trains its own nets, so it goes with neither --model nor --include-trained")
+    if not folds and (recipe or start or seed is not None):
+        raise UsageError("--config, --from and --seed say how to train, so they need --folds")
+    if math.isnan(completeness + survey_ratio):
+        raise UsageError("--completeness and --survey-ratio must be numbers")
+    if json_file is not None:
+        if not json_file.parent.is_dir():
+            raise UsageError(f"{json_file.parent}: no such folder")
+        if json_file.exists() and any(map(json_file.samefile, labelled)):
+            raise UsageError(f"--json would overwrite the labels in {json_file}")
+
+    from psrvote.labelled import load_examples
+    from psrvote.nets import load_model
+    from psrvote.nets.course import Course
+    from psrvote.nets.evaluation import cross_validate, judge
+    from psrvote.nets.memory import group_rows
+    from psrvote.nets.metrics import measure
+    from psrvote.nets.sampling import assign_folds
+    from psrvote.nets.summaries import describe_figures, figures_as_json
+
+    if folds:
+        course = Course.plan(labelled, score_set, recipe, start, seed)
+        examples, nets = course.examples, course.start.size if course.start else course.recipe.nets
+        method = f"{folds} stratified folds, each judged by {course.describe()}"
+    else:
+        chosen = load_model(model)
+        if score_set not in (None, chosen.score_set):
+            chosen.check(score_set, None, ())
+        examples, nets = load_examples(labelled, model=chosen), chosen.size
+        method = f"The {'model' if model else 'shipped committee'} {chosen.fingerprint}"
+    min_votes = min_votes or (nets + 1) // 2
+    if min_votes > nets:
+        raise UsageError(f"--min-votes {min_votes} is more than the {nets} nets can give")
+    options.announce(examples)
+    click.echo(method)
+
+    groups = group_rows(examples.inputs, examples.sources)
+    if folds:
+        fold_of = assign_folds(examples.labels, groups, folds, course.recipe.seed)
+        judgement = cross_validate(course.fit, examples, fold_of)
+    else:
+        judgement = judge(chosen, examples, include_trained)
+    if not (judged := judgement.judged).any():
+        raise UsageError("every net trained on all of these candidates; use --folds 5, or other labels")
+    caveats = ["nets judge candidates that they trained on, which flatters them"] if include_trained else []
+    if model not in (None, "shipped", "images") and not chosen.card.recipe.get("remember", True):
+        caveats.append(
+            "the model does not remember its training rows; if they are among these, they flatter it"
+        )
+    caveats += _caveats(judgement)
+    for caveat in caveats:
+        click.echo(f"Note: {caveat}", err=True)
+
+    figures = measure(
+        examples.labels[judged],
+        judgement.votes[judged],
+        judgement.probability[judged],
+        nets,
+        groups=groups[judged],
+        survey_ratio=survey_ratio,
+        completeness=completeness,
+    )
+    if json_file is not None:
+        content = {
+            "method": method,
+            "notes": [*examples.remarks, *caveats],
+            **figures_as_json(figures, min_votes),
+        }
+        json_file.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n")
+    click.echo("\n" + "\n\n".join(describe_figures(figures, min_votes)))
+
+
+def _caveats(judgement: "Judgement") -> Iterator[str]:
+    judges, nets = judgement.judges.sum(axis=1), judgement.judges.shape[1]
+    if unjudged := int((judges == 0).sum()):
+        yield f"left out candidates that every net trained on: {unjudged:,}"
+    if (partly := (judges > 0) & (judges < nets)).any():
+        yield (
+            f"the model trained on {partly.sum():,} of these candidates. Each is judged by the nets that did "
+            f"not ({judges[partly].mean():.1f} on average), with their votes scaled to {nets}. "
+            "--folds measures whole committees"
+        )

@@ -1,0 +1,102 @@
+"""`psrvote train`."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from psrvote_jobs import training_options as options
+
+if TYPE_CHECKING:
+    from psrvote.labelled import Examples
+    from psrvote.nets import Model
+    from psrvote.nets.recipe import Recipe
+
+
+@click.command()
+@options.labelled
+@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="MODEL", help="A folder.")
+@options.scores
+@options.recipe
+@options.start
+@options.seed
+def train(
+    labelled: tuple[Path, ...],
+    out: Path,
+    score_set: str | None,
+    recipe: Path | None,
+    start: str | None,
+    seed: int | None,
+) -> None:
+    """Train a committee, or adapt one, with your labels.
+
+    LABELLED is a table of scores with a class column, a table of path and label, CandyJar's or SGAN's
+    labels, or folders named pulsars and non-pulsars.
+    """
+    from psrvote.nets.course import Course
+    from psrvote.nets.folder import check_destination
+    from psrvote.nets.recipe import Recipe
+
+    check_destination(out)
+    parent = out.resolve().parent
+    parent.mkdir(parents=True, exist_ok=True)
+    course = Course.plan(labelled, score_set, recipe, start, seed, scratch=parent)
+    options.announce(course.examples)
+    click.echo(f"Training {course.describe()}")
+    checkpoint = parent / f".{out.resolve().name}.checkpoints"
+    model = course.fit(checkpoint=checkpoint)
+    model.save(out)
+    shutil.rmtree(checkpoint, ignore_errors=True)
+    _report(model, course.examples, out)
+    if isinstance(course.recipe, Recipe):
+        _mention_weighting(model, course.recipe)
+        if course.recipe.sweep is not None:
+            _sweep(course.examples, course.recipe, out)
+    click.echo(f"\nSaved the model {model.fingerprint} in {out}")
+
+
+def _report(model: "Model", examples: "Examples", out: Path) -> None:
+    from psrvote.nets import summaries
+    from psrvote.nets.evaluation import judge
+    from psrvote.nets.folder import MEMORY, NETS_REPORT, VOTES_REPORT
+
+    judgement = judge(model, examples)
+    tables = {VOTES_REPORT: summaries.labelled_votes(judgement, examples.labels)}
+    if tests := model.card.training.get("test"):
+        tables[NETS_REPORT] = summaries.of_records("Each network on the recipe's test split", tests)
+    elif MEMORY in model.extras:
+        tables[NETS_REPORT] = summaries.own_tests(judgement, examples.labels)
+    for name, table in tables.items():
+        table.write(out / name)
+        click.echo(f"\n{table}")
+
+
+def _mention_weighting(model: "Model", recipe: "Recipe") -> None:
+    if (share := recipe.non_pulsar_share) is not None:
+        pulsars, others = (model.card.training[f"{name}_per_net"][0] for name in ("pulsars", "non_pulsars"))
+        if (weight := pulsars * share / (1 - share) / others) > 1.01:
+            click.echo(
+                f"\nToo few non-pulsars for a share of {100 * share:g} %: each net drew {pulsars:,} pulsars "
+                f"and {others:,} non-pulsars, and each non-pulsar counted {weight:.2f} times."
+            )
+
+
+def _sweep(examples: "Examples", recipe: "Recipe", out: Path) -> None:
+    from psrvote.nets.folder import SWEEP_PLOTS, SWEEP_REPORT
+    from psrvote.nets.summaries import of_records
+    from psrvote.nets.sweep import plot_sweep, sweep
+
+    click.echo()
+    points = []
+    for point in sweep(examples, recipe):
+        click.echo(f"Swept {100 * point.non_pulsar_share:g} % of non-pulsars", err=True)
+        points.append(point)
+    records = [asdict(point) for point in points]
+    of_records("", records).write(out / SWEEP_REPORT)
+    plot_sweep(points, recipe.non_pulsar_share, *(out / name for name in SWEEP_PLOTS))
+    shown = ("non_pulsar_share", "non_pulsar_weight", "completeness", "non_pulsars_right", "efficiency")
+    click.echo(
+        of_records("The sweep: means over its nets", [{key: each[key] for key in shown} for each in records])
+    )
