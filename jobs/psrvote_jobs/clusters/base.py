@@ -1,0 +1,193 @@
+"""What a laptop, an allocation and a queue of worker jobs have in common."""
+
+import logging
+import os
+import shlex
+import socket
+import sys
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dask.config
+import psutil
+from distributed import Client, Security
+from distributed.deploy import Cluster as DaskCluster
+
+from psrvote.errors import UsageError
+from psrvote_jobs.clusters.config import ClusterConfig
+
+LOOPBACK = "127.0.0.1"
+CONNECT_SECONDS = 45
+"""How long a worker tries to reach the driver."""
+
+PYTHON = f"{shlex.quote(sys.executable)} -P"
+"""-P keeps a user's own `signal.py`, in the folder where they submit, from being imported."""
+
+WORKER_OPTIONS = ("--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0")
+
+_DASK_SETTINGS = {
+    # The driver decides what follows a lost worker. Each holds one task, so that no other is blamed.
+    "distributed.scheduler.allowed-failures": 0,
+    "distributed.scheduler.worker-saturation": 1.0,
+    "distributed.scheduler.work-stealing": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+    # Without the proxy, which would pass requests on to other hosts.
+    "distributed.scheduler.http.routes": [
+        f"distributed.http.{name}"
+        for name in ("scheduler.prometheus", "scheduler.info", "scheduler.json", "health", "statics")
+    ],
+    "distributed.worker.daemon": False,  # A careful job has a child process.
+    # Workers hold no results, so there is nothing to spill, and one that paused would never go on.
+    **{f"distributed.worker.memory.{limit}": False for limit in ("target", "spill", "pause", "terminate")},
+    "distributed.worker.use-file-locking": False,
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.limit": "1h",
+    "distributed.nanny.pre-spawn-environ": {
+        # By default, each large file's buffer is given back to the kernel, and the next is paged in anew.
+        "MALLOC_TRIM_THRESHOLD_": 128 << 20,
+        "MALLOC_MMAP_THRESHOLD_": 32 << 20,
+        **{f"{library}_NUM_THREADS": 1 for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")},
+    },
+}
+
+
+@dataclass
+class Cluster(ABC):
+    """A way of getting workers. Each is one process with one thread."""
+
+    config: ClusterConfig
+    logs: Path
+
+    limit: int | None = None
+    """The most workers that the user wants."""
+
+    smallest_block = 16
+    """Blocks are made smaller to give every worker one, but not smaller than is worth a worker's start."""
+
+    @property
+    @abstractmethod
+    def capacity(self) -> int:
+        """The most workers that it will have."""
+
+    @abstractmethod
+    def describe(self, blocks: int) -> str:
+        """What it would start for this many blocks."""
+
+    def check(self) -> None:  # noqa: B027
+        """Refuse at once what could never run."""
+
+    @abstractmethod
+    def start(self, blocks: int, settings: dict[str, Any]) -> AbstractContextManager[DaskCluster]:
+        """A scheduler, with no more workers than `blocks`. Nothing of it outlives the context."""
+
+    @abstractmethod
+    def tend(self, client: Client, jobs: int, finished: int) -> str:
+        """Keep workers for `jobs` unfinished jobs. Returns what it waits for, and raises if waiting is useless."""
+
+    @contextmanager
+    def connected(self, blocks: int) -> Iterator[Client]:
+        """All traffic is under TLS, on loopback too, since login nodes are shared. The key is only in memory."""
+        key = Security.temporary()
+        settings = {
+            **_DASK_SETTINGS,
+            "distributed.comm.require-encryption": True,
+            "distributed.comm.tls.ca-file": key.tls_ca_file,
+            **{
+                f"distributed.comm.tls.{role}.key": key.tls_worker_key
+                for role in ("scheduler", "worker", "client")
+            },
+            **{
+                f"distributed.comm.tls.{role}.cert": key.tls_ca_file
+                for role in ("scheduler", "worker", "client")
+            },
+        }
+        warnings.filterwarnings("ignore", r"Port \d+ is already in use")
+        self.logs.mkdir(exist_ok=True)
+        with (
+            dask.config.set(settings),
+            _dask_logging_to(self.logs / "dask.log"),
+            self.start(blocks, settings) as cluster,
+            Client(cluster, set_as_default=False) as client,
+        ):
+            yield client
+
+    @property
+    def dashboard_address(self) -> str:
+        return f"{LOOPBACK}:{self.config.dashboard_port}"
+
+    def driver_host(self) -> str:
+        """The address at which workers on other nodes reach the driver."""
+        addresses = {
+            name: each.address
+            for name, found in psutil.net_if_addrs().items()
+            for each in reversed(found)
+            if each.family == socket.AF_INET
+        }
+        if interface := self.config.driver_interface or self.config.interface:
+            if interface not in addresses:
+                raise UsageError(
+                    f"{socket.gethostname()} has no interface {interface}, only {', '.join(addresses)}; "
+                    "set driver_interface in the config"
+                )
+            return addresses[interface]
+        outward = [address for address in addresses.values() if not address.startswith("127.")]
+        if len(outward) > 1 and (named := _own_address()) in outward:
+            return named
+        return next(iter(outward), LOOPBACK)
+
+
+def _own_address() -> str:
+    try:
+        return socket.gethostbyname(socket.gethostname())
+    except OSError:
+        return ""
+
+
+def worker_environment(settings: dict[str, Any]) -> dict[str, str]:
+    """Workers get their settings and the key in their environment, so no key file can be left behind."""
+    return {"DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(settings)}
+
+
+def dashboard_directions(client: Client) -> str:
+    """The dashboard's address, and the tunnel that reaches it from elsewhere."""
+    port = client.scheduler_info()["services"]["dashboard"]
+    user, node = psutil.Process().username(), socket.gethostname()
+    login = os.environ.get("SLURM_SUBMIT_HOST", node)
+    jump = f" -J {user}@{login}" if login != node else ""
+    return (
+        f"Dashboard: http://{LOOPBACK}:{port}/status\n"
+        f"From another machine, first: ssh -N -L {port}:{LOOPBACK}:{port}{jump} {user}@{node}"
+    )
+
+
+def tail_of(log: Path) -> str:
+    """The end of a worker's log, to follow a message."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - 8192))
+            lines = file.read().decode(errors="replace").strip().splitlines()[-15:]
+    except OSError:
+        return f"it left no log at {log}; can the compute nodes write there?"
+    return f"the end of {log}:\n" + "\n".join(f"  {line}" for line in lines or ["(it is empty)"])
+
+
+@contextmanager
+def _dask_logging_to(path: Path) -> Iterator[None]:
+    """dask reports with tracebacks the losses that the driver deals with and tells in a line."""
+    handler = logging.FileHandler(path, delay=True)
+    handler.setLevel(logging.WARNING)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(levelname)s %(message)s"))
+    logging.raiseExceptions = False
+    for name in ("distributed", "tornado", "bokeh", "asyncio"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [handler], False
+    try:
+        yield
+    finally:
+        handler.close()

@@ -1,0 +1,51 @@
+"""SLURM's commands, run in an environment that cannot change what they are asked."""
+
+import os
+import subprocess
+from collections.abc import Collection, Mapping
+
+from psrvote.errors import PsrvoteError, UsageError
+
+_TIMEOUT_S = 50
+_PREFIXES = ("SLURM", "SBATCH_", "SRUN_", "SQUEUE_", "SCANCEL_", "SINFO_", "DASK_", "CUDA_VISIBLE_DEVICES")
+_REACH_SLURM = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+
+
+class SlurmError(PsrvoteError):
+    """One of SLURM's commands failed. The message is its own."""
+
+
+def environment(keep: Collection[str] = ()) -> dict[str, str]:
+    """Ours, without what describes the driver's own job or overrides a script, as SBATCH_TIMELIMIT does."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_PREFIXES) or name in _REACH_SLURM or name in keep
+    }
+
+
+def slurm(*command: str, script: str = "", env: Mapping[str, str] | None = None) -> str:
+    """What a command prints on both its outputs, the standard one first."""
+    try:
+        done = subprocess.run(
+            command,
+            input=script,
+            env=env or environment(),
+            capture_output=True,
+            text=True,
+            errors="surrogateescape",
+            timeout=_TIMEOUT_S,
+            check=False,
+        )
+    except FileNotFoundError:
+        raise UsageError(f"there is no {command[0]} here; without SLURM, leave out --config") from None
+    except subprocess.TimeoutExpired:
+        raise SlurmError(f"{command[0]} timed out after {_TIMEOUT_S} s") from None
+    if done.returncode:
+        lines = (
+            line.removeprefix(f"{command[0]}: ").removeprefix("error: ") for line in done.stderr.splitlines()
+        )
+        raise SlurmError(
+            "; ".join(filter(None, lines)) or f"{command[0]} ended with status {done.returncode}"
+        )
+    return done.stdout + done.stderr

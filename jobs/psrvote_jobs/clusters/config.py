@@ -1,0 +1,86 @@
+"""The cluster config. configs/slurm.yaml explains every key."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
+
+from psrvote.config import Settings
+
+Kind = Literal["local", "slurm", "allocation"]
+
+_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
+_MEMORY = re.compile(r"(\d+(?:\.\d+)?) *([MGT])(?:i?B)?", re.IGNORECASE)
+
+
+def seconds_in(text: str) -> int | None:
+    """A time as SLURM writes it, or None for anything else, such as UNLIMITED."""
+    if not (match := _TIME.fullmatch(text.strip())):
+        return None
+    days, *rest = match.groups()
+    numbers = [int(part) for part in rest if part is not None]
+    units = (3600, 60, 1) if days or len(numbers) == 3 else (60, 1)
+    return int(days or 0) * 86_400 + sum(map(int.__mul__, numbers, units))
+
+
+def _walltime(value: object) -> str:
+    if not seconds_in(str(value)):
+        raise ValueError(f"{value!r} is not a time such as 30 (minutes), 01:00:00 or 2-00:00:00")
+    return str(value).strip()
+
+
+def _memory(value: object) -> str:
+    """In SLURM's units, in which a G is 1024 M, so that 16GB asks for 16G."""
+    if not (match := _MEMORY.fullmatch(str(value).strip())):
+        raise ValueError(f"{value!r} is not an amount with a unit, such as 8G or 4000M")
+    megabytes = round(float(match[1]) * 1024 ** "MGT".index(match[2].upper()))
+    if not megabytes:
+        raise ValueError("it cannot be 0")
+    return f"{megabytes}M" if megabytes % 1024 else f"{megabytes // 1024}G"
+
+
+def _directive(text: str) -> str:
+    text = text.removeprefix("#SBATCH").strip()
+    if not text.startswith("-") or "\n" in text:
+        raise ValueError(f"{text!r} is not one sbatch option, such as --qos=long")
+    return text
+
+
+def _name(value: object) -> str:
+    if not isinstance(value, str | int) or not re.fullmatch(r"[\w.,:@+/-]+", str(value)):
+        raise ValueError(f"{value!r} is not a name")
+    return str(value)
+
+
+Name = Annotated[str, BeforeValidator(_name)]
+
+
+class ClusterConfig(Settings):
+    cluster: Kind = "slurm"
+
+    account: Name | None = None
+    partition: Name | None = None
+    walltime: Annotated[str, BeforeValidator(_walltime)] = "01:00:00"
+    cores: int = Field(4, ge=1, le=1024)
+    memory: Annotated[str, BeforeValidator(_memory)] = "8G"
+    gpus: Annotated[Name, StringConstraints(pattern=r"^([\w.-]+:)?\d+$")] = "0"
+    max_jobs: int = Field(25, ge=1, le=10_000)
+    directives: tuple[Annotated[str, AfterValidator(_directive)], ...] = ()
+
+    modules: tuple[Name, ...] = ()
+    prologue: tuple[str, ...] = ()
+    interface: Name | None = None
+    driver_interface: Name | None = None
+
+    dashboard_port: int = Field(8787, ge=0, le=65_535)
+    start_seconds: float = Field(300, gt=0)
+    stall_seconds: float = Field(60, gt=0)
+
+    @property
+    def memory_bytes(self) -> int:
+        return int(self.memory[:-1]) << (20 if self.memory.endswith("M") else 30)
+
+    @property
+    def setup(self) -> list[str]:
+        """The shell lines that come before a worker."""
+        return ["set -e", *(f"module load {name}" for name in self.modules), *self.prologue]

@@ -1,0 +1,51 @@
+"""Workers on this machine."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+
+from psrvote.errors import PsrvoteError
+from psrvote_jobs.clusters.base import LOOPBACK, Cluster, tail_of
+
+
+class Local(Cluster):
+    """dask's nannies replace workers that die."""
+
+    _dask: LocalCluster
+    _last_seen = 0.0
+
+    @property
+    def capacity(self) -> int:
+        return self.limit or CPU_COUNT
+
+    def describe(self, blocks: int) -> str:
+        return f"Workers: {min(self.capacity, blocks):,} on this machine"
+
+    @contextmanager
+    def start(self, blocks: int, settings: dict[str, Any]) -> Iterator[LocalCluster]:
+        with LocalCluster(
+            n_workers=min(self.capacity, blocks),
+            threads_per_worker=1,
+            memory_limit=0,
+            host=LOOPBACK,
+            protocol="tls://",
+            dashboard_address=self.dashboard_address,
+            worker_dashboard_address=None,
+            silence_logs=logging.CRITICAL,
+        ) as self._dask:
+            self._last_seen = time.monotonic()
+            yield self._dask
+
+    def tend(self, client: Client, jobs: int, finished: int) -> str:
+        if min(self.capacity, jobs) > len(self._dask.worker_spec):  # An archive or a table made many blocks.
+            self._dask.scale(min(self.capacity, jobs))
+        if self._dask.scheduler.workers:
+            self._last_seen = time.monotonic()
+        elif time.monotonic() - self._last_seen > min(self.config.start_seconds, 60):
+            raise PsrvoteError(f"the workers died and did not come back; {tail_of(self.logs / 'dask.log')}")
+        return ""

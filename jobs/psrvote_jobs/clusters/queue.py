@@ -1,0 +1,321 @@
+"""Worker jobs in SLURM's queue.
+
+dask-jobqueue makes the scheduler and the jobs. Its `scale` and `adapt` only log a refusal and wait for ever
+for a job that has died, so the jobs are counted and watched here.
+"""
+
+import asyncio
+import math
+import os
+import re
+import shlex
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from dask_jobqueue import SLURMCluster
+from dask_jobqueue.slurm import SLURMJob
+from distributed import Client
+
+from psrvote.errors import PsrvoteError
+from psrvote_jobs.clusters.base import (
+    CONNECT_SECONDS,
+    PYTHON,
+    WORKER_OPTIONS,
+    Cluster,
+    tail_of,
+    worker_environment,
+)
+from psrvote_jobs.clusters.commands import SlurmError, environment, slurm
+from psrvote_jobs.clusters.config import seconds_in
+from psrvote_jobs.console import say
+
+_HOPELESS = re.compile(
+    r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
+    r"|DependencyNeverSatisfied|(QOS|Assoc)(Max\w+Per(Job|Node)|Min)|MaxMemPerLimit"
+)
+"""Reasons for pending that no amount of waiting ends."""
+
+_PASSING = re.compile(r"timed out|Unable to contact|temporarily|MaxSubmit", re.IGNORECASE)
+"""Refusals that say nothing against the job."""
+
+_LIVE = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "REQUEUED")
+_STRIKES = 3
+_OUTAGE_S = 300
+_IDLE_S = 120
+_QUICK_LOOK_S, _SLOW_LOOK_S = 2, 15
+_SUBMISSIONS_AT_ONCE = 20
+
+
+class _WorkerJob(SLURMJob):
+    job_id_regexp = r"Submitted batch job (?P<job_id>\d+)"
+
+    def __init__(
+        self, scheduler: str, name: str, submit: list[str], env: dict[str, str], **options: Any
+    ) -> None:
+        super().__init__(scheduler, name="$SLURM_JOB_ID", **options)  # So a worker's name tells its job.
+        self._submit, self._env = submit, env
+
+    async def _submit_job(self, script_filename: str) -> str:
+        return await asyncio.to_thread(slurm, *self._submit, script_filename, env=self._env)
+
+
+@dataclass
+class _Watched:
+    since: float = field(default_factory=time.monotonic)
+    """When it was last seen pending or with a worker."""
+
+    busy: float = field(default_factory=time.monotonic)
+    submitted: float = field(default_factory=time.monotonic)
+    state: str = "PENDING"
+    reason: str = ""
+    connected: bool = False
+
+
+@dataclass
+class Queue(Cluster):
+    smallest_block = 1000
+
+    name: str = field(default_factory=lambda: f"psrvote-{os.urandom(4).hex()}")
+    """Of all its jobs, so that one `scancel` finds them, even one whose submission was not yet answered."""
+
+    def __post_init__(self) -> None:
+        self._jobs: dict[str, _Watched] = {}
+        self._cores = self.config.cores
+        self._looked = self._answered = 0.0
+        self._finished = self._strikes = 0
+        self._ever_connected = False
+        self._note = ""
+
+    @property
+    def capacity(self) -> int:
+        return self.limit or self.config.max_jobs * self.config.cores
+
+    def describe(self, blocks: int) -> str:
+        self._size_jobs(blocks)
+        return f"Workers: up to {self._jobs_for(blocks):,} SLURM jobs of {self._cores} cores"
+
+    def job_script(self) -> str:
+        """The script of a worker job, with the command that submits it."""
+        job = _WorkerJob(f"tls://{self.driver_host()}:PORT", "", **self._job_options({}))
+        return f"# Submitted with: {shlex.join(self._sbatch)}\n{job.job_script()}"
+
+    def check(self) -> None:
+        try:
+            answer = slurm(
+                *self._sbatch, "--test-only", script=self.job_script().partition("\n")[2], env=self._env({})
+            )
+        except SlurmError as error:
+            raise SlurmError(f"SLURM refuses the worker job: {error}") from None
+        # `--test-only` passes a walltime that would keep the job pending for ever. A QOS may lift the limit.
+        if (found := re.search(r"in partition (\S+)", answer)) and not any(
+            "qos" in d for d in self.config.directives
+        ):
+            with suppress(SlurmError):
+                limit = slurm("sinfo", "--noheader", "--partition", found[1], "--format=%l").strip()
+                if (seconds_in(limit) or math.inf) < (seconds_in(self.config.walltime) or 0):
+                    raise PsrvoteError(
+                        f"SLURM would never start the worker job (PartitionTimeLimit): its walltime is "
+                        f"{self.config.walltime}, and partition {found[1]} allows {limit}"
+                    )
+
+    @contextmanager
+    def start(self, blocks: int, settings: dict[str, Any]) -> Iterator[SLURMCluster]:
+        self._size_jobs(blocks)
+        self._options = self._job_options(settings)
+        self._answered = time.monotonic()
+        scheduler = {"host": self.driver_host(), "dashboard_address": self.dashboard_address}
+        with SLURMCluster(
+            job_cls=_WorkerJob, scheduler_options=scheduler, silence_logs=False, **self._options
+        ) as self._dask, _cancelled_whatever_happens(self.name, self._account_and_partition(), self._env({})):
+            yield self._dask
+
+    def tend(self, client: Client, jobs: int, finished: int) -> str:
+        now = time.monotonic()
+        if finished > self._finished:
+            self._finished, self._strikes = finished, 0
+        for worker in list(self._dask.scheduler.workers.values()):
+            if job := self._jobs.get(str(worker.name).partition("-")[0]):
+                job.since, job.state = now, "RUNNING"
+                job.busy = now if worker.processing or not job.connected else job.busy
+                job.connected = self._ever_connected = True
+        # The controller is asked seldom, unless a job is about to start or has just lost its workers.
+        unsettled = len(self._jobs) < self._jobs_for(jobs) or any(
+            job.since < now and (job.state != "PENDING" or now - job.submitted < 30)
+            for job in self._jobs.values()
+        )
+        if now - self._looked > (_QUICK_LOOK_S if unsettled else _SLOW_LOOK_S):
+            self._looked = now
+            self._note = self._look_and_scale(jobs, now)
+        return self._note
+
+    def _look_and_scale(self, jobs: int, now: float) -> str:
+        try:
+            self._look(now)
+            self._scale(self._jobs_for(jobs), now)
+            self._answered = now
+        except SlurmError as error:
+            if not any(job.since == now for job in self._jobs.values()):
+                if not _PASSING.search(str(error)) or now - self._answered > _OUTAGE_S:
+                    raise SlurmError(f"SLURM refuses the worker job: {error}") from None
+            self._looked = now + _SLOW_LOOK_S
+            return f"SLURM says: {error}"
+        waiting = [
+            job for job in self._jobs.values() if job.state == "PENDING" and job.reason not in ("", "None")
+        ]
+        reasons = ", ".join(sorted({job.reason for job in waiting}))
+        return f"worker jobs waiting in the queue: {len(waiting):,} ({reasons})" if waiting else ""
+
+    def _look(self, now: float) -> None:
+        if not self._jobs:
+            return
+        lines = slurm(
+            "squeue", "--noheader", "--all", "--states=all", f"--name={self.name}", "--format=%i|%T|%r"
+        )
+        found = {row[0]: row[1:] for line in lines.splitlines() if len(row := line.split("|", 2)) == 3}
+        for number, job in self._jobs.items():
+            job.state, job.reason = found.get(number, ("ENDED", ""))
+            if job.state in ("PENDING", "CONFIGURING", "SUSPENDED"):
+                job.since = now
+        for number, job in list(self._jobs.items()):
+            if job.state == "PENDING" and _HOPELESS.match(job.reason):
+                raise PsrvoteError(f"SLURM will never start worker job {number}: {job.reason}")
+            if job.state == "PENDING" and "requeued held" in job.reason.replace("_", " "):
+                self._bury(number, f"could not be launched ({job.reason})", blameless=False)
+            elif job.state in _LIVE and now - job.since > self.config.start_seconds:
+                self._bury(number, f"had no worker for {self.config.start_seconds:g} s", blameless=False)
+            elif job.state not in (*_LIVE, "COMPLETING"):
+                expected = job.state in ("CANCELLED", "PREEMPTED") or (
+                    job.state == "TIMEOUT" and job.connected
+                )
+                self._bury(number, f"ended as {job.state}", blameless=expected)
+
+    def _bury(self, number: str, how: str, blameless: bool) -> None:
+        """One bad node must not end a run, but a job that can never work must not be submitted for ever."""
+        job = self._jobs.pop(number)
+        if job.state in _LIVE:
+            slurm("scancel", number)
+        what = f"worker job {number} {how}" + (
+            "" if job.connected else " before any of its workers connected"
+        )
+        if not blameless:
+            self._strikes += 1
+            others = [other for other in self._jobs.values() if other.state == "RUNNING"]
+            hopeless = self._strikes >= _STRIKES or not (self._ever_connected or others)
+            if hopeless and not any(other.connected for other in others):
+                raise PsrvoteError(f"{what}; {tail_of(self.logs / f'worker-{number}.log')}")
+        say(f"{what[0].upper()}{what[1:]}; it is replaced if there is work for it")
+
+    def _scale(self, wanted: int, now: float) -> None:
+        pending = [number for number, job in reversed(self._jobs.items()) if job.state == "PENDING"]
+        idle = [number for number, job in self._jobs.items() if job.connected and now - job.busy > _IDLE_S]
+        if spare := (pending + idle)[: max(0, len(self._jobs) - wanted)]:
+            slurm("scancel", *spare)
+            self._jobs = {number: job for number, job in self._jobs.items() if number not in spare}
+        # While jobs keep failing beside others that work, one at a time is risked.
+        for _ in range(
+            min(wanted - len(self._jobs), 1 if self._strikes >= _STRIKES else _SUBMISSIONS_AT_ONCE)
+        ):
+            job = _WorkerJob(self._dask.scheduler_address, "", **self._options)
+            self._dask.sync(job.start)
+            self._jobs[job.job_id] = _Watched(since=now)
+            say(f"Submitted worker job {job.job_id}")
+
+    def _size_jobs(self, blocks: int) -> None:
+        """Share the workers evenly among as few jobs as hold them."""
+        workers = min(self.capacity, blocks)
+        self._cores = workers // math.ceil(workers / self.config.cores)
+
+    def _jobs_for(self, jobs: int) -> int:
+        return min(math.ceil(jobs / self._cores), self.capacity // self._cores, self.config.max_jobs)
+
+    @property
+    def _sbatch(self) -> list[str]:
+        """A path goes on the command line, where it needs no quoting that #SBATCH might misread."""
+        return ["sbatch", f"--output={str(self.logs).replace('%', '%%')}/worker-%j.log"]
+
+    def _env(self, settings: dict[str, Any]) -> dict[str, str]:
+        """Sites set some of sbatch's variables for their users. They hold unless the config says otherwise."""
+        chosen = " ".join([*self._account_and_partition(), *self.config.directives])
+        keep = [
+            f"SBATCH_{key.upper()}"
+            for key in ("account", "partition", "qos", "reservation")
+            if f"--{key}" not in chosen
+        ]
+        return environment(keep) | (worker_environment(settings) if settings else {})
+
+    def _account_and_partition(self) -> list[str]:
+        account = self.config.account or os.environ.get("SLURM_JOB_ACCOUNT", "").replace("(null)", "")
+        return [
+            f"--{key}={value}"
+            for key, value in (("account", account), ("partition", self.config.partition))
+            if value
+        ]
+
+    def _job_options(self, settings: dict[str, Any]) -> dict[str, Any]:
+        config = self.config
+        gpus = [] if config.gpus == "0" else [f"--gres=gpu:{config.gpus}"]
+        return {
+            "submit": self._sbatch,
+            "env": self._env(settings),
+            "job_name": self.name,
+            "cores": self._cores,
+            "processes": self._cores,
+            "memory": config.memory_bytes,
+            "job_mem": config.memory,
+            "walltime": config.walltime,
+            "protocol": "tls://",
+            "python": f"exec {PYTHON}",
+            "death_timeout": CONNECT_SECONDS,
+            "job_extra_directives": [
+                "--export=ALL",
+                "--no-requeue",
+                *self._account_and_partition(),
+                *gpus,
+                *config.directives,
+            ],
+            "job_directives_skip": [],
+            "job_script_prologue": config.setup,
+            "worker_extra_args": [
+                *WORKER_OPTIONS,
+                *(["--interface", config.interface] if config.interface else []),
+            ],
+        }
+
+
+def cancel_jobs(name: str) -> None:
+    with suppress(SlurmError):
+        slurm("scancel", f"--name={name}")
+        slurm("scancel", f"--name={name}-cleanup")
+
+
+@contextmanager
+def _cancelled_whatever_happens(name: str, directives: list[str], env: dict[str, str]) -> Iterator[None]:
+    """A killed driver cannot cancel its jobs, so others do.
+
+    One is a shell that waits for the driver's end of a pipe to close. If the driver is a job, that shell may
+    die with it, so another is a small job that waits for the driver's.
+    """
+    cancel = f"scancel --name={name}"
+    if driver := os.environ.get("SLURM_JOB_ID"):
+        options = (f"--job-name={name}-cleanup", f"--dependency=afterany:{driver}", "--time=5", "--mem=100M")
+        try:
+            slurm("sbatch", *options, *directives, "--output=/dev/null", f"--wrap={cancel}", env=env)
+        except SlurmError as error:
+            say(f"No job could be queued to clean up if this one is killed: {error}")
+    watcher = subprocess.Popen(
+        ["sh", "-c", f"trap '' HUP INT TERM; read _; {cancel}; {cancel}-cleanup"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env=env,
+        start_new_session=True,
+    )
+    try:
+        yield
+    finally:
+        with suppress(subprocess.TimeoutExpired):
+            watcher.communicate(timeout=60)

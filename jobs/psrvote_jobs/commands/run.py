@@ -1,0 +1,69 @@
+"""`psrvote run`."""
+
+from typing import Any
+
+import click
+
+from psrvote_jobs import options
+
+
+@click.command()
+@click.argument("inputs", metavar="INPUT...", nargs=-1)
+@click.option(
+    "--out", required=True, type=options.PATH, metavar="RUN", help="A new folder, or a run to go on with."
+)
+@click.option(
+    "--model", type=options.PATH, metavar="M", help="A trained model.  [default: the shipped committee]"
+)
+@click.option(
+    "--config", type=options.PATH, metavar="FILE", help="A cluster config.  [default: this machine]"
+)
+@click.option(
+    "--cluster",
+    type=click.Choice(["local", "slurm", "allocation"]),
+    help="Where workers run, whatever the config says.",
+)
+@options.workers
+@click.option(
+    "--block-size",
+    default=35_000,
+    show_default=True,
+    type=click.IntRange(1, 1_000_000),
+    metavar="N",
+    help="The most candidates in a new block.",
+)
+@click.option(
+    "--catalogue",
+    type=options.PATH,
+    metavar="FILE",
+    help="psrcat.db or an ATNF export, to name known pulsars.",
+)
+@click.option(
+    "--images",
+    default="voted",
+    show_default=True,
+    type=click.Choice(["none", "voted", "all"]),
+    help="Who gets the image nets' second opinion.",
+)
+@click.option(
+    "--min-votes",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The votes that reach the shortlist.  [default: all]",
+)
+@click.option("--requeue", is_flag=True, help="In a batch job: stop before its time limit, and requeue it.")
+@click.option("--dry-run", is_flag=True, help="Print the plan and the job script, and write nothing.")
+def run(dry_run: bool, **request: Any) -> None:
+    """Score candidates, let the nets vote, and write the table and the shortlist.
+
+    INPUT is a candidate file, a folder, a tar archive, a list of paths or a table of scores.
+    The same command again does only the missing work. With no INPUT, a run keeps its candidates,
+    so that a new --model can vote on them even if the files are gone.
+    """
+    from psrvote_jobs.driver import Driver, Request
+
+    driver = Driver(Request(**request))
+    if dry_run:
+        driver.dry_run()
+    else:
+        driver.run()

@@ -1,0 +1,58 @@
+"""What the driver says: a progress bar on a terminal, and plain lines in a log."""
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from psrvote_jobs.status import Status
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+_FIRST_LINE_S, _LATEST_LINE_S = 2.0, 60.0
+
+
+def say(message: str) -> None:
+    """A line on standard error, which leaves standard output to the table."""
+    if sys.stderr.isatty():
+        from tqdm import tqdm
+
+        tqdm.write(message, file=sys.stderr)
+    else:
+        print(time.strftime("%F %T"), message, file=sys.stderr, flush=True)
+
+
+class Meter:
+    """Shows the progress of one stage. In a log, lines come ever more seldom, down to one a minute."""
+
+    def __init__(self, status: Status) -> None:
+        self._status = status
+        self._bar: tqdm | None = None
+        self._began = self._shown = time.monotonic()
+        if sys.stderr.isatty():
+            from tqdm import tqdm
+
+            self._bar = tqdm(
+                desc=status.stage, bar_format="{l_bar}{bar}|{postfix}", leave=False, dynamic_ncols=True
+            )
+
+    def show(self, done: int, total: int, text: str) -> None:
+        now = time.monotonic()
+        pause = (
+            0.1
+            if self._bar is not None
+            else min(max(_FIRST_LINE_S, self._shown - self._began), _LATEST_LINE_S)
+        )
+        if now - self._shown < pause:
+            return
+        self._shown = now
+        text = "; ".join(filter(None, (text, self._status.note)))
+        if self._bar is None:
+            say(f"{self._status.stage}: {text}")
+        else:
+            self._bar.n, self._bar.total = done, max(total, done, 1)
+            self._bar.set_postfix_str(text)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,305 @@
+"""`psrvote run`, stage by stage."""
+
+import os
+import platform
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from psrvote import config
+from psrvote.errors import PsrvoteError, UsageError
+from psrvote.nets import Model, load_model
+from psrvote.sifting import load_catalogue
+from psrvote.sifting.stage import Sifting, sift
+from psrvote.store import Run
+from psrvote.store.files import write_record
+from psrvote.store.folder import RunFolder
+from psrvote.store.plan import Selection
+from psrvote.store.records import Table, format_table
+from psrvote_jobs import planning, results
+from psrvote_jobs.clusters import Queue, make_cluster
+from psrvote_jobs.clusters.base import dashboard_directions
+from psrvote_jobs.clusters.commands import SlurmError
+from psrvote_jobs.clusters.config import ClusterConfig, Kind
+from psrvote_jobs.clusters.queue import cancel_jobs
+from psrvote_jobs.console import say
+from psrvote_jobs.job import Setting
+from psrvote_jobs.lock import driving
+from psrvote_jobs.pool import Pool
+from psrvote_jobs.score_job import stored_scores
+from psrvote_jobs.status import Status, describe_rejections
+from psrvote_jobs.stopping import OutOfTime, Stopped, requeue, stoppable, was_requeued
+from psrvote_jobs.voting import Voting
+
+_MAX_IDLE_LIVES = 3
+_LIBRARIES = ("psrvote", "numpy", "numba", "zarr", "distributed", "dask-jobqueue")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command line of `psrvote run`."""
+
+    inputs: Sequence[str]
+    """With none, the last command's candidates."""
+
+    out: Path
+    model: Path | None
+    config: Path | None
+    cluster: Kind | None
+    workers: int | None
+    block_size: int
+    catalogue: Path | None
+    images: str
+    min_votes: int | None
+    requeue: bool
+
+
+class Driver:
+    def __init__(self, request: Request) -> None:
+        """Everything that can be wrong with a request is found here, before anything is written."""
+        self.request = request
+        self.folder = RunFolder.at(request.out)
+        self.model = load_model(request.model)
+        if (request.min_votes or 0) > self.model.size:
+            raise UsageError(f"--min-votes is {request.min_votes}, but the model has {self.model.size} nets")
+        self.config = (
+            config.load(request.config, ClusterConfig) if request.config else ClusterConfig(cluster="local")
+        )
+        self.config = self.config.model_copy(update={"cluster": request.cluster or self.config.cluster})
+        self.setting = Setting.of(self.folder, self.model, request.images == "all", self.config.stall_seconds)
+        self.discovery = planning.discover(request.inputs, self.setting, self.model)
+        if not request.inputs and not self.folder.selection.exists():
+            raise UsageError(
+                "name at least one INPUT: a candidate file, a folder, an archive, a list or a table"
+            )
+        self.catalogue = load_catalogue(request.catalogue) if request.catalogue else None
+        self.cluster = make_cluster(self.config, self.folder.logs, request.workers)
+        self.status = Status()
+        self.table = Table(
+            model=self.model.fingerprint,
+            nets=self.model.size,
+            scores=self.setting.scores_key,
+            columns=self.setting.columns,
+            shortlist_votes=self.model.size if request.min_votes is None else request.min_votes,
+            provenance=self._provenance(),
+        )
+        self.faults: list[str] = []
+        """Why the run is incomplete."""
+
+    def dry_run(self) -> None:
+        selection = self._select(store=False)
+        blocks = sum(batch.blocks for batch in selection.batches)
+        stored = sum(
+            len(each.blocks) for batch in selection.batches if (each := stored_scores(self.setting, batch))
+        )
+        candidates = sum(batch.candidates * batch.selected // batch.sources for batch in selection.batches)
+        print(
+            f"Plan: about {candidates:,} candidates in {blocks:,} blocks, of which {stored:,} are scored already"
+        )
+        print(f"Model: {self.table.provenance['model']}\n{self.cluster.describe(max(blocks, 1))}")
+        if isinstance(self.cluster, Queue):
+            print(f"\n{self.cluster.job_script()}")
+            if not shutil.which("sbatch"):
+                return
+        self.cluster.check()
+
+    def run(self) -> None:
+        """Raises unless the run ends complete."""
+        self.cluster.check()
+        self.folder.create()
+        try:
+            with stoppable(mind_walltime=self.request.requeue), driving(self.folder) as (self.status, last):
+                try:
+                    self._take_over(last)
+                    self._stages()
+                except OutOfTime:
+                    self._ask_for_more_time(last)
+                    raise
+        except OutOfTime as stop:
+            say(f"Stopping, since {stop}; the job is requeued and goes on from here")
+            try:
+                requeue()
+            except SlurmError as error:
+                raise PsrvoteError(
+                    f"the run is incomplete, and SLURM will not requeue it ({error}); submit it again"
+                ) from None
+            sys.exit(1)
+        except Stopped as stop:
+            raise PsrvoteError(f"the run is incomplete: {stop}; the same command goes on from here") from None
+
+    def _stages(self) -> None:
+        with self._stage("plan"):
+            selection = self._select(store=True)
+            self._begin(selection)
+        blocks = max(sum(batch.blocks for batch in selection.batches), 1)
+        say(f"{blocks:,} blocks. {self.cluster.describe(blocks)}")
+        with self.cluster.connected(blocks) as client:
+            self.status.dashboard = dashboard_directions(client)
+            for line in self.status.dashboard.splitlines():
+                say(line)
+            pool = Pool(self.cluster, client, self.status)
+            with self._stage("score and vote"):
+                voting = self._score_and_vote(pool, selection)
+            with self._stage("reduce"):
+                counts = results.reduce(pool, self._results, voting.unread_files)
+            if self.request.images != "none":
+                with self._stage("images"):
+                    self._second_opinion(pool)
+            with self._stage("shortlist"):
+                sifting = sift(self._results, self.catalogue, partial(pool.map, "sift"))
+                listed, disputed = results.write_shortlist(pool, self._results, sifting)
+        self._print(counts, sifting, listed, disputed)
+        with self._stage("report"):
+            from psrvote.report.overview import write_report  # matplotlib takes a while to import
+
+            write_report(self._results, sifting)
+        self._end(counts)
+
+    def _select(self, store: bool) -> Selection:
+        last = Selection.read(self.folder.selection)
+        if last and (not self.request.inputs or was_requeued(last.job)):
+            say("Going on with the last command's candidates, without looking for changes")
+            return last
+        if not self.request.inputs:
+            raise UsageError(f"{self.folder.selection} is damaged; name the inputs again")
+        return planning.plan(
+            self.discovery, self.setting, self.cluster, self.request.block_size, self.status, store
+        )
+
+    def _take_over(self, last: Status | None) -> None:
+        if last and last.state == "running" and last.worker_jobs and shutil.which("scancel"):
+            cancel_jobs(last.worker_jobs)
+        if last and last.state != "complete":
+            self.folder.sweep()
+        if isinstance(self.cluster, Queue):
+            self.status.worker_jobs = self.cluster.name
+        for problem in self.catalogue.problems if self.catalogue else ():
+            say(problem)
+
+    def _begin(self, selection: Selection) -> None:
+        self.table.provenance["inputs"] = shlex.join(selection.inputs[:20]) + " ..." * (
+            len(selection.inputs) > 20
+        )
+        self.folder.clear_results()
+        write_record(self.folder.table(), self.table)
+        write_record(self.folder.selection, selection)
+        self.setting.scores.mkdir(parents=True, exist_ok=True)
+        self.setting.votes.mkdir(parents=True, exist_ok=True)
+        _keep_copy(self.model, self.folder.model(self.model.fingerprint))
+
+    def _score_and_vote(self, pool: Pool, selection: Selection) -> Voting:
+        voting = Voting(self.setting, selection, self.status)
+
+        def save() -> None:
+            self._save(entries=[entry for _, entry in sorted(voting.entries.items())])
+
+        try:
+            voting.run(pool, checkpoint=save)
+        finally:
+            with suppress(OSError):  # What went wrong first is the news.
+                save()
+        if pool.given_up:
+            raise PsrvoteError(f"the run is incomplete: {pool.given_up[0]}")
+        if self.status.unread:
+            named = "; ".join(f"{path} ({reason})" for path, reason in voting.unread_files[:3])
+            self.faults.append(
+                f"{self.status.unread:,} inputs could not be read, as unread.csv lists: {named}"
+            )
+        self._save(complete=not self.faults)
+        return voting
+
+    def _second_opinion(self, pool: Pool) -> None:
+        """A failure here loses no votes, and the shortlist is still written."""
+        try:
+            everyone = self.request.images == "all"
+            self._save(entries=results.second_opinion(pool, self.setting, self.table.entries, everyone))
+            self.faults += pool.given_up[:1]
+        except PsrvoteError as error:
+            if not pool.given_up:
+                raise
+            self.faults.append(str(error))
+        pool.abandon()
+
+    def _print(self, counts: list[int], sifting: Sifting, listed: int, disputed: int) -> None:
+        lines = [] if self.table.complete else ["Partial, since some inputs could not be read:"]
+        lines += [format_table(counts), "", f"Shortlist: {listed:,} in {self.request.out / 'shortlist.csv'}"]
+        lines += sifting.summary()
+        if disputed:
+            lines.append(f"Images and scores disagree on {disputed:,}; see disagreements.csv")
+        if rejections := self.table.rejections:
+            lines.append(f"{describe_rejections(rejections)}; see rejected.csv")
+        print("\n".join(lines), flush=True)
+
+    def _end(self, counts: list[int]) -> None:
+        self._save()
+        if self.table.complete:
+            write_record(self.folder.table(self.table.model), self.table)
+        if self.faults:
+            raise PsrvoteError(
+                f"the run is incomplete: {', and '.join(self.faults)}; the same command tries again"
+            )
+        if not sum(counts):
+            raise PsrvoteError(
+                "no candidate could be read" + "; rejected.csv says why" * bool(self.table.rejections)
+            )
+        self.status.state = "complete"
+
+    def _ask_for_more_time(self, last: Status | None) -> None:
+        status = self.status
+        if (
+            last
+            and last.state == "requeued"
+            and (last.stage, last.blocks_done) == (status.stage, status.blocks_done)
+        ):
+            status.idle_lives = last.idle_lives + 1
+        if status.idle_lives >= _MAX_IDLE_LIVES:
+            raise PsrvoteError(
+                f"the run is incomplete: the driver's job ran out of time in the {status.stage} stage "
+                f"{status.idle_lives + 1} times with nothing more done; submit it with a longer --time"
+            )
+        status.state = "requeued"
+
+    @property
+    def _results(self) -> Run:
+        return Run(self.folder.path, self.table)
+
+    def _save(self, **changes: object) -> None:
+        self.table = replace(self.table, **changes)  # type: ignore[arg-type]
+        write_record(self.folder.table(), self.table)
+
+    @contextmanager
+    def _stage(self, name: str) -> Iterator[None]:
+        self.status.stage, began = name, time.monotonic()
+        yield
+        self.table.timings[name] = round(time.monotonic() - began, 3)
+
+    def _provenance(self) -> dict[str, str]:
+        request = self.request
+        return {
+            "command": shlex.join(["psrvote", *sys.argv[1:50]]) + " ..." * (len(sys.argv) > 50),
+            "started": f"{time.strftime('%F %T %z')} on {platform.node()}, in {os.getcwd()}",  # noqa: PTH109
+            "model": f"{self.model.fingerprint} ({request.model.absolute() if request.model else 'shipped'})",
+            "scores": self.setting.scores_key,
+            "images": request.images,
+            "config": self.config.model_dump_json(
+                include={"cluster", "stall_seconds"} if self.config.cluster == "local" else None
+            ),
+            "versions": ", ".join(
+                [*(f"{name} {version(name)}" for name in _LIBRARIES), f"Python {platform.python_version()}"]
+            ),
+        }
+
+
+def _keep_copy(model: Model, folder: Path) -> None:
+    with suppress(UsageError):
+        if load_model(folder).fingerprint == model.fingerprint:
+            return
+    shutil.rmtree(folder, ignore_errors=True)
+    model.save(folder)

@@ -1,0 +1,137 @@
+"""One block of a table, for reading."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from psrvote.images.panels import VERSION as PANELS_VERSION
+from psrvote.inputs.scored import FACTS, Panels
+from psrvote.inputs.source import Fault
+from psrvote.store import objects
+from psrvote.store.objects import Array
+from psrvote.store.records import Entry, Kind, Place
+
+Rows = ArrayLike | None
+"""Row numbers, or None for every row."""
+
+
+def in_table(sources: Array, left_out: str) -> NDArray[np.bool_]:
+    """Which of some rows come from sources that are not left out."""
+    packed = int(left_out, 16).to_bytes(max(len(left_out), int(sources.max(initial=0)) // 8 + 1), "little")
+    return np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little")[sources] == 0
+
+
+def panels_origin(scores_checksum: str) -> str:
+    """What a receipt for panels must say that they were made from."""
+    return f"scores {scores_checksum}, panels version {PANELS_VERSION}"
+
+
+@dataclass(frozen=True)
+class Block:
+    """The candidates of one block that are in the table, numbered from 0. It holds no data and pickles small."""
+
+    scores_folder: Path
+    votes_folder: Path
+    entry: Entry
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def counts(self) -> list[int]:
+        """How many candidates got no vote, one vote, and so on."""
+        return self.entry.counts
+
+    def __len__(self) -> int:
+        return sum(self.entry.counts)
+
+    def paths(self, rows: Rows = None) -> list[str]:
+        return list(map(os.fsdecode, self.raw_paths(rows)))
+
+    def raw_paths(self, rows: Rows = None) -> list[bytes]:
+        with objects.opened(self.place("scores"), self.entry.scores) as stored:
+            paths = stored.text("paths")
+        chosen = self.stored_rows(rows)
+        return paths if isinstance(chosen, slice) else [paths[row] for row in chosen.tolist()]
+
+    def sources(self, rows: Rows = None) -> NDArray[np.int32]:
+        """The number, in the block's batch, of each candidate's source."""
+        return self._read("scores", "sources", rows)
+
+    def scores(self, rows: Rows = None) -> NDArray[np.float32]:
+        return self._read("scores", "scores", rows)
+
+    def facts(self, rows: Rows = None) -> dict[str, NDArray[np.float64]]:
+        """Period, DM, S/N, position and the rest of `FACTS`. NaN is absent."""
+        return dict(zip(FACTS, np.ascontiguousarray(self._read("scores", "facts", rows).T), strict=True))
+
+    def outputs(self, rows: Rows = None) -> NDArray[np.float32]:
+        """A column for each net."""
+        return self._read("votes", "outputs", rows)
+
+    def votes(self, rows: Rows = None) -> NDArray[np.uint8]:
+        return self._read("votes", "votes", rows)
+
+    def probability(self, rows: Rows = None) -> NDArray[np.float32]:
+        return self._read("votes", "probability", rows)
+
+    def image_probability(self, rows: Rows = None) -> NDArray[np.float32]:
+        """NaN where the image nets were not asked."""
+        if self.entry.images is None:
+            return np.full(len(self) if rows is None else np.size(rows), np.nan, np.float32)
+        return self._read("images", "image_probability", rows)
+
+    def panels(self, rows: Rows = None) -> list[Panels | None]:
+        """Each candidate's compact panels, where they were kept."""
+        wanted = self.stored_rows(np.arange(len(self)) if rows is None else rows)
+        assert not isinstance(wanted, slice)
+        found: dict[int, Panels] = {}
+        if receipt := self.place("panels").receipt(panels_origin(self.entry.scores)):
+            with objects.opened(self.place("panels"), receipt.checksum) as stored:
+                kept = stored.read("rows")
+                if len(places := np.flatnonzero(np.isin(kept, wanted))):
+                    found = dict(zip(kept[places].tolist(), stored.take("panels", places), strict=True))
+        return [found.get(row) for row in wanted.tolist()]
+
+    def rejected(self) -> list[Fault]:
+        if not self.entry.rejections:
+            return []
+        with objects.opened(self.place("scores"), self.entry.scores) as stored:
+            return rejected_in(stored, self.entry.left_out)
+
+    def place(self, kind: Kind) -> Place:
+        return Place(
+            self.votes_folder if kind in ("votes", "images") else self.scores_folder, self.name, kind
+        )
+
+    def stored_rows(self, rows: Rows = None) -> Array | slice:
+        """Where some rows lie in the stored arrays, which also hold the candidates that are left out."""
+        if rows is None:
+            return slice(None) if self._kept is None else self._kept
+        chosen = np.asarray(rows, np.intp)
+        return chosen if self._kept is None else self._kept[chosen]
+
+    @cached_property
+    def _kept(self) -> Array | None:
+        if self.entry.left_out == "0":
+            return None
+        with objects.opened(self.place("scores"), self.entry.scores) as stored:
+            return np.flatnonzero(in_table(stored.read("sources"), self.entry.left_out))
+
+    def _read(self, kind: Kind, name: str, rows: Rows) -> Array:
+        with objects.opened(self.place(kind), getattr(self.entry, kind)) as stored:
+            array = stored.read(name)
+        return array[self.stored_rows(rows)]
+
+
+def rejected_in(scores: objects.Stored, left_out: str) -> list[Fault]:
+    kept = in_table(scores.read("rejected_sources"), left_out)
+    if not kept.any():
+        return []
+    faults = zip(scores.text("rejected_paths"), scores.text("rejected_reasons"), kept, strict=True)
+    return [(os.fsdecode(path), os.fsdecode(reason)) for path, reason, keep in faults if keep]

@@ -1,0 +1,268 @@
+"""The plan: which sources each score job reads. It is stored, and it only grows.
+
+A batch is what one score job reads. It makes one block, unless it is a single archive or table, which makes
+as many as it fills. A command selects from the stored batches the sources that are among its inputs and
+unchanged, and adds batches for the rest.
+"""
+
+import heapq
+import math
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, groupby
+from operator import itemgetter
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from psrvote.formats import is_candidate_name
+from psrvote.inputs import archives
+from psrvote.inputs.source import NOT_A_FILE, Fault, Source, is_archive_name
+from psrvote.store.files import Damaged, read_record, write_atomically
+from psrvote.store.records import Place
+
+_SCHEMA = pa.schema([("path", pa.binary()), *((name, pa.int64()) for name in Source._fields[1:])])
+_BYTES_PER_MEMBER = 16_000
+_BYTES_PER_ROW = 64
+_SLICE = 250
+
+
+@dataclass(frozen=True)
+class Batch:
+    name: str
+    """Its generation, its number and the CRC of its file. The batches of a generation are in path order."""
+
+    first: str
+    """The key of its first source."""
+
+    sources: int
+
+    candidates: int
+    """An estimate where there are tables or compressed archives."""
+
+    block_size: int = 0
+    """For a single archive or table, the size of the blocks that it is cut into. 0 for one block."""
+
+    left_out: str = "0"
+    """The sources that the command has not selected, as the bits of a hexadecimal number."""
+
+    def block(self, part: int) -> str:
+        return f"{self.name}-{part:05}" if self.block_size else self.name
+
+    @property
+    def blocks(self) -> int:
+        """An estimate, as `candidates` is."""
+        return math.ceil(self.candidates / self.block_size) if self.block_size else 1
+
+    @property
+    def selected(self) -> int:
+        return self.sources - int(self.left_out, 16).bit_count()
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The part of the plan that a command's inputs cover."""
+
+    inputs: list[str]
+    batches: list[Batch]
+
+    unread: list[Fault] = field(default_factory=list)
+    """The first of the inputs that could not even be listed."""
+
+    unread_count: int = 0
+
+    job: str | None = None
+    """The SLURM job that chose it, which need not look for its inputs again when it is requeued."""
+
+    @classmethod
+    def read(cls, path: Path) -> "Selection | None":
+        if found := read_record(path, cls):
+            return cls(**{**vars(found), "batches": [Batch(**batch) for batch in found.batches]})  # type: ignore[arg-type]
+        return None
+
+
+def is_table(source: Source) -> bool:
+    return source.size != NOT_A_FILE and not (is_candidate_name(source.path) or is_archive_name(source.path))
+
+
+def estimate(source: Source) -> int:
+    """How many candidates a whole source holds, going by its size."""
+    if is_candidate_name(source.path):
+        return 1
+    return max(1, source.size // (_BYTES_PER_MEMBER if is_archive_name(source.path) else _BYTES_PER_ROW))
+
+
+def cut(sources: Iterable[Source], size: int) -> Iterator[list[tuple[Source, int]]]:
+    """Runs of sources of about `size` candidates, each source with its count. Tables keep to themselves."""
+    run: list[tuple[Source, int]] = []
+    total, tables = 0, False
+    for whole in sources:
+        count = estimate(whole)
+        pieces = None
+        if count > size and is_archive_name(whole.path) and not (whole.start or whole.stop):
+            pieces = archives.slices(whole, size if size < _SLICE else size // math.ceil(size / _SLICE))
+        for source, count in pieces or [(whole, _SLICE if whole.start or whole.stop else count)]:  # noqa: B020
+            if run and (total + count > size or is_table(source) != tables):
+                yield run
+                run, total = [], 0
+            run.append((source, count))
+            total, tables = total + count, is_table(source)
+    if run:
+        yield run
+
+
+class Plan:
+    """The stored batches. A batch whose file is damaged counts as never planned."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def add(
+        self, runs: Iterable[list[tuple[Source, int]]], block_size: int, store: bool = True
+    ) -> list[Batch]:
+        """Make a new generation, with a batch for each run of sources."""
+        generation = max((int(name.partition("-")[0]) for name in self._names()), default=0) + 1
+        batches = []
+        for number, run in enumerate(runs):
+            sources, counts = zip(*run, strict=True)
+            paths, *others = zip(*sources, strict=True)
+            first = sources[0]
+            streamed = len(run) == 1 and not (is_candidate_name(first.path) or first.start or first.stop)
+            facts = {"candidates": sum(counts), "block_size": block_size if streamed else 0}
+            table = pa.table([list(map(os.fsencode, paths)), *others], _SCHEMA.names).cast(_SCHEMA)
+            content = _encode(
+                table.replace_schema_metadata({key: str(value) for key, value in facts.items()})
+            )
+            name = f"{generation:04}-{number:05}-{zlib.crc32(content):08x}"
+            if store:
+                with write_atomically(self._path(name)) as partial:
+                    partial.write_bytes(content)
+            batches.append(Batch(name, first.key, len(run), facts["candidates"], facts["block_size"]))
+        return batches
+
+    def sources(self, batch: str) -> list[Source]:
+        return list(_sources_in(self._table(batch)))
+
+    def selected_sources(self, batch: Batch) -> Iterator[tuple[int, Source]]:
+        bits = f"{int(batch.left_out, 16):0{batch.sources}b}"[::-1]
+        return (
+            each for each, bit in zip(enumerate(self.sources(batch.name)), bits, strict=True) if bit == "0"
+        )
+
+    def generations(self) -> list[Iterator[tuple[Batch, Iterator[Source]]]]:
+        return [
+            self._read(list(names))
+            for _, names in groupby(self._names(), lambda name: name.partition("-")[0])
+        ]
+
+    def _read(self, names: list[str]) -> Iterator[tuple[Batch, Iterator[Source]]]:
+        for name in names:
+            try:
+                table = self._table(name)
+            except Damaged:
+                continue
+            candidates, block_size = (
+                int(table.schema.metadata[key]) for key in (b"candidates", b"block_size")
+            )
+            first = next(_sources_in(table[:1])).key
+            yield Batch(name, first, len(table), candidates, block_size), _sources_in(table)
+
+    def _table(self, name: str) -> pa.Table:
+        path = self._path(name)
+        content = path.read_bytes() if path.exists() else b""
+        if not name.endswith(f"-{zlib.crc32(content):08x}"):
+            raise Damaged(f"{path} is missing or damaged; repeat the run's command to mend it")
+        return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+
+    def _names(self) -> list[str]:
+        return sorted(path.stem for path in self._folder.glob("[0-9]*-*-*.parquet"))
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.parquet"
+
+
+def _encode(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", use_dictionary=False, write_statistics=False)
+    return sink.getvalue().to_pybytes()
+
+
+def _sources_in(table: pa.Table) -> Iterator[Source]:
+    for chunk in table.to_batches(2048):
+        paths, *others = (column.to_pylist() for column in chunk.columns)
+        yield from map(Source, map(os.fsdecode, paths), *others)
+
+
+_Planned = tuple[str, Source, str, int]
+"""A path, its source, its batch's name and its number there."""
+
+
+class Comparison:
+    """A command's sources against the plan. Both are in path order, so one pass over each is enough."""
+
+    def __init__(self, plan: Plan, scores: Path) -> None:
+        self.new = self.changed = self.unchanged = self.left_out = 0
+        self.new_candidates = 0
+        self._plan = plan
+        self._scores = scores
+        self._batches: dict[str, Batch] = {}
+        self._left_out: dict[str, bytearray] = {}
+        self._missing: dict[str, set[int]] = {}
+
+    def unplanned(self, sources: Iterable[Source]) -> Iterator[Source]:
+        """The sources that need a new batch. The counts and `batches` are final once they are exhausted."""
+        planned = heapq.merge(*map(self._planned, self._plan.generations()), key=itemgetter(0))
+        groups = ((path, list(group)) for path, group in groupby(planned, itemgetter(0)))
+        path, versions = next(groups, (None, []))
+        for source in sources:
+            while path is not None and path < source.path:
+                self.left_out += 1
+                path, versions = next(groups, (None, []))
+            if path != source.path:
+                self.new += 1
+            else:
+                found = self._select(source, versions)
+                self.unchanged += found
+                self.changed += not found
+                path, versions = next(groups, (None, []))
+                if found:
+                    continue
+            self.new_candidates += estimate(source)
+            yield source
+        self.left_out += sum(1 for _ in chain([path] if path else [], groups))
+
+    def batches(self) -> list[Batch]:
+        """The stored batches from which anything was selected."""
+        return [
+            Batch(**{**vars(self._batches[name]), "left_out": f"{int(bits[::-1], 2):x}"})
+            for name, bits in sorted(self._left_out.items())
+            if b"0" in bits
+        ]
+
+    def _planned(self, generation: Iterator[tuple[Batch, Iterator[Source]]]) -> Iterator[_Planned]:
+        for batch, sources in generation:
+            receipt = Place(self._scores, batch.name, "scores").receipt()
+            self._batches[batch.name] = batch
+            self._missing[batch.name] = set(receipt.missing if receipt else ())
+            self._left_out[batch.name] = bytearray(b"1" * batch.sources)
+            for number, source in enumerate(sources):
+                yield source.path, source, batch.name, number
+
+    def _select(self, source: Source, versions: list[_Planned]) -> bool:
+        """Select the newest planned pieces that make up the whole of `source` as it is now, if there are any."""
+        pieces = {
+            planned.start: (planned.stop, batch, number)
+            for _, planned, batch, number in versions
+            if planned[1:3] == source[1:3] and number not in self._missing[batch]
+        }
+        chosen = [pieces.get(0)]
+        while chosen[-1] and chosen[-1][0]:
+            chosen.append(pieces.get(chosen[-1][0]))
+        if not chosen[-1]:
+            return False
+        for _, batch, number in filter(None, chosen):
+            self._left_out[batch][number] = ord("0")
+        return True
