@@ -5,9 +5,9 @@ import csv
 from dataclasses import replace
 
 import numpy as np
-from common import REAL_DATA
 
 import psrvote
+from common import REAL_DATA
 from psrvote.sifting import Signals, load_catalogue, match_known
 from psrvote.sifting.known import SECURE_CHANCE
 from psrvote.sifting.signals import directions

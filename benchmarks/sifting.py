@@ -6,8 +6,8 @@ from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
-from common import REAL_DATA
 
+from common import REAL_DATA
 from psrvote.sifting import Signals, find_groups, load_catalogue, match_known
 from psrvote.sifting.signals import directions
 

@@ -27,7 +27,6 @@ class KnownPulsar:
     candidates: int
     path: str
     votes: int
-    probability: float
     period_s: float
     dm: float | None
     snr: float | None
@@ -43,14 +42,14 @@ def known_pulsars(sifted: pa.Table, shortlist_votes: int) -> list[KnownPulsar]:
     simple = pc.is_in(matched["harmonic"], _CONVINCING_HARMONICS).to_numpy()
     votes, snr = matched["votes"].to_numpy().astype(int), matched["snr"].to_numpy()
     kept = (votes >= shortlist_votes) & (secure | fundamental)
-    convincing = secure & simple & ~(snr < _CONVINCING_SNR)
+    convincing = (fundamental | (secure & simple)) & ((votes > 0) | (snr >= _CONVINCING_SNR))
 
     names = matched["known_pulsar"].to_pylist()
     best: dict[str, int] = {}
     for row in np.lexsort((-snr, -votes, ~convincing, ~kept)).tolist():
         best.setdefault(names[row], row)
     counts, rows = Counter(names), np.array(list(best.values()), np.int64)
-    copied = ["known_pulsar", "votes", "probability", "period_s", "dm", "snr", "harmonic", "chance"]
+    copied = ["known_pulsar", "votes", "period_s", "dm", "snr", "harmonic", "chance"]
     pulsars = [
         KnownPulsar(
             outcome=KEPT if kept[row] else TURNED_DOWN if convincing[row] else DOUBTFUL,

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from psrvote.sifting.signals import Reals
 
-SHAPE = (100, 360)
+SHAPE = (80, 240)
 """Rows of DM and columns of period."""
 
 LOG_PERIOD_RANGE = (-4.0, 2.0)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from psrvote.images import opinion
 from psrvote.sifting import plane
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.census import KEPT, TURNED_DOWN, KnownPulsar, known_pulsars
@@ -44,13 +45,8 @@ _SCHEMA = pa.schema(
         "separation_deg": pa.float64(),
     }
 )
-# Values and then paths decide, never blocks, which differ with the block size.
-_BEST_FIRST = [
-    ("votes", "descending"),
-    ("probability", "descending"),
-    ("snr", "descending"),
-    ("path", "ascending"),
-]
+# The shortlist's order. Values and then paths decide, never blocks, which differ with the block size.
+_BEST_FIRST = [("votes", "descending"), ("rank", "descending"), ("snr", "descending"), ("path", "ascending")]
 
 Map = Callable[[Callable[[Block], Any], Sequence[Block]], Iterable[Any]]
 
@@ -242,7 +238,9 @@ def _gather(
         pa.concat_tables([_SCHEMA.empty_table(), *tables]).append_column("block", [blocks]).combine_chunks()
     )
     tables.clear()
-    return table.sort_by(_BEST_FIRST), without_position, on_plane
+    rank = opinion.rank(table["probability"], table["image_probability"])
+    order = pc.sort_indices(table.append_column("rank", [rank]), _BEST_FIRST)
+    return table.take(order), without_position, on_plane
 
 
 def _with_groups(table: pa.Table) -> pa.Table:

@@ -1,0 +1,44 @@
+"""`psrvote review`."""
+
+import getpass
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from psrvote.errors import UsageError
+
+
+@click.command()
+@click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, help="Port on loopback.  [default: any free one]"
+)
+def review(folder: Path, port: int) -> None:
+    """Go through a run's shortlist in a browser, and label it.
+
+    The labels go to RUN/labels.csv, which `psrvote train` reads.
+    """
+    from psrvote.review.desk import Desk
+    from psrvote.review.server import HOST, ReviewServer
+    from psrvote.sifting.stage import open_sifting
+    from psrvote.store import open_run
+
+    run = open_run(folder)
+    if (sifting := open_sifting(run)) is None:
+        raise UsageError(f"{folder} has no shortlist for its present votes yet; let `psrvote run` finish")
+    desk = Desk(run, sifting)
+    try:
+        server = ReviewServer(desk, port)
+    except OSError as error:
+        raise UsageError(f"cannot listen on port {port}: {error.strerror}") from None
+    # No browser is started, since other users could read the token in its command line.
+    with server, suppress(KeyboardInterrupt):
+        forward = f"{server.server_port}:{HOST}:{server.server_port}"
+        click.echo(f"Open {server.url}")
+        click.echo(
+            f"From another machine, first: ssh -N -L {forward} {getpass.getuser()}@{socket.gethostname()}"
+        )
+        click.echo(f"Each label is saved at once in {desk.labels.path}. Ctrl-C stops the server.")
+        server.serve_forever()

@@ -1,0 +1,1 @@
+"""Plots of candidates, and report.html."""

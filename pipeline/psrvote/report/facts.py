@@ -1,0 +1,32 @@
+"""A candidate's parameters in words, for plots and pages alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from psrvote.sky import format_position
+
+_LINES = (
+    ("Period", "period_ms", "{period_ms:.10g} ms"),
+    ("DM", "dm", "{dm:.2f} pc cm⁻³"),
+    ("S/N", "snr", "{snr:.1f}"),
+    ("Duty cycle", "duty_cycle", "{duty_cycle:.1%}"),
+    ("RA", "ra", "{ra}"),
+    ("Dec", "dec", "{dec}"),
+    ("MJD", "mjd", "{mjd:.5f}"),
+    ("Telescope", "telescope", "{telescope}"),
+    ("Votes", "nets", "{votes} of {nets}"),
+    ("Matches", "known_pulsar", "{known_pulsar}, P × {harmonic}"),
+    ("Chance", "chance", "{chance:.2g}"),
+    ("Offset", "separation_deg", "{separation_deg:.2f}°"),
+    ("Image nets", "image_probability", "{image_probability:.3f}"),
+)
+
+
+def facts(values: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """A name and a text for each value that is there. The keys are those of an export or of `Signals`."""
+    known = {name: value for name, value in values.items() if value is not None and value == value}
+    if "ra_deg" in known and "dec_deg" in known:
+        known["ra"], known["dec"] = format_position(known["ra_deg"], known["dec_deg"])
+    if "period_s" in known:
+        known["period_ms"] = 1000 * known["period_s"]
+    return [(name, form.format_map(known)) for name, key, form in _LINES if key in known]

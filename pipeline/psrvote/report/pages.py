@@ -1,0 +1,43 @@
+"""Whole pages, with their styles and scripts inside them."""
+
+import base64
+import hashlib
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+_SHARED = Path(__file__).parent / "static"
+
+
+def render(template: Path, **values: object) -> bytes:
+    """Fill in `template`, and add the `.css` and `.js` of the same name to those that all pages share.
+
+    Every value is escaped, and the page's policy lets no other script run and nothing load from elsewhere.
+    """
+    style, script = (
+        "".join(
+            path.read_text(encoding="utf-8")
+            for path in (_SHARED / shared, template.with_suffix(Path(shared).suffix))
+        )
+        for shared in ("base.css", "draw.js")
+    )
+    policy = (
+        f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
+        "img-src data: blob:; connect-src 'self'; base-uri 'none'; form-action 'none'"
+    )
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([template.parent, _SHARED]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = lambda value, spec=",": "" if value is None else format(value, spec)
+    page = environment.get_template(template.name)
+    text = page.render(style=Markup(style), script=Markup(script), policy=policy, **values)
+    return text.encode(errors="replace")  # A file's name need not be valid UTF-8.
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

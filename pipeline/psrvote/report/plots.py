@@ -1,0 +1,53 @@
+"""Many candidates' plots, drawn on every core."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from psrvote.candidate import Candidate
+from psrvote.pool import in_processes, usable_cores
+from psrvote.report.figure import Plotter
+
+_WORTH_A_POOL = 40  # A process takes as long to start as a dozen plots take to draw.
+_MAX_WORKERS = 16  # Login nodes are shared.
+_MAX_STEM = 150
+
+
+@dataclass(frozen=True)
+class Plot:
+    candidate: Candidate
+
+    target: Path
+    """Its ending, `.png` or `.pdf`, names the format."""
+
+    from_run: Mapping[str, Any] | None = None
+
+
+def draw_all(plots: Iterable[Plot], workers: int | None = 1) -> int:
+    """Draw each, holding only a few in memory. Returns their number. None takes a worker for each core."""
+    workers = workers or min(usable_cores(), _MAX_WORKERS)
+    plots = (replace(plot, candidate=replace(plot.candidate, native=None)) for plot in plots)
+    first = list(islice(plots, _WORTH_A_POOL))
+    if workers == 1 or len(first) < _WORTH_A_POOL:
+        return sum(map(_draw, chain(first, plots)))
+    return sum(in_processes(_draw, chain(first, plots), workers))
+
+
+def unique_stem(path: str) -> str:
+    """A plain file name that stands for this path alone, since base names repeat across beams."""
+    name = re.sub(r"[^A-Za-z0-9._+-]", "_", path.rpartition("/")[2])[-_MAX_STEM:]
+    return f"{name}_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
+
+
+_plotter = cache(Plotter)
+
+
+def _draw(plot: Plot) -> int:
+    _plotter().save(plot.candidate, plot.target, plot.target.suffix[1:], plot.from_run)
+    return 1

@@ -1,0 +1,55 @@
+// Draws the report's charts from the JSON that the page carries.
+"use strict";
+
+const report = JSON.parse(document.getElementById("data").textContent);
+
+function drawVotes(holder) {
+  const rows = report.votes.filter(([, candidates]) => candidates > 0);
+  if (!rows.length) return drawNothing(holder, "No candidates");
+  const points = rows.map(([votes, candidates]) => [votes, Math.log10(candidates)]);
+  const heights = points.map(([, height]) => height);
+  const [from, to] = [Math.floor(Math.min(...heights) - 0.05), Math.ceil(Math.max(...heights) + 0.05)];
+  const power = (n) => `10${[...`${n}`].map((digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit] ?? "⁻").join("")}`;
+  const ticks = Array.from({ length: to - from + 1 }, (_, step) => [from + step, power(from + step)]);
+  const votesAxis = { from: -0.5, to: report.nets + 0.5, label: "At least this many votes" };
+  new Chart(holder, votesAxis, { from, to, ticks, label: "Candidates" })
+    .line(points, "accent")
+    .dots(points, "accent", 3.5)
+    .axes();
+}
+
+function drawPlane(holder) {
+  const { periods, dms, density, width, points } = report.plane;
+  if (!density) return drawNothing(holder, "No periods and DMs");
+  const chart = new Chart(holder, periods, dms).image(bytes(density), width, 1, "card", "faint");
+  for (const ink of ["interference", "known", "accent"]) {
+    chart.dots(points.filter((point) => point[2] === ink), ink, points.length > 1000 ? 1.5 : 3);
+  }
+  chart.axes();
+  holder.onpointermove = ({ offsetX, offsetY }) => {
+    const distance = ([x, y]) => Math.hypot(chart.x(x) - offsetX, chart.y(y) - offsetY);
+    const [nearest] = points.filter((point) => distance(point) < 8).sort((a, b) => distance(a) - distance(b));
+    if (nearest) document.getElementById("pointed").textContent = nearest[3];
+  };
+}
+
+function candidateCard(card) {
+  const facts = [
+    card.period_s !== null && `${milliseconds(card.period_s, 7)} ms`,
+    card.dm !== null && `DM ${fixed(card.dm, 1)}`,
+    card.snr !== null && `S/N ${fixed(card.snr, 1)}`,
+    `${card.votes} of ${report.nets} votes`,
+  ];
+  const fold = element("div", "fold");
+  fold.hidden = !card.fold;
+  keepDrawn(fold, () => drawFold(fold, card));
+  const title = element("h3", "", facts.filter(Boolean).join(" · "));
+  const header = element("header", "", title, element("div", "tags", ...tags(card)));
+  return element("article", "card", header, element("p", "path faint", card.path), fold);
+}
+
+for (const [id, draw] of [["votes-chart", drawVotes], ["plane", drawPlane]]) {
+  const holder = document.getElementById(id);
+  keepDrawn(holder, () => draw(holder));
+}
+document.getElementById("best").append(...report.best.map(candidateCard));

@@ -1,0 +1,1 @@
+"""The page on which people go through a shortlist and label it."""

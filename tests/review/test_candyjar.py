@@ -1,0 +1,81 @@
+import json
+import re
+from datetime import datetime, timedelta
+
+import pytest
+from matplotlib.image import imread
+
+from psrvote import candyjar
+from psrvote.errors import UsageError
+from psrvote.labelled import load_examples
+from psrvote.sky import parse_position
+from psrvote.store import open_run
+
+TEXT_COLUMNS = re.compile(r".*_(name|path)|ra|dec|utc_start|known_pulsar")
+
+
+@pytest.fixture(scope="module")
+def folder(field, psrvote, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("candyjar") / "out"
+    psrvote("export", field / "run", "--out", folder, "--format", "candyjar")
+    return folder
+
+
+def rows_of(folder):
+    """As CandyJar reads them: cut at every comma."""
+    header, *lines = (folder / "candidates.csv").read_text(encoding="ascii").splitlines()
+    assert not any("pointing_id" in line or "utc_start" in line or line[0] == "#" for line in lines)
+    return [dict(zip(header.split(","), line.split(","), strict=True)) for line in lines]
+
+
+def test_the_table_keeps_candyjars_rules(folder):
+    rows = rows_of(folder)
+    assert len(rows) == 24
+    for row in rows:
+        assert all(
+            re.fullmatch(r"NaN|[-+.\de]+", row[name]) for name in row if not TEXT_COLUMNS.fullmatch(name)
+        )
+        assert sum(row["png_path"] in other["png_path"] for other in rows) == 1
+        assert (folder / row["png_path"]).read_bytes().startswith(b"\x89PNG")
+        start = datetime(1858, 11, 17) + timedelta(float(row["mjd_start"]))
+        assert abs(datetime.fromisoformat(row["utc_start"]) - start).total_seconds() <= 0.5
+        beams = json.loads((folder / row["metafile_path"]).read_text())["beams"]
+        assert beams[row["beam_name"]].split(", ")[1:] == ["radec", row["ra"], row["dec"]]
+
+
+def test_the_folder_has_every_column_and_key_of_a_real_one(folder, data):
+    row = rows_of(folder)[0]
+    header, _, real = (data / "candyjar" / "candidates.csv").read_text().splitlines()[:3]
+    assert set(header.split(",")) <= row.keys()
+    real_keys = json.loads(next((data / "candyjar").glob("*.meta")).read_text()).keys()
+    assert real_keys - json.loads((folder / row["metafile_path"]).read_text()).keys() == {
+        "coherent_nchans",
+        "incoherent_nchans",
+    }
+    ra, dec, *galactic = real.split(",")[4:8]
+    assert candyjar.galactic(*parse_position(ra, dec)) == pytest.approx(tuple(map(float, galactic)), abs=1e-3)
+
+
+def test_labels_saved_by_candyjar_find_their_candidates(folder, field, read_csv):
+    lines = [
+        f"{row['beam_id']},{row['utc_start']},{row['png_path']},{'RFI' if 'everywhere' in row['png_path'] else 'T1_CAND'}\n"
+        for row in rows_of(folder)
+    ]
+    (folder / "me.csv").write_text("".join(["beamid,utc,png,classification\n", *lines]))
+    examples = load_examples(folder / "me.csv")
+    shortlist = read_csv(field / "run" / "shortlist.csv")
+    pulsars = sorted(float(row["snr"]) for row in shortlist if "everywhere" not in row["path"])
+    assert sorted(examples.inputs[examples.labels, 0]) == pytest.approx(pulsars, rel=1e-3)
+    assert len(examples.labels) == 24
+
+
+def test_plots_come_from_the_run_when_the_files_are_gone(field, files_gone, tmp_path):
+    assert candyjar.export(open_run(field / "run"), tmp_path) == 24
+    assert all(imread(tmp_path / row["png_path"]).std() > 0.1 for row in rows_of(tmp_path))
+
+
+def test_a_folder_of_other_files_is_left_alone(field, tmp_path):
+    (tmp_path / "candidates.csv").write_text("mine")
+    with pytest.raises(UsageError, match="holds other files"):
+        candyjar.export(open_run(field / "run"), tmp_path)
+    assert (tmp_path / "candidates.csv").read_text() == "mine"

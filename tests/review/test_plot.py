@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from matplotlib.image import imread
+
+from psrvote.candidate import DISPERSION
+from psrvote.report.curves import dm_curve, drift_curve
+from psrvote_jobs.cli import main
+
+
+def pulses(centres):
+    distance = (np.arange(64) / 64 - centres[:, None] + 0.5) % 1 - 0.5
+    return 5 * np.exp(-0.5 * (distance / 0.02) ** 2) + np.random.default_rng(1).normal(size=distance.shape)
+
+
+def plot(*arguments):
+    return CliRunner().invoke(main, ["plot", *map(str, arguments)])
+
+
+@pytest.mark.parametrize("true_dm", [0, 100, 130])
+def test_the_dm_curve_peaks_at_the_signals_own_dm(true_dm):
+    frequencies = np.linspace(1200, 1500, 16)
+    curve = dm_curve(
+        pulses((true_dm - 100) * DISPERSION / frequencies**2 / 0.2), frequencies, 0.2, 100, snr=9
+    )
+    assert curve.trials[curve.snr.argmax()] == pytest.approx(true_dm, abs=4)
+    assert np.interp(100, curve.trials, curve.snr) == pytest.approx(9)
+
+
+def test_a_pulse_that_comes_later_and_later_asks_for_a_longer_period():
+    curve = drift_curve(pulses(0.3 * np.arange(32) / 32), snr=9)
+    assert curve.trials[curve.snr.argmax()] == pytest.approx(0.3, abs=0.03)
+
+
+def test_files_of_one_name_get_a_plot_each_and_a_bad_one_is_named(field, tmp_path):
+    candidates = field / "candidates"
+    result = plot(
+        *candidates.glob("beam0[01]/repeated.pfd"),
+        *candidates.glob("<*"),
+        *candidates.glob("caf*"),
+        "--out",
+        tmp_path,
+    )
+    assert result.exit_code == 0
+    assert "cut.pfd: truncated" in result.stderr
+    assert [imread(png).std() > 0.1 for png in tmp_path.glob("*.png")] == [True] * 4
+
+
+def test_a_plot_does_not_depend_on_the_one_before(field, tmp_path):
+    plot(field / "candidates" / "b.pfd", "--out", tmp_path / "alone")
+    plot(field / "candidates" / "a.pfd", field / "candidates" / "b.pfd", "--out", tmp_path / "after")
+    assert (tmp_path / "alone" / "b.pfd.png").read_bytes() == (tmp_path / "after" / "b.pfd.png").read_bytes()
+
+
+def test_nothing_to_draw_is_a_failure(field, tmp_path):
+    assert plot(field / "candidates" / "<b>cut.pfd", "--out", tmp_path).exit_code == 1
+    assert plot(tmp_path / "missing.pfd", "--out", tmp_path).exit_code == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["fast/M5_DM29.30*", "presto/M28A*.pfd", "psrfits/J1827*", "pulsarfeaturelab/HTRU_1*_1.phcx"]
+)
+def test_real_files_of_every_kind_are_drawn_to_pdf(data, tmp_path, name):
+    (path,) = (data / "formats").glob(name)
+    assert plot(path, "--out", tmp_path, "--format", "pdf").exit_code == 0
+    assert (tmp_path / f"{path.name}.pdf").read_bytes().startswith(b"%PDF")
