@@ -1,5 +1,6 @@
 """The PSRFITS reader against PSRCHIVE, as a reader and as a writer."""
 
+import csv
 import os
 import shutil
 import subprocess
@@ -9,8 +10,8 @@ import numpy as np
 import pytest
 
 from formats import builders
-from psrvote import BadCandidate
-from psrvote.formats import read
+from psrvote import BadCandidate, read, score
+from psrvote.nets import load_model
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +64,18 @@ def test_converted_folds_give_psrchives_profile(assert_agrees, converted):
     assert len(converted) == 28
     for path in converted.values():
         assert_agrees(path)
+
+
+def test_converted_pulsars_are_still_found(converted, data):
+    with (data / "candidates/labels.csv").open() as file:
+        pulsars = [
+            row["path"] for row in csv.DictReader(file) if row["label"] == "1" and row["note"] != "faint"
+        ]
+    archives = [archive for fold, archive in converted.items() if fold.as_posix().endswith(tuple(pulsars))]
+    votes = load_model(None).vote(score(map(read, archives))).votes
+    assert len(votes) > 15
+    assert np.mean(votes == 10) >= 0.9, votes
+    assert votes.all()
 
 
 @pytest.mark.parametrize("options", ["-D", "--reverse_freqs", "-f 4", "-F", "-T", "-b 2", "-D -f 2 -t 3"])

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -12,7 +14,11 @@ from formats import builders
 from psrvote import BadCandidate
 from psrvote.formats import parse
 from psrvote.formats.psrfits import pulsarx
+from psrvote.nets import LARGEST_SCORE
 from psrvote.scores import SCORE_SETS, score
+from psrvote.sifting import load_catalogue
+from psrvote.tables import open_table
+from psrvote.tables.scores import ScoreTable
 
 
 @dataclass(frozen=True)
@@ -75,12 +81,72 @@ def _read_and_score(name, data):
     assert candidate.ra_deg is None or (abs(candidate.ra_deg) <= 360 and abs(candidate.dec_deg) <= 90)
     for scores in SCORE_SETS:
         with suppress(BadCandidate):
-            assert np.isfinite(score([candidate], scores)).all(), f"{scores} is not finite"
+            assert np.abs(score([candidate], scores)).max() < LARGEST_SCORE, f"no net could take its {scores}"
 
 
 def _read_cands(data):
     for listing in pulsarx.parse(data).values():
         assert np.isfinite(listing.dm)
+
+
+_PSRCAT = """\
+#CATALOGUE 2.0
+PSRJ     J0100-0030
+RAJ      01:00:08.2     2    ref
+DECJ     -00:30:59      6    ref
+DM       11.41          2    ref
+P0       0.693748       4.0E-6
+P1       2.097E-15      3
+PEPOCH   53734.0
+S400     5.5
+@------
+PSRJ     J0200+4700
+ELONG    11.9           1
+ELAT     -44.7          3
+F0       173.687        3
+F1       -1.7D-15
+BINARY   DD
+PB       5.74           3
+A1       3.36           8
+ECC      0.2
+@------
+"""
+_CATALOGUE_EXPORT = """\
+#;NAME;;RAJ;;;DECJ;;;F0;;;DM;;;PB;;;A1;;;
+;;;(hms);;;(dms);;;(Hz);;;(cm^-3 pc);;;(days);;;(lt sec);;;
+1;J0100-0030;ref;01:00:08.2;2.0e-01;ref;-00:30;1.0e+00;ref;1.44;1e-9;ref;11.41;0.02;ref;*;0;*;*;0;*;
+2;B0200+47;ref;02:00;1.0e+00;ref;+47;1.0e+00;ref;173.687;3e-3;ref;2.6;0.1;ref;5.74;0.1;ref;3.36;0.1;ref;
+"""
+_ARFF = """\
+% A comment
+@RELATION candidates
+@attribute 'profile mean' numeric
+@attribute dm_mean real
+@attribute class {0,1}
+@data
+""" + "".join(f"{row}.5,-{row}e-1,{'01?'[row % 3]},%/beam/{row}.pfd\n" for row in range(9))
+
+
+def _through_a_file(name, use, data):
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, name)).write_bytes(data)
+        use(path)
+
+
+def _read_catalogue(path):
+    catalogue = load_catalogue(path)
+    assert np.isfinite([catalogue.ra_deg, catalogue.dec_deg, catalogue.frequency_hz]).all()
+    assert not any(
+        np.isinf(values).any() for values in vars(catalogue).values() if isinstance(values, np.ndarray)
+    )
+
+
+def _read_table(path):
+    table = open_table(path)
+    for block in ScoreTable(table, range(min(len(table.columns), 2))).blocks(4):
+        assert np.isfinite(block.scores).all()
+    for _, row in table.rows():
+        assert all(isinstance(cell, str) for cell in row.values())
 
 
 TARGETS = {
@@ -89,4 +155,9 @@ TARGETS = {
     "pfd": Target(_pfd, partial(_read_and_score, "a.pfd")),
     "psrfits": Target(_psrfits, partial(_read_and_score, "a.ar")),
     "cands": Target(lambda rng: builders.CANDS.encode(), _read_cands),
+    "catalogue": Target(
+        lambda rng: (_PSRCAT, _CATALOGUE_EXPORT)[rng.integers(2)].encode(),
+        partial(_through_a_file, "psrcat.db", _read_catalogue),
+    ),
+    "arff": Target(lambda rng: _ARFF.encode(), partial(_through_a_file, "a.arff", _read_table)),
 }

@@ -62,10 +62,8 @@ def _candidate(primary: fits.Header, tables: Tables, origin: str) -> Candidate:
     if channels > 1 and (weights * ~known).any():
         raise BadCandidate("corrupt: a channel in use has no valid frequency")
     centres = _channel_centres(frequencies, known)
-    if centres is not None:
-        order = _lowest_first(centres)
-        samples, gains, centres = samples[:, :, order], gains[:, :, order], centres[order]
-        frequencies, known = frequencies[:, order], known[:, order]
+    # The band may rise, fall or have been joined out of order.
+    bands = groups_of(channels)[slice(None) if centres is None else centres.argsort().argsort()]
 
     mjd = _start_mjd(primary)
     offsets = subint.scalars("OFFS_SUB")
@@ -78,7 +76,7 @@ def _candidate(primary: fits.Header, tables: Tables, origin: str) -> Candidate:
     if dm and not _is_dedispersed(tables):
         delays = DISPERSION * dm * (1 / frequencies**2 - 1 / np.square(reference))
         turns = np.where(known, delays, 0) / periods[:, None]
-    subints, subbands, profile = summed_panels(samples, gains, turns)
+    subints, subbands, profile = summed_panels(samples, gains, turns, bands)
     profile += baseline
     check_values(subints, subbands, profile)
 
@@ -86,7 +84,7 @@ def _candidate(primary: fits.Header, tables: Tables, origin: str) -> Candidate:
     if listing := pulsarx.listing_for(origin, period):
         period, dm, position = listing.period_s, listing.dm, listing.position or position
     ra, dec = position or (None, None)
-    rows, lengths = groups_of(channels), subint.scalars("TSUBINT")
+    lengths = subint.scalars("TSUBINT")
     duration = 0.0 if lengths is None else float(lengths.sum())
     return Candidate(
         subints=subints,
@@ -94,7 +92,7 @@ def _candidate(primary: fits.Header, tables: Tables, origin: str) -> Candidate:
         profile=profile,
         period_s=period,
         dm=dm,
-        frequencies_mhz=None if centres is None else np.bincount(rows, centres) / np.bincount(rows),
+        frequencies_mhz=None if centres is None else np.bincount(bands, centres) / np.bincount(bands),
         ra_deg=ra,
         dec_deg=dec,
         mjd=mjd,
@@ -162,14 +160,6 @@ def _channel_centres(frequencies: Reals, known: NDArray[np.bool_]) -> Reals | No
     if not len(found := np.flatnonzero(np.isfinite(centres))):
         return None
     return np.interp(np.arange(len(centres)), found, centres[found])
-
-
-def _lowest_first(centres: Reals) -> slice | NDArray[np.intp]:
-    """The channels' order. Only bands that were joined out of order cost a copy of the samples."""
-    steps = np.diff(centres)
-    if (steps >= 0).all():
-        return slice(None)
-    return slice(None, None, -1) if (steps <= 0).all() else np.argsort(centres)
 
 
 def _reference_mhz(primary: fits.Header, subint: fits.Table, centres: Reals | None) -> float:

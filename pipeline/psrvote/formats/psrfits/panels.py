@@ -25,16 +25,19 @@ def groups_of(count: int) -> Groups:
     return np.arange(count) // math.ceil(count / MAX_PANEL_ROWS)
 
 
-def summed_panels(samples: NDArray[Any], gains: Reals, turns: Reals) -> tuple[Panel, Panel, Reals]:
+def summed_panels(
+    samples: NDArray[Any], gains: Reals, turns: Reals, channel_rows: Groups
+) -> tuple[Panel, Panel, Reals]:
     """Sub-integrations, sub-bands and profile of the samples, each times its gain and `turns` earlier.
 
     `samples` are sub-integrations × polarisations × channels × bins, `gains` lack the last axis, and
-    `turns` are sub-integrations × channels. The sums leave out each profile's first sample as a baseline.
+    `turns` are sub-integrations × channels. `channel_rows` gives each channel's sub-band.
+    The sums leave out each profile's first sample as a baseline.
     """
     parts, polarisations, channels, bins = samples.shape
-    part_rows, channel_rows = groups_of(parts), groups_of(channels)
+    part_rows = groups_of(parts)
     subints = np.zeros((part_rows[-1] + 1, bins // 2 + 1), np.complex64)
-    subbands = np.zeros((channel_rows[-1] + 1, bins // 2 + 1), np.complex64)
+    subbands = np.zeros((channel_rows.max() + 1, bins // 2 + 1), np.complex64)
 
     channel_step = min(channels, max(_CHUNK_SAMPLES // bins, 1))
     part_step = max(_CHUNK_SAMPLES // (channel_step * bins), 1)

@@ -12,6 +12,7 @@ from psrvote.formats.psrfits.fits import Header, Table, fortran_number
 
 DAY_S = 86_400
 MAX_PREDICTOR_TERMS = 64
+MAX_SEGMENTS = 1024
 _MAX_TEXT_BYTES = 4 << 20
 
 Tables = dict[str, Table]
@@ -94,7 +95,9 @@ def _from_chebyshev(table: Table, mjds: Reals, centre_mhz: float) -> Reals | Non
         for key in ("TIME_RANGE", "FREQ_RANGE", "COEFFS", "NCOEFF_TIME", "NCOEFF_FREQ")
     )
     segments = len(time_orders)
-    if not segments or not len(times) == len(bands) == 2 * segments == 2 * len(band_orders):
+    if not 0 < segments <= MAX_SEGMENTS or not len(times) == len(bands) == 2 * segments == 2 * len(
+        band_orders
+    ):
         return None
     orders = np.concatenate((time_orders, band_orders))
     if orders.min() < 1 or orders.max() > MAX_PREDICTOR_TERMS or (orders % 1).any():

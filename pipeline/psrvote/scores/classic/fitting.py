@@ -51,6 +51,16 @@ def _fit(model: int, setting: float, x: Reals, y: Reals, ranges: Sequence[Range]
 
 
 @kernel
+def _bell(z: float) -> float:
+    """exp(−z²/2) to 10⁻⁹, as the 64th power of a short series: unlike a call to exp, that vectorises."""
+    x = -min(z * z, 64.0) / 128
+    value = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720)))))
+    for _ in range(6):
+        value *= value
+    return value if z * z < 64 else 0.0
+
+
+@kernel
 def _evaluate(model: int, setting: float, x: Reals, y: Reals, at: Reals, slopes: Reals) -> float:
     """The sum of squared residuals. `slopes` gets each parameter's derivatives, then the residuals."""
     last = len(at)
@@ -63,7 +73,7 @@ def _evaluate(model: int, setting: float, x: Reals, y: Reals, at: Reals, slopes:
             for k in range(len(x)):
                 distance = x[k] - centre
                 z = (distance - setting * np.rint(distance * per_period)) * per_width
-                shape = math.exp(-0.5 * z * z) if abs(z) < 7 else 0.0
+                shape = _bell(z)
                 slope = height * shape * z * per_width
                 slopes[first, k], slopes[first + 1, k], slopes[first + 2, k] = shape, slope, slope * z
                 slopes[last, k] -= height * shape

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from psrvote.candidate import DISPERSION, Candidate
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import Reals, align, whole_bins
+from psrvote.formats.cube import MAX_VALUE, Reals, align, whole_bins
 from psrvote.formats.pfd import Pfd
 from psrvote.formats.phcx import Phcx
 from psrvote.scores.score_set import Scores
@@ -66,9 +66,9 @@ def chi_square_curve(candidate: Candidate, fold: Fold) -> tuple[Reals, Reals]:
     return dms, _profile_powers(fold.subbands, lags, best, dms) / (variance * (bins - 1))
 
 
-def check_finite(row: Scores) -> None:
-    if not np.isfinite(row).all():
-        raise BadCandidate("corrupt: its values are too large to give finite scores")
+def check_scores(row: Scores) -> None:
+    if not np.abs(row).max() < MAX_VALUE:
+        raise BadCandidate(f"corrupt: its values give scores that are not numbers or exceed {MAX_VALUE:g}")
 
 
 @kernel

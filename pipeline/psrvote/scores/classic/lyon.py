@@ -5,7 +5,7 @@ import numpy as np
 from psrvote.candidate import Candidate
 from psrvote.errors import BadCandidate
 from psrvote.formats.phcx import Phcx
-from psrvote.scores.classic.ingredients import Fold, check_finite, chi_square_curve, moments
+from psrvote.scores.classic.ingredients import Fold, check_scores, chi_square_curve, moments
 from psrvote.scores.score_set import Scores, ScoreSet
 
 _COLUMNS = tuple(
@@ -24,7 +24,7 @@ def _fill_lyon8(candidate: Candidate, row: Scores) -> None:
     with np.errstate(all="ignore"):
         fold = Fold.of(candidate)
         row[:] = moments(fold.profile) + moments(chi_square_curve(candidate, fold)[1])
-    check_finite(row)
+    check_scores(row)
 
 
 def _fill_htru2(candidate: Candidate, row: Scores) -> None:

@@ -10,7 +10,7 @@ from psrvote.errors import BadCandidate
 from psrvote.formats.cube import Reals
 from psrvote.formats.phcx import Phcx
 from psrvote.scores.classic.fitting import fit_dm_response
-from psrvote.scores.classic.ingredients import FULL_SCALE, Fold, check_finite, chi_square_curve, moments
+from psrvote.scores.classic.ingredients import FULL_SCALE, Fold, check_scores, chi_square_curve, moments
 from psrvote.scores.classic.profile_shape import Boxcar, gaussian_scores, histogram_scores, sinusoid_scores
 from psrvote.scores.score_set import Scores, ScoreSet
 
@@ -41,7 +41,7 @@ def _fill(candidate: Candidate, row: Scores) -> None:
         row[15] = snr / _response(width)
         row[16:19] = _dm_curve_scores(candidate, fold, width)
         row[19:22] = _subband_scores(fold.subbands, fold.profile, math.ceil(width * len(fold.profile)))
-    check_finite(row)
+    check_scores(row)
 
 
 THORNTON22 = ScoreSet("thornton22", 1, _COLUMNS, _fill)
