@@ -162,8 +162,23 @@ def small_psrfits(seed=0, **options):
 def polyco(epochs, f0, coefficients):
     terms = np.full((len(epochs), 15), np.nan)
     terms[:, : np.shape(coefficients)[1]] = coefficients
-    used = np.full(len(epochs), np.shape(coefficients)[1], np.int16)
-    return fits_table("POLYCO", {"NCOEF": used, "REF_MJD": epochs, "REF_F0": f0, "COEFF": terms})
+    shared = {
+        **{"DATE_PRO": np.array("2023-02-25T12:00:00", "S24"), "POLYVER": np.array("1", "S16")},
+        **{
+            "NSPAN": np.int16(60),
+            "NCOEF": np.int16(np.shape(coefficients)[1]),
+            "NPBLK": np.int16(len(epochs)),
+        },
+        **{
+            "NSITE": np.array("7", "S8"),
+            "REF_FREQ": 1400.0,
+            "PRED_PHS": 0.0,
+            "REF_PHS": 0.0,
+            "LGFITERR": -6.0,
+        },
+    }
+    columns = {name: np.repeat(value, len(epochs)) for name, value in shared.items()}
+    return fits_table("POLYCO", columns | {"REF_MJD": epochs, "REF_F0": f0, "COEFF": terms})
 
 
 def chebyshev_predictor(*segments):

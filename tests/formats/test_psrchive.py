@@ -102,6 +102,25 @@ def test_polarised_weighted_archives_give_psrchives_profile(assert_agrees, kind,
     assert_agrees(tmp_path / "a.ar")
 
 
+def test_a_polyco_gives_psrchives_period(assert_agrees, tmp_path):
+    table = builders.polyco([60000.46, 60000.5], [7.0, 100.0], [[3, 6, 30]] * 2)
+    cube = builders.dispersed(builders.BAND, builders.PERIODS[:1])
+    (tmp_path / "a.ar").write_bytes(builders.psrfits(cube, builders.BAND, None, tables=table))
+    assert_agrees(tmp_path / "a.ar")
+
+
+@pytest.mark.parametrize(
+    "steps", [["--period 0.2705"], ["-d 390"], ["-D", "-d 390"], ["-D", "--DD"]], ids=" ".join
+)
+def test_a_real_archive_with_new_values_gives_psrchives_profile(
+    assert_agrees, psrchive, data, steps, tmp_path
+):
+    path = shutil.copyfile(next(data.glob("formats/psrfits/J1827*")), tmp_path / "a.ar")
+    for step in steps:
+        psrchive("pam", "-m", *step.split(), path)
+    assert_agrees(path)
+
+
 def test_a_timer_archive_is_rejected_with_the_command_that_converts_it(psrchive, data, tmp_path):
     psrchive("pam", "-a", "Timer", "-e", "ar", "-u", tmp_path, next((data / "formats/psrfits").iterdir()))
     (timer,) = tmp_path.iterdir()
