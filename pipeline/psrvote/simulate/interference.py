@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from psrvote.simulate.chance import Chance, Reals, Spectra
+from psrvote.simulate.chance import Chance, Spectra
 from psrvote.simulate.fold import Fold, Signal, gaussian
 
 
@@ -121,7 +121,8 @@ def _broad_band(chance: Chance, fold: Fold, cause: bool, patchy: float = 0.15) -
     spectrum = np.exp(chance.log_uniform(0.03, 1) * chance.wobble(bands, bands * chance.log_uniform(0.03, 1)))
     if chance.happens(patchy):
         spectrum *= chance.stretch(bands, chance.uniform(0.1, 0.7)) + chance.log_uniform(0.01, 0.3)
-    view = fold.dispersed(0)
+    # Sub-bands that were formed at a low DM, ahead of the fold, leave it unsmeared.
+    view = fold.dispersed(0, narrow=chance.happens(0.2))
     if chance.happens(0.55):
         # Dedispersion cannot smear out a source whose channels differ in strength. What leaks through has
         # a random phase in each sub-band, and a search stops at the DM where those happen to agree.
@@ -180,7 +181,10 @@ def _clock(chance: Chance, fold: Fold, cause: bool, steadiness: float = 3) -> Sp
         phases += chance.pick({-1: 1, 1: 1}) * chance.log_uniform(1.5, parts + 2) * t
     elif kind == "drifting" and cause:
         # The search locks on to it for a while.
-        phases -= np.gradient(phases)[chance.integers(parts)] * np.arange(parts)
+        locked = chance.stretch(parts, chance.log_uniform(0.02, 0.45))
+        rates = np.gradient(phases)
+        rates -= rates[locked].mean()
+        phases = np.cumsum(np.where(locked, rates * chance.log_uniform(0.03, 1), rates))
     smearing = np.sinc(np.outer(np.gradient(phases), fold.orders))
     phases += chance.random() + chance.happens(0.3) * chance.normal(0, chance.log_uniform(0.005, 0.3), parts)
     strength = np.exp(chance.log_uniform(0.03, 1.5) * chance.wobble(parts, chance.log_uniform(0.5, parts)))

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from psrvote.scores.physical.pulse import find_pulse
+from psrvote.scores.physical.spectra import HARMONICS, harmonics_in
 from psrvote.simulate import interference
-from psrvote.simulate.chance import Chance, Reals
+from psrvote.simulate.chance import Chance, Reals, Spectra
 from psrvote.simulate.fold import Cube, Fold, Signal, to_cube
 from psrvote.simulate.observation import Observation, draw_observation
 from psrvote.simulate.pulsar import draw_pulsar, fold_pulsar
@@ -23,17 +25,23 @@ _CAUSES = {
     "noisy_channels": 4,
 }
 _BYSTANDERS = {"red_noise": 45, "periodic": 17, "impulsive": 12, "narrow_band": 11, "noisy_channels": 15}
-_SNR_RANGES = {(8, 10): 3, (10, 15): 27, (15, 30): 28, (30, 150): 30, (150, 3000): 12}
+_SNR_RANGES = {(8.5, 10): 2, (10, 15): 28, (15, 30): 28, (30, 150): 30, (150, 3000): 12}
 """Few pulsars are under S/N 10, where the best of a survey's noise and faint interference lie."""
 
 
-def draw(seed: int, index: int, pulsar_share: float = 0.5) -> Simulated:
-    """Candidate number `index` of the survey that `seed` names. No candidate depends on another."""
+def draw(seed: int, index: int, pulsar_share: float = 0.5, snr: float | None = None) -> Simulated:
+    """Candidate number `index` of the survey that `seed` names. No candidate depends on another.
+
+    If it is a pulsar, `snr` overrides the S/N that it would have drawn.
+    """
     chance = Chance(seed, index)
     is_pulsar = chance.happens(pulsar_share)
     observation = draw_observation(chance)
     live = _unzapped_cells(chance, observation)
-    fold, cube, truth = (_pulsar if is_pulsar else _non_pulsar)(chance, observation, live)
+    if is_pulsar:
+        fold, cube, truth = _pulsar(chance, observation, live, snr)
+    else:
+        fold, cube, truth = _non_pulsar(chance, observation, live)
     # Dedispersed time series have one sub-band, and some archives one sub-integration. More pulsars come
     # that way, so that the nets learn to give the benefit of the doubt where evidence is missing.
     axes = chance.pick({(): 80 if is_pulsar else 170, (1,): 10, (0,): 3, (0, 1): 0.7})
@@ -49,7 +57,9 @@ def draw(seed: int, index: int, pulsar_share: float = 0.5) -> Simulated:
     )
 
 
-def _pulsar(chance: Chance, observation: Observation, live: Reals) -> tuple[Fold, Cube, Truth]:
+def _pulsar(
+    chance: Chance, observation: Observation, live: Reals, snr: float | None
+) -> tuple[Fold, Cube, Truth]:
     pulsar = draw_pulsar(chance, observation)
     fold, signal = fold_pulsar(chance, observation, pulsar)
     others = _bystanders(chance, fold, live)
@@ -58,14 +68,13 @@ def _pulsar(chance: Chance, observation: Observation, live: Reals) -> tuple[Fold
     signal = signal.times(live)
 
     # S/N counts the interference as noise, so that a pulsar is never buried beyond all recognition.
-    snr = chance.log_uniform(*chance.pick(_SNR_RANGES))
-    count = observation.bins // 2
-    clutter = sum((_clutter(other) for other in others), np.zeros(len(fold.orders)))[:count]
-    power = 2 * np.abs(signal.profile()[:count]) ** 2 / live.mean()
-    gain = snr / math.sqrt((power / (fold.noise_power[:count] + clutter)).sum() + 1e-30)
+    snr = snr or chance.log_uniform(*chance.pick(_SNR_RANGES))
+    clutter = sum((_clutter(other) for other in others), np.zeros(len(fold.orders)))
+    profile = signal.profile() / math.sqrt(live.mean())
+    gain = snr / (_boxcar_snr(profile, fold.noise_power + clutter, observation.bins) + 1e-15)
     cube = _observed(chance, fold, [signal.times(gain), *others], live, selected=False)
     # Where the interference is the stronger, an optimiser would leave the pulsar for it.
-    if gain**2 * power.sum() > 6 * clutter.sum() and chance.happens(0.85):
+    if np.linalg.norm(gain * profile) ** 2 > 3 * clutter.sum() and chance.happens(0.85):
         optimised, dm = optimise(chance, fold, cube)
         if dm > 0.3 * pulsar.dm:
             cube, fold = optimised, replace(fold, dm=dm)
@@ -109,6 +118,15 @@ def _bystanders(chance: Chance, fold: Fold, live: Reals) -> list[Signal]:
 def _clutter(signal: Signal) -> Reals:
     """A signal's power in each harmonic of the profile: what it leaves there, or would by chance."""
     return np.maximum((np.abs(signal.subints()) ** 2).mean(axis=0), np.abs(signal.profile()) ** 2)
+
+
+def _boxcar_snr(profile: Spectra, noise_power: Reals, bins: int) -> float:
+    """The S/N that a survey would quote: that of the best boxcar."""
+    count = harmonics_in(bins)
+    spectrum, weights = np.zeros((2, HARMONICS), np.float32), np.zeros(HARMONICS, np.float32)
+    spectrum[:, :count] = profile[:count].real, profile[:count].imag
+    weights[:count] = 2 / noise_power[:count]
+    return find_pulse(spectrum.ravel(), weights, 1).snr
 
 
 def _observed(chance: Chance, fold: Fold, signals: list[Signal], live: Reals, selected: bool) -> Cube:

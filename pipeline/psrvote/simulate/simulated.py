@@ -16,7 +16,7 @@ class Truth:
     """`pulsar`, `noise`, or the kind of interference that caused the candidate."""
 
     snr: float | None = None
-    """What a filter matched to the profile would find, with any interference counted as noise."""
+    """The best boxcar's S/N in the profile, on average, with any interference counted as noise."""
 
     duty_cycle: float | None = None
     """The main component's width, with scattering and smearing."""

@@ -25,7 +25,10 @@ def phcx_bytes(cube: Cube, fold: Fold, position: tuple[float, float], mjd: float
 <phcf>
 <head>
 <Telescope>{_TELESCOPE}</Telescope>
-<Coordinate><RA units='degrees'>{position[0]:.6f}</RA><Dec units='degrees'>{position[1]:.6f}</Dec></Coordinate>
+<Coordinate>
+<RA units='degrees'>{position[0]:.6f}</RA>
+<Dec units='degrees'>{position[1]:.6f}</Dec>
+</Coordinate>
 <CentreFreq units='MHz'>{observation.centre_mhz:.6f}</CentreFreq>
 <BandWidth units='MHz'>{-observation.bandwidth_mhz:.6f}</BandWidth>
 <MjdStart>{mjd:.6f}</MjdStart>

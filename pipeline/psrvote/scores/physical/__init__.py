@@ -32,6 +32,10 @@ from psrvote.scores.score_set import Scores, ScoreSet
 MIN_ROWS = 3
 """A panel with fewer live rows says nothing of persistence or of noise. Its scores are 0."""
 
+# Far outside anything real. They keep the scores of a damaged header finite.
+_MAX_DM = 1e5
+_MIN_PERIOD_S = 1e-6
+
 
 class BasicScores(NamedTuple):
     snr: float
@@ -72,7 +76,7 @@ def _fill(candidate: Candidate, scores: Scores) -> None:
     lone_variance = 0.0
     if max(len(subints), len(subbands)) < MIN_ROWS:
         lone_variance = _off_pulse_variance(subints if len(subints) else subbands)
-    dm = math.nan if candidate.dm is None else candidate.dm
+    dm = math.nan if candidate.dm is None else min(max(candidate.dm, -_MAX_DM), _MAX_DM)
     _score(
         subints @ basis,
         subbands @ basis,
@@ -91,9 +95,11 @@ def _zeros(count: int) -> Reals:
 
 
 def _off_pulse_variance(rows: Floats) -> float:
-    """One row's variance in a bin, from the median deviation of the rows' mean."""
+    """One row's variance in a bin, from the median curvature of the rows' mean, which a pulse hardly moves."""
     profile = rows.mean(axis=0)
-    return len(rows) * float(1.4826 * np.median(np.abs(profile - np.median(profile)))) ** 2 + NOISE_FLOOR
+    # Bins two apart, because neighbours may share samples.
+    curvature = np.roll(profile, 2) - 2 * profile + np.roll(profile, -2)
+    return len(rows) * float(1.4826 * np.median(np.abs(curvature))) ** 2 / 6 + NOISE_FLOOR
 
 
 @kernel
@@ -152,7 +158,7 @@ def _score(
     if has_dm and frequency > 0:
         delays = np.empty(len(subbands))
         for band in range(len(subbands)):
-            delays[band] = DISPERSION * dm / period / (frequencies[band] * frequencies[band])
+            delays[band] = DISPERSION * dm / max(period, _MIN_PERIOD_S) / max(frequencies[band], 1.0) ** 2
         for column, value in enumerate(remove_undispersed(subbands, delays, count, template)):
             scores[_DISPERSION + column] = value
     unevenness = level_rows(subbands, mean_and_weights(subbands, count)[1])

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+TORCH := torch==2.13.0
+
+.PHONY: demo test lint model benchmarks
+
+demo: $(READY)  ## Simulate a small survey and run the main job on it
+	test -f demo/survey/labels.csv || $(BIN)/psrvote simulate --out demo/survey --count 1000 --pulsar-share 0.03
+	$(BIN)/psrvote run demo/survey --out demo/run
+
+test: $(READY)
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+model: $(READY)  ## Rebuild the shipped committee from simulation
+	rm -rf build/simulated
+	$(BIN)/psrvote simulate --out build/simulated --count 400000 --seed 2027 --pulsar-share 0.4 --only-scores
+	$(BIN)/psrvote train build/simulated/scores.csv --config configs/shipped.yaml --out pipeline/psrvote/models/default
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[dev]'
+	touch $@
