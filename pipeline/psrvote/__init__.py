@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from psrvote.errors import BadCandidate as BadCandidate
     from psrvote.errors import PsrvoteError as PsrvoteError
     from psrvote.formats import read as read
+    from psrvote.inputs import score_inputs as score_inputs
     from psrvote.nets import load_model as load_model
     from psrvote.scores import score as score
     from psrvote.store import open_run as open_run
@@ -21,6 +22,7 @@ _HOMES = {
     "open_run": "store",
     "read": "formats",
     "score": "scores",
+    "score_inputs": "inputs",
 }
 __all__ = list(_HOMES)
 

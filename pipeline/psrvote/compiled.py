@@ -5,6 +5,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from psrvote.kernel_cache import cache_on_disk
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorise, but NaN and infinity keep their meaning.
@@ -17,5 +19,5 @@ def kernel(function: Function) -> Function:
     A kernel releases the GIL, so that a worker's heartbeat goes on, and divides as numpy does.
     It does not check its indices: its caller checks every size that a file claims.
     """
-    compiler = numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
-    return cast(Function, compiler(function))
+    compiler = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")
+    return cast(Function, cache_on_disk(compiler(function)))

@@ -1,6 +1,5 @@
 """`psrvote simulate`."""
 
-import os
 from pathlib import Path
 
 import click
@@ -23,8 +22,9 @@ def simulate(out: Path, count: int, seed: int, pulsar_share: float, only_scores:
 
     Writes PHCX and .pfd files of about 250 kB on average, and labels.csv.
     """
+    from psrvote.pool import usable_cores
     from psrvote.simulate import write_scores, write_survey
 
     write = write_scores if only_scores else write_survey
-    pulsars = write(out, count, seed, pulsar_share, workers=len(os.sched_getaffinity(0)))
+    pulsars = write(out, count, seed, pulsar_share, workers=usable_cores())
     click.echo(f"Simulated {count:,} candidates, {pulsars:,} of them pulsars, in {out}")

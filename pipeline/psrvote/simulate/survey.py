@@ -3,10 +3,9 @@
 import csv
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import astuple, fields, replace
 from functools import partial
-from multiprocessing import get_context
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from psrvote.candidate import Candidate
 from psrvote.errors import UsageError
+from psrvote.pool import in_processes
 from psrvote.scores import score
 from psrvote.scores.physical import PHYSICAL
 from psrvote.simulate.scene import draw
@@ -39,7 +39,7 @@ def write_survey(
 def write_scores(
     folder: str | os.PathLike[str], count: int, seed: int = 0, pulsar_share: float = 0.2, workers: int = 1
 ) -> int:
-    """Write the same survey as a scores.csv of physical scores, ready for training. Returns the number of pulsars."""
+    """Write only the same survey's physical scores, as scores.csv. Returns the number of pulsars."""
     rows = measure_survey(_scores_as_text, count, seed, pulsar_share, workers)
     return _write_table(_claim(folder) / "scores.csv", PHYSICAL.columns, rows)
 
@@ -77,19 +77,14 @@ def _write_file(folder: Path, seed: int, pulsar_share: float, index: int) -> tup
 def _in_order(work: Callable[[int], Result], count: int, workers: int) -> Iterator[Result]:
     # Starting a process takes as long as simulating a few hundred candidates.
     workers = min(workers, count // (2 * _CHUNK))
-    if workers <= 1:
-        with threadpool_limits(1):
-            yield from map(work, range(count))
-        return
-    pool = ProcessPoolExecutor(workers, get_context("spawn"), _use_one_thread)
-    try:
-        yield from pool.map(work, range(count), chunksize=_CHUNK)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    chunks = (range(first, min(first + _CHUNK, count)) for first in range(0, count, _CHUNK))
+    each = partial(_each, work)
+    return chain.from_iterable(in_processes(each, chunks, workers) if workers > 1 else map(each, chunks))
 
 
-def _use_one_thread() -> None:
-    threadpool_limits(1)
+def _each(work: Callable[[int], Result], indices: range) -> list[Result]:
+    with threadpool_limits(1):
+        return [work(index) for index in indices]
 
 
 def _claim(folder: str | os.PathLike[str]) -> Path:

@@ -95,7 +95,7 @@ def _zeros(count: int) -> Reals:
 
 
 def _off_pulse_variance(rows: Floats) -> float:
-    """One row's variance in a bin, from the median curvature of the rows' mean, which a pulse hardly moves."""
+    """One row's variance in a bin, from the mean row's median curvature, which a pulse hardly moves."""
     profile = rows.mean(axis=0)
     # Bins two apart, because neighbours may share samples.
     curvature = np.roll(profile, 2) - 2 * profile + np.roll(profile, -2)

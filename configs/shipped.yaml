@@ -1,0 +1,15 @@
+# The recipe of the shipped committee; `make model` uses it. committee.yaml explains each key.
+seed: 0
+nets: 10
+hidden: [64, 32]
+pulsars_drawn: 0.7
+non_pulsars_drawn: 0.7
+epochs: 16
+batch_size: 512
+learning_rate: 0.008
+weight_decay: 0.05
+# Real scores differ a little from simulated ones, so the nets must not rely on fine detail.
+noise: 0.05
+# The simulation has 40 % pulsars and a survey far fewer, so a yes takes better than even odds.
+threshold: 0.8
+remember: false
