@@ -7,6 +7,7 @@ that suits it best. The images are simulated. A GPU is measured too if there is 
 import argparse
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from psrvote.images.model import best_device, engine
 from psrvote.images.network import ResidualNet, standardise
 from psrvote.images.simulated import simulate_images
 from psrvote.nets import load_model
+from psrvote.store.records import Place
+from psrvote_jobs.panel_job import load_panels, store_panels
 
 EAGER_BATCHES = {"cpu": (8, 16, 32, 128), "cuda": (128, 1024, 4096)}
 TIMED_IMAGES = {"cpu": 1024, "cuda": 65_536}
@@ -42,6 +45,15 @@ def rates(contenders, images, repeats):
     return {name: len(images) / np.median(times[1:]) for name, times in seconds.items()}
 
 
+def stored_rate(model, panels, count, repeats):
+    """Images a second from a block's stored panels to its probabilities, as the images job goes about it."""
+    with tempfile.TemporaryDirectory() as folder:
+        place = Place(Path(folder), "block", "panels")
+        store_panels(place, "scores", np.arange(count), np.resize(panels, (count, *panels.shape[1:])))
+        job = {"job": lambda _: model.outputs(load_panels(place, "scores")[1])}
+        return rates(job, range(2 * count), repeats)["job"]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=SHIPPED)
@@ -61,10 +73,12 @@ def main():
         networks = [ResidualNet.of(state).to(best_device()) for state in states]
         reference = np.concatenate([eager(*pair, 32) for pair in zip(networks, images, strict=True)])
 
+    print("Images a second:\n")
     print(
-        "| Device | psrvote, images/s | Eager, best batch | Eager, batch 128 | Ratio to best | Same decision | RMS logit error |"
+        "| Device | psrvote | From stored panels | Eager (best batch) | Eager (128) | psrvote ÷ best eager "
+        "| Same decision | RMS logit error |"
     )
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for device in sorted({"cpu", best_device()}):
         engines = [engine(Weights.fold(state), device) for state in states]
         logits = np.concatenate([each.logits(part) for each, part in zip(engines, images, strict=True)])
@@ -73,10 +87,14 @@ def main():
         timed = np.resize(images[0], (TIMED_IMAGES[device], *images[0].shape[1:]))
         rate = rates({"ours": engines[0].logits, **contenders}, timed, options.repeats)
         best = max(contenders, key=rate.get)
+        stored = stored_rate(
+            replace(model, device=device), panels, TIMED_IMAGES[device] // 2, options.repeats
+        )
         same = (logits > 0) == (reference > 0)
         print(
             f"| {'one CPU core' if device == 'cpu' else torch.cuda.get_device_name()} | {rate['ours']:,.0f} "
-            f"| {rate[best]:,.0f} ({best}) | {rate[128]:,.0f} | {rate['ours'] / rate[best]:.1f} "
+            f"| {stored:,.0f} | {rate[best]:,.0f} ({best}) | {rate[128]:,.0f} "
+            f"| {rate['ours'] / rate[best]:.1f} "
             f"| {same.mean():.3%} of {len(same):,} | {np.sqrt(np.mean((logits - reference) ** 2)):.4f} |"
         )
 

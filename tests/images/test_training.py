@@ -13,7 +13,8 @@ from psrvote.images.network import standardise
 from psrvote.images.recipe import ImageRecipe, Split
 from psrvote.images.training import train
 from psrvote.nets import load_model
-from psrvote.nets.memory import MEMORY, Memory
+from psrvote.nets.folder import MEMORY
+from psrvote.nets.memory import Memory
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 BRIEF = ImageRecipe(epochs=1, batch_size=8, panels=("time",))

@@ -88,7 +88,7 @@ class CpuNet:
         totals = np.empty(len(images), np.int64)
         memory = np.zeros(self._size + _CACHE_LINE, np.int16)
         maps = memory[-memory.ctypes.data % _CACHE_LINE // memory.itemsize :][: self._size]
-        _run(np.require(images, np.uint8, "CWE"), *self._program, self._dense, maps, totals)
+        _run(np.require(images, np.uint8, ["C", "W"]), *self._program, self._dense, maps, totals)
         return (totals / (UNIT * _DENSE_UNIT) + self._dense_bias).astype(np.float32)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from llvmlite.binding import get_host_cpu_features
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from tqdm import tqdm
@@ -41,7 +42,7 @@ def train_net(
     """
     path = checkpoint / f"net{net}-{_stamp(panels, classes, recipe)}.safetensors" if checkpoint else None
     device = torch.device(best_device())
-    on_gpu = device.type == "cuda"
+    mixed = _has_bfloat16(device)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(_seed(recipe.seed, net))
         networks = [ResidualNet() for _ in recipe.panels]
@@ -70,7 +71,7 @@ def train_net(
             losses = {}
             for panel, network in zip(recipe.panels, networks, strict=True):
                 inputs = augment(standardise(images[:, PANELS.index(panel)]), generator)
-                with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu and _has_bfloat16()):
+                with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
                     logits = network(inputs)
                 losses[panel] = nn.functional.binary_cross_entropy_with_logits(logits.float(), targets)
                 losses[panel].backward()
@@ -87,14 +88,17 @@ def train_net(
     return networks
 
 
-def _has_bfloat16() -> bool:
-    return torch.cuda.is_bf16_supported(including_emulation=False)
+def _has_bfloat16(device: torch.device) -> bool:
+    """In hardware, where it nearly halves the time of a step. Emulated, it is far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return get_host_cpu_features().get("avx512bf16", False)
 
 
 def balanced_rows(
     classes: tuple[Rows, Rows], half: int, seed: tuple[int, int], steps: range
 ) -> Iterator[Rows]:
-    """For each step, `half` non-pulsars and then `half` pulsars. Each class is shuffled anew when it runs out."""
+    """For each step, `half` non-pulsars and then `half` pulsars. A class is reshuffled when it runs out."""
 
     def draws(label: int) -> Iterator[Rows]:
         rows = classes[label]

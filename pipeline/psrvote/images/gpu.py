@@ -47,7 +47,7 @@ class GpuNet:
         with self._lock, torch.cuda.device(self._device):
             logits = torch.empty(len(images), device=self._device)
             for start in range(0, len(images), BATCH):
-                batch = torch.from_numpy(np.require(images[start : start + BATCH], np.uint8, "CWE"))
+                batch = torch.from_numpy(np.require(images[start : start + BATCH], np.uint8, ["C", "W"]))
                 self._images[: len(batch)].copy_(batch, non_blocking=True)
                 self._graph.replay()
                 logits[start : start + BATCH] = self._logits[: len(batch)]
@@ -57,7 +57,8 @@ class GpuNet:
         return torch.tensor(array, device=self._device)
 
     def _forward(self) -> Tensor:
-        x, kept = self._input, {}
+        kept: dict[int, Tensor] = {}
+        x = self._input
         x[:, :1] = standardise(self._images)
         for index, (layer, kernel, bias) in enumerate(zip(LAYERS, self._kernels, self._biases, strict=True)):
             geometry = [layer.stride] * 2, [layer.kernel // 2] * 2, [1, 1], 1

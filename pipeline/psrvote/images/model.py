@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -19,8 +21,8 @@ from psrvote.nets.model import Model
 
 Device = Literal["cpu", "cuda"]
 
-GPU_FROM = 20_000
-"""The candidates that one core gets through while torch and CUDA start."""
+GPU_FROM = 50_000
+"""In fewer candidates than this, a few cores are done before torch and CUDA have started."""
 
 _CHUNK = 4096  # Candidates taken from a memory-mapped file at a time.
 
@@ -38,7 +40,7 @@ class ImageCommittee(Model):
     arrays: Arrays = field(repr=False)
     """Named `<net>.<panel>.<key of STATE_SHAPES>`."""
 
-    extras: dict[str, Arrays] = field(default_factory=dict, repr=False)
+    extras: Mapping[str, Arrays] = field(default_factory=dict, repr=False)
     """The model's other files, by name. Voting needs none of them."""
 
     device: Device | None = None
@@ -98,11 +100,19 @@ class ImageCommittee(Model):
 
     @cached_property
     def _engines(self) -> dict[tuple[int, int], Engine]:
-        return {
-            (net, column): engine(Weights.fold(self.state(net, panel)), self.device or best_device())
+        weights = {
+            (net, column): Weights.fold(self.state(net, panel))
             for net in range(self.size)
             for column, panel in enumerate(self.columns)
         }
+        if (self.device or best_device()) == "cuda":
+            try:
+                return {place: engine(each, "cuda") for place, each in weights.items()}
+            except RuntimeError as error:  # Such as a GPU that is full, or too old for this torch.
+                if self.device:
+                    raise
+                warnings.warn(f"the GPU is of no use, so the CPU takes over: {error}", stacklevel=1)
+        return {place: engine(each, "cpu") for place, each in weights.items()}
 
 
 def as_images(inputs: ArrayLike) -> Images:

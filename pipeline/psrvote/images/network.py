@@ -33,7 +33,7 @@ class ResidualNet(nn.Module):
         return {name: tensors[name].cpu().numpy().copy() for name in STATE_SHAPES}
 
     def features(self, x: Tensor) -> Tensor:
-        kept = {}
+        kept: dict[int, Tensor] = {}
         for index, (layer, convolve, norm) in enumerate(
             zip(LAYERS, self.convolutions, self.norms, strict=True)
         ):

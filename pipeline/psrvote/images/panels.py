@@ -132,5 +132,5 @@ def _draw(sums: Panel, edges: NDArray[np.float64], image: Images) -> None:
             squares += line[column] * line[column]
         gain = np.float32(GREY_PER_SIGMA * math.sqrt(SIDE / squares) if squares > 1e-6 else 0)
         for column in range(SIDE):
-            grey = np.int32(np.float32(GREY_ZERO + 0.5) + gain * line[column])
+            grey = int(np.float32(GREY_ZERO + 0.5) + gain * line[column])
             image[y, column] = min(max(grey, 0), 255)

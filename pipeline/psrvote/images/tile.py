@@ -7,14 +7,14 @@ vector operations. LLVM turns them into the best that the CPU has: `vpdpwssd`, `
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 PIXELS = 12
 CHANNELS = 16
 LARGEST = 2**15 - 1
 
+intrinsic: Any = extending.intrinsic  # It drops the first argument, which its annotations do not say.
 _SHORT, _INT = ir.IntType(16), ir.IntType(32)
 
 

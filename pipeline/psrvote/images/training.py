@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psrvote.errors import UsageError
+from psrvote.images.architecture import Reals
 from psrvote.images.descent import train_net
 from psrvote.images.model import ImageCommittee, as_images, sigmoid
 from psrvote.images.panels import VERSION, Images
 from psrvote.images.recipe import ImageRecipe, Split
-from psrvote.nets.folder import Card
-from psrvote.nets.memory import MEMORY, Memory, group_rows
+from psrvote.nets.folder import MEMORY, Card
+from psrvote.nets.memory import Memory, group_rows
 from psrvote.nets.model import YES_ABOVE
 from psrvote.nets.recipe import Recipe
 from psrvote.nets.sampling import Flags, draw_samples
@@ -45,7 +46,7 @@ def train(
     drawn = np.zeros((recipe.nets, len(images)), bool)
     drawn[:, allowed] = _draw(is_pulsar[allowed], group_rows(images, sources)[allowed], recipe)
 
-    arrays = {}
+    arrays: dict[str, Reals] = {}
     for net, sample in enumerate(drawn):
         classes = np.flatnonzero(sample & ~is_pulsar), np.flatnonzero(sample & is_pulsar)
         networks = train_net(images, classes, recipe, net, checkpoint, progress)

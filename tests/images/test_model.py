@@ -1,0 +1,76 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from psrvote import config
+from psrvote.errors import UsageError
+from psrvote.images import SHIPPED, opinion, shipped
+from psrvote.images.model import GPU_FROM, sigmoid
+from psrvote.images.recipe import ImageRecipe
+from psrvote.labelled import load_examples
+from psrvote.nets import load_model
+from psrvote.nets.metrics import roc_area
+
+
+def test_the_shipped_nets_are_small_and_come_from_the_shipped_recipe(pytestconfig):
+    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 5e6
+    assert shipped().columns == ("time", "frequency")
+    recipe = config.load(pytestconfig.rootpath / "configs" / "images-shipped.yaml", ImageRecipe)
+    assert ImageRecipe(**shipped().card.recipe) == recipe
+
+
+def test_the_shipped_nets_suit_todays_simulator(simulated):
+    images, labels = simulated
+    assert roc_area(labels, shipped().outputs(images)[:, 0]) > 0.97
+
+
+def test_the_shipped_nets_tell_real_pulsars_from_the_rest(data):
+    examples = load_examples(data / "candidates" / "labels.csv", "panels")
+    assert examples.labels.sum() >= 37
+    assert roc_area(examples.labels, shipped().outputs(examples.inputs)[:, 0]) >= 0.98
+
+
+def test_a_panel_of_one_row_counts_only_when_there_is_no_other(simulated):
+    images = np.repeat(simulated[0][:1], 4, axis=0)
+    images[:, :, 1] += 1
+    images[[1, 3], 0] = images[0, 0, 0]
+    images[[2, 3], 1] = images[0, 1, 0]
+    logits = shipped().logits(images)[:, 0]
+    expected = [logits[0].mean(), logits[1, 1], logits[2, 0], logits[3].mean()]
+    assert shipped().outputs(images)[:, 0] == pytest.approx(sigmoid(expected), rel=1e-5)
+
+
+def test_a_small_job_stays_off_the_gpu():
+    assert shipped().for_job(100).device == "cpu"
+    assert shipped().for_job(GPU_FROM).device is None
+
+
+@pytest.mark.parametrize(
+    "inputs", [np.zeros((3, 63)), np.zeros((3, 2, 48, 48)), np.zeros((3, 2, 9, 9), "u1")]
+)
+def test_anything_but_panels_is_refused(inputs):
+    with pytest.raises(UsageError, match="uint8"):
+        shipped().outputs(inputs)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"score_version": 0}, "train it again"), ({"nets": 2}, "damaged"), ({"columns": ["dm"]}, "damaged")],
+)
+def test_a_model_that_does_not_fit_its_card_is_refused(tmp_path, change, message):
+    card = shutil.copytree(SHIPPED, tmp_path / "model") / "model.json"
+    card.write_text(json.dumps(json.loads(card.read_text()) | change))
+    with pytest.raises(UsageError, match=message):
+        load_model(card.parent)
+
+
+def test_images_reorder_candidates_and_a_missing_opinion_counts_as_agreement():
+    key = opinion.rank([1.0, 0.99, 0.99, 0.99], [0.0, 0.2, np.nan, 0.999])
+    assert np.argsort(-key).tolist() == [3, 2, 1, 0]
+
+
+def test_disagreement_goes_both_ways_and_needs_two_opinions():
+    found = opinion.disagreement([0.99, 0.15, 0.6, 0.99, 0.99], [0.1, 0.97, 0.4, 0.95, np.nan])
+    assert found.tolist() == [True, True, False, False, False]
