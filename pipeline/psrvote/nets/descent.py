@@ -72,10 +72,14 @@ def descend(
         recipe.noise * random.standard_normal((_NOISE_BATCHES, batch, inputs.shape[1]), np.float32)
     )
 
+    push = recipe.sparsity / longest
+
     def step(rows: Tensor, noise: Tensor, rates: Tensor) -> None:
         values = functional.embedding(rows, inputs).add_(noise)
         slope = _slope(nets.forward(values), targets.gather(1, rows), recipe.loss)
         gradient = nets.backward(slope.mul_(weights.take(rows).div_(batch).unsqueeze(2)))
+        if push:
+            nets.penalise_columns(push)
         mean.lerp_(gradient, 1 - _MOMENTUM)
         square.lerp_(gradient.square_(), 1 - _SQUARE_MOMENTUM)
         nets.flat.mul_(rates[0]).addcdiv_(mean * rates[1], square.add(1e-16).sqrt_())
@@ -123,6 +127,11 @@ class _Nets:
             if depth:
                 slope = torch.bmm(slope, self._layers[depth][0].mT).mul_(values.sign_())
         return self._gradient
+
+    def penalise_columns(self, strength: float) -> None:
+        """Add the gradient of a group lasso: the sum, over columns, of the length of the weights from each."""
+        weight, of_weight = self._layers[0][0], self._layer_gradients[0][0]
+        of_weight.addcdiv_(weight, weight.square().sum(2, keepdim=True).add_(1e-8).sqrt_(), value=strength)
 
     def layers(self) -> list[Floats]:
         return [torch.cat(layer, 1).mT.contiguous().cpu().numpy() for layer in self._layers]

@@ -28,16 +28,16 @@ class Recipe(Settings):
     nets: int = Field(default=10, ge=1, le=MAX_NETS)
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(default=(64, 32), max_length=8)
 
-    pulsars_drawn: Portion = 0.9
+    pulsars_drawn: Portion = 0.8
     """The share of the pulsars that each net trains on."""
 
-    non_pulsars_drawn: Portion = 0.9
+    non_pulsars_drawn: Portion = 0.8
     """The same for the non-pulsars. With `non_pulsar_share` it is only the most that may be drawn."""
 
     non_pulsar_share: Share | None = None
     """Draw non-pulsars until they are this share of the sample. If too few, weight them up to it."""
 
-    pulsar_weight: float = Field(default=1, gt=0, le=1e4)
+    pulsar_weight: float = Field(default=1.5, gt=0, le=1e4)
     """What missing a pulsar costs in training, in false alarms."""
 
     threshold: Share = 0.5
@@ -52,6 +52,9 @@ class Recipe(Settings):
     batch_size: int = Field(default=256, ge=1, le=65_536)
     learning_rate: float = Field(default=0.01, gt=0, le=1)
     weight_decay: float = Field(default=0.05, ge=0, le=10)
+
+    sparsity: float = Field(default=10, ge=0, le=100)
+    """How hard each net is pushed to ignore whole columns. The push fades as the labels grow in number."""
 
     noise: float = Field(default=0.0, ge=0, le=10)
     """Gaussian noise added to the scaled scores in training, in standard deviations."""

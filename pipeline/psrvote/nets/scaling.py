@@ -1,11 +1,20 @@
 """Scores as the nets see them: clipped to the training range, compressed, then standardised."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+
+_QUANTILES = 200  # Of each class.
+_NORMAL = np.array([NormalDist().inv_cdf(rank / (4 * _QUANTILES)) for rank in range(1, 4 * _QUANTILES)])
+_CENTRES = (0, 0.01, 0.05, 0.125, 0.25, 0.375, 0.625, 0.75, 0.875, 0.95, 0.99, 1)
+_OCTAVES = np.arange(-12, 4)  # Of the width, from the interquartile range.
+_COST_OF_OCTAVE = 0.001  # In correlation. It stops a column being bent sharply for next to nothing.
+_WIDEST_SPAN = 10  # Standard deviations, so that the rare values of a nearly constant column do not shout.
+_SMALLEST = 1e-30
 
 
 @dataclass(frozen=True)
@@ -34,12 +43,32 @@ class Scaling:
         return scaled
 
     @classmethod
-    def fit(cls, scores: Floats) -> "Scaling":
-        lower, centre, upper = np.quantile(scores, [0.25, 0.5, 0.75], axis=0)
-        width = np.where(upper > lower, upper - lower, np.abs(scores - centre).mean(axis=0))
-        width[width == 0] = 1
-        compressed = np.arcsinh((scores - centre) / width)
-        deviation = compressed.std(axis=0)
-        deviation[deviation == 0] = 1
-        fields = scores.min(axis=0), scores.max(axis=0), centre, width, compressed.mean(axis=0), deviation
-        return cls(*(each.astype(np.float32) for each in fields))
+    def fit(cls, scores: Floats, labels: NDArray[np.bool_]) -> "Scaling":
+        """The scaling that brings each column nearest to a normal distribution, with both classes counting alike."""
+        return cls(*np.array([_fit_column(column, labels) for column in scores.T], np.float32).T.copy())
+
+
+def _fit_column(values: Floats, labels: NDArray[np.bool_]) -> tuple[float, ...]:
+    """Johnson's S_U fit, by a search: it covers logarithmic, two-sidedly heavy-tailed and linear columns."""
+    classes = [np.sort(values[members]) for members in (labels, ~labels)]
+    picks = [each[((np.arange(_QUANTILES) + 0.5) / _QUANTILES * len(each)).astype(int)] for each in classes]
+    quantiles = np.sort(np.concatenate(picks)).astype(float)
+    low, high = float(min(each[0] for each in classes)), float(max(each[-1] for each in classes))
+    if high - low < _SMALLEST:
+        return low, low, low, 1, 0, 1
+
+    # Equal values share the middle of their ranks.
+    ranks = sum(np.searchsorted(quantiles, quantiles, side) for side in ("left", "right"))
+    normal = _NORMAL[ranks - 1] - _NORMAL[ranks - 1].mean()
+    lower, median, upper = np.quantile(quantiles, [0.25, 0.5, 0.75])
+    spread = upper - lower or np.abs(quantiles - median).mean() or high - low
+    centres = np.array([median, *np.quantile(quantiles, _CENTRES), low, high, np.clip(0, low, high)])
+    widths = np.maximum(spread * 2.0**_OCTAVES, _SMALLEST * max(1, high - low))
+    trials = np.arcsinh((quantiles - centres[:, None, None]) / widths[:, None])
+    means, deviations = trials.mean(axis=2), trials.std(axis=2)
+    correlation = trials @ normal / (len(normal) * deviations * normal.std() + _SMALLEST)
+    best = np.unravel_index(np.argmax(correlation - _COST_OF_OCTAVE * np.abs(_OCTAVES)), means.shape)
+
+    centre, width = centres[best[0]], widths[best[1]]
+    span = np.arcsinh((high - centre) / width) - np.arcsinh((low - centre) / width)
+    return low, high, centre, width, means[best], max(deviations[best], span / _WIDEST_SPAN)

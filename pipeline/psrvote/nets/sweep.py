@@ -43,7 +43,7 @@ def sweep(examples: Examples, recipe: Recipe) -> Iterator[Point]:
     assert recipe.sweep is not None
     scores, labels = check_examples(examples.inputs, examples.labels)
     groups = group_rows(scores, examples.sources)
-    scaled = Scaling.fit(scores).apply(scores)
+    scaled = Scaling.fit(scores, labels).apply(scores)
     for number, share in enumerate(sorted(set(recipe.sweep.shares))):
         variant = recipe.model_copy(update={"non_pulsar_share": share})
         drawn = draw_samples(labels, groups, variant)

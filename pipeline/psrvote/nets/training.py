@@ -40,7 +40,7 @@ def train(
     scores, labels = check_examples(scores, labels)
     described = _describe_columns(scores.shape[1], score_set, columns)
     drawn = draw_samples(labels, group_rows(scores, sources), recipe)
-    scaling = Scaling.fit(scores)
+    scaling = Scaling.fit(scores, labels)
     scaled = scaling.apply(scores)
     random = np.random.default_rng([recipe.seed, 0])
     layers = fit_layers(scaled, labels, drawn, recipe, random)

@@ -51,7 +51,7 @@ class Layout:
         if self.arff:
             cells = _ARFF_CELLS.match(line)[0]  # type: ignore[index]
             comment = line[len(cells) + 1 :].strip().replace('"', '""')
-            cells = cells.strip().replace("'", '"')
+            cells = cells.strip().removesuffix(",").replace("'", '"')
             return f'{cells},"{comment}"\n' if cells else "\n"
         if _COMMENT.match(line):
             return "\n"
