@@ -2,12 +2,10 @@
 
 import sys
 import time
-from typing import TYPE_CHECKING
+
+from tqdm import tqdm
 
 from psrvote_jobs.status import Status
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
 
 _FIRST_LINE_S, _LATEST_LINE_S = 2.0, 60.0
 
@@ -15,8 +13,6 @@ _FIRST_LINE_S, _LATEST_LINE_S = 2.0, 60.0
 def say(message: str) -> None:
     """A line on standard error, which leaves standard output to the table."""
     if sys.stderr.isatty():
-        from tqdm import tqdm
-
         tqdm.write(message, file=sys.stderr)
     else:
         print(time.strftime("%F %T"), message, file=sys.stderr, flush=True)
@@ -30,8 +26,6 @@ class Meter:
         self._bar: tqdm | None = None
         self._began = self._shown = time.monotonic()
         if sys.stderr.isatty():
-            from tqdm import tqdm
-
             self._bar = tqdm(
                 desc=status.stage, bar_format="{l_bar}{bar}|{postfix}", leave=False, dynamic_ncols=True
             )

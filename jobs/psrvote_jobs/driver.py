@@ -16,6 +16,7 @@ from pathlib import Path
 from psrvote import config
 from psrvote.errors import PsrvoteError, UsageError
 from psrvote.nets import Model, load_model
+from psrvote.report.overview import write_report
 from psrvote.sifting import load_catalogue
 from psrvote.sifting.stage import Sifting, sift
 from psrvote.store import Run
@@ -24,7 +25,7 @@ from psrvote.store.folder import RunFolder
 from psrvote.store.plan import Selection
 from psrvote.store.records import Table, format_table
 from psrvote_jobs import planning, results
-from psrvote_jobs.clusters import Queue, make_cluster
+from psrvote_jobs.clusters import CLUSTERS, Queue
 from psrvote_jobs.clusters.base import dashboard_directions
 from psrvote_jobs.clusters.commands import SlurmError
 from psrvote_jobs.clusters.config import ClusterConfig, Kind
@@ -80,7 +81,7 @@ class Driver:
                 "name at least one INPUT: a candidate file, a folder, an archive, a list or a table"
             )
         self.catalogue = load_catalogue(request.catalogue) if request.catalogue else None
-        self.cluster = make_cluster(self.config, self.folder.logs, request.workers)
+        self.cluster = CLUSTERS[self.config.cluster](self.config, self.folder, request.workers)
         self.status = Status()
         self.table = Table(
             model=self.model.fingerprint,
@@ -157,8 +158,6 @@ class Driver:
                 listed, disputed = results.write_shortlist(pool, self._results, sifting)
         self._print(counts, sifting, listed, disputed)
         with self._stage("report"):
-            from psrvote.report.overview import write_report  # matplotlib takes a while to import
-
             write_report(self._results, sifting)
         self._end(counts)
 

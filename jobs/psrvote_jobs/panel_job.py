@@ -75,9 +75,11 @@ def fetch_panels(
     for name, (scores, rows) in wanted.items():
         if len(rows := np.setdiff1d(rows, load_panels(setting.place(name, "panels"), scores)[0])):
             with objects.opened(setting.place(name, "scores"), scores) as stored:
-                paths = stored.text("paths")
+                paths = stored.text("paths", rows)
                 numbers.update(stored.read("sources")[rows].tolist())
-            needed.update((os.fsdecode(paths[row]), (name, row)) for row in rows.tolist())
+            needed.update(
+                (os.fsdecode(path), (name, row)) for path, row in zip(paths, rows.tolist(), strict=True)
+            )
         watch.advance(0)
     files = [
         (each, sources[each]) for each in sorted(numbers & sources.keys()) if not is_table(sources[each])

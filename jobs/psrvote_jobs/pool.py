@@ -6,12 +6,14 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from dask.task_spec import Task
 from distributed import Client, Future, KilledWorker, as_completed
 
 from psrvote.errors import PsrvoteError, UsageError
+from psrvote.kernel_cache import fall_back_to
 from psrvote_jobs.clusters import Cluster
 from psrvote_jobs.console import Meter, say
 from psrvote_jobs.job import Job
@@ -43,13 +45,13 @@ class Pool:
     def submit(self, job: Job) -> None:
         key = (job.stage, next(self._numbers))
         # Marked as a producer, a task waits at the scheduler until a worker is free, however few there are.
-        task = Task(key, _run, job, _data_producer=True)
+        task = Task(key, _run, job, self._cluster.folder.compiled, _data_producer=True)
         future: Future = self._client.get({key: task}, key, sync=False, priority=job.priority)
         self._jobs[key] = job
         self._done.add(future)
 
     def outcomes(self, report: Callable[[], tuple[int, int, str]]) -> Iterator[tuple[Any, Any]]:
-        """Each job with its result or its exception, until none is left. `report` tells of progress meanwhile."""
+        """Each job with its result or exception, until none is left. `report` gives the progress to show."""
         meter, next_tick = Meter(self.status), 0.0
         try:
             while self._jobs:
@@ -94,7 +96,11 @@ class Pool:
         done = 0
         for job in jobs:
             self.submit(job)
-        for job, result in self.outcomes(lambda: (done, len(jobs), f"{done:,} of {len(jobs):,} jobs done")):
+
+        def report() -> tuple[int, int, str]:
+            return done, len(jobs), f"{done:,} of {len(jobs):,} jobs done"
+
+        for job, result in self.outcomes(report):
             if isinstance(result, BaseException):
                 self.retry(job, result)
             else:
@@ -148,7 +154,8 @@ class _Call(Job):
         return self.function(self.item)
 
 
-def _run(job: Job) -> Any:
+def _run(job: Job, spare_cache: Path) -> Any:
+    fall_back_to(spare_cache)
     return job.run()
 
 

@@ -56,7 +56,7 @@ class Allocation(Cluster):
             "dashboard_address": self.dashboard_address,
         }
         self._env = environment(keep=["SLURM_JOB_ID"]) | worker_environment(settings)
-        self._log = self.logs / f"workers-{os.environ['SLURM_JOB_ID']}.log"
+        self._log = self.folder.logs / f"workers-{os.environ['SLURM_JOB_ID']}.log"
         with SpecCluster(
             scheduler={"cls": Scheduler, "options": options | {"dashboard": True}}
         ) as self._dask:

@@ -19,14 +19,15 @@ from distributed import Client, Security
 from distributed.deploy import Cluster as DaskCluster
 
 from psrvote.errors import UsageError
+from psrvote.store.folder import RunFolder
 from psrvote_jobs.clusters.config import ClusterConfig
+from psrvote_jobs.head_start import WORKER_ENVIRONMENT
 
 LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 45
 """How long a worker tries to reach the driver."""
 
-PYTHON = f"{shlex.quote(sys.executable)} -P"
-"""-P keeps a user's own `signal.py`, in the folder where they submit, from being imported."""
+PYTHON = shlex.quote(sys.executable)
 
 WORKER_OPTIONS = ("--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0")
 
@@ -48,12 +49,7 @@ _DASK_SETTINGS = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.tick.limit": "1h",
-    "distributed.nanny.pre-spawn-environ": {
-        # By default, each large file's buffer is given back to the kernel, and the next is paged in anew.
-        "MALLOC_TRIM_THRESHOLD_": 128 << 20,
-        "MALLOC_MMAP_THRESHOLD_": 32 << 20,
-        **{f"{library}_NUM_THREADS": 1 for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")},
-    },
+    "distributed.nanny.pre-spawn-environ": WORKER_ENVIRONMENT,
 }
 
 
@@ -62,13 +58,13 @@ class Cluster(ABC):
     """A way of getting workers. Each is one process with one thread."""
 
     config: ClusterConfig
-    logs: Path
+    folder: RunFolder
 
     limit: int | None = None
     """The most workers that the user wants."""
 
     smallest_block = 16
-    """Blocks are made smaller to give every worker one, but not smaller than is worth a worker's start."""
+    """Blocks shrink to give every worker one, but not below what is worth a worker's start."""
 
     @property
     @abstractmethod
@@ -84,15 +80,15 @@ class Cluster(ABC):
 
     @abstractmethod
     def start(self, blocks: int, settings: dict[str, Any]) -> AbstractContextManager[DaskCluster]:
-        """A scheduler, with no more workers than `blocks`. Nothing of it outlives the context."""
+        """A scheduler, and workers for `blocks`. Nothing of it outlives the context."""
 
     @abstractmethod
     def tend(self, client: Client, jobs: int, finished: int) -> str:
-        """Keep workers for `jobs` unfinished jobs. Returns what it waits for, and raises if waiting is useless."""
+        """Keep workers for `jobs` more jobs. Returns what it waits for, or raises if waiting is useless."""
 
     @contextmanager
     def connected(self, blocks: int) -> Iterator[Client]:
-        """All traffic is under TLS, on loopback too, since login nodes are shared. The key is only in memory."""
+        """All traffic is under TLS, on loopback too, since login nodes are shared."""
         key = Security.temporary()
         settings = {
             **_DASK_SETTINGS,
@@ -108,10 +104,10 @@ class Cluster(ABC):
             },
         }
         warnings.filterwarnings("ignore", r"Port \d+ is already in use")
-        self.logs.mkdir(exist_ok=True)
+        self.folder.logs.mkdir(exist_ok=True)
         with (
             dask.config.set(settings),
-            _dask_logging_to(self.logs / "dask.log"),
+            _dask_logging_to(self.folder.logs / "dask.log"),
             self.start(blocks, settings) as cluster,
             Client(cluster, set_as_default=False) as client,
         ):
@@ -151,7 +147,7 @@ def _own_address() -> str:
 
 def worker_environment(settings: dict[str, Any]) -> dict[str, str]:
     """Workers get their settings and the key in their environment, so no key file can be left behind."""
-    return {"DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(settings)}
+    return {**WORKER_ENVIRONMENT, "DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(settings)}
 
 
 def dashboard_directions(client: Client) -> str:

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
 from psrvote.errors import PsrvoteError
 from psrvote_jobs.clusters.base import LOOPBACK, Cluster, tail_of
+from psrvote_jobs.head_start import prepare_workers
 
 
 class Local(Cluster):
@@ -28,16 +30,19 @@ class Local(Cluster):
 
     @contextmanager
     def start(self, blocks: int, settings: dict[str, Any]) -> Iterator[LocalCluster]:
-        with LocalCluster(
-            n_workers=min(self.capacity, blocks),
-            threads_per_worker=1,
-            memory_limit=0,
-            host=LOOPBACK,
-            protocol="tls://",
-            dashboard_address=self.dashboard_address,
-            worker_dashboard_address=None,
-            silence_logs=logging.CRITICAL,
-        ) as self._dask:
+        with (
+            dask.config.set({"distributed.worker.multiprocessing-method": prepare_workers()}),
+            LocalCluster(
+                n_workers=min(self.capacity, blocks),
+                threads_per_worker=1,
+                memory_limit=0,
+                host=LOOPBACK,
+                protocol="tls://",
+                dashboard_address=self.dashboard_address,
+                worker_dashboard_address=None,
+                silence_logs=logging.CRITICAL,
+            ) as self._dask,
+        ):
             self._last_seen = time.monotonic()
             yield self._dask
 
@@ -47,5 +52,7 @@ class Local(Cluster):
         if self._dask.scheduler.workers:
             self._last_seen = time.monotonic()
         elif time.monotonic() - self._last_seen > min(self.config.start_seconds, 60):
-            raise PsrvoteError(f"the workers died and did not come back; {tail_of(self.logs / 'dask.log')}")
+            raise PsrvoteError(
+                f"the workers died and did not come back; {tail_of(self.folder.logs / 'dask.log')}"
+            )
         return ""

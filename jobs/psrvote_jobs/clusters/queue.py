@@ -128,9 +128,12 @@ class Queue(Cluster):
         self._options = self._job_options(settings)
         self._answered = time.monotonic()
         scheduler = {"host": self.driver_host(), "dashboard_address": self.dashboard_address}
-        with SLURMCluster(
-            job_cls=_WorkerJob, scheduler_options=scheduler, silence_logs=False, **self._options
-        ) as self._dask, _cancelled_whatever_happens(self.name, self._account_and_partition(), self._env({})):
+        with (
+            SLURMCluster(
+                job_cls=_WorkerJob, scheduler_options=scheduler, silence_logs=False, **self._options
+            ) as self._dask,
+            _cancelled_whatever_happens(self.name, self._account_and_partition(), self._env({})),
+        ):
             yield self._dask
 
     def tend(self, client: Client, jobs: int, finished: int) -> str:
@@ -206,7 +209,7 @@ class Queue(Cluster):
             others = [other for other in self._jobs.values() if other.state == "RUNNING"]
             hopeless = self._strikes >= _STRIKES or not (self._ever_connected or others)
             if hopeless and not any(other.connected for other in others):
-                raise PsrvoteError(f"{what}; {tail_of(self.logs / f'worker-{number}.log')}")
+                raise PsrvoteError(f"{what}; {tail_of(self.folder.logs / f'worker-{number}.log')}")
         say(f"{what[0].upper()}{what[1:]}; it is replaced if there is work for it")
 
     def _scale(self, wanted: int, now: float) -> None:
@@ -235,7 +238,7 @@ class Queue(Cluster):
     @property
     def _sbatch(self) -> list[str]:
         """A path goes on the command line, where it needs no quoting that #SBATCH might misread."""
-        return ["sbatch", f"--output={str(self.logs).replace('%', '%%')}/worker-%j.log"]
+        return ["sbatch", f"--output={str(self.folder.logs).replace('%', '%%')}/worker-%j.log"]
 
     def _env(self, settings: dict[str, Any]) -> dict[str, str]:
         """Sites set some of sbatch's variables for their users. They hold unless the config says otherwise."""

@@ -34,7 +34,7 @@ class _Listing(NamedTuple):
 
 
 class Discovery:
-    """The sources among some inputs. The counts are final once it has been iterated to its end."""
+    """The sources among some inputs, to be iterated once. The counts are final at the end."""
 
     def __init__(
         self,
@@ -54,11 +54,11 @@ class Discovery:
         for path in self.inputs:
             if not os.path.lexists(path):
                 raise UsageError(f"{path}: no such file or folder")
+        self._files = _sorted(chain.from_iterable(map(self._files_named_by, self.inputs)))
 
     def __iter__(self) -> Iterator[Source]:
-        files = _sorted(chain.from_iterable(map(self._files_named_by, self.inputs)))
         avoided = frozenset([_identity(self._avoid)] if self._avoid and self._avoid.is_dir() else [])
-        paths = heapq.merge(files, self._walk("", list(_outermost(self._folders)), avoided))
+        paths = heapq.merge(self._files, self._walk("", list(_outermost(self._folders)), avoided))
         unique = (path for path, _ in groupby(paths))
         for _, found in overlapped(self._stat, iter(lambda: list(islice(unique, _STATS_AT_ONCE)), [])):
             assert not isinstance(found, OSError)

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ NEAR_MISSES = 1000
 """How many candidates without a vote keep their panels too. A retrained model's new votes fall on them."""
 
 _SNR, _DUTY_CYCLE = PHYSICAL.columns.index("snr"), PHYSICAL.columns.index("duty_cycle")
-_ROWS_AT_ONCE = 96
+_ROWS_AT_ONCE = 48  # Enough to spread the cost of a vote, and few enough to stay in the cache.
 _BYTES_AT_ONCE = 16 << 20
 
 
@@ -67,7 +67,8 @@ def measure(path: str, data: bytes, scores: str) -> Measured:
         band[-1],
     )
     # The file's bytes are let go at once, so that the next file is read into memory that is still cached.
-    return Measured(row, facts, replace(candidate, native=None))
+    object.__setattr__(candidate, "native", None)
+    return Measured(row, facts, candidate)
 
 
 def _physical_if_any(candidate: Candidate) -> NDArray[np.float64]:

@@ -35,10 +35,11 @@ def overlapped(
     slow_calls = 0
     if timeout_s is None:
         for item in remaining:
-            began, cpu_before = time.perf_counter(), time.thread_time()
+            # Reading the CPU clock is a system call, so it is done only after a slow call.
+            began, cpu_before = time.perf_counter(), time.thread_time() if slow_calls else 0
             result = patience.call(function, item)
             wall = time.perf_counter() - began
-            waited = wall > _SLOW_CALL_S and wall > 2 * (time.thread_time() - cpu_before)
+            waited = wall > _SLOW_CALL_S and (not slow_calls or wall > 2 * (time.thread_time() - cpu_before))
             yield item, result
             slow_calls = slow_calls + 1 if waited else 0
             if slow_calls == _SLOW_CALLS_IN_A_ROW:

@@ -55,9 +55,7 @@ class Block:
 
     def raw_paths(self, rows: Rows = None) -> list[bytes]:
         with objects.opened(self.place("scores"), self.entry.scores) as stored:
-            paths = stored.text("paths")
-        chosen = self.stored_rows(rows)
-        return paths if isinstance(chosen, slice) else [paths[row] for row in chosen.tolist()]
+            return stored.text("paths", self.stored_rows(rows))
 
     def sources(self, rows: Rows = None) -> NDArray[np.int32]:
         """The number, in the block's batch, of each candidate's source."""
@@ -95,7 +93,7 @@ class Block:
             with objects.opened(self.place("panels"), receipt.checksum) as stored:
                 kept = stored.read("rows")
                 if len(places := np.flatnonzero(np.isin(kept, wanted))):
-                    found = dict(zip(kept[places].tolist(), stored.take("panels", places), strict=True))
+                    found = dict(zip(kept[places].tolist(), stored.panels(places), strict=True))
         return [found.get(row) for row in wanted.tolist()]
 
     def rejected(self) -> list[Fault]:

@@ -100,6 +100,10 @@ class RunFolder:
         return self.store / "status.json"
 
     @property
+    def compiled(self) -> Path:
+        return self.store / "compiled"
+
+    @property
     def lock(self) -> Path:
         return self.store / "lock"
 

@@ -4,6 +4,7 @@ zarr reads a chunk that is missing as zeros, which would be "no votes". So the c
 the name, size and CRC of every member, and zip checks each member against its CRC as it is read.
 """
 
+import errno
 import hashlib
 import os
 import zipfile
@@ -14,8 +15,9 @@ from typing import Any
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.buffer import cpu
 from zarr.codecs import ZstdCodec
-from zarr.storage import ZipStore
+from zarr.storage import MemoryStore, ZipStore
 
 from psrvote.store.files import Damaged, write_atomically
 from psrvote.store.records import Place
@@ -26,7 +28,7 @@ _COMPRESSED = {"paths", "sources", "facts", "rejected_paths", "rejected_reasons"
 """The rest are measurements, whose noise does not compress."""
 
 _PANELS_IN_A_CHUNK = 128
-_ZIP_FAULTS = (zipfile.BadZipFile, FileNotFoundError, EOFError, ValueError, NotImplementedError, RuntimeError)
+_ZIP_FAULTS = (zipfile.BadZipFile, EOFError, UnicodeDecodeError, NotImplementedError)
 
 
 def write(
@@ -54,30 +56,40 @@ def write(
 class Stored:
     """An object whose table of contents has been checked against its receipt."""
 
-    def __init__(self, archive: zipfile.ZipFile, store: ZipStore) -> None:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
-        self._store = store
-        self._read: set[str] = set()
+        self._unchecked = set(archive.namelist())
 
     def read(self, name: str) -> Array:
-        self._read.add(name)
-        return np.asarray(self._array(name)[...])
+        members = [member for member in self._archive.namelist() if member.startswith(f"{name}/")]
+        return np.asarray(self._array(name, members)[...])
 
-    def take(self, name: str, rows: Array) -> Array:
-        """Some rows of an array, for which only their chunks are read."""
-        return np.asarray(self._array(name).oindex[rows])
+    def panels(self, rows: Array) -> Array:
+        """Some of the panels, for which only their chunks are read."""
+        chunks = [f"panels/c/{chunk}/0/0/0" for chunk in np.unique(rows // _PANELS_IN_A_CHUNK)]
+        return np.asarray(self._array("panels", ["panels/zarr.json", *chunks]).oindex[rows])
 
-    def text(self, name: str) -> list[bytes]:
-        return self.read(name).tobytes().split(b"\0")[:-1]
+    def text(self, name: str, rows: Array | slice = slice(None)) -> list[bytes]:
+        array = self.read(name)
+        joined = array.tobytes()
+        if isinstance(rows, slice):
+            return joined.split(b"\0")[:-1][rows]
+        ends = np.append(-1, np.flatnonzero(array == 0))
+        return [
+            joined[start + 1 : end]
+            for start, end in zip(ends[rows].tolist(), ends[rows + 1].tolist(), strict=True)
+        ]
 
     def verify(self) -> None:
         """Check every byte that has not been checked by reading it."""
-        for member in self._archive.namelist():
-            if member.partition("/")[0] not in self._read:
-                self._archive.read(member)
+        for member in self._unchecked:
+            self._archive.read(member)
 
-    def _array(self, name: str) -> Any:
-        return zarr.open_array(self._store, path=name, mode="r", zarr_format=3)
+    def _array(self, name: str, members: list[str]) -> Any:
+        """zarr gets the members from the file that was checked, not from whatever has its name by now."""
+        self._unchecked.difference_update(members)
+        store = MemoryStore({member: cpu.Buffer.from_bytes(self._archive.read(member)) for member in members})
+        return zarr.open_array(store, path=name, zarr_format=3)
 
 
 @contextmanager
@@ -88,10 +100,13 @@ def opened(place: Place, checksum: str) -> Iterator[Stored]:
         with zipfile.ZipFile(place.object) as archive:
             if _checksum(archive) != checksum:
                 raise damaged
-            with ZipStore(place.object, mode="r") as store:
-                yield Stored(archive, store)
+            yield Stored(archive)
     except _ZIP_FAULTS as error:
         raise damaged from error
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.EINVAL):  # The second is a seek to a damaged offset.
+            raise damaged from error
+        raise
 
 
 def is_intact(place: Place, checksum: str) -> bool:

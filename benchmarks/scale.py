@@ -1,0 +1,145 @@
+"""A survey's scale: 19,084,702 rows of stored scores in 546 blocks, and 1,000,000 candidate files.
+
+The rows are the scores of simulated candidates, repeated with jitter, 3 % of them with a vote as in the HTRU
+survey. The files are links to real ones. It needs 12 GB of disk; `--shrink 10` makes everything smaller.
+"""
+
+import argparse
+import tempfile
+import time
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import zarr
+from sklearn.neural_network import MLPClassifier
+from threadpoolctl import threadpool_limits
+
+from common import REAL_DATA
+from psrvote import score
+from psrvote.nets import Committee, load_model
+from psrvote.simulate import draw
+from psrvote.store import open_run
+from whole_run import Cost, link_survey, psrvote
+
+ROWS = 19_084_702
+FILES = 1_000_000
+
+
+def write_table(path: Path, rows: int, scores: np.ndarray, model: Committee) -> None:
+    voted = model.vote(scores).votes > 0
+    chances = np.where(voted, 0.03 / voted.sum(), 0.97 / (~voted).sum())
+    random = np.random.default_rng(0)
+    schema = pa.schema(dict.fromkeys(model.columns, pa.float32()))
+    with pq.ParquetWriter(path, schema, use_dictionary=False, compression="none") as writer:
+        for start in range(0, rows, 100_000):
+            chosen = scores[random.choice(len(scores), min(100_000, rows - start), p=chances)].astype(
+                np.float32
+            )
+            chosen *= 1 + 1e-3 * random.random(chosen.shape, np.float32)
+            writer.write_table(pa.table(list(np.ascontiguousarray(chosen.T)), schema=schema))
+
+
+def nudged(model: Committee, step: int, folder: Path) -> Path:
+    """Another model of the same shape."""
+    replace(model, layers=tuple(layer * np.float32(1 + step / 1000) for layer in model.layers)).save(folder)
+    return folder
+
+
+def plain_loop(run: Path, model: Committee) -> tuple[float, float]:
+    """Wall and CPU seconds to read the stored scores with zarr and call ten scikit-learn nets of our shape."""
+    hidden = [layer.shape[1] for layer in model.layers[:-1]]
+    sample = np.random.default_rng(0).normal(size=(64, len(model.columns))).astype(np.float32)
+    with warnings.catch_warnings(action="ignore"):
+        nets = [MLPClassifier(hidden, max_iter=1).fit(sample, np.arange(64) % 2) for _ in range(model.size)]
+    counts = np.zeros(model.size + 1, np.int64)
+    began, cpu = time.perf_counter(), time.process_time()
+    for path in sorted(run.glob("store/scores/*/*.scores.zarr.zip")):
+        with zarr.storage.ZipStore(path) as store:
+            scores = zarr.open_array(store, path="scores", mode="r")[:]
+        counts += np.bincount(sum(net.predict(scores) for net in nets), minlength=model.size + 1)
+    assert counts.sum() == sum(open_run(run).counts)
+    return time.perf_counter() - began, time.process_time() - cpu
+
+
+def report(name: str, cost: Cost, run: Path | None = None) -> Cost:
+    stages = (
+        ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in open_run(run).timings.items()) if run else ""
+    )
+    print(
+        f"| {name} | {cost.wall_s:.1f} | {cost.cpu_s:.1f} | {cost.driver_mib:.0f} | {cost.worker_mib:.0f} | {stages} |",
+        flush=True,
+    )
+    return cost
+
+
+def stored_scores(work: Path, rows: int) -> list[str]:
+    model = load_model()
+    assert isinstance(model, Committee)
+    scores = score(draw(1, index, 0.2).candidate() for index in range(1500))
+    again = {}
+    for count in (rows // 10, rows):
+        table, run = work / f"{count}.parquet", work / f"run-{count}"
+        write_table(table, count, scores, model)
+        report(f"{count:,} rows, from Parquet", psrvote("run", table, "--out", run, "--workers", 2), run)
+        for workers in (2, 1) if count == rows else (2,):
+            other = nudged(model, workers, work / f"model-{workers}")
+            cost = psrvote("run", table, "--out", run, "--workers", workers, "--model", other)
+            name = f"{len(open_run(run).blocks)} blocks, a new model, workers: {workers}"
+            again[count, workers] = report(name, cost, run).wall_s, open_run(run).timings["score and vote"]
+        table.unlink()
+    report("`psrvote status`", psrvote("status", run))
+    report("`psrvote export` to Parquet", psrvote("export", run, "--out", work / "all.parquet"))
+    loop, cpu = plain_loop(run, model)
+    print(f"| plain loop with scikit-learn, BLAS on every core | {loop:.1f} | {cpu:.1f} | | | |")
+    with threadpool_limits(1):
+        alone, cpu = plain_loop(run, model)
+    print(f"| plain loop with scikit-learn, one core | {alone:.1f} | {cpu:.1f} | | | |")
+    (whole, voting), best = again[rows, 2], min(loop, alone)
+    return [
+        f"Voting again takes {voting / best:.2f} of the faster plain loop's time, and the whole command {whole / best:.2f}.",
+        f"Ten times the rows take {whole / again[rows // 10, 2][0]:.1f} times as long.",
+        f"Two workers vote {again[rows, 1][1] / voting:.2f} times as fast as one.",
+    ]
+
+
+def files(work: Path, count: int) -> list[str]:
+    originals = sorted(REAL_DATA.glob("candidates/htru-beam/*.gz"))
+    walls = {}
+    for size, workers in ((count // 10, 2), (count, 2), (count, 1)):
+        survey, run = work / f"survey-{size}", work / f"run-{size}-{workers}"
+        if not survey.exists():
+            link_survey(originals, survey, size)
+        command = ("run", survey, "--out", run, "--workers", workers, "--images", "none")
+        # Held to as many cores as workers, so that the driver gets no core of its own in either run.
+        walls[size, workers] = report(
+            f"{size:,} files, workers: {workers}", psrvote(*command, cores=workers), run
+        ).wall_s
+    report("the same command again", psrvote(*command), run)
+    return [
+        f"Ten times the files take {walls[count, 2] / walls[count // 10, 2]:.1f} times as long.",
+        f"Two workers score files {walls[count, 1] / walls[count, 2]:.2f} times as fast as one.",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shrink", type=int, default=1, help="divide every size by this")
+    parser.add_argument("--only", choices=["rows", "files"])
+    options = parser.parse_args()
+    print(
+        "| Command | Wall, s | CPU, s | Driver, MiB | Largest worker, MiB | Stages, s |\n|---|--:|--:|--:|--:|---|"
+    )
+    findings = []
+    for name, benchmark, size in (("rows", stored_scores, ROWS), ("files", files, FILES)):
+        if options.only in (None, name):
+            with tempfile.TemporaryDirectory() as scratch:
+                findings += benchmark(Path(scratch), size // options.shrink)
+    print("", *findings, sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""Local workers are forked from one process, which imports what they need while the driver imports its own."""
+
+import multiprocessing.forkserver
+import os
+
+WORKER_ENVIRONMENT = {
+    # By default, each large file's buffer is given back to the kernel, and the next is paged in anew.
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    # Each worker has one core.
+    **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")},
+    # A user's own `signal.py`, in the folder where they work, must not be imported.
+    "PYTHONSAFEPATH": "1",
+}
+
+
+def prepare_workers() -> str:
+    """Start that process, unless it runs already. Returns the method by which workers are to be started."""
+    os.environ.update(WORKER_ENVIRONMENT)
+    multiprocessing.forkserver.set_forkserver_preload(["psrvote_jobs.preload"])
+    try:
+        multiprocessing.forkserver.ensure_running()
+    except OSError:  # TMPDIR is too long for the name of a socket.
+        return "spawn"
+    return "forkserver"

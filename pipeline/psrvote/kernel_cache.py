@@ -1,0 +1,79 @@
+"""numba's cache on disk, made safe for a hundred workers that start at once.
+
+By itself, numba lets each of them compile, lets their writes race, and fails on import if it finds no folder
+that it may write to.
+"""
+
+import errno
+import fcntl
+import os
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+
+_PATIENCE_S = 120
+_homeless: list[Any] = []
+
+
+class _SharedCache(FunctionCache):
+    """The first process that misses a kernel compiles it. The others wait for it, and load the result."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._lock = Path(self.cache_path, f"{function.__module__}.{function.__name__}.lock")
+        self._held = ExitStack()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()  # It is slow the first time, and needs no lock.
+        for mode in (fcntl.LOCK_SH, fcntl.LOCK_EX):
+            self._take(mode)
+            with suppress(Exception):  # A damaged file is only a miss.
+                if (compiled := super().load_overload(signature, context)) is not None:
+                    self._held.close()
+                    return compiled
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with self._held, suppress(OSError):  # On a full disk, the kernel still runs.
+            try:
+                super().save_overload(signature, compiled)
+            except Exception:
+                self.flush()  # A damaged index would otherwise stay for ever.
+
+    def _take(self, mode: int) -> None:
+        """Where locks do not work, or their holder has stalled, go on without."""
+        self._held.close()
+        give_up = time.monotonic() + _PATIENCE_S
+        with suppress(OSError):
+            file = self._held.enter_context(self._lock.open("a+"))
+            while time.monotonic() < give_up:
+                try:
+                    return fcntl.lockf(file, mode | fcntl.LOCK_NB)
+                except OSError as error:
+                    if error.errno not in (errno.EACCES, errno.EAGAIN):
+                        raise
+                time.sleep(0.02)
+
+
+def cache_on_disk(kernel: Any) -> Any:
+    """Keep a numba function's code in NUMBA_CACHE_DIR, beside its source or in the user's cache folder."""
+    if hasattr(kernel, "py_func"):  # Not so under NUMBA_DISABLE_JIT.
+        try:
+            kernel._cache = _SharedCache(kernel.py_func)
+        except RuntimeError:
+            _homeless.append(kernel)
+    return kernel
+
+
+def fall_back_to(folder: Path) -> None:
+    """Cache in `folder` if none of the usual places can be written, as on nodes with a read-only home."""
+    if _homeless:
+        os.environ["NUMBA_CACHE_DIR"] = numba.config.CACHE_DIR = str(folder)
+        waiting = _homeless.copy()
+        _homeless.clear()
+        for kernel in waiting:
+            cache_on_disk(kernel)

@@ -1,0 +1,64 @@
+import os
+import tarfile
+
+import numpy as np
+import pytest
+
+from psrvote import read
+from psrvote.inputs import batch, read_candidate, score_inputs, scoring
+from psrvote.inputs.discovery import Discovery
+from psrvote.inputs.reading import contents
+from psrvote.nets import load_model
+from psrvote.scores import SCORE_SETS
+from running import candidates_in, copy_of, psrvote, rows_of, scores_of
+
+
+def test_several_processes_give_the_scores_of_the_library_in_path_order(survey, monkeypatch):
+    monkeypatch.setattr(batch, "_CHUNK", 40)
+    chunks = list(score_inputs([survey], workers=2))
+    assert [path for chunk in chunks for path in chunk.paths] == list(map(str, candidates_in(survey)))
+    assert np.array_equal(np.vstack([chunk.scores for chunk in chunks]), scores_of(candidates_in(survey)))
+
+
+def test_the_score_command_writes_the_sets_columns_and_names_what_it_rejects(survey, tmp_path):
+    files = copy_of(survey, tmp_path / "in", 5)
+    (tmp_path / "in" / "z.pfd").touch()
+    result = psrvote("score", tmp_path / "in", "--out", tmp_path / "a.csv", "--scores", "thornton22")
+    rows = rows_of(tmp_path / "a.csv")
+    assert list(rows[0]) == ["path", *SCORE_SETS["thornton22"].columns] and "z.pfd: empty" in result.stderr
+    assert np.array_equal(
+        [[float(cell) for cell in [*row.values()][1:]] for row in rows], scores_of(files, "thornton22")
+    )
+    psrvote("score", tmp_path / "in" / "z.pfd", "--out", tmp_path / "b.csv", status=1)
+    assert not (tmp_path / "b.csv").exists()
+
+
+def test_a_member_of_an_archive_is_read_back_by_its_path(survey, tmp_path):
+    files = copy_of(survey, tmp_path / "in", 5)
+    with tarfile.open(tmp_path / "a.tgz", "w:gz") as tar:
+        tar.add(tmp_path / "in", "beam")
+    assert read_candidate(tmp_path / "a.tgz" / "beam" / files[3].name).period_s == read(files[3]).period_s
+    with pytest.raises(OSError, match="not in the archive"):
+        read_candidate(tmp_path / "a.tgz" / "none.pfd")
+
+
+def test_a_file_that_changes_after_it_was_listed_is_unread_and_not_scored(survey, tmp_path):
+    (path,) = copy_of(survey, tmp_path / "in", 1)
+    sources = list(Discovery([path]))
+    os.utime(path, (0, 0))
+    scored = scoring.Scorer("physical").score(contents(enumerate(sources)))
+    assert (scored.paths, scored.rejected, scored.unread) == (
+        [],
+        [],
+        [(str(path), "it changed after it was listed")],
+    )
+
+
+def test_panels_are_kept_for_the_voted_and_the_nearest_misses(survey, monkeypatch):
+    monkeypatch.setattr(scoring, "NEAR_MISSES", 10)
+    scored = scoring.Scorer("physical", load_model()).score(contents(enumerate(Discovery([survey]))))
+    votes = load_model().vote(scored.scores)
+    misses = np.argsort(np.where(votes.votes > 0, 1, -votes.probability))[:10]
+    assert scored.panel_rows.tolist() == sorted([*np.flatnonzero(votes.votes), *misses])
+    (everything,) = score_inputs([survey], "panels")
+    assert np.array_equal(scored.panels, everything.panels[scored.panel_rows])

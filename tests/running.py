@@ -1,0 +1,132 @@
+"""Helpers for the tests of whole runs."""
+
+import csv
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from click.testing import CliRunner
+from threadpoolctl import threadpool_limits
+
+from psrvote import read, score
+from psrvote.formats import is_candidate_name
+from psrvote.nets import load_model
+from psrvote_jobs.cli import main
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+
+
+def psrvote(*arguments, status=0):
+    """The command, in this process, which saves its imports. Workers are real processes all the same."""
+    with patch.dict(os.environ):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def start(*arguments, env=None, **options):
+    """The command as a process of its own, with both outputs on one pipe."""
+    command = [BIN / "psrvote", *map(str, arguments)]
+    return subprocess.Popen(
+        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+
+
+def finish(process, status=0):
+    try:
+        output, _ = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def exported(run, *options, status=0):
+    """The bytes of a run's export."""
+    with tempfile.TemporaryDirectory() as folder:
+        psrvote("export", run, "--out", f"{folder}/export.csv", *options, status=status)
+        return Path(folder, "export.csv").read_bytes()
+
+
+def outcome(run):
+    """Everything that must not depend on how a run came about."""
+    return [
+        exported(run),
+        *((run / name).read_bytes() for name in ("votes.csv", "shortlist.csv", "rejected.csv")),
+    ]
+
+
+def rows_of(table):
+    text = (table if isinstance(table, bytes) else table.read_bytes()).decode(errors="surrogateescape")
+    return list(csv.DictReader(text.splitlines(keepends=True)))
+
+
+def candidates_in(folder):
+    return sorted(path for path in folder.rglob("*") if is_candidate_name(path.name))
+
+
+def scores_of(paths, scores="physical"):
+    """From the library, file by file. Like a worker it uses one thread, since BLAS rounds otherwise with more."""
+    with threadpool_limits(1):
+        return score(map(read, paths), scores)
+
+
+def copy_of(survey, folder, count=60):
+    """The first candidates of a survey, in a folder that a test may change."""
+    folder.mkdir(parents=True)
+    return [Path(shutil.copy(path, folder)) for path in candidates_in(survey)[:count]]
+
+
+def eager_model(folder):
+    """The shipped committee with its last bias raised, so that it votes for more."""
+    model = load_model()
+    last = model.layers[-1].copy()
+    last[:, :, -1] += np.float32(6)
+    replace(model, layers=(*model.layers[:-1], last)).save(folder)
+    return folder
+
+
+def wait_until(condition, seconds=180):
+    give_up = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < give_up, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+def with_fault(folder, code):
+    """An environment in which every Python process, on any node, first runs `code`."""
+    (folder / "fault").mkdir()
+    (folder / "fault" / "sitecustomize.py").write_text(code)
+    return os.environ | {"PYTHONPATH": str(folder / "fault"), "PATH": f"{BIN}:{os.environ['PATH']}"}
+
+
+def holding(folder, name):
+    """An environment in which the first worker to open the file `name` waits until the file `held` is removed.
+
+    That file holds the worker's process id and SLURM job.
+    """
+    held = folder / "held"
+    code = f"""
+import os, sys, time
+
+def hold(event, arguments):
+    if event == "open" and str(arguments[0]).endswith({name!r}) and not os.path.exists("{held}-once"):
+        os.mkdir("{held}-once")
+        with open("{held}-soon", "w") as file:
+            print(os.getpid(), os.environ.get("SLURM_JOB_ID"), file=file)
+        os.rename("{held}-soon", "{held}")
+        while os.path.exists("{held}"):
+            time.sleep(0.05)
+
+sys.addaudithook(hold)
+"""
+    return with_fault(folder, code), held
