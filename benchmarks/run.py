@@ -53,12 +53,9 @@ def main() -> None:
             lambda data: np.frombuffer(data, "u8", len(data) // 8).sum(),
         ),
     }
-    print(
-        f"{options.files:,} files, {options.workers} workers, `--images none`; µs for each candidate and core\n"
-    )
-    print(
-        "| Input | Floor | Run | × floor | CPU time | × floor | Start-up, s | Largest worker, MiB |\n|---|--:|--:|--:|--:|--:|--:|--:|"
-    )
+    print(f"{options.files:,} files, {options.workers} workers, `--images none`; µs a candidate and core\n")
+    print("| Input | Floor | Run | × floor | CPU time | × floor | Start-up, s | Largest worker, MiB |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         work, numbers = Path(scratch), count()
 

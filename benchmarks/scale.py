@@ -50,7 +50,7 @@ def nudged(model: Committee, step: int, folder: Path) -> Path:
 
 
 def plain_loop(run: Path, model: Committee) -> tuple[float, float]:
-    """Wall and CPU seconds to read the stored scores with zarr and call ten scikit-learn nets of our shape."""
+    """Wall and CPU seconds to read the stored scores and call ten scikit-learn nets of our shape."""
     hidden = [layer.shape[1] for layer in model.layers[:-1]]
     sample = np.random.default_rng(0).normal(size=(64, len(model.columns))).astype(np.float32)
     with warnings.catch_warnings(action="ignore"):
@@ -70,7 +70,8 @@ def report(name: str, cost: Cost, run: Path | None = None) -> Cost:
         ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in open_run(run).timings.items()) if run else ""
     )
     print(
-        f"| {name} | {cost.wall_s:.1f} | {cost.cpu_s:.1f} | {cost.driver_mib:.0f} | {cost.worker_mib:.0f} | {stages} |",
+        f"| {name} | {cost.wall_s:.1f} | {cost.cpu_s:.1f} | {cost.driver_mib:.0f} "
+        f"| {cost.worker_mib:.0f} | {stages} |",
         flush=True,
     )
     return cost
@@ -100,7 +101,8 @@ def stored_scores(work: Path, rows: int) -> list[str]:
     print(f"| plain loop with scikit-learn, one core | {alone:.1f} | {cpu:.1f} | | | |")
     (whole, voting), best = again[rows, 2], min(loop, alone)
     return [
-        f"Voting again takes {voting / best:.2f} of the faster plain loop's time, and the whole command {whole / best:.2f}.",
+        f"Voting again takes {voting / best:.2f} of the faster plain loop's time, "
+        f"and the whole command {whole / best:.2f}.",
         f"Ten times the rows take {whole / again[rows // 10, 2][0]:.1f} times as long.",
         f"Two workers vote {again[rows, 1][1] / voting:.2f} times as fast as one.",
     ]
@@ -130,9 +132,8 @@ def main() -> None:
     parser.add_argument("--shrink", type=int, default=1, help="divide every size by this")
     parser.add_argument("--only", choices=["rows", "files"])
     options = parser.parse_args()
-    print(
-        "| Command | Wall, s | CPU, s | Driver, MiB | Largest worker, MiB | Stages, s |\n|---|--:|--:|--:|--:|---|"
-    )
+    print("| Command | Wall, s | CPU, s | Driver, MiB | Largest worker, MiB | Stages, s |")
+    print("|---|--:|--:|--:|--:|---|")
     findings = []
     for name, benchmark, size in (("rows", stored_scores, ROWS), ("files", files, FILES)):
         if options.only in (None, name):

@@ -55,7 +55,7 @@ def _peak_kib(pid: int) -> int:
 
 
 def link_survey(originals: list[Path], folder: Path, count: int) -> list[str]:
-    """`count` hard links to copies of some files, a thousand to a folder. psrvote reuses nothing between them."""
+    """`count` hard links to copies of some files, a thousand to a folder. psrvote reads each anew."""
     paths = []
     for index in range(count):
         original = originals[index % len(originals)]

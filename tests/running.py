@@ -74,7 +74,7 @@ def candidates_in(folder):
 
 
 def scores_of(paths, scores="physical"):
-    """From the library, file by file. Like a worker it uses one thread, since BLAS rounds otherwise with more."""
+    """From the library, file by file. It uses one thread, as a worker does, since BLAS then rounds alike."""
     with threadpool_limits(1):
         return score(map(read, paths), scores)
 
@@ -110,7 +110,7 @@ def with_fault(folder, code):
 
 
 def holding(folder, name):
-    """An environment in which the first worker to open the file `name` waits until the file `held` is removed.
+    """An environment in which the first worker to open `name` waits until the file `held` is removed.
 
     That file holds the worker's process id and SLURM job.
     """

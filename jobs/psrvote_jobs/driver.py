@@ -15,6 +15,7 @@ from pathlib import Path
 
 from psrvote import config
 from psrvote.errors import PsrvoteError, UsageError
+from psrvote.kernel_cache import fall_back_to
 from psrvote.nets import Model, load_model
 from psrvote.report.overview import write_report
 from psrvote.sifting import load_catalogue
@@ -101,9 +102,7 @@ class Driver:
             len(each.blocks) for batch in selection.batches if (each := stored_scores(self.setting, batch))
         )
         candidates = sum(batch.candidates * batch.selected // batch.sources for batch in selection.batches)
-        print(
-            f"Plan: about {candidates:,} candidates in {blocks:,} blocks, of which {stored:,} are scored already"
-        )
+        print(f"Plan: about {candidates:,} candidates in {blocks:,} blocks, {stored:,} of them scored")
         print(f"Model: {self.table.provenance['model']}\n{self.cluster.describe(max(blocks, 1))}")
         if isinstance(self.cluster, Queue):
             print(f"\n{self.cluster.job_script()}")
@@ -186,6 +185,7 @@ class Driver:
         self.table.provenance["inputs"] = shlex.join(selection.inputs[:20]) + " ..." * (
             len(selection.inputs) > 20
         )
+        fall_back_to(self.folder.compiled)
         self.folder.clear_results()
         write_record(self.folder.table(), self.table)
         write_record(self.folder.selection, selection)

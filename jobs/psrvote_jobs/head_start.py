@@ -1,4 +1,4 @@
-"""Local workers are forked from one process, which imports what they need while the driver imports its own."""
+"""Local workers are forked from one process, which does their imports while the driver does its own."""
 
 import multiprocessing.forkserver
 import os

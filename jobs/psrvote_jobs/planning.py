@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,13 +13,14 @@ from psrvote.inputs.score_tables import holds_scores
 from psrvote.inputs.source import Source
 from psrvote.inputs.spool import Spool
 from psrvote.nets import Model
-from psrvote.store.plan import Batch, Comparison, Selection, cut, is_table
+from psrvote.store.plan import Batch, Comparison, Selection, Weighed, cut, estimate, is_table, weigh
 from psrvote_jobs.clusters import Cluster
 from psrvote_jobs.console import Meter, say
 from psrvote_jobs.job import Setting
 from psrvote_jobs.status import Status
 
 _ROUNDS_WORTH_EVENING = 4
+_QUICK_BLOCK = 5000  # A worker that waits for another to finish one of these waits a second.
 _PIECES = 4
 
 
@@ -43,19 +44,24 @@ def plan(
     found = comparison.new + comparison.changed + comparison.unchanged
     if not found and not discovery.unread:
         raise PsrvoteError(
-            f"nothing to read: the inputs hold no candidate file ({', '.join(SUFFIXES[::2])}) and no archive; "
-            f"{discovery.passed_over:,} other files were passed over"
+            f"nothing to read: the inputs hold no candidate file ({', '.join(SUFFIXES[::2])}) "
+            f"and no archive; {discovery.passed_over:,} other files were passed over"
         )
-    size = even_size(comparison.new_candidates, block_size, cluster)
-    batches = comparison.batches() + setting.plan.add(cut(fresh, size), block_size, store)
+    candidates = comparison.new_candidates
+    weighed: Iterable[Weighed]
+    if comparison.new + comparison.changed > _ROUNDS_WORTH_EVENING * cluster.capacity:
+        weighed = weigh(fresh, block_size, slice_above=block_size)
+    else:  # So few sources keep every worker busy only if archives are shared.
+        weighed = list(weigh(fresh, block_size, slice_above=0))
+        candidates = sum(count for _, count in weighed)
+    runs = cut(weighed, even_size(candidates, block_size, cluster))
+    batches = comparison.batches() + setting.plan.add(runs, block_size, store)
     line = f"Found {found:,} files"
     if found != comparison.new:
-        line += f": {comparison.new:,} new, {comparison.changed:,} changed or unread, {comparison.unchanged:,} as before"
+        line += f": {comparison.new:,} new, {comparison.changed:,} changed or unread"
     say(line + (f"; passed over {discovery.passed_over:,} of other kinds" if discovery.passed_over else ""))
     if comparison.left_out:
-        say(
-            f"The table leaves out {comparison.left_out:,} files of earlier commands, which are not among these inputs"
-        )
+        say(f"The table leaves out {comparison.left_out:,} files of earlier commands, not among these inputs")
     return Selection(
         discovery.inputs, batches, discovery.unread, discovery.unread_count, os.environ.get("SLURM_JOB_ID")
     )
@@ -64,18 +70,16 @@ def plan(
 def even_size(candidates: int, block_size: int, cluster: Cluster) -> int:
     """With few blocks, a size that gives every worker the same number of them."""
     rounds = math.ceil(candidates / (block_size * cluster.capacity))
-    if not 0 < rounds <= _ROUNDS_WORTH_EVENING:
+    if not 0 < rounds <= _ROUNDS_WORTH_EVENING or (rounds > 1 and block_size < _QUICK_BLOCK):
         return block_size
-    if block_size * cluster.capacity < candidates and block_size < 1000:
-        return block_size  # The user's own small blocks are even enough.
     return min(block_size, max(math.ceil(candidates / (rounds * cluster.capacity)), cluster.smallest_block))
 
 
 def split(setting: Setting, selection: Selection, batch: Batch) -> tuple[Selection, list[Batch]]:
     """Put smaller batches in the place of one that outlasts its workers."""
-    sources = [source for _, source in setting.plan.selected_sources(batch)]
-    size = math.ceil(batch.candidates * batch.selected / batch.sources / _PIECES)
-    pieces = setting.plan.add(cut(sources, size), batch.candidates)
+    sources = [(source, estimate(source)) for _, source in setting.plan.selected_sources(batch)]
+    size = math.ceil(sum(count for _, count in sources) / _PIECES)
+    pieces = setting.plan.add(cut(sources, size), block_size=size)
     return replace(selection, batches=[each for each in selection.batches if each != batch] + pieces), pieces
 
 

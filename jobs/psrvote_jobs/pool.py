@@ -5,7 +5,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from psrvote_jobs.watch import PROGRESS_TOPIC
 _TRIES = 3
 _TRIES_WITH_LOST_WORKERS = 6
 _MAX_GIVEN_UP = 10
+_JOBS_AHEAD = 50
 _TICK_S = 0.2
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
@@ -93,8 +94,9 @@ class Pool:
 
     def results(self, jobs: Sequence[Job]) -> Iterator[tuple[Any, Any]]:
         """Each of some jobs that succeeds, with its result, as they finish."""
-        done = 0
-        for job in jobs:
+        done, waiting = 0, iter(jobs)
+        # Not all at once, for each may carry a catalogue.
+        for job in islice(waiting, _JOBS_AHEAD + 2 * self._cluster.capacity):
             self.submit(job)
 
         def report() -> tuple[int, int, str]:
@@ -105,6 +107,8 @@ class Pool:
                 self.retry(job, result)
             else:
                 done += 1
+                if following := next(waiting, None):
+                    self.submit(following)
                 yield job, result
 
     def map(self, stage: str, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
@@ -128,11 +132,11 @@ class Pool:
         self.given_up.clear()
 
     def _tend(self) -> None:
-        note = self._cluster.tend(self._client, len(self._jobs), self._finished)
+        note = self._cluster.tend(len(self._jobs), self._finished)
         if note and not self.status.note:
             say(note[0].upper() + note[1:])
         self.status.note = note
-        self.status.workers = len(self._client.cluster.scheduler.workers)
+        self.status.workers = len(self._cluster.workers)
 
 
 @dataclass(frozen=True)

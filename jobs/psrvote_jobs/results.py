@@ -48,7 +48,7 @@ def _write_faults(path: Path, faults: Iterator[Fault]) -> None:
 
 
 def second_opinion(pool: Pool, setting: Setting, entries: Sequence[Entry], everyone: bool) -> list[Entry]:
-    """The entries with their image probabilities. Only candidates whose panels were not kept are read again."""
+    """The entries with their image probabilities. Only files whose panels were not kept are read."""
     workload = sum(sum(entry.counts[not everyone :]) for entry in entries)
     done = {entry.name: entry for entry in entries}
     asked = [entry for entry in entries if any(entry.counts[not everyone :]) and entry.from_files]
@@ -61,14 +61,11 @@ def second_opinion(pool: Pool, setting: Setting, entries: Sequence[Entry], every
             lacking[result.entry.name] = result.lacking
         if not (asked := [entry for entry in asked if lacking.get(entry.name)]):
             break
+        count = sum(lacking.values())
         if final:
-            say(
-                f"{sum(lacking.values()):,} candidates have no image probability, since their files could not be read"
-            )
+            say(f"{count:,} candidates get no image probability, since their files could not be read")
         else:
-            say(
-                f"Reading {sum(lacking.values()):,} candidates whose panels were not kept; --images none spares this"
-            )
+            say(f"Reading {count:,} candidates whose panels were not kept; --images none spares this")
             batches = (list(group) for _, group in groupby(asked, lambda entry: entry.batch))
             list(pool.results([PanelJob(setting, batch, everyone) for batch in batches]))
     return list(done.values())

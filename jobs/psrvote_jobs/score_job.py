@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from psrvote.errors import UsageError
 from psrvote.inputs.score_tables import joined, table_blocks
 from psrvote.inputs.scored import FACTS, Rejection, Scored
 from psrvote.inputs.scoring import Scorer
@@ -114,7 +115,7 @@ class ScoreJob(Job):
         return replace(joined(parts, len(self.setting.columns)), failures=failures)
 
     def _stream(self, source: Source, watch: Watch) -> Scores:
-        """Cut one archive or table into blocks. Each always holds the same rows, so any can be made again alone."""
+        """Cut one archive or table into blocks. Each always has the same rows, so any can be remade alone."""
         blocks = receipts_of(self.setting, self.batch)
         if any(receipt.last for receipt in blocks.values()) and all(map(self._intact, blocks)):
             return Scores(blocks)
@@ -152,7 +153,8 @@ class ScoreJob(Job):
         return patience.stream(lambda: table_blocks(number, source, self.setting.model, rows))
 
     def _scorer(self, watch: Watch) -> Scorer:
-        assert self.setting.score_set, "the plan refuses files for a model on a table's own columns"
+        if self.setting.score_set is None:
+            raise UsageError("the model was trained on a table's own columns, so it cannot vote on files")
         keep = self.setting.all_panels or self.setting.model
         return Scorer(self.setting.score_set, keep, watch.measure, watch.advance)
 
@@ -162,7 +164,7 @@ class ScoreJob(Job):
         return receipt if receipt and objects.is_intact(place, receipt.checksum) else None
 
     def _store(self, name: str, scored: Scored, missing: list[int], last: bool) -> Receipt:
-        arrays = {
+        arrays: dict[str, objects.Array] = {
             "scores": scored.scores.astype(np.float32, copy=False),
             "facts": scored.facts,
             "paths": objects.as_text(scored.paths),

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from distributed import KilledWorker
 
@@ -58,15 +59,11 @@ class Voting:
             pool.submit(ScoreJob(self.setting, batch))
         self._finish(pool, checkpoint, mending=True)
         self._report(pool)
-        say(
-            f"Scored {self._fresh:,} candidates; {self._counted - min(self._fresh, self._counted):,} were stored already"
-        )
+        say(f"Scored {self._fresh:,} candidates; {max(self._counted - self._fresh, 0):,} were stored already")
 
     @property
     def unread_files(self) -> list[Fault]:
-        return sorted(
-            [*map(tuple, self.selection.unread), *(f for each in self.unread.values() for f in each)]
-        )  # type: ignore[list-item]
+        return sorted((path, reason) for path, reason in chain(self.selection.unread, *self.unread.values()))
 
     def _finish(self, pool: Pool, checkpoint: Callable[[], None], mending: bool) -> None:
         saved = time.monotonic()

@@ -12,6 +12,7 @@ from psrvote.inputs.isolation import Isolated
 from psrvote.inputs.reading import Item, contents
 from psrvote.inputs.scoring import Measure, measure
 from psrvote.inputs.source import Source
+from psrvote.kernel_cache import telling_of_compilation
 
 PROGRESS_TOPIC = "psrvote-progress"
 _REPORT_EVERY_S = 0.5
@@ -50,7 +51,7 @@ class Watch:
                 get_worker().log_event(PROGRESS_TOPIC, (self._subject, self._count))
 
     def rest(self) -> None:
-        """Storing a block may take long, through no fault of any input."""
+        """Compiling, or storing a block, may take long, through no fault of any input."""
         faulthandler.cancel_dump_traceback_later()
         self._reported = 0.0
 
@@ -60,7 +61,8 @@ def watching(subject: str, stall_s: float, careful: bool) -> Iterator[Watch]:
     watch = Watch(subject, stall_s, careful)
     try:
         watch.advance(0)
-        yield watch
+        with telling_of_compilation(lambda begins: watch.rest() if begins else watch.advance(0)):
+            yield watch
     finally:
         watch.rest()
         if watch.isolated:

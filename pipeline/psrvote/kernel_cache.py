@@ -8,11 +8,13 @@ import errno
 import fcntl
 import os
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 from numba.core.caching import FunctionCache
 
 _PATIENCE_S = 120
@@ -52,7 +54,8 @@ class _SharedCache(FunctionCache):
             file = self._held.enter_context(self._lock.open("a+"))
             while time.monotonic() < give_up:
                 try:
-                    return fcntl.lockf(file, mode | fcntl.LOCK_NB)
+                    fcntl.lockf(file, mode | fcntl.LOCK_NB)
+                    return
                 except OSError as error:
                     if error.errno not in (errno.EACCES, errno.EAGAIN):
                         raise
@@ -72,8 +75,30 @@ def cache_on_disk(kernel: Any) -> Any:
 def fall_back_to(folder: Path) -> None:
     """Cache in `folder` if none of the usual places can be written, as on nodes with a read-only home."""
     if _homeless:
-        os.environ["NUMBA_CACHE_DIR"] = numba.config.CACHE_DIR = str(folder)
+        os.environ["NUMBA_CACHE_DIR"] = str(folder)
+        numba.config.reload_config()
         waiting = _homeless.copy()
         _homeless.clear()
         for kernel in waiting:
             cache_on_disk(kernel)
+
+
+class _Compiling(event.Listener):
+    def __init__(self, tell: Callable[[bool], None]) -> None:
+        self._tell = tell
+        self._depth = 0
+
+    def on_start(self, _: event.Event) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self._tell(True)
+
+    def on_end(self, _: event.Event) -> None:
+        self._depth -= 1
+        if self._depth == 0:
+            self._tell(False)
+
+
+def telling_of_compilation(tell: Callable[[bool], None]) -> AbstractContextManager[None]:
+    """Within it, `tell` hears True when numba begins to compile or load, and False when it is done."""
+    return event.install_listener("numba:compiler_lock", _Compiling(tell))

@@ -52,7 +52,8 @@ def test_a_dry_run_prints_every_setting_in_the_job_script(survey, tmp_path, monk
     monkeypatch.setenv("PATH", "")  # As on a laptop without SLURM.
     (tmp_path / "site.yaml").write_text(
         "account: astro\npartition: gpu\nwalltime: 12:00:00\nmemory: 16GB\ngpus: a100:1\nmax_jobs: 3\n"
-        "interface: ib0\ndriver_interface: lo\nmodules: [cuda/12.4]\nprologue: [ulimit -c 0]\ndirectives: [--qos=long]\n"
+        "interface: ib0\ndriver_interface: lo\nmodules: [cuda/12.4]\n"
+        "prologue: [ulimit -c 0]\ndirectives: [--qos=long]\n"
     )
     options = ("--config", tmp_path / "site.yaml", "--block-size", 10, "--dry-run")
     printed = psrvote("run", survey, "--out", tmp_path / "run", *options).stdout

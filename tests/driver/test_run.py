@@ -150,9 +150,11 @@ def test_an_archive_gives_what_its_files_give(survey, expected, tmp_path, suffix
         archive, "w:gz" if "gz" in suffix else "w", **({"compresslevel": 1} if "gz" in suffix else {})
     ) as tar:
         tar.add(survey, ".")
-    psrvote("run", archive, "--out", tmp_path / "run", "--block-size", 100)
+    psrvote("run", archive, "--out", tmp_path / "run", "--block-size", 100, "--workers", 2)
     assert exported(tmp_path / "run") == expected[0].replace(bytes(survey), bytes(archive))
     assert [len(block) for block in open_run(tmp_path / "run").blocks] == [100, 100, 100]
+    planned = psrvote("run", archive, "--out", tmp_path / "new", "--workers", 4, "--dry-run").stdout
+    assert ("300 candidates in 4 blocks" in planned) == (suffix == "tar")
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -201,7 +203,7 @@ def test_each_file_is_opened_once_and_nothing_imports_torch(survey, tmp_path):
 import os, sys
 log = os.open("{tmp_path}/log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 def note(event, arguments):
-    if (event == "open" and str(arguments[0]).startswith("{survey}")) or (event, *arguments[:1]) == ("import", "torch"):
+    if event in ("open", "import") and str(arguments[0]).startswith(("{survey}", "torch")):
         os.write(log, f"{{arguments[0]}}\\n".encode())
 sys.addaudithook(note)
 """

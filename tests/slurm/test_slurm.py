@@ -84,7 +84,7 @@ def expected(survey, tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def slow(survey, expected, tmp_path_factory):
-    """Two runs that wait for a time limit, of which the shortest is a minute. The other tests run meanwhile."""
+    """Two runs that wait for a time limit, of which the shortest is a minute. Other tests run meanwhile."""
     runs = {}
     for name, config, before in (("worker", "walltime: 1\n", ()), ("driver", "", ("--time=1",))):
         folder = tmp_path_factory.mktemp(name)
@@ -142,13 +142,15 @@ def test_a_killed_driver_leaves_no_jobs_and_the_same_command_finishes(survey, ex
 
 @pytest.mark.parametrize("where", ["job", "login node"])
 def test_a_wait_in_the_queue_is_reported_and_a_dead_driver_leaves_no_pending_job(survey, tmp_path, where):
-    options = configured(tmp_path, ONE_WORKER + "directives: [--begin=now+1hour]\n")
+    options = configured(tmp_path, ONE_WORKER + "partition: stopped\n")
     if where == "job":
         driver = submit(tmp_path, survey, *options)
     else:
         process = start("run", survey, "--out", "run", *options, cwd=tmp_path)
     wait_until((tmp_path / "run" / "store" / "status.json").exists)
-    wait_until(lambda: "waiting in the queue: 1 (BeginTime)" in psrvote("status", tmp_path / "run").stdout)
+    wait_until(
+        lambda: "waiting in the queue: 1 (PartitionDown)" in psrvote("status", tmp_path / "run").stdout
+    )
     if where == "job":
         slurm("scancel", driver.job)
     else:

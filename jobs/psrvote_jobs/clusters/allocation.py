@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from distributed import Client, Scheduler, SpecCluster
+from distributed import Scheduler, SpecCluster
 
 from psrvote.errors import PsrvoteError, UsageError
 from psrvote_jobs.clusters.base import (
@@ -66,10 +66,10 @@ class Allocation(Cluster):
             finally:
                 self._stop()
 
-    def tend(self, client: Client, jobs: int, finished: int) -> str:
+    def tend(self, jobs: int, finished: int) -> str:
         if finished > self._finished:
             self._finished, self._strikes = finished, 0
-        if self._dask.scheduler.workers:
+        if self.workers:
             self._last_seen, self._ever_connected = time.monotonic(), True
         elif (
             self._step and self._step.poll() is not None

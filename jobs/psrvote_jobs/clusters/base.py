@@ -15,8 +15,8 @@ from typing import Any
 
 import dask.config
 import psutil
-from distributed import Client, Security
-from distributed.deploy import Cluster as DaskCluster
+from distributed import Client, Security, SpecCluster
+from distributed.scheduler import WorkerState
 
 from psrvote.errors import UsageError
 from psrvote.store.folder import RunFolder
@@ -79,11 +79,11 @@ class Cluster(ABC):
         """Refuse at once what could never run."""
 
     @abstractmethod
-    def start(self, blocks: int, settings: dict[str, Any]) -> AbstractContextManager[DaskCluster]:
+    def start(self, blocks: int, settings: dict[str, Any]) -> AbstractContextManager[SpecCluster]:
         """A scheduler, and workers for `blocks`. Nothing of it outlives the context."""
 
     @abstractmethod
-    def tend(self, client: Client, jobs: int, finished: int) -> str:
+    def tend(self, jobs: int, finished: int) -> str:
         """Keep workers for `jobs` more jobs. Returns what it waits for, or raises if waiting is useless."""
 
     @contextmanager
@@ -111,7 +111,13 @@ class Cluster(ABC):
             self.start(blocks, settings) as cluster,
             Client(cluster, set_as_default=False) as client,
         ):
+            self._scheduler: Any = cluster.scheduler
             yield client
+
+    @property
+    def workers(self) -> list[WorkerState]:
+        """Those that are connected now."""
+        return list(self._scheduler.workers.values())
 
     @property
     def dashboard_address(self) -> str:

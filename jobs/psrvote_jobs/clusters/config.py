@@ -61,10 +61,10 @@ class ClusterConfig(Settings):
     account: Name | None = None
     partition: Name | None = None
     walltime: Annotated[str, BeforeValidator(_walltime)] = "01:00:00"
-    cores: int = Field(4, ge=1, le=1024)
+    cores: int = Field(default=4, ge=1, le=1024)
     memory: Annotated[str, BeforeValidator(_memory)] = "8G"
     gpus: Annotated[Name, StringConstraints(pattern=r"^([\w.-]+:)?\d+$")] = "0"
-    max_jobs: int = Field(25, ge=1, le=10_000)
+    max_jobs: int = Field(default=25, ge=1, le=10_000)
     directives: tuple[Annotated[str, AfterValidator(_directive)], ...] = ()
 
     modules: tuple[Name, ...] = ()
@@ -72,9 +72,9 @@ class ClusterConfig(Settings):
     interface: Name | None = None
     driver_interface: Name | None = None
 
-    dashboard_port: int = Field(8787, ge=0, le=65_535)
-    start_seconds: float = Field(300, gt=0)
-    stall_seconds: float = Field(60, gt=0)
+    dashboard_port: int = Field(default=8787, ge=0, le=65_535)
+    start_seconds: float = Field(default=300, gt=0)
+    stall_seconds: float = Field(default=60, gt=0)
 
     @property
     def memory_bytes(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import LocalCluster
 
 from psrvote.errors import PsrvoteError
 from psrvote_jobs.clusters.base import LOOPBACK, Cluster, tail_of
@@ -18,7 +18,6 @@ from psrvote_jobs.head_start import prepare_workers
 class Local(Cluster):
     """dask's nannies replace workers that die."""
 
-    _dask: LocalCluster
     _last_seen = 0.0
 
     @property
@@ -46,10 +45,10 @@ class Local(Cluster):
             self._last_seen = time.monotonic()
             yield self._dask
 
-    def tend(self, client: Client, jobs: int, finished: int) -> str:
+    def tend(self, jobs: int, finished: int) -> str:
         if min(self.capacity, jobs) > len(self._dask.worker_spec):  # An archive or a table made many blocks.
             self._dask.scale(min(self.capacity, jobs))
-        if self._dask.scheduler.workers:
+        if self.workers:
             self._last_seen = time.monotonic()
         elif time.monotonic() - self._last_seen > min(self.config.start_seconds, 60):
             raise PsrvoteError(

@@ -14,11 +14,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from dask_jobqueue import SLURMCluster
 from dask_jobqueue.slurm import SLURMJob
-from distributed import Client
 
 from psrvote.errors import PsrvoteError
 from psrvote_jobs.clusters.base import (
@@ -109,7 +108,11 @@ class Queue(Cluster):
                 *self._sbatch, "--test-only", script=self.job_script().partition("\n")[2], env=self._env({})
             )
         except SlurmError as error:
-            raise SlurmError(f"SLURM refuses the worker job: {error}") from None
+            # It says the same of nodes that are merely drained, so only the real submission can tell.
+            if "not available" not in str(error) and not _PASSING.search(str(error)):
+                raise SlurmError(f"SLURM refuses the worker job: {error}") from None
+            say(f"SLURM could not start a worker job now: {error}")
+            return
         # `--test-only` passes a walltime that would keep the job pending for ever. A QOS may lift the limit.
         if (found := re.search(r"in partition (\S+)", answer)) and not any(
             "qos" in d for d in self.config.directives
@@ -130,17 +133,20 @@ class Queue(Cluster):
         scheduler = {"host": self.driver_host(), "dashboard_address": self.dashboard_address}
         with (
             SLURMCluster(
-                job_cls=_WorkerJob, scheduler_options=scheduler, silence_logs=False, **self._options
+                job_cls=cast(Any, _WorkerJob),
+                scheduler_options=scheduler,
+                silence_logs=False,
+                **self._options,
             ) as self._dask,
-            _cancelled_whatever_happens(self.name, self._account_and_partition(), self._env({})),
+            _cancelled_whatever_happens(self.name, self._env({})),
         ):
             yield self._dask
 
-    def tend(self, client: Client, jobs: int, finished: int) -> str:
+    def tend(self, jobs: int, finished: int) -> str:
         now = time.monotonic()
         if finished > self._finished:
             self._finished, self._strikes = finished, 0
-        for worker in list(self._dask.scheduler.workers.values()):
+        for worker in self.workers:
             if job := self._jobs.get(str(worker.name).partition("-")[0]):
                 job.since, job.state = now, "RUNNING"
                 job.busy = now if worker.processing or not job.connected else job.busy
@@ -158,12 +164,14 @@ class Queue(Cluster):
     def _look_and_scale(self, jobs: int, now: float) -> str:
         try:
             self._look(now)
+            if self._jobs:  # If more are refused, as under a limit on jobs, these will do.
+                self._answered = now
             self._scale(self._jobs_for(jobs), now)
-            self._answered = now
         except SlurmError as error:
-            if not any(job.since == now for job in self._jobs.values()):
-                if not _PASSING.search(str(error)) or now - self._answered > _OUTAGE_S:
-                    raise SlurmError(f"SLURM refuses the worker job: {error}") from None
+            working = any(job.connected and job.since == now for job in self._jobs.values())
+            passing = _PASSING.search(str(error)) and now - self._answered < _OUTAGE_S
+            if not working and not passing:
+                raise SlurmError(f"SLURM refuses the worker job: {error}") from None
             self._looked = now + _SLOW_LOOK_S
             return f"SLURM says: {error}"
         waiting = [
@@ -224,7 +232,7 @@ class Queue(Cluster):
         ):
             job = _WorkerJob(self._dask.scheduler_address, "", **self._options)
             self._dask.sync(job.start)
-            self._jobs[job.job_id] = _Watched(since=now)
+            self._jobs[str(job.job_id)] = _Watched(since=now)
             say(f"Submitted worker job {job.job_id}")
 
     def _size_jobs(self, blocks: int) -> None:
@@ -241,7 +249,7 @@ class Queue(Cluster):
         return ["sbatch", f"--output={str(self.folder.logs).replace('%', '%%')}/worker-%j.log"]
 
     def _env(self, settings: dict[str, Any]) -> dict[str, str]:
-        """Sites set some of sbatch's variables for their users. They hold unless the config says otherwise."""
+        """Sites set some of sbatch's variables for their users. The config overrides them."""
         chosen = " ".join([*self._account_and_partition(), *self.config.directives])
         keep = [
             f"SBATCH_{key.upper()}"
@@ -251,12 +259,8 @@ class Queue(Cluster):
         return environment(keep) | (worker_environment(settings) if settings else {})
 
     def _account_and_partition(self) -> list[str]:
-        account = self.config.account or os.environ.get("SLURM_JOB_ACCOUNT", "").replace("(null)", "")
-        return [
-            f"--{key}={value}"
-            for key, value in (("account", account), ("partition", self.config.partition))
-            if value
-        ]
+        account = [f"--account={self.config.account}"] if self.config.account else _like_own_job("account")
+        return account + ([f"--partition={self.config.partition}"] if self.config.partition else [])
 
     def _job_options(self, settings: dict[str, Any]) -> dict[str, Any]:
         config = self.config
@@ -289,6 +293,12 @@ class Queue(Cluster):
         }
 
 
+def _like_own_job(*keys: str) -> list[str]:
+    """Options for sbatch that repeat those of the driver's own job, if it is one."""
+    values = {key: os.environ.get(f"SLURM_JOB_{key.upper()}") for key in keys}
+    return [f"--{key}={value}" for key, value in values.items() if value and value != "(null)"]
+
+
 def cancel_jobs(name: str) -> None:
     with suppress(SlurmError):
         slurm("scancel", f"--name={name}")
@@ -296,7 +306,7 @@ def cancel_jobs(name: str) -> None:
 
 
 @contextmanager
-def _cancelled_whatever_happens(name: str, directives: list[str], env: dict[str, str]) -> Iterator[None]:
+def _cancelled_whatever_happens(name: str, env: dict[str, str]) -> Iterator[None]:
     """A killed driver cannot cancel its jobs, so others do.
 
     One is a shell that waits for the driver's end of a pipe to close. If the driver is a job, that shell may
@@ -306,7 +316,14 @@ def _cancelled_whatever_happens(name: str, directives: list[str], env: dict[str,
     if driver := os.environ.get("SLURM_JOB_ID"):
         options = (f"--job-name={name}-cleanup", f"--dependency=afterany:{driver}", "--time=5", "--mem=100M")
         try:
-            slurm("sbatch", *options, *directives, "--output=/dev/null", f"--wrap={cancel}", env=env)
+            slurm(
+                "sbatch",
+                *options,
+                *_like_own_job("account", "partition", "qos"),
+                "--output=/dev/null",
+                f"--wrap={cancel}",
+                env=env,
+            )
         except SlurmError as error:
             say(f"No job could be queued to clean up if this one is killed: {error}")
     watcher = subprocess.Popen(

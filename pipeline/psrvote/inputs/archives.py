@@ -6,23 +6,28 @@ behind it without a word, and it spends on a header a good part of what scoring 
 
 import bz2
 import lzma
+import math
 import os
 import posixpath
 import zlib
+from array import array
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import IO, NamedTuple, cast
+from typing import IO, Any, NamedTuple, cast
 
+import numpy as np
 from isal import igzip, igzip_lib
 
 from psrvote.errors import BadCandidate
 from psrvote.formats import check_size, is_candidate_name
 from psrvote.inputs.source import Source, is_archive_name
 
+MAX_SLICE = 250
+_FEWEST_SLICES = 64
 _BLOCK = 512
 _MAX_NAME_BYTES = 1 << 20
 _PIECE = 1 << 20
-_DECODING_ERRORS = (igzip.BadGzipFile, igzip_lib.IsalError, zlib.error, lzma.LZMAError)
+_DECODING_ERRORS: tuple[Any, ...] = (OSError, igzip_lib.IsalError, zlib.error, lzma.LZMAError)
 _REGULAR, _HARD_LINK, _SYMLINK, _FOLDER = b"0\x007", ord("1"), ord("2"), ord("5")
 _LONG_NAME, _LONG_LINK, _PAX, _PAX_GLOBAL = b"LKxg"
 
@@ -51,7 +56,7 @@ class _Stream:
             data = self._file.read(count)
         except EOFError:
             raise BadCandidate("truncated: the compressed stream ends early") from None
-        except (*_DECODING_ERRORS, OSError) as error:
+        except _DECODING_ERRORS as error:
             if getattr(error, "errno", None):
                 raise
             raise BadCandidate(f"corrupt: bad compressed data ({error})") from None
@@ -87,7 +92,7 @@ def _decompressed(file: IO[bytes]) -> IO[bytes]:
 
 
 def members(file: IO[bytes], source: Source) -> Iterator[tuple[str, bytes | BadCandidate]]:
-    """The path and bytes of each candidate in an archive. Damage is one last item, under the archive's path."""
+    """The path and bytes of each candidate in an archive. Damage is a last item, under its own path."""
     stream = _Stream(file, source.start)
     versions: dict[str, list[tuple[int, bytes]]] = {}
     last = "its start"
@@ -121,29 +126,28 @@ def _refusal(header: _Header) -> BadCandidate | None:
     return None
 
 
-def slices(source: Source, length: int) -> list[tuple[Source, int]] | None:
-    """A plain archive in slices of `length` candidates, each with its count. Only headers are read.
+def slices(source: Source, most: int) -> list[tuple[Source, int]] | None:
+    """A plain archive in slices of at most `most` candidates, each with its count. Only headers are read.
 
     None if it has to be streamed whole: it is compressed, damaged, unreadable or repeats a name.
     """
-    starts: list[int] = []
-    names: set[int] = set()
+    starts, names = array("q"), array("q")
     try:
         with open(source.path, "rb", buffering=_BLOCK * 4) as file:  # noqa: PTH123
             if not (stream := _Stream(file)).plain:
                 return None
             for header in _headers(stream):
                 if is_candidate_name(header.name) or is_archive_name(header.name):
-                    if hash(header.name) in names:
-                        return None
-                    if len(names) % length == 0:
-                        starts.append(header.start)
-                    names.add(hash(header.name))
+                    starts.append(header.start)
+                    names.append(hash(header.name))
     except (BadCandidate, OSError):
         return None
+    if not names or len(np.unique(names)) < len(names):
+        return None
+    length = min(most, MAX_SLICE, math.ceil(len(names) / _FEWEST_SLICES))
     return [
         (source._replace(start=start, stop=stop), min(length, len(names) - index * length))
-        for index, (start, stop) in enumerate(pairwise([0, *starts[1:], 0]))
+        for index, (start, stop) in enumerate(pairwise([0, *starts[length::length], 0]))
     ]
 
 

@@ -107,7 +107,7 @@ def _chosen_contents(sources: Iterable[Source], chosen: Chosen) -> Iterator[Item
 
 
 def _chunks(sources: Iterable[Source], chosen: Chosen) -> Iterator[list[Source] | list[Item]]:
-    """Files are left for the scoring process to read. An archive is streamed here, and its members shared out."""
+    """Files are left for the scoring process to read. An archive is streamed here, and shared out."""
     files: list[Source] = []
     for source in sources:
         if files and (len(files) == _CHUNK or is_archive_name(source.path)):

@@ -9,6 +9,7 @@ from multiprocessing.process import BaseProcess
 
 from psrvote.errors import BadCandidate
 from psrvote.inputs.scoring import Measured, measure, panels_of
+from psrvote.kernel_cache import telling_of_compilation
 
 _TRIES = 2  # Once may be chance, such as the kernel looking for memory.
 
@@ -49,11 +50,10 @@ class Isolated:
 
 def _answer(pipe: Connection, timeout_s: float) -> Measured | Exception:
     """The child's answer. Time that it spends compiling is no file's fault, and is not counted."""
-    compiling = 0
-    while pipe.poll(None if compiling else timeout_s):
-        if not isinstance(message := pipe.recv(), int):
+    message = False
+    while pipe.poll(None if message else timeout_s):
+        if not isinstance(message := pipe.recv(), bool):
             return message
-        compiling += message
     raise TimeoutError
 
 
@@ -68,23 +68,15 @@ def _start() -> tuple[BaseProcess, Connection]:
 
 
 def _serve(pipe: Connection) -> None:
-    from numba.core import event
-
-    class Compiling(event.Listener):
-        def on_start(self, _: event.Event) -> None:
-            pipe.send(1)
-
-        def on_end(self, _: event.Event) -> None:
-            pipe.send(-1)
-
-    event.register("numba:compiler_lock", Compiling())
     threading.Thread(target=_die_with_parent, daemon=True).start()
     pipe.send(None)
     while True:
         request = pipe.recv()
         try:
-            measured = measure(*request)
-            pipe.send(measured._replace(plots=panels_of(measured)))
+            with telling_of_compilation(pipe.send):
+                measured = measure(*request)
+                measured = measured._replace(plots=panels_of(measured))
+            pipe.send(measured)
         except Exception as error:
             pipe.send(error)
 

@@ -13,7 +13,7 @@ _CHUNK = 4096
 
 
 class Spool(Generic[Item]):
-    """Takes all of `items` at once, and gives them back once. Its file has no name, so nothing is left behind."""
+    """Takes all of `items` at once, and gives them back once. It leaves no file behind."""
 
     def __init__(self, items: Iterable[Item], folder: Path | None = None) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (closed when it has been read)

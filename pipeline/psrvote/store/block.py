@@ -32,7 +32,7 @@ def panels_origin(scores_checksum: str) -> str:
 
 @dataclass(frozen=True)
 class Block:
-    """The candidates of one block that are in the table, numbered from 0. It holds no data and pickles small."""
+    """The candidates of one block that are in the table, numbered from 0. It holds no data."""
 
     scores_folder: Path
     votes_folder: Path

@@ -59,7 +59,7 @@ class RunFolder:
             return False
         if mark.format_version != FORMAT_VERSION:
             raise UsageError(
-                f"{self.path}: run format {mark.format_version}, but this psrvote reads format {FORMAT_VERSION}"
+                f"{self.path}: run format {mark.format_version}, but this psrvote reads {FORMAT_VERSION}"
             )
         return True
 

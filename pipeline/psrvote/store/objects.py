@@ -34,7 +34,7 @@ _ZIP_FAULTS = (zipfile.BadZipFile, EOFError, UnicodeDecodeError, NotImplementedE
 def write(
     place: Place, arrays: Mapping[str, Array], columns: Mapping[str, Sequence[str]] | None = None
 ) -> str:
-    """Store the arrays and return their checksum. `columns` labels those that are tables, for other readers."""
+    """Store the arrays and return their checksum. `columns` labels those that are tables."""
     with write_atomically(place.object) as partial:
         with ZipStore(partial, mode="w") as store:
             group = zarr.create_group(store)

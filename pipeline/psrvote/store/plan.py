@@ -27,7 +27,8 @@ from psrvote.store.records import Place
 _SCHEMA = pa.schema([("path", pa.binary()), *((name, pa.int64()) for name in Source._fields[1:])])
 _BYTES_PER_MEMBER = 16_000
 _BYTES_PER_ROW = 64
-_SLICE = 250
+
+Weighed = tuple[Source, int]
 
 
 @dataclass(frozen=True)
@@ -89,27 +90,35 @@ def is_table(source: Source) -> bool:
 
 
 def estimate(source: Source) -> int:
-    """How many candidates a whole source holds, going by its size."""
+    """How many candidates a source holds, going by its size."""
     if is_candidate_name(source.path):
         return 1
+    if source.start or source.stop:
+        return archives.MAX_SLICE
     return max(1, source.size // (_BYTES_PER_MEMBER if is_archive_name(source.path) else _BYTES_PER_ROW))
 
 
-def cut(sources: Iterable[Source], size: int) -> Iterator[list[tuple[Source, int]]]:
-    """Runs of sources of about `size` candidates, each source with its count. Tables keep to themselves."""
-    run: list[tuple[Source, int]] = []
+def weigh(sources: Iterable[Source], block_size: int, slice_above: int) -> Iterator[Weighed]:
+    """Each source with its count. A plain archive that seems to hold over `slice_above` comes in slices."""
+    for source in sources:
+        count = estimate(source)
+        if count > slice_above and source.path.lower().endswith(".tar") and source.size != NOT_A_FILE:
+            yield from archives.slices(source, block_size) or [(source, count)]
+        else:
+            yield source, count
+
+
+def cut(sources: Iterable[Weighed], size: int) -> Iterator[list[Weighed]]:
+    """Runs of sources that hold up to `size` candidates. Tables keep to themselves."""
+    run: list[Weighed] = []
     total, tables = 0, False
-    for whole in sources:
-        count = estimate(whole)
-        pieces = None
-        if count > size and is_archive_name(whole.path) and not (whole.start or whole.stop):
-            pieces = archives.slices(whole, size if size < _SLICE else size // math.ceil(size / _SLICE))
-        for source, count in pieces or [(whole, _SLICE if whole.start or whole.stop else count)]:  # noqa: B020
-            if run and (total + count > size or is_table(source) != tables):
-                yield run
-                run, total = [], 0
-            run.append((source, count))
-            total, tables = total + count, is_table(source)
+    for source, count in sources:
+        table = is_table(source)
+        if run and (total + count > size or table != tables):
+            yield run
+            run, total = [], 0
+        run.append((source, count))
+        total, tables = total + count, table
     if run:
         yield run
 
@@ -120,9 +129,7 @@ class Plan:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def add(
-        self, runs: Iterable[list[tuple[Source, int]]], block_size: int, store: bool = True
-    ) -> list[Batch]:
+    def add(self, runs: Iterable[list[Weighed]], block_size: int, store: bool = True) -> list[Batch]:
         """Make a new generation, with a batch for each run of sources."""
         generation = max((int(name.partition("-")[0]) for name in self._names()), default=0) + 1
         batches = []
@@ -252,7 +259,7 @@ class Comparison:
                 yield source.path, source, batch.name, number
 
     def _select(self, source: Source, versions: list[_Planned]) -> bool:
-        """Select the newest planned pieces that make up the whole of `source` as it is now, if there are any."""
+        """Select the newest planned pieces that make up the whole of `source` as it now is, if any do."""
         pieces = {
             planned.start: (planned.stop, batch, number)
             for _, planned, batch, number in versions

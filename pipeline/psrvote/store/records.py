@@ -133,7 +133,7 @@ def add_rejections(blocks: Iterable[dict[str, int]]) -> dict[str, int]:
 
 
 def at_least(counts: Sequence[int]) -> list[tuple[int, int, float]]:
-    """From how many candidates got exactly N votes, the rows (N, how many got at least N, their percentage)."""
+    """From how many got exactly N votes, the rows (N, how many got at least N, their percentage)."""
     total = sum(counts) or 1
     return [(n, sum(counts[n:]), 100 * sum(counts[n:]) / total) for n in reversed(range(len(counts)))]
 
