@@ -8,6 +8,7 @@ import numpy as np
 
 import psrvote
 from common import REAL_DATA
+from psrvote.inputs import read_candidates
 from psrvote.sifting import Signals, load_catalogue, match_known
 from psrvote.sifting.known import SECURE_CHANCE
 from psrvote.sifting.signals import directions
@@ -47,6 +48,8 @@ def main():
     signals = Signals.of(psrvote.read(REAL_DATA / "candidates" / row["path"]) for row in rows)
     is_pulsar = np.array([row["label"] == "1" for row in rows])
     lofar = np.array([row["path"].startswith("lotaas") for row in rows])
+    samples = [REAL_DATA / "formats" / name for name in ("presto", "fast", "psrfits")]
+    others = Signals.of(candidate for _, candidate in read_candidates(samples))
     copies = signals[np.repeat(np.flatnonzero(is_pulsar), moves)]
 
     print("| Catalogue | Candidates | Count | Named | Secure | chance ≤ 10⁻⁴ |\n|---|---|---|---|---|---|")
@@ -58,6 +61,7 @@ def main():
         for what, chosen in {
             "HTRU and GHRSS pulsars": signals[is_pulsar & ~lofar],
             "LOTAAS pulsars": signals[is_pulsar & lofar],
+            "pulsars from the GBT, FAST and MeerKAT": others,
             "non-pulsars": signals[~is_pulsar],
             "pulsars moved at random in the plane": moved,
             "those that moved more than 8°": moved[far],

@@ -121,9 +121,8 @@ def main():
         fresh = np.mean(
             [seconds(lambda each: Plotter().save(each, png), candidate) for candidate in candidates]
         )
-        print(
-            f"| One PNG | {1e3 * reused:.0f} ms |\n| Baseline: one PNG on a new figure | {1e3 * fresh:.0f} ms |"
-        )
+        print(f"| One PNG | {1e3 * reused:.0f} ms |")
+        print(f"| Baseline: one PNG on a new figure | {1e3 * fresh:.0f} ms |")
 
 
 if __name__ == "__main__":

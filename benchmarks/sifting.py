@@ -15,7 +15,7 @@ BEAMS, SIGNALS_A_POINTING = 13, 40
 
 
 def survey(count, rng):
-    """Parkes-like pointings, with the number of the source behind each candidate and whether it is interference.
+    """Parkes-like pointings, with the source behind each candidate and whether it is interference.
 
     A third of the candidates are pulsars with harmonics and detections next door. A third are interference,
     in every beam of a pointing or at one of 20 periods all over the sky. The rest are unrelated signals.

@@ -29,6 +29,7 @@ PATHS_FILE = "paths.csv"
 
 Entry = dict[str, Any]
 
+_MAX_UNASKED = 100_000  # Hours of drawing.
 _MJD_ZERO = datetime(1858, 11, 17)
 _GALACTIC_CENTRE, _GALACTIC_POLE = directions(
     np.array([266.40499, 192.85948]), np.array([-28.93617, 27.12825])
@@ -43,13 +44,18 @@ _HEADER_WORDS = re.compile("(pointing|utc)_(id|start)")  # CandyJar takes a row 
 
 
 def export(run: Run, folder: Path, min_votes: int | None = None, workers: int | None = 1) -> int:
-    """Write the candidates with at least `min_votes`, by default the shortlist. Returns their number.
+    """Write the candidates with at least `min_votes`, by default all. Returns their number.
 
     A candidate whose file is gone is drawn from the run's compact panels.
     """
     if folder.exists() and not (folder / PATHS_FILE).exists() and any(folder.iterdir()):
         raise UsageError(f"{folder} holds other files; export into a new folder")
-    entries = sorted(_entries(run, run.shortlist_votes if min_votes is None else min_votes), key=_best_first)
+    if min_votes is None and sum(run.counts) > _MAX_UNASKED:
+        raise UsageError(
+            f"CandyJar needs a plot of each of these {sum(run.counts):,} candidates; "
+            f"choose some with --min-votes ({run.shortlist_votes} for the shortlist, 0 for all)"
+        )
+    entries = sorted(_entries(run, min_votes or 0), key=_best_first)
     if unfolded := next((entry for entry in entries if not entry["period_s"] > 0), None):
         raise UsageError(f"CandyJar needs periods and plots, and {unfolded['path']} has only scores")
     for name in ("plots", "metafiles"):
@@ -108,10 +114,10 @@ def _plots(run: Run, entries: list[Entry], folder: Path) -> Iterator[Plot]:
     # An archive's member is there if the archive is.
     present = [path for path in waiting if any(map(os.path.isfile, (path, *Path(path).parents)))]
     for path, candidate in read_candidates(present):
-        if isinstance(candidate, Candidate) and (entry := waiting.get(path)):
-            # A file that has been folded again is no longer the candidate that was scored.
-            if candidate.period_s == entry["period_s"]:
-                yield Plot(candidate, folder / entry["png"], waiting.pop(path))
+        # A file that has been folded again is no longer the candidate that was scored.
+        entry = waiting.get(path)
+        if entry and isinstance(candidate, Candidate) and candidate.period_s == entry["period_s"]:
+            yield Plot(candidate, folder / entry["png"], waiting.pop(path))
     for entry in waiting.values():
         yield Plot(_from_panels(run, entry), folder / entry["png"], entry)
 

@@ -39,7 +39,8 @@ def bright(votes, pulsar_share):
 def record(name, simulated, period_factor=1.0, more=""):
     ra, dec = format_position(*simulated.position)
     period, dm = simulated.candidate().period_s * period_factor, simulated.fold.dm
-    return f"PSRJ {name}\nRAJ {ra}\nDECJ {dec}\nP0 {period:.12f}\nP1 1e-20\nPEPOCH 58000\nDM {dm:.2f}\nS1400 90\n{more}@\n"
+    spin = f"P0 {period:.12f}\nP1 1e-20\nPEPOCH 58000"
+    return f"PSRJ {name}\nRAJ {ra}\nDECJ {dec}\n{spin}\nDM {dm:.2f}\nS1400 90\n{more}@\n"
 
 
 def write_field(folder):

@@ -17,7 +17,7 @@ TEXT_COLUMNS = re.compile(r".*_(name|path)|ra|dec|utc_start|known_pulsar")
 @pytest.fixture(scope="module")
 def folder(field, psrvote, tmp_path_factory):
     folder = tmp_path_factory.mktemp("candyjar") / "out"
-    psrvote("export", field / "run", "--out", folder, "--format", "candyjar")
+    psrvote("export", field / "run", "--out", folder, "--format", "candyjar", "--min-votes", 10)
     return folder
 
 
@@ -57,10 +57,8 @@ def test_the_folder_has_every_column_and_key_of_a_real_one(folder, data):
 
 
 def test_labels_saved_by_candyjar_find_their_candidates(folder, field, read_csv):
-    lines = [
-        f"{row['beam_id']},{row['utc_start']},{row['png_path']},{'RFI' if 'everywhere' in row['png_path'] else 'T1_CAND'}\n"
-        for row in rows_of(folder)
-    ]
+    plots = [row["png_path"] for row in rows_of(folder)]
+    lines = [f"0,2021-03-04T05:06:07,{png},{'RFI' if 'everywhere' in png else 'T1_CAND'}\n" for png in plots]
     (folder / "me.csv").write_text("".join(["beamid,utc,png,classification\n", *lines]))
     examples = load_examples(folder / "me.csv")
     shortlist = read_csv(field / "run" / "shortlist.csv")
@@ -70,8 +68,9 @@ def test_labels_saved_by_candyjar_find_their_candidates(folder, field, read_csv)
 
 
 def test_plots_come_from_the_run_when_the_files_are_gone(field, files_gone, tmp_path):
-    assert candyjar.export(open_run(field / "run"), tmp_path) == 24
-    assert all(imread(tmp_path / row["png_path"]).std() > 0.1 for row in rows_of(tmp_path))
+    assert candyjar.export(open_run(field / "run"), tmp_path) == 28
+    panels = [imread(tmp_path / row["png_path"])[300:680, 80:340, 0] for row in rows_of(tmp_path)[:24]]
+    assert all(panel.std() > 0.1 for panel in panels)
 
 
 def test_a_folder_of_other_files_is_left_alone(field, tmp_path):

@@ -1,6 +1,7 @@
 import shutil
 
-INKED = """canvas => new Set(canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data).size > 20"""
+INKED = """canvases => canvases.map(canvas =>
+    new Set(canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data).size > 20)"""
 
 
 def test_the_report_opens_alone_and_offline_with_everything_drawn(field, page, read_csv, tmp_path):
@@ -15,9 +16,7 @@ def test_the_report_opens_alone_and_offline_with_everything_drawn(field, page, r
     shown = [row.split()[:2] for row in page.locator("#votes tbody tr").all_inner_texts()]
     assert shown == [[row["min_votes"], row["candidates"]] for row in read_csv(field / "run" / "votes.csv")]
     assert page.locator("#best article").count() == 10
-    canvases = page.locator("canvas").all()
-    assert len(canvases) == 2 + 4 * 10
-    assert all(canvas.evaluate(INKED) for canvas in canvases)
+    assert page.locator("canvas").evaluate_all(INKED) == [True] * (2 + 4 * 10)
     assert "Jmissed" in page.locator("#known > table").inner_text()
     assert "truncated" in page.inner_text("#rejections")
     assert " s" in page.inner_text("#timings")

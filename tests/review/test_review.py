@@ -97,7 +97,7 @@ def test_keys_pressed_ahead_label_one_candidate_each_and_undo_retraces_them(revi
     press(review, "1", "2", "3", "4", "5")
     assert verdicts(run) == ["pulsar", "known", "unsure", "interference", "noise"]
     press(review, "Home", "5", "Backspace")
-    assert verdicts(run) == ["noise", "unsure", "interference", "noise"]
+    assert verdicts(run) == ["unsure", "interference", "noise", "noise"]
     press(review, "u", "u", "u")
     assert sorted(verdicts(run)) == ["interference", "known", "pulsar", "unsure"]
     assert review.inner_text("#place") == "5 of 10"
@@ -199,6 +199,6 @@ def test_a_column_added_in_a_spreadsheet_is_kept(tmp_path, read_csv):
 )
 def test_labels_in_another_format_are_left_alone(tmp_path, text):
     (tmp_path / "labels.csv").write_text(text)
-    with pytest.raises(UsageError, match="format.version"):
+    with pytest.raises(UsageError, match=r"format.version"):
         LabelFile(tmp_path).set("/b.pfd", "noise")
     assert (tmp_path / "labels.csv").read_text() == text

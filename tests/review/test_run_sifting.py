@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -48,12 +49,13 @@ def test_the_run_names_the_known_pulsars_that_it_turned_down_and_the_bad_records
     assert "skipped J0000+00" in log
 
 
-def test_sifting_does_not_depend_on_the_block_size(field, psrvote, tmp_path):
-    psrvote("run", field / "candidates", "--out", tmp_path / "run", "--workers", 1, "--images", "none")
-    assert not (tmp_path / "run" / "known_pulsars.csv").exists()
-    one_block = sift(open_run(tmp_path / "run"), load_catalogue(field / "psrcat.db")).table
-    in_blocks = open_sifting(open_run(field / "run")).table
-    assert one_block.drop(["block", "row"]).to_pylist() == in_blocks.drop(["block", "row"]).to_pylist()
+def test_sifting_does_not_depend_on_the_order_of_the_blocks(field, run):
+    opened = open_run(run)
+    before = open_sifting(opened).table
+    backwards = replace(opened, record=replace(opened.record, entries=opened.record.entries[::-1]))
+    after = sift(backwards, load_catalogue(field / "psrcat.db")).table
+    assert after.drop(["block"]).to_pylist() == before.drop(["block"]).to_pylist()
+    assert open_sifting(opened) is None, "a sifting holds only for the blocks that it was made from"
 
 
 def test_a_damaged_sifting_counts_as_none(run):

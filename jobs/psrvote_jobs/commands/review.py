@@ -1,7 +1,5 @@
 """`psrvote review`."""
 
-import getpass
-import socket
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,9 +19,10 @@ def review(folder: Path, port: int) -> None:
     The labels go to RUN/labels.csv, which `psrvote train` reads.
     """
     from psrvote.review.desk import Desk
-    from psrvote.review.server import HOST, ReviewServer
+    from psrvote.review.server import ReviewServer
     from psrvote.sifting.stage import open_sifting
     from psrvote.store import open_run
+    from psrvote_jobs.tunnel import tunnel_directions
 
     run = open_run(folder)
     if (sifting := open_sifting(run)) is None:
@@ -35,10 +34,7 @@ def review(folder: Path, port: int) -> None:
         raise UsageError(f"cannot listen on port {port}: {error.strerror}") from None
     # No browser is started, since other users could read the token in its command line.
     with server, suppress(KeyboardInterrupt):
-        forward = f"{server.server_port}:{HOST}:{server.server_port}"
         click.echo(f"Open {server.url}")
-        click.echo(
-            f"From another machine, first: ssh -N -L {forward} {getpass.getuser()}@{socket.gethostname()}"
-        )
+        click.echo(tunnel_directions(server.server_port))
         click.echo(f"Each label is saved at once in {desk.labels.path}. Ctrl-C stops the server.")
         server.serve_forever()

@@ -31,7 +31,7 @@ def fold_of(brief: Card, panels: Images | None) -> Card | None:
         return None
     profile = panels[0].mean(axis=0)
     curve = None
-    if None not in (brief["low_mhz"], brief["high_mhz"], brief["dm"]) and has_structure(panels[1]):
+    if None not in map(brief.get, ("low_mhz", "high_mhz", "period_s", "dm")) and has_structure(panels[1]):
         frequencies = np.linspace(brief["low_mhz"], brief["high_mhz"], SIDE)
         curve = dm_curve(panels[1], frequencies, brief["period_s"], brief["dm"], brief["snr"] or 1.0)
     levels = np.interp((panels.astype(float) - GREY_ZERO) / GREY_PER_SIGMA, _SHOWN_SIGMAS, (0, 255))

@@ -42,7 +42,7 @@ def dm_curve(
 
 
 def drift_curve(subints: NDArray[np.number], snr: float) -> Curve | None:
-    """Against the turns by which a change of period moves the pulse over the observation. None for one row."""
+    """Against the turns that a change of period adds over the observation. None for one row."""
     if len(subints) < 2:
         return None
     drifts = np.linspace(-1, 1, _TRIALS)

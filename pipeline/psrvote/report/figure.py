@@ -15,7 +15,7 @@ from psrvote.report.curves import Curve, dm_curve, drift_curve, standardised
 from psrvote.report.facts import facts
 from psrvote.sifting.signals import SIGNAL_COLUMNS, Signals
 
-_INK, _ACCENT, _FAINT = "#1c2430", "#c2410c", "#667085"
+_INK, _ACCENT, _FAINT = "#1c2430", "#1d5fd1", "#667085"
 _MAX_TITLE, _MAX_LINES, _MAX_VALUE = 110, 13, 28
 
 
@@ -46,7 +46,7 @@ class Plotter:
         kind: str = "png",
         from_run: Mapping[str, Any] | None = None,
     ) -> None:
-        """Write a `png` or a `pdf`. `from_run` has what a run knows of the candidate, by the export's names."""
+        """Write a `png` or a `pdf`. `from_run` has what a run knows of it, by the export's names."""
         signal = Signals.of([candidate])
         known = {name: getattr(signal, name).item() for name in SIGNAL_COLUMNS}
         known |= {"telescope": candidate.telescope, **(from_run or {})}

@@ -128,7 +128,7 @@ class Desk:
         return np.asarray(pc.match_substring(self.sifting.table[column], text).fill_null(False))
 
     def _panels(self, card: Card) -> Images | None:
-        """From the run, which has none of a known pulsar with no vote; then from the file, if that is at hand."""
+        """From the file, if it is at hand, where the run has none, as for a known pulsar with no vote."""
         (panels,) = self.run.blocks[card["block"]].panels([card["row"]])
         try:
             return panel_images(read(card["path"])) if panels is None else panels

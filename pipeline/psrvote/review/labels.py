@@ -2,22 +2,24 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from psrvote.errors import UsageError
 from psrvote.labelled import FORMAT_VERSION
-from psrvote.tables import open_table, write_rows
+from psrvote.tables import open_table, write_csv
+from psrvote.tables.cells import plain_name
 
 LABELS_FILE = "labels.csv"
-COLUMNS = ("path", "label", "verdict", "time", "format_version")
+COLUMNS: tuple[str, ...] = ("path", "label", "verdict", "time", "format_version")
 
-VERDICTS = {"pulsar": "1", "known": "1", "unsure": None, "interference": "0", "noise": "0"}
+VERDICTS = {"pulsar": "1", "known": "1", "unsure": "", "interference": "0", "noise": "0"}
 """The label that each verdict gives. Training passes over a row with none."""
-
-Row = tuple[str | None, ...]
 
 
 class LabelFile:
@@ -25,47 +27,35 @@ class LabelFile:
 
     def __init__(self, run_folder: Path) -> None:
         self.path = run_folder / LABELS_FILE
-        self._columns: tuple[str, ...] = COLUMNS
-        self._rows: dict[str, Row] = {}
+        self._table = _as_table([], COLUMNS)
         self._stamp: tuple[int, ...] | None = None
 
     def verdicts(self) -> dict[str, str]:
         """By path, as the file has them now."""
         self._refresh()
-        return {path: verdict for path, (_, _, verdict, *_) in self._rows.items() if verdict}
+        paths, verdicts = (map(os.fsdecode, self._table[name].to_pylist()) for name in ("path", "verdict"))
+        return {path: verdict for path, verdict in zip(paths, verdicts, strict=True) if verdict}
 
     def set(self, path: str, verdict: str | None) -> None:
         """Give a candidate a verdict, or none. The change is on disk when this returns."""
         with self._lock():
             self._refresh()
-            rows = self._rows.copy()
-            if verdict is None:
-                rows.pop(path, None)
-            else:
+            is_own = pc.equal(self._table["path"], os.fsencode(path))
+            table = self._table.filter(pc.invert(is_own))
+            if verdict is not None:
                 now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-                added_by_hand = rows.get(path, (None,) * len(self._columns))[len(COLUMNS) :]
-                rows[path] = (path, VERDICTS[verdict], verdict, now, str(FORMAT_VERSION), *added_by_hand)
-            write_rows(self.path, self._columns, rows.values())
-            self._rows, self._stamp = rows, self._stamp_now()
+                earlier = next(iter(self._table.filter(is_own).to_pylist()), {})
+                cells = (path, VERDICTS[verdict], verdict, now, str(FORMAT_VERSION))
+                row = earlier | dict(zip(COLUMNS, cells, strict=True))
+                table = pa.concat_tables([table, _as_table([row], table.column_names)]).combine_chunks()
+            write_csv(self.path, table.column_names, [table])
+            _sync_folder(self.path.parent)
+            self._table, self._stamp = table, self._stamp_now()
 
     def _refresh(self) -> None:
         """Take in what another reviewer or an editor has written."""
-        if (stamp := self._stamp_now()) == self._stamp:
-            return
-        columns, rows = COLUMNS, {}
-        if stamp is not None:
-            table = open_table(self.path)
-            names = [name.lower() for name in table.columns]
-            if not set(COLUMNS) <= set(names):
-                raise UsageError(f"{self.path} lacks one of the columns {', '.join(COLUMNS)}; move it aside")
-            columns = (*COLUMNS, *(name for name in names if name not in COLUMNS))
-            for line, cells in table.rows():
-                if (version := cells["format_version"]) not in ("", str(FORMAT_VERSION)):
-                    raise UsageError(
-                        f"{self.path}, line {line}: format version {version}, but this psrvote reads {FORMAT_VERSION}"
-                    )
-                rows[cells["path"]] = tuple(cells[name] or None for name in columns)
-        self._columns, self._rows, self._stamp = columns, rows, stamp
+        if (stamp := self._stamp_now()) != self._stamp:
+            self._table, self._stamp = _read(self.path) if stamp else _as_table([], COLUMNS), stamp
 
     def _stamp_now(self) -> tuple[int, ...] | None:
         try:
@@ -82,3 +72,34 @@ class LabelFile:
             with suppress(OSError):  # Lustre may be mounted without locks.
                 fcntl.flock(file, fcntl.LOCK_EX)
             yield
+
+
+def _read(path: Path) -> pa.Table:
+    """Every column, those that someone has added included."""
+    table = open_table(path)
+    names = [plain_name(name) for name in table.columns]
+    if not set(COLUMNS) <= set(names):
+        raise UsageError(f"{path} lacks one of the columns {', '.join(COLUMNS)}; move it aside")
+    rows = []
+    for line, cells in table.rows():
+        if (version := cells["format_version"]) not in ("", str(FORMAT_VERSION)):
+            raise UsageError(f"{table.where(line)}: format version {version} is not {FORMAT_VERSION}")
+        rows.append(cells)
+    return _as_table(rows, [*COLUMNS, *names])
+
+
+def _as_table(rows: Sequence[Mapping[str, str | bytes]], columns: Iterable[str]) -> pa.Table:
+    """Cells as bytes, since a path need not be UTF-8."""
+    return pa.table(
+        {name: pa.array([os.fsencode(row.get(name, "")) for row in rows], pa.binary()) for name in columns}
+    )
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a file's new name last through a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems cannot.
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -3,10 +3,12 @@
 import hmac
 import json
 import secrets
+import sys
 import threading
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
@@ -57,6 +59,11 @@ class ReviewServer(ThreadingHTTPServer):
         )
         self._one_at_a_time, self._plotting = threading.Lock(), threading.Lock()
         super().__init__((HOST, port), _Handler)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A tab that was closed in mid-request is no fault."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
 
     @property
     def url(self) -> str:

@@ -101,7 +101,7 @@ def load_catalogue(path: str | os.PathLike[str]) -> Catalogue:
     pulsars.sort(key=lambda pulsar: pulsar[1][1])
     names, values = zip(*pulsars, strict=True)
     version = _VERSION.search(text, 0, 1000)
-    source = f"{path.absolute()} (version {version[1]})" if version else str(path.absolute())
+    source = f"{path.resolve()} (version {version[1]})" if version else str(path.resolve())
     return Catalogue(source, tuple(problems), names, *np.array(values).T.copy())
 
 

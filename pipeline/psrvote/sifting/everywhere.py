@@ -71,7 +71,7 @@ def in_many_places(signals: Signals) -> Flags:
     signals, place = signals[usable], place[usable]
 
     # A bin is as wide as the barycentric correction, or for slow signals as the error of the period.
-    knee_hz = np.median(signals.period_error() / signals.period_s) / EARTH_DOPPLER
+    knee_hz = np.clip(np.median(signals.period_error() / signals.period_s) / EARTH_DOPPLER, 0.01, 100)
     column = (np.log1p(1 / (signals.period_s * knee_hz)) / (1.5 * EARTH_DOPPLER)).astype(np.int64)
     row = np.log2(1 + np.clip(np.nan_to_num(signals.dm), 0, 2**_DM_OCTAVES * 4 - 5) / 4).astype(np.int64)
     column -= column.min()

@@ -70,7 +70,8 @@ def find_groups(signals: Signals, votes: NDArray[np.integer]) -> Groups:
     everyone = _heads(signals, snr)
     brightness_rank = np.empty_like(parent)
     brightness_rank[np.argsort(-snr, kind="stable")] = parent
-    by_period = np.argsort(signals.period_s, kind="stable")[: np.count_nonzero(signals.period_s > 0)]
+    by_period = np.argsort(signals.period_s, kind="stable")
+    by_period = by_period[signals.period_s[by_period] > 0]
 
     for buckets, radius, slack in _passes(signals, everyone):
         rows = by_period[(parent[by_period] == by_period) & (buckets[by_period] >= 0)]

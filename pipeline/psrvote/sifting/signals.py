@@ -59,6 +59,15 @@ class Signals:
             rows.append((c.period_s, c.dm, c.ra_deg, c.dec_deg, c.mjd, c.duration_s, *band, *scores[wanted]))
         return cls(*np.array(rows, np.float64).reshape(-1, len(SIGNAL_COLUMNS)).T.copy())
 
+    def plausible(self) -> "Signals":
+        """With NaN for what no observation gives, such as a damaged header's or a table's stray values."""
+        columns = {
+            name: np.where(np.abs(values) < 1e9, values, np.nan) for name, values in vars(self).items()
+        }
+        for name in ("period_s", "duration_s", "low_mhz", "high_mhz"):
+            columns[name] = _positive_or(columns[name], np.nan, least=1e-9)
+        return Signals(**columns)
+
     def __len__(self) -> int:
         return len(self.period_s)
 
@@ -93,7 +102,7 @@ class Signals:
 
     def _width_turns(self) -> Reals:
         # A bright pulse is placed to a fraction of its width, until its own shape sets the limit.
-        sharpening = np.clip(15 / _positive_or(self.snr, 1.0), 0.5, 1)
+        sharpening = 15 / np.clip(np.nan_to_num(self.snr), 15, 30)
         return _positive_or(self.duty_cycle, _USUAL_DUTY_CYCLE) * sharpening
 
 
@@ -106,5 +115,5 @@ def directions(ra_deg: Reals, dec_deg: Reals) -> Reals:
     return np.stack([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec) + 0 * ra], axis=-1)
 
 
-def _positive_or(values: Reals, otherwise: float | Reals) -> Reals:
-    return np.where(values > 0, values, otherwise)
+def _positive_or(values: Reals, otherwise: float | Reals, least: float = 0) -> Reals:
+    return np.where(values > least, values, otherwise)

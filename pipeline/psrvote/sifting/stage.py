@@ -1,11 +1,12 @@
 """Sifting a whole run, and the file in which the outcome is kept."""
 
+import builtins
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass, fields
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +49,9 @@ _SCHEMA = pa.schema(
 # The shortlist's order. Values and then paths decide, never blocks, which differ with the block size.
 _BEST_FIRST = [("votes", "descending"), ("rank", "descending"), ("snr", "descending"), ("path", "ascending")]
 
-Map = Callable[[Callable[[Block], Any], Sequence[Block]], Iterable[Any]]
+_WORTH_SENDING = 5000
+
+Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,7 @@ class Sifting:
 
     @cached_property
     def _index(self) -> tuple[Indices, Indices]:
-        """Block and row as one sorted key, and the row of the table for each. A last key is past all others."""
+        """Block and row as one sorted key, with the table's row for each. A last key is past all others."""
         keys = np.append(
             (self.array("block").astype(np.int64) << 32) + self.array("row"), np.iinfo(np.int64).max
         )
@@ -145,11 +148,11 @@ class Sifting:
 def sift(run: Run, catalogue: Catalogue | None = None, map: Map = map) -> Sifting:
     """Match every candidate, group those with a vote, and keep the outcome in the run.
 
-    `map` may send the blocks to workers; it returns their results in order.
+    `map` may send its items to workers; it returns their results in order.
     """
     table, without_position, counts = _gather(map(partial(_sift_block, catalogue=catalogue), run.blocks))
     sifting = Sifting(
-        table=_with_groups(table),
+        table=_with_groups(table, map),
         shortlist_votes=run.shortlist_votes,
         catalogue=catalogue.source if catalogue else None,
         catalogue_problems=catalogue.problems if catalogue else (),
@@ -185,14 +188,25 @@ def _save(sifting: Sifting, run: Run) -> None:
         "without_position": sifting.without_position,
         "plane": sifting.plane.tolist(),
     }
-    table = sifting.table.replace_schema_metadata({"psrvote": json.dumps(stored, separators=",:")})
+    table = sifting.table.replace_schema_metadata({"psrvote": json.dumps(stored, separators=(",", ":"))})
     with write_atomically(run.path / SIFTING_FILE) as temporary, temporary.open("wb") as file:
         pq.write_table(table, file, compression="lz4", use_dictionary=False, write_page_checksum=True)
 
 
-def _sift_block(block: Block, catalogue: Catalogue | None) -> tuple[pa.Table, int, Indices, Indices]:
-    """The rows worth keeping, how many have no position, and the plane's occupied cells with their counts."""
-    signals, votes = Signals(**block.facts()), block.votes()
+class _SiftedBlock(NamedTuple):
+    table: pa.Table
+    """The rows with a vote or a match."""
+
+    without_position: int
+
+    cells: NDArray[np.int32]
+    """The plane's occupied cells."""
+
+    counts: NDArray[np.int32]
+
+
+def _sift_block(block: Block, catalogue: Catalogue | None) -> _SiftedBlock:
+    signals, votes = Signals(**block.facts()).plausible(), block.votes()
     matches = match_known(signals, catalogue) if catalogue else None
     rows = np.flatnonzero(votes) if matches is None else np.union1d(np.flatnonzero(votes), matches.rows)
     columns: dict[str, Any] = {
@@ -222,31 +236,46 @@ def _sift_block(block: Block, catalogue: Catalogue | None) -> tuple[pa.Table, in
     counts = plane.count_on_plane(signals.period_s, signals.dm).ravel()
     cells = np.flatnonzero(counts).astype(np.int32)
     unplaced = int(np.isnan(signals.ra_deg + signals.dec_deg).sum())
-    return pa.table(arrays, _SCHEMA), unplaced, cells, counts[cells].astype(np.int32)
+    return _SiftedBlock(pa.table(arrays, _SCHEMA), unplaced, cells, counts[cells].astype(np.int32))
 
 
 def _gather(
-    results: Iterable[tuple[pa.Table, int, Indices, Indices]],
+    results: Iterable[_SiftedBlock],
 ) -> tuple[pa.Table, int, NDArray[np.int64]]:
     tables, without_position, on_plane = [], 0, np.zeros(plane.SHAPE, np.int64)
     for table, unplaced, cells, counts in results:
         tables.append(table)
         without_position += unplaced
         on_plane.flat[cells] += counts
+    return _in_order(tables), without_position, on_plane
+
+
+def _in_order(tables: list[pa.Table]) -> pa.Table:
+    """One table, best first. It empties `tables` and moves a column at a time, to hold no second copy."""
     blocks = np.repeat(np.arange(len(tables), dtype=np.int32), [len(table) for table in tables])
-    table = (
-        pa.concat_tables([_SCHEMA.empty_table(), *tables]).append_column("block", [blocks]).combine_chunks()
+    columns = dict(
+        zip(_SCHEMA.names, pa.concat_tables([_SCHEMA.empty_table(), *tables]).columns, strict=True)
     )
+    columns["block"] = pa.chunked_array([blocks])
     tables.clear()
-    rank = opinion.rank(table["probability"], table["image_probability"])
-    order = pc.sort_indices(table.append_column("rank", [rank]), _BEST_FIRST)
-    return table.take(order), without_position, on_plane
+    for name in columns:
+        columns[name] = columns[name].combine_chunks()
+        pa.default_memory_pool().release_unused()
+    rank = opinion.rank(columns["probability"], columns["image_probability"])
+    order = pc.sort_indices(pa.table(columns | {"rank": rank}), _BEST_FIRST)
+    for name in columns:
+        columns[name] = columns[name].take(order)
+        pa.default_memory_pool().release_unused()
+    return pa.table(columns)
 
 
-def _with_groups(table: pa.Table) -> pa.Table:
+def _with_groups(table: pa.Table, map: Map) -> pa.Table:
     votes = np.asarray(table["votes"])
     voted = table.slice(0, np.count_nonzero(votes))
-    groups = find_groups(Signals(*(np.asarray(voted[name]) for name in SIGNAL_COLUMNS)), votes[: len(voted)])
+    signals = Signals(*(np.asarray(voted[name]) for name in SIGNAL_COLUMNS))
+    # Loading compiled code here would take longer than a small run's grouping takes on a worker.
+    where = map if len(voted) <= _WORTH_SENDING else builtins.map
+    (groups,) = where(partial(find_groups, votes=votes[: len(voted)]), [signals])
     # A known pulsar is on the sky, however many sidelobes it fills.
     known = np.bincount(groups.group, ~np.asarray(voted["weak_match"].fill_null(True)))[groups.group] > 0
     columns = {
