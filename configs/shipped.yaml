@@ -4,12 +4,18 @@ nets: 10
 hidden: [64, 32]
 pulsars_drawn: 0.7
 non_pulsars_drawn: 0.7
-epochs: 16
+epochs: 14
 batch_size: 512
 learning_rate: 0.008
-weight_decay: 0.05
+weight_decay: 0.1
+sparsity: 10
+
 # Real scores differ a little from simulated ones, so the nets must not rely on fine detail.
-noise: 0.05
+noise: 0.1
+
 # The simulation has 40 % pulsars and a survey far fewer, so a yes takes better than even odds.
-threshold: 0.8
+pulsar_weight: 1
+threshold: 0.83
+
+device: cpu
 remember: false

@@ -1,0 +1,82 @@
+import csv
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import psrvote
+from psrvote.inputs import read_candidates
+from psrvote.simulate import draw
+
+
+def votes_for(candidates):
+    return psrvote.load_model().vote(psrvote.score(candidates)).votes
+
+
+@pytest.fixture(scope="module")
+def real(data):
+    """Real pulsars and real non-pulsars, without the faint ones and the harmonics."""
+    with (data / "candidates" / "labels.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["note"] not in ("faint", "harmonic")]
+    pulsars, others = (
+        [psrvote.read(data / "candidates" / row["path"]) for row in rows if row["label"] == label]
+        for label in "10"
+    )
+    return pulsars, others + [each for _, each in read_candidates([str(data / "ghrss-interference.tar.gz")])]
+
+
+def test_it_keeps_real_pulsars(real):
+    votes = votes_for(real[0])
+    assert np.mean(votes == 10) >= 0.95
+    assert votes.min() > 0
+
+
+def test_it_passes_few_real_non_pulsars(real):
+    votes = votes_for(real[1])
+    assert len(votes) > 500
+    assert np.mean(votes == 10) <= 0.003
+    assert np.mean(votes > 0) <= 0.05
+
+
+def test_real_pulsars_get_the_same_votes_with_their_rows_stretched_to_bytes(real):
+    def stretched(panel):
+        raised = panel - panel.min(axis=1, keepdims=True)
+        return np.rint(255 * raised / np.maximum(raised.max(axis=1, keepdims=True), 1e-30))
+
+    folds = [each for each in real[0] if each.origin.endswith(".pfd")]
+    as_phcx = [
+        replace(each, subints=stretched(each.subints), subbands=stretched(each.subbands)) for each in folds
+    ]
+    assert len(folds) == 20
+    assert votes_for(as_phcx).tolist() == votes_for(folds).tolist()
+
+
+def test_the_format_does_not_change_the_verdict():
+    survey = [draw(11, index) for index in range(300)]
+    as_pfd, as_phcx = (
+        votes_for(replace(each, suffix=suffix).candidate() for each in survey).astype(int)
+        for suffix in (".pfd", ".phcx")
+    )
+    assert np.mean(as_pfd == as_phcx) >= 0.98
+
+
+def test_it_finds_real_pulsars_in_time_series_and_ephemeris_folds(data):
+    folds = [*(data / "formats" / "presto").glob("*.pfd"), *(data / "formats" / "fast").glob("*.pfd")]
+    votes = votes_for(map(psrvote.read, folds))
+    assert len(votes) == 10
+    assert np.mean(votes == 10) >= 0.9
+    assert votes.min() > 0
+
+
+@pytest.mark.parametrize("panel", ["subints", "subbands"])
+def test_real_pulsars_are_found_on_one_panel_alone(real, panel):
+    def without(candidate):
+        frequencies = None if panel == "subbands" else candidate.frequencies_mhz
+        one_row = (candidate.profile - candidate.profile.mean())[None].astype(np.float32)
+        return replace(candidate, frequencies_mhz=frequencies, **{panel: one_row})
+
+    assert np.mean(votes_for(map(without, real[0])) == 10) >= 0.85
+
+
+def test_it_keeps_faint_injected_pulsars():
+    assert np.mean(votes_for(draw(12, index, 1, snr=12.5).candidate() for index in range(300)) == 10) >= 0.9
