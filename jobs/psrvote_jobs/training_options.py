@@ -27,7 +27,7 @@ start = click.option(
     "--from",
     "start",
     metavar="MODEL|scratch",
-    help="The committee to adapt. By default physical scores adapt the shipped one, and others start from scratch.",
+    help="The committee to adapt. By default the shipped one for physical scores, and none for others.",
 )
 seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), help="In place of the recipe's, or of 0.")
 

@@ -88,6 +88,7 @@ def evaluate(
     from psrvote.nets.metrics import measure
     from psrvote.nets.sampling import assign_folds
     from psrvote.nets.summaries import describe_figures, figures_as_json
+    from psrvote.tables.columns import OtherColumns
 
     if folds:
         course = Course.plan(labelled, score_set, recipe, start, seed)
@@ -97,7 +98,10 @@ def evaluate(
         chosen = load_model(model)
         if score_set not in (None, chosen.score_set):
             chosen.check(score_set, None, ())
-        examples, nets = load_examples(labelled, model=chosen), chosen.size
+        try:
+            examples, nets = load_examples(labelled, model=chosen), chosen.size
+        except OtherColumns as error:
+            raise UsageError(f"{error}; choose another --model, or cross-validate with --folds 5") from None
         method = f"The {'model' if model else 'shipped committee'} {chosen.fingerprint}"
     min_votes = min_votes or (nets + 1) // 2
     if min_votes > nets:

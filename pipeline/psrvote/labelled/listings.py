@@ -47,7 +47,7 @@ def entries_of_table(table: Table) -> tuple[list[Entry], list[str]]:
         for row, length in batch.lengths.items():
             if not max(column, reader.label_column - 1) < length <= len(table.columns):
                 raise UsageError(f"{table.where(batch.lines[row])}: {table.describe_length(length)}")
-        verdicts, names = reader.read(batch), batch.texts(column)
+        verdicts, names = reader.read(batch), batch.paths(column)
         for row, label, source in zip(verdicts.rows, verdicts.labels.tolist(), verdicts.sources, strict=True):
             where = table.where(batch.lines[row])
             if not names[row]:
@@ -77,7 +77,7 @@ def entries_of_folder(folder: str) -> list[Entry]:
 
 
 def _label_by_name(parts: Sequence[str]) -> bool | None:
-    """The innermost folder or archive that names a class decides. Failing that, HTRU Medlat's file names do."""
+    """The innermost folder or archive that names a class decides, or else HTRU Medlat's file names."""
     holders = parts if parts and is_archive_name(parts[-1]) else parts[:-1]
     for name in reversed(holders):
         if (label := _class_of(name)) is not None:

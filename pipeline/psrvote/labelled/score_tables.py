@@ -56,7 +56,7 @@ def read_score_table(table: Table, score_set: str | None, model: Model | None) -
     if score_set == PANELS:
         raise UsageError(f"{table.path}: nets on panels need candidate files, and this table has no paths")
     reader = VerdictReader(table)
-    remarks = []
+    remarks: list[str] = []
     if model is not None:
         chosen, names = scores_for(table, model), model.columns
     else:
@@ -94,7 +94,7 @@ def read_score_table(table: Table, score_set: str | None, model: Model | None) -
         sources += verdicts.sources
         lines += batch.lines[verdicts.rows].tolist()
         if path is not None:
-            paths += map(batch.texts(path).__getitem__, verdicts.rows.tolist())
+            paths += map(batch.paths(path).__getitem__, verdicts.rows.tolist())
     examples = Examples(
         np.concatenate(scores),
         np.concatenate(labels),

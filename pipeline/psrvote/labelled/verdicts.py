@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from psrvote.errors import UsageError
 from psrvote.labelled.examples import some
 from psrvote.nets.sampling import Flags
-from psrvote.tables.cells import is_label, plain_name, read_label
+from psrvote.tables.cells import LABEL_COLUMNS, is_label, plain_name, read_label
 from psrvote.tables.columns import label_column, source_column
 from psrvote.tables.table import Batch, Table
 
@@ -70,10 +70,14 @@ class VerdictReader:
         )
 
     def remarks(self) -> list[str]:
-        return [
-            f"{self._table.path}: left out {why}: {len(lines):,} ({self._table.row_word} {some(lines)})"
+        table = self._table
+        remarks = [
+            f"{table.path}: left out {why}: {len(lines):,} ({table.row_word} {some(lines)})"
             for why, lines in self._passed_over.items()
         ]
+        if table.find(*LABEL_COLUMNS) is None and any(map(any, table.head[self.label_column + 1 :])):
+            remarks.append(f"{table.path}: the labels are taken from column {self.label_column + 1}")
+        return remarks
 
     def _meaning(self, cell: str, line: int) -> bool | None:
         try:

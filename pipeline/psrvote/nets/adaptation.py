@@ -18,10 +18,10 @@ from psrvote.nets.recipe import Recipe
 from psrvote.nets.sampling import draw_samples
 from psrvote.nets.training import check_examples, record
 
-OLD_LABELS = 400
+OLD_LABELS = 1000
 """All that the committee knew before weighs as much as this many new labels."""
 
-_RECIPE = Recipe(epochs=10, min_steps=300, learning_rate=0.002, weight_decay=0, sparsity=0, noise=0.1)
+_RECIPE = Recipe(epochs=10, min_steps=300, learning_rate=0.001, weight_decay=0, sparsity=0, noise=0.1)
 _REHEARSED_SHARE = 0.2
 """Of each batch, at the least."""
 

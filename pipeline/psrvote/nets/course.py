@@ -45,7 +45,7 @@ class Course:
         seed: int | None,
         scratch: Path | None = None,
     ) -> "Course":
-        """Read the labels. Given no recipe and no `start`, those in its own scores adapt the shipped committee."""
+        """Read the labels. With no recipe and no `start`, physical scores adapt the shipped committee."""
         recipe = (
             read_recipe(recipe_path) if recipe_path else ImageRecipe() if score_set == PANELS else Recipe()
         )
@@ -78,7 +78,7 @@ class Course:
         return f"{nets} new net{'s' * (nets > 1)} on {PANELS if self.recipe.input == PANELS else reads}"
 
     def fit(self, rows: Integers | None = None, checkpoint: Path | None = None) -> Model:
-        """A model trained on these rows of the examples, or on all. Nets on panels resume from `checkpoint`."""
+        """A model trained on these rows, or on all. Nets on panels resume from `checkpoint`."""
         # Each of these imports torch, which takes seconds: not before the labels have proved readable.
         examples = self.examples
         if isinstance(self.recipe, ImageRecipe):

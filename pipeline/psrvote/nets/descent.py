@@ -21,6 +21,7 @@ from psrvote.nets.scaling import Floats
 
 _MOMENTUM, _SQUARE_MOMENTUM = 0.9, 0.99
 _WARM_UP = 0.05
+_FLATTEST = 0.04
 _NOISE_BATCHES = 16
 
 
@@ -95,7 +96,7 @@ def descend(
 
 
 class _Nets:
-    """The weights and their gradient. Back-propagation is written out: autograd would double a step's time."""
+    """The weights and their gradient. Back-propagation is written out, to spare autograd's overheads."""
 
     def __init__(self, layers: Sequence[Tensor]) -> None:
         parts = [part for layer in layers for part in (layer.mT[:, :-1], layer.mT[:, -1:])]
@@ -129,7 +130,7 @@ class _Nets:
         return self._gradient
 
     def penalise_columns(self, strength: float) -> None:
-        """Add the gradient of a group lasso: the sum, over columns, of the length of the weights from each."""
+        """Add the gradient of a group lasso: the summed lengths of each column's weights."""
         weight, of_weight = self._layers[0][0], self._layer_gradients[0][0]
         of_weight.addcdiv_(weight, weight.square().sum(2, keepdim=True).add_(1e-8).sqrt_(), value=strength)
 
@@ -143,7 +144,8 @@ def _slope(outputs: Tensor, targets: Tensor, loss: str) -> Tensor:
         return outputs.sigmoid_().sub_(targets.unsqueeze(2))
     # Half the squared distance of two tanh outputs from (1, −1) for a pulsar and (−1, 1) otherwise.
     squashed, wanted = outputs.tanh_(), 2 * targets - 1
-    return (squashed - torch.stack([wanted, -wanted], 2)) * (1 - squashed.square())
+    # A saturated output keeps a little slope, or a net that starts by rejecting everything never recovers.
+    return (squashed - torch.stack([wanted, -wanted], 2)) * (1 - squashed.square()).clamp_(min=_FLATTEST)
 
 
 def _schedule(steps: int, recipe: Recipe) -> Floats:
@@ -167,7 +169,7 @@ def _batches(
 
 
 def _replayed(step: Callable[..., None]) -> Callable[..., None]:
-    """`step` recorded as a CUDA graph on its first call. Launching its kernels one by one is the slow part."""
+    """`step` recorded as a CUDA graph on its first call. Launching kernels one by one is slow."""
     graph = torch.cuda.CUDAGraph()
     slots: list[Tensor] = []
 

@@ -23,11 +23,11 @@ class Judgement:
 
     @property
     def judged(self) -> Flags:
-        return self.judges.any(axis=1)
+        return self.judges.sum(axis=1) > 0
 
     @property
     def votes(self) -> Integers:
-        """Where only some nets judge, their share of yes votes is scaled to the committee and rounded down."""
+        """Where only some nets judge, their share of yes votes is scaled to all, and rounded down."""
         yes = ((self.outputs > YES_ABOVE) & self.judges).sum(axis=1)
         return yes * self.judges.shape[1] // np.maximum(self.judges.sum(axis=1), 1)
 

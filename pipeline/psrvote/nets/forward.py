@@ -67,7 +67,8 @@ def _forward(
                 inputs = widths[depth - 1]
                 floor = np.float32(0 if depth < len(widths) - 1 else -np.inf)
                 for first in range(0, widths[depth], _NEURONS):
-                    _neurons(weights[at:], values[source], inputs, floor, values[target, first:])
+                    results = values[target, first:]
+                    _neurons(weights[at:], values[source], inputs, floor, results)  # type: ignore[call-arg]
                     at += (inputs + 1) * _NEURONS
                 source = target
             for lane in range(lanes):

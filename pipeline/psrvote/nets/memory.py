@@ -75,7 +75,7 @@ def row_keys(inputs: NDArray[Any]) -> Keys:
     number is part of its hash.
     """
     keys = content_keys(inputs)
-    return keys + np.arange(len(keys), dtype=np.uint64) if _is_coarse(inputs) else keys
+    return keys ^ np.arange(len(keys), dtype=np.uint64) if _is_coarse(inputs) else keys
 
 
 def group_rows(inputs: NDArray[Any], sources: Sequence[str] | None) -> Integers:

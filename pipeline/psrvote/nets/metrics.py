@@ -97,7 +97,7 @@ def measure(
         least_votes = int(np.sort(votes[labels])[-needed])
         least_probability = float(np.sort(probability[labels])[-needed])
     both = bool(pulsars and others)
-    # Average precision is a mean over pulsars of values from 0 to 1, and varies no more than a proportion does.
+    # Average precision is a mean over pulsars of values from 0 to 1, so it varies much as a proportion does.
     precision = _wilson(average_precision(labels, probability), pulsars * worth[0]) if both else _UNKNOWN
     return Figures(
         pulsars=pulsars,

@@ -46,7 +46,12 @@ def assign_folds(labels: Flags, groups: Integers, folds: int, seed: int) -> Inte
 def _tally(labels: Flags, groups: Integers) -> tuple[Integers, Integers, Flags]:
     """Each row's group counted from 0, each group's size, and whether it holds a pulsar."""
     _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    return group_of, sizes, np.bincount(group_of, labels) > 0
+    with_pulsar = np.bincount(group_of, labels) > 0
+    if with_pulsar.all() and not labels.all():
+        raise UsageError(
+            "every non-pulsar shares a source with a pulsar; check the column that names sources"
+        )
+    return group_of, sizes, with_pulsar
 
 
 def _draw(sizes: Integers, rows: int, nets: int, random: np.random.Generator) -> Flags:

@@ -44,7 +44,7 @@ class Scaling:
 
     @classmethod
     def fit(cls, scores: Floats, labels: NDArray[np.bool_]) -> "Scaling":
-        """The scaling that brings each column nearest to a normal distribution, with both classes counting alike."""
+        """Bring each column as near as can be to a normal distribution, with both classes counting alike."""
         return cls(*np.array([_fit_column(column, labels) for column in scores.T], np.float32).T.copy())
 
 

@@ -71,9 +71,9 @@ def describe_figures(figures: Figures, min_votes: int) -> Iterator[str]:
                 [[n, cut.precision, cut.f1, cut.survey_precision] for n, cut in cuts],
             )
         )
-        chosen = figures.by_votes[min_votes]
+        chosen, roc_area = figures.by_votes[min_votes], 100 * (figures.roc_area or 0)
         yield (
-            f"Average precision {_text(figures.average_precision)}, ROC area {100 * (figures.roc_area or 0):.2f}\n"
+            f"Average precision {_text(figures.average_precision)}, ROC area {roc_area:.2f}\n"
             f"With at least {min_votes} of {len(cuts)} votes: F1 {_text(chosen.f1)}, "
             f"recall {_text(chosen.recall)}, precision {_text(chosen.precision)}"
         )

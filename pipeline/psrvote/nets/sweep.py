@@ -19,7 +19,7 @@ from psrvote.nets.training import check_examples, fit_layers
 
 @dataclass(frozen=True)
 class Point:
-    """One share's results: means and standard deviations over its nets, each tested on what it did not draw."""
+    """Means and standard deviations over one share's nets, each tested on what it did not draw."""
 
     non_pulsar_share: float
     pulsars_drawn: float

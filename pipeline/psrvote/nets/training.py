@@ -33,7 +33,7 @@ def train(
 ) -> Committee:
     """A new committee, from a row of scores and a label (1 for a pulsar, else 0) for each candidate.
 
-    `score_set` names the set that the scores are, so that the committee can vote on candidate files. Otherwise
+    `score_set` names the set that the scores are, so that the committee can vote on files. Otherwise
     `columns` may name them. Rows with the same name in `sources` go to a net together or not at all.
     """
     recipe = recipe or Recipe()

@@ -72,6 +72,10 @@ def named_columns(table: Table, names: Sequence[str]) -> list[int] | None:
     return found if table.has_header and len(found) == len(names) else None
 
 
+class OtherColumns(UsageError):
+    """A table does not hold the scores that were asked of it."""
+
+
 def match_columns(table: Table, names: Sequence[str], owner: str, by_place: bool) -> list[int]:
     """Where the scores called `names` are. `by_place` allows a header with other names, in the same order."""
     if (found := named_columns(table, names)) is not None:
@@ -82,9 +86,9 @@ def match_columns(table: Table, names: Sequence[str], owner: str, by_place: bool
     moved = any(name in ours and ours.index(name) != place for place, name in enumerate(theirs))
     if table.has_header and (moved or not by_place or len(missing) < len(names) != len(columns)):
         more = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
-        raise UsageError(f"{table.path}: no column {', '.join(missing[:5])}{more}, which {owner} needs")
+        raise OtherColumns(f"{table.path}: no column {', '.join(missing[:5])}{more}, which {owner} needs")
     if len(columns) != len(names):
-        raise UsageError(f"{table.path}: {len(columns)} columns of scores, but {owner} has {len(names)}")
+        raise OtherColumns(f"{table.path}: {len(columns)} columns of scores, but {owner} has {len(names)}")
     return columns
 
 

@@ -1,4 +1,4 @@
-"""Work out from a text table's first lines what separates its cells, and where its header and its data are."""
+"""From a text table's first lines: what separates its cells, and where its header and its data are."""
 
 import csv
 import re
@@ -15,6 +15,7 @@ from psrvote.tables.cells import (
     is_label,
     is_number,
     plain_name,
+    read_label,
 )
 
 SPACES = " "
@@ -61,6 +62,7 @@ class Layout:
 def find_layout(lines: Sequence[str]) -> Layout:
     if any(line.lstrip().lower().startswith("@attribute") for line in lines):
         return _arff_layout(lines)
+    lines = _join_quoted(lines)
     delimiter = _find_delimiter([line for line in lines if line.strip() and not _COMMENT.match(line)])
     rows = {number: row for number, line in enumerate(lines) if any(row := _split(line, delimiter))}
     body = {number: row for number, row in rows.items() if not _COMMENT.match(lines[number])}
@@ -69,15 +71,28 @@ def find_layout(lines: Sequence[str]) -> Layout:
     # The later rows are surely data, and show what a row of data looks like.
     later = list(body.values())[len(body) // 2 :]
     width = _commonest(later)[0]
-    enough = max(1, median_low(map(_count_values, later)) / 2)
-    start = next((number for number, row in body.items() if _count_values(row) >= enough), len(lines))
+    typical = [median_low(counts) for counts in zip(*map(_count_values, later), strict=True)]
+
+    def is_data(number: int) -> bool:
+        row = body[number] if _is_whole(lines[number]) else _split(lines[number].replace('"', ""), delimiter)
+        return sum(map(min, _count_values(row), typical)) >= max(1, sum(typical) / 2)
+
+    start = next(filter(is_data, body), len(lines))
     header = _find_header(rows, body, start, width)
     if header is None:
         return Layout(delimiter, None, width, start if start < len(lines) else min(body))
-    names = rows[header]
-    if len(names) == width - 1 and any(row[-1] for row in later if len(row) == width):
-        names = ["", *names]  # R gives the column of row names no heading.
-    return Layout(delimiter, names + [""] * (width - len(names)), max(width, len(names)), header + 1)
+    names = _fit_names(rows[header], [row for row in later if len(row) == width], width)
+    return Layout(delimiter, names, len(names), header + 1)
+
+
+def _fit_names(names: Row, rows: Sequence[Row], width: int) -> Row:
+    """A header as wide as the rows, where the difference has an innocent cause."""
+    if not any(names[width:]) and not any(cell for row in rows for cell in row[len(names) :]):
+        return (names + [""] * width)[:width]
+    row_names = [row[0] for row in rows if row[0].isdigit() or not is_number(row[0])]
+    if len(names) == width - 1 and len(set(row_names)) == len(rows) and not is_file_name(rows[0][0]):
+        return ["", *names]  # R gives the column of row names no heading.
+    return names
 
 
 def _find_header(rows: dict[int, Row], body: dict[int, Row], start: int, width: int) -> int | None:
@@ -94,7 +109,13 @@ def _find_header(rows: dict[int, Row], body: dict[int, Row], start: int, width: 
     typical = median_low(filled[number] for number in body if number >= min(start, max(body)))
     above = [n for n in rows if n < start and filled[n] >= max(typical - 1, min(2, typical))]
     above = [n for n in above if n in body or len(rows[n]) == width]
-    return max(above, key=lambda n: (n in body, min(filled[n], width), -n if width > 2 else n), default=None)
+    if above:
+        return max(above, key=lambda n: (n in body, min(filled[n], width), -n if width > 2 else n))
+    # Too few names are a fault to report, not a title: decimal commas may have split the cells.
+    last = max((number for number in body if number < start), default=None)
+    if last is not None and (filled[last] > 2 or _KNOWN_NAMES.intersection(map(plain_name, rows[last]))):
+        return last
+    return None
 
 
 def _numbers_its_columns(row: Row) -> bool:
@@ -109,14 +130,14 @@ def _find_delimiter(lines: Sequence[str]) -> str:
     rows = {each: [_split(line, each) for line in lines] for each in (*_DELIMITERS, SPACES)}
     alike = {each: _commonest([row for row in cut if len(row) > 1])[1] for each, cut in rows.items()}
     best = max(alike[each] for each in _DELIMITERS)
-    if 2 * best < alike[SPACES] >= len(lines) / 2 and any(
-        is_label(row[-1]) or is_number(row[-1]) for row in rows[SPACES]
-    ):
+    # Paths and notes have spaces too, so spaces separate cells only where nothing else does.
+    spaced = sum(is_label(row[-1]) or is_number(row[-1]) for row in rows[SPACES] if len(row) > 1)
+    if 2 * best < min(spaced, alike[SPACES]) and 2 * spaced >= len(lines):
         return SPACES
     if not best:
         return ","
     close = [each for each in _DELIMITERS if alike[each] >= best / 2]
-    return max(close, key=lambda each: (sum(map(_count_values, rows[each])), alike[each]))
+    return max(close, key=lambda each: (sum(sum(_count_values(row)) for row in rows[each]), alike[each]))
 
 
 def _split(line: str, delimiter: str) -> Row:
@@ -130,9 +151,28 @@ def _commonest(rows: Sequence[Row]) -> tuple[int, int]:
     return max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1], default=(0, 0))
 
 
-def _count_values(row: Row) -> int:
-    """How many cells are evidently data and not names."""
-    return sum(is_number(cell) or is_label(cell) or is_file_name(cell) for cell in row if cell)
+def _count_values(row: Row) -> tuple[int, int, int]:
+    """How many cells are numbers (or stand for missing ones), verdicts and file names."""
+    words = [read_label(cell) for cell in row if cell and not is_number(cell) and is_label(cell)]
+    missing = words.count(None)
+    return sum(map(is_number, row)) + missing, len(words) - missing, sum(map(is_file_name, row))
+
+
+def _join_quoted(lines: Sequence[str]) -> list[str]:
+    """A quoted cell that runs over lines is brought onto the first, and leaves the others blank."""
+    joined = list(lines)
+    open_lines = iter([number for number, line in enumerate(lines) if not _is_whole(line)])
+    for first, last in zip(open_lines, open_lines, strict=False):
+        joined[first : last + 1] = [
+            "".join(lines[first : last + 1]).replace("\n", " "),
+            *[""] * (last - first),
+        ]
+    return joined
+
+
+def _is_whole(line: str) -> bool:
+    """Whether a line closes every quotation that it opens."""
+    return line.count('"') % 2 == 0
 
 
 def _arff_layout(lines: Sequence[str]) -> Layout:

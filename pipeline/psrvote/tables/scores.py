@@ -50,7 +50,7 @@ class ScoreTable:
         room = rows
         for batch in self.table.batches():
             scores, faults = self.read(batch)
-            paths = None if path is None else batch.texts(path)
+            paths = None if path is None else batch.paths(path)
             values = {name: self.table.numbers(batch, column) for name, column in facts.items()}
             start = 0
             while start < len(scores):
@@ -81,7 +81,7 @@ class ScoreTable:
             row: f"corrupt: {self.table.describe_length(cells)}" for row, cells in batch.lengths.items()
         }
         unsound = ~(np.abs(scores) < LARGEST_SCORE)
-        for place in np.flatnonzero(unsound.any(axis=1)):
+        for place in np.flatnonzero(unsound.any(axis=1)).tolist():
             name, cells = self.table.columns[self.columns[place]], batch.texts(self.columns[place])
             for row in np.flatnonzero(unsound[place]).tolist():
                 faults.setdefault(row, f"corrupt: {name} {_describe(cells[row], scores[place, row])}")

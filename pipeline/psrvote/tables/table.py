@@ -39,6 +39,10 @@ class Batch:
             cells = cells.cast(pa.string()).cast(pa.binary())
         return [unguard(os.fsdecode(cell).strip()) if cell else "" for cell in cells.to_pylist()]
 
+    def paths(self, column: int) -> list[str]:
+        """PulsarFeatureLab writes a % before each."""
+        return [text.removeprefix("%") for text in self.texts(column)]
+
 
 class Table(ABC):
     """A table's columns, and its rows as a stream that can be read any number of times."""
@@ -59,9 +63,11 @@ class Table(ABC):
         """The first cells of each column, which show what it holds."""
         head: list[list[str]] = [[] for _ in self.columns]
         for batch in self.batches():
+            if 2 * len(batch.lengths) > len(batch.lines):  # The header does not fit the rows.
+                self._refuse_long_rows(batch)
             first = Batch(batch.lines, [cells[:HEAD_ROWS] for cells in batch.columns], {})
             for column, cells in enumerate(head):
-                cells += (cell for row, cell in enumerate(first.texts(column)) if row not in batch.lengths)
+                cells += first.texts(column)
             if len(head[0]) >= HEAD_ROWS // 2:
                 break
         return head
@@ -85,9 +91,7 @@ class Table(ABC):
     def records(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's line and cells. Cells left off the end of a row are empty; one too many is an error."""
         for batch in self.batches():
-            for row, length in batch.lengths.items():
-                if length > len(self.columns):
-                    raise UsageError(f"{self.where(batch.lines[row])}: {self.describe_length(length)}")
+            self._refuse_long_rows(batch)
             cells = zip(*map(batch.texts, range(len(self.columns))), strict=True)
             yield from zip(batch.lines.tolist(), map(list, cells), strict=True)
 
@@ -116,6 +120,11 @@ class Table(ABC):
             )
             values = pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, None).cast(pa.float64())
         return values.to_numpy(zero_copy_only=False)
+
+    def _refuse_long_rows(self, batch: Batch) -> None:
+        for row, length in batch.lengths.items():
+            if length > len(self.columns):
+                raise UsageError(f"{self.where(batch.lines[row])}: {self.describe_length(length)}")
 
     @cached_property
     def _decimal_comma(self) -> bool:

@@ -62,7 +62,7 @@ class TextTable(Table):
                 done, size = done + used, _BATCH_CELLS // layout.width
 
     def _parse_regular(self, chunk: list[str], done: int) -> tuple[Batch, int] | None:
-        """The lines as a batch, if each is blank or one whole row. Arrow is quick but tells no line numbers."""
+        """The lines as a batch, if each is blank or one whole row. Arrow is quick but counts no lines."""
         blank = ' \t\n"' + self._layout.delimiter
         kept = [place for place, line in enumerate(chunk) if line.lstrip(blank)]
         text = "".join([chunk[place] for place in kept])

@@ -1,4 +1,4 @@
-"""CSV as psrvote writes it: UTF-8, empty cells for absent values, and no text that a spreadsheet would run."""
+"""CSV output: UTF-8, empty cells for absent values, and no text that a spreadsheet would run."""
 
 import os
 import re
