@@ -18,6 +18,10 @@ def say(message: str) -> None:
         print(time.strftime("%F %T"), message, file=sys.stderr, flush=True)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
 class Meter:
     """Shows the progress of one stage. In a log, lines come ever more seldom, down to one a minute."""
 

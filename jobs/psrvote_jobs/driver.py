@@ -31,7 +31,7 @@ from psrvote_jobs.clusters.base import dashboard_directions
 from psrvote_jobs.clusters.commands import SlurmError
 from psrvote_jobs.clusters.config import ClusterConfig, Kind
 from psrvote_jobs.clusters.queue import cancel_jobs
-from psrvote_jobs.console import say
+from psrvote_jobs.console import counted, say
 from psrvote_jobs.job import Setting
 from psrvote_jobs.lock import driving
 from psrvote_jobs.pool import Pool
@@ -102,7 +102,10 @@ class Driver:
             len(each.blocks) for batch in selection.batches if (each := stored_scores(self.setting, batch))
         )
         candidates = sum(batch.candidates * batch.selected // batch.sources for batch in selection.batches)
-        print(f"Plan: about {candidates:,} candidates in {blocks:,} blocks, {stored:,} of them scored")
+        print(
+            f"Plan: about {counted(candidates, 'candidate')} in {counted(blocks, 'block')}, "
+            f"{stored:,} of them scored"
+        )
         print(f"Model: {self.table.provenance['model']}\n{self.cluster.describe(max(blocks, 1))}")
         if isinstance(self.cluster, Queue):
             print(f"\n{self.cluster.job_script()}")
@@ -139,7 +142,7 @@ class Driver:
             selection = self._select(store=True)
             self._begin(selection)
         blocks = max(sum(batch.blocks for batch in selection.batches), 1)
-        say(f"{blocks:,} blocks. {self.cluster.describe(blocks)}")
+        say(f"{counted(blocks, 'block')}. {self.cluster.describe(blocks)}")
         with self.cluster.connected(blocks) as client:
             self.status.dashboard = dashboard_directions(client)
             for line in self.status.dashboard.splitlines():
@@ -209,7 +212,7 @@ class Driver:
         if self.status.unread:
             named = "; ".join(f"{path} ({reason})" for path, reason in voting.unread_files[:3])
             self.faults.append(
-                f"{self.status.unread:,} inputs could not be read, as unread.csv lists: {named}"
+                f"{counted(self.status.unread, 'input')} could not be read, as unread.csv lists: {named}"
             )
         self._save(complete=not self.faults)
         return voting

@@ -1,7 +1,10 @@
 """Local workers are forked from one process, which does their imports while the driver does its own."""
 
+import gc
 import multiprocessing.forkserver
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 WORKER_ENVIRONMENT = {
     # By default, each large file's buffer is given back to the kernel, and the next is paged in anew.
@@ -23,3 +26,14 @@ def prepare_workers() -> str:
     except OSError:  # TMPDIR is too long for the name of a socket.
         return "spawn"
     return "forkserver"
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """For imports. Their objects live for ever, and the garbage collector would walk them again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -15,7 +15,7 @@ from psrvote.inputs.spool import Spool
 from psrvote.nets import Model
 from psrvote.store.plan import Batch, Comparison, Selection, Weighed, cut, estimate, is_table, weigh
 from psrvote_jobs.clusters import Cluster
-from psrvote_jobs.console import Meter, say
+from psrvote_jobs.console import Meter, counted, say
 from psrvote_jobs.job import Setting
 from psrvote_jobs.status import Status
 
@@ -38,9 +38,8 @@ def plan(
 ) -> Selection:
     """Select what the stored plan has of the inputs, and add batches for the rest."""
     comparison = Comparison(setting.plan, setting.scores)
-    fresh = Spool(
-        comparison.unplanned(_watched(discovery, setting, status)), setting.folder.store if store else None
-    )
+    unplanned = comparison.unplanned(_watched(discovery, setting, status))
+    fresh = Spool(unplanned, setting.folder.store if store else None, in_memory=200_000)
     found = comparison.new + comparison.changed + comparison.unchanged
     if not found and not discovery.unread:
         raise PsrvoteError(
@@ -56,12 +55,15 @@ def plan(
         candidates = sum(count for _, count in weighed)
     runs = cut(weighed, even_size(candidates, block_size, cluster))
     batches = comparison.batches() + setting.plan.add(runs, block_size, store)
-    line = f"Found {found:,} files"
+    line = f"Found {counted(found, 'file')}"
     if found != comparison.new:
         line += f": {comparison.new:,} new, {comparison.changed:,} changed or unread"
     say(line + (f"; passed over {discovery.passed_over:,} of other kinds" if discovery.passed_over else ""))
     if comparison.left_out:
-        say(f"The table leaves out {comparison.left_out:,} files of earlier commands, not among these inputs")
+        say(
+            f"The table leaves out {counted(comparison.left_out, 'file')} of earlier commands, "
+            "not among these inputs"
+        )
     return Selection(
         discovery.inputs, batches, discovery.unread, discovery.unread_count, os.environ.get("SLURM_JOB_ID")
     )

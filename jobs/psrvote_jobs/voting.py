@@ -13,7 +13,7 @@ from psrvote.store import Damaged
 from psrvote.store.files import write_record
 from psrvote.store.plan import Batch, Selection
 from psrvote.store.records import Entry, add_counts, add_rejections
-from psrvote_jobs.console import say
+from psrvote_jobs.console import counted, say
 from psrvote_jobs.job import Setting
 from psrvote_jobs.planning import split
 from psrvote_jobs.pool import Pool
@@ -59,7 +59,8 @@ class Voting:
             pool.submit(ScoreJob(self.setting, batch))
         self._finish(pool, checkpoint, mending=True)
         self._report(pool)
-        say(f"Scored {self._fresh:,} candidates; {max(self._counted - self._fresh, 0):,} were stored already")
+        stored = max(self._counted - self._fresh, 0)
+        say(f"Scored {counted(self._fresh, 'candidate')}; {stored:,} were stored already")
 
     @property
     def unread_files(self) -> list[Fault]:

@@ -163,7 +163,7 @@ def test_a_wait_in_the_queue_is_reported_and_a_dead_driver_leaves_no_pending_job
     ("config", "reason"),
     [
         ("partition: nowhere", "invalid partition"),
-        ("memory: 1T", "Memory specification can not be satisfied"),
+        ("memory: 1T", "Requested node configuration is not available"),
         ("partition: brief", "walltime is 01:00:00, and partition brief allows 2:00"),
         ("partition: brief\ndirectives: [--qos=normal]", "PartitionTimeLimit"),
         ("modules: [psrchive]", "module: command not found"),

@@ -1,7 +1,6 @@
 """What a laptop, an allocation and a queue of worker jobs have in common."""
 
 import logging
-import os
 import shlex
 import socket
 import sys
@@ -22,6 +21,7 @@ from psrvote.errors import UsageError
 from psrvote.store.folder import RunFolder
 from psrvote_jobs.clusters.config import ClusterConfig
 from psrvote_jobs.head_start import WORKER_ENVIRONMENT
+from psrvote_jobs.tunnel import tunnel_directions
 
 LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 45
@@ -159,23 +159,21 @@ def worker_environment(settings: dict[str, Any]) -> dict[str, str]:
 def dashboard_directions(client: Client) -> str:
     """The dashboard's address, and the tunnel that reaches it from elsewhere."""
     port = client.scheduler_info()["services"]["dashboard"]
-    user, node = psutil.Process().username(), socket.gethostname()
-    login = os.environ.get("SLURM_SUBMIT_HOST", node)
-    jump = f" -J {user}@{login}" if login != node else ""
-    return (
-        f"Dashboard: http://{LOOPBACK}:{port}/status\n"
-        f"From another machine, first: ssh -N -L {port}:{LOOPBACK}:{port}{jump} {user}@{node}"
-    )
+    return f"Dashboard: http://{LOOPBACK}:{port}/status\n{tunnel_directions(port)}"
 
 
 def tail_of(log: Path) -> str:
     """The end of a worker's log, to follow a message."""
     try:
         with log.open("rb") as file:
-            file.seek(max(0, log.stat().st_size - 8192))
-            lines = file.read().decode(errors="replace").strip().splitlines()[-15:]
+            file.seek(max(0, log.stat().st_size - 32_768))
+            text = file.read().decode(errors="replace")
     except OSError:
         return f"it left no log at {log}; can the compute nodes write there?"
+    # The frames of a traceback would crowd out its cause.
+    lines = [
+        line for line in text.splitlines() if line and not line.startswith(("  ", "Traceback", "The above"))
+    ][-15:]
     return f"the end of {log}:\n" + "\n".join(f"  {line}" for line in lines or ["(it is empty)"])
 
 

@@ -30,7 +30,7 @@ from psrvote_jobs.clusters.base import (
 )
 from psrvote_jobs.clusters.commands import SlurmError, environment, slurm
 from psrvote_jobs.clusters.config import seconds_in
-from psrvote_jobs.console import say
+from psrvote_jobs.console import counted, say
 
 _HOPELESS = re.compile(
     r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
@@ -95,7 +95,9 @@ class Queue(Cluster):
 
     def describe(self, blocks: int) -> str:
         self._size_jobs(blocks)
-        return f"Workers: up to {self._jobs_for(blocks):,} SLURM jobs of {self._cores} cores"
+        return (
+            f"Workers: up to {counted(self._jobs_for(blocks), 'SLURM job')} of {counted(self._cores, 'core')}"
+        )
 
     def job_script(self) -> str:
         """The script of a worker job, with the command that submits it."""

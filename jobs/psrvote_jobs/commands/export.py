@@ -17,7 +17,7 @@ from psrvote_jobs import options
     "--min-votes",
     type=click.IntRange(0),
     metavar="N",
-    help="Only candidates with this many votes.  [default: every one; for CandyJar, the shortlist]",
+    help="Only candidates with this many votes.  [default: every one]",
 )
 @click.option(
     "--format",

@@ -60,11 +60,12 @@ def run(dry_run: bool, **request: Any) -> None:
     The same command again does only the missing work. With no INPUT, a run keeps its candidates,
     so that a new --model can vote on them even if the files are gone.
     """
-    if not (dry_run or request["config"] or request["cluster"]):
-        from psrvote_jobs.head_start import prepare_workers
+    from psrvote_jobs.head_start import prepare_workers, uncollected
 
+    if not (dry_run or request["config"] or request["cluster"]):
         prepare_workers()
-    from psrvote_jobs.driver import Driver, Request
+    with uncollected():
+        from psrvote_jobs.driver import Driver, Request
 
     driver = Driver(Request(**request))
     if dry_run:

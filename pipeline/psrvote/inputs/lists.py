@@ -21,6 +21,8 @@ def listed_paths(path: str, entries: Iterable[str]) -> Iterator[str]:
     """
     remaining = iter(entries)
     sample = list(islice(remaining, _SAMPLE))
+    if not sample:
+        raise UsageError(f"{path}: neither a candidate nor a list with any path in it")
     bases = (str(Path(path).parent), str(Path.cwd()))
     found = [sum(os.path.lexists(os.path.join(base, entry)) for entry in sample) for base in bases]  # noqa: PTH118
     if not any(found) and not any(is_candidate_name(entry) or is_archive_name(entry) for entry in sample):
