@@ -61,7 +61,7 @@ def main():
         for what, chosen in {
             "HTRU and GHRSS pulsars": signals[is_pulsar & ~lofar],
             "LOTAAS pulsars": signals[is_pulsar & lofar],
-            "pulsars from the GBT, FAST and MeerKAT": others,
+            "pulsars from four other telescopes": others,
             "non-pulsars": signals[~is_pulsar],
             "pulsars moved at random in the plane": moved,
             "those that moved more than 8°": moved[far],

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from psrvote.sifting.signals import EARTH_DOPPLER, Indices, Reals, Signals
+from psrvote.sifting.signals import EARTH_DOPPLER, Indices, Signals
 
 Flags = NDArray[np.bool_]
 
@@ -26,12 +26,14 @@ _DM_OCTAVES = 10
 
 def pointings(signals: Signals) -> Indices:
     """A number for each start time, or for each position where there is no time; -1 with neither."""
-    beams = sky_cells(signals.directions(), _SAME_BEAM_RAD)
-    slots = np.nan_to_num(np.clip(signals.mjd, 0, 1e6) * _SLOTS_A_DAY).astype(np.int64)
-    return np.where(signals.mjd > 0, 2 * slots, 2 * beams + 1)
+    dated = signals.mjd > 0
+    numbers = 2 * (np.where(dated, signals.mjd, 0).clip(max=1e6) * _SLOTS_A_DAY).astype(np.int64)
+    beams = sky_cells(signals[~dated].directions(), _SAME_BEAM_RAD)
+    numbers[~dated] = np.where(beams < 0, -1, 2 * np.unique(beams, return_inverse=True)[1] + 1)
+    return numbers
 
 
-def sky_cells(directions: Reals, side: float, shift: float = 0.0) -> Indices:
+def sky_cells(directions: NDArray[np.floating], side: float, shift: float = 0.0) -> Indices:
     """The cube of a grid in which each unit vector ends; -1 with no position."""
     across = int(2 / side) + 2
     x, y, z = np.nan_to_num((directions + 1) / side + shift).astype(np.int64).T

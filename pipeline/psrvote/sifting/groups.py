@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from psrvote.compiled import kernel
 from psrvote.sifting.coincidence import (
     FRACTIONS,
     FRACTIONS_UP_TO,
+    MAX_ORDER,
     SIGMAS,
     dm_allowance,
     dm_share,
@@ -47,77 +47,86 @@ class Groups:
     """Whether the group appears in too many beams or pointings to be on the sky."""
 
 
-class _Heads(NamedTuple):
-    """Signals that have joined no other, ordered by bucket and then by period."""
-
-    period_s: Reals
-    period_error: Reals
-    turns: Reals
-    dm: Reals
-    dm_error: Reals
-    direction: Reals
-    radius: Reals
-    """How far away another detection may be."""
-
-    max_order: Indices
+# What a pass reads of one signal lies together in memory, since each pass shuffles them.
+_SIGNAL = np.dtype(
+    [
+        ("period_s", "f8"),
+        ("dm", "f8"),
+        *((name, "f4") for name in ("period_error", "turns", "dm_error", "x", "y", "z")),
+        ("radius", "f4"),  # How far away a detection in another pointing may be.
+        ("max_order", "i4"),
+        ("rank", "i4"),  # 0 for the brightest.
+    ]
+)
+Records = NDArray[np.void]
 
 
 def find_groups(signals: Signals, votes: NDArray[np.integer]) -> Groups:
     """Join candidates to brighter ones, first within each pointing and then between pointings."""
     snr = np.nan_to_num(signals.snr)
-    parent = np.arange(len(signals))
-    ratio = np.ones((len(signals), 2), np.int64)
-    everyone = _heads(signals, snr)
-    brightness_rank = np.empty_like(parent)
-    brightness_rank[np.argsort(-snr, kind="stable")] = parent
-    by_period = np.argsort(signals.period_s, kind="stable")
-    by_period = by_period[signals.period_s[by_period] > 0]
+    brightest_first = np.argsort(-snr, kind="stable")
+    parent, ratio = np.arange(len(signals)), np.ones((len(signals), 2), np.int64)
+    free = np.argsort(signals.period_s)
+    free = free[signals.period_s[free] > 0]
+    records = _records(signals, snr, brightest_first)
 
-    for buckets, radius, slack in _passes(signals, everyone):
-        rows = by_period[(parent[by_period] == by_period) & (buckets[by_period] >= 0)]
-        rows = rows[np.argsort(buckets[rows], kind="stable")]
-        edges = np.append(np.flatnonzero(np.diff(buckets[rows], prepend=-1)), len(rows))
-        order = np.argsort(np.repeat(edges[:-1], np.diff(edges)) * len(parent) + brightness_rank[rows])
-        heads = _Heads(*(column[rows] for column in everyone._replace(radius=radius)))
-        joined, fraction = np.full(len(rows), -1), np.zeros(len(rows), np.int64)
-        _join(heads, edges, order, slack, joined, fraction)
-        parent[rows], ratio[rows] = rows[joined], FRACTIONS[fraction]
-        ratio, parent = (
-            ratio * np.where((parent == parent[parent])[:, None], 1, ratio[parent]),
-            parent[parent],
-        )
+    for buckets, least_radius, slack in _passes(signals, records):
+        rows, edges = _by_bucket(free, buckets[free])
+        joined, fraction = _join_in_buckets(records.take(rows), edges, least_radius, slack)
+        moved = joined != np.arange(len(rows))
+        parent[rows[moved]], ratio[rows[moved]] = rows[joined[moved]], FRACTIONS[fraction[moved]]
+        free = free[parent[free] == free]
+    # A head that has joined another in a later pass takes its members along.
+    while len(behind := np.flatnonzero(parent != parent[parent])):
+        ratio[behind], parent[behind] = ratio[behind] * ratio[parent[behind]], parent[parent[behind]]
 
     at_home = ratio[:, 0] == ratio[:, 1]
     is_head = parent == np.arange(len(parent))
     flagged = in_many_beams(signals[at_home], parent[at_home], len(parent))
     flagged[is_head] |= in_many_places(signals[is_head])
-    return _under_the_best(parent, ratio, np.lexsort((-snr, -votes.astype(np.int64))), flagged[parent])
+    best_first = brightest_first[np.argsort(-votes[brightest_first].astype(np.int16), kind="stable")]
+    return _under_the_best(parent, ratio, best_first, flagged[parent])
 
 
-def _heads(signals: Signals, snr: Reals) -> _Heads:
-    return _Heads(
-        period_s=signals.period_s.astype(np.float64),
-        period_error=signals.period_error(),
-        turns=signals.turns(),
-        dm=signals.dm.astype(np.float64),
-        dm_error=signals.dm_error(),
-        direction=signals.directions(),
-        # Two beams on either side of a source, and a bright source's sidelobes.
-        radius=signals.beam_radius() * np.clip(2 * np.cbrt(snr / 20), 2, 4),
-        # Folded at a/b of its period, a pulsar keeps about 1/√(ab) of its S/N.
-        max_order=np.clip((snr / _FAINTEST_SNR) ** 2, _ALWAYS_TRIED_ORDER, len(FRACTIONS_UP_TO) - 1).astype(
-            int
-        ),
-    )
+def _records(signals: Signals, snr: Reals, brightest_first: Indices) -> Records:
+    records = np.empty(len(signals), _SIGNAL)
+    records["period_s"], records["period_error"] = signals.period_s, signals.period_error()
+    records["turns"], records["dm"], records["dm_error"] = signals.turns(), signals.dm, signals.dm_error()
+    records["x"], records["y"], records["z"] = signals.directions().T
+    # Two beams on either side of a source, and a bright source's sidelobes.
+    records["radius"] = signals.beam_radius() * np.clip(2 * np.cbrt(snr / 20), 2, 4)
+    # Folded at a/b of its period, a pulsar keeps about 1/√(ab) of its S/N.
+    records["max_order"] = np.clip((snr / _FAINTEST_SNR) ** 2, _ALWAYS_TRIED_ORDER, MAX_ORDER)
+    records["rank"][brightest_first] = np.arange(len(signals))
+    return records
 
 
-def _passes(signals: Signals, heads: _Heads) -> Iterator[tuple[Indices, Reals, float]]:
-    """For each pass: who is compared with whom, how far apart they may be, and the leeway in period."""
-    yield pointings(signals), np.full(len(signals), _FIELD_RAD), _ACROSS_FIELD
+def _passes(signals: Signals, records: Records) -> Iterator[tuple[Indices, float, float]]:
+    """For each pass: who is compared with whom, the least radius, and the leeway in period."""
+    yield pointings(signals), _FIELD_RAD, _ACROSS_FIELD
     # Two points within a quarter of a cell of each other share a cell in one of four shifted grids.
-    side = 4 * heads.radius.max(initial=1e-3)
+    directions = np.stack([records[axis] for axis in "xyz"], axis=1)
+    side = 4 * float(records["radius"].max(initial=1e-3))
     for shift in range(4):
-        yield sky_cells(heads.direction, side, shift / 4), heads.radius, 2 * EARTH_DOPPLER
+        yield sky_cells(directions, side, shift / 4), 0.0, 2 * EARTH_DOPPLER
+
+
+def _by_bucket(rows: Indices, buckets: Indices) -> tuple[Indices, Indices]:
+    """The rows that have a bucket, in their present order within each, and where each bucket starts."""
+    keys = np.sort((buckets * len(rows) + np.arange(len(rows)))[buckets >= 0])
+    buckets, places = np.divmod(keys, max(len(rows), 1))
+    return rows[places], np.append(np.flatnonzero(np.diff(buckets, prepend=-1)), len(keys))
+
+
+def _join_in_buckets(
+    signals: Records, edges: Indices, least_radius: float, slack: float
+) -> tuple[Indices, Indices]:
+    """For each signal, the one that it joins or else itself, and the number of the fraction between them."""
+    signals["radius"] = np.maximum(signals["radius"], least_radius)
+    order = np.argsort((np.repeat(edges[:-1], np.diff(edges)) << 32) + signals["rank"])
+    joined, fraction = np.full(len(signals), -1), np.zeros(len(signals), np.int64)
+    _join(signals, edges, order, slack, joined, fraction)
+    return joined, fraction
 
 
 def _under_the_best(
@@ -137,57 +146,51 @@ def _under_the_best(
 
 @kernel
 def _join(
-    heads: _Heads, edges: Indices, order: Indices, slack: float, joined: Indices, fraction: Indices
+    signals: Records, edges: Indices, order: Indices, slack: float, joined: Indices, fraction: Indices
 ) -> None:
     """In each bucket, let each signal that is still free, brightest first, claim its fainter detections."""
     for bucket in range(len(edges) - 1):
         start, end = edges[bucket], edges[bucket + 1]
         rivals = 0
-        for head in order[start:end]:
-            if joined[head] >= 0:
+        for row in order[start:end]:
+            if joined[row] >= 0:
                 continue
-            joined[head] = head
+            joined[row], head = row, signals[row]
             rivals += 1
-            for which in range(FRACTIONS_UP_TO[heads.max_order[head]]):
+            leeway = slack + head["period_error"]
+            least_chance = period_share(leeway / SIGMAS) * dm_share(head["dm"], dm_allowance(head["dm"]))
+            for which in range(FRACTIONS_UP_TO[head["max_order"]]):
                 a, b = FRACTIONS[which, 0], FRACTIONS[which, 1]
                 # Each brighter signal and each simpler fraction was another chance of a false join.
                 trials = rivals * FRACTIONS_UP_TO[a * b] if which else 0
-                least = period_share((slack + heads.period_error[head]) / SIGMAS)
-                if trials * least * dm_share(heads.dm[head], dm_allowance(heads.dm[head])) > _MAX_CHANCE:
+                if trials * least_chance > _MAX_CHANCE:
                     break
-                period = heads.period_s[head] * a / b
-                window = slack + heads.period_error[head] + MAX_DRIFT_TURNS * a / (b * heads.turns[head])
-                other = _first_at_least(heads.period_s, start, end, period * (1 - window))
-                while other < end and heads.period_s[other] <= period * (1 + window):
+                period = head["period_s"] * a / b
+                window = leeway + MAX_DRIFT_TURNS * a / (b * head["turns"])
+                other = _first_at_least(signals, start, end, period * (1 - window))
+                while other < end and signals[other]["period_s"] <= period * (1 + window):
                     if (
                         joined[other] < 0
-                        and trials * _chance(heads, head, other, period, slack) <= _MAX_CHANCE
+                        and trials * _chance(head, signals[other], period, leeway) <= _MAX_CHANCE
                     ):
-                        joined[other], fraction[other] = head, which
+                        joined[other], fraction[other] = row, which
                     other += 1
 
 
 @kernel
-def _first_at_least(values: Reals, low: int, high: int, target: float) -> int:
+def _first_at_least(signals: Records, low: int, high: int, period: float) -> int:
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if values[middle] < target else (low, middle)
+        low, high = (middle + 1, high) if signals[middle]["period_s"] < period else (low, middle)
     return low
 
 
 @kernel
-def _chance(heads: _Heads, head: int, other: int, period: float, slack: float) -> float:
+def _chance(head: np.void, other: np.void, period: float, leeway: float) -> float:
     """How often an unrelated signal agrees with `period` and the head's DM so well; NaN if they disagree."""
-    tolerance = slack + heads.period_error[head] + heads.period_error[other]
-    dm_tolerance = dm_allowance(heads.dm[head]) + max(heads.dm_error[head], heads.dm_error[other])
-    squared = 0.0
-    for axis in range(3):
-        squared += (heads.direction[head, axis] - heads.direction[other, axis]) ** 2
-    offset = abs(heads.period_s[other] / period - 1)
-    if (
-        offset > tolerance
-        or abs(heads.dm[head] - heads.dm[other]) > dm_tolerance
-        or squared > heads.radius[head] ** 2
-    ):
+    offset, tolerance = abs(other["period_s"] / period - 1), leeway + other["period_error"]
+    dm_tolerance = dm_allowance(head["dm"]) + max(head["dm_error"], other["dm_error"])
+    squared = (head["x"] - other["x"]) ** 2 + (head["y"] - other["y"]) ** 2 + (head["z"] - other["z"]) ** 2
+    if offset > tolerance or abs(head["dm"] - other["dm"]) > dm_tolerance or squared > head["radius"] ** 2:
         return np.nan
-    return period_share(max(offset, tolerance / SIGMAS)) * dm_share(heads.dm[head], dm_tolerance)
+    return period_share(max(offset, tolerance / SIGMAS)) * dm_share(head["dm"], dm_tolerance)

@@ -35,6 +35,7 @@ _TORQUE_CHANGE = 0.1  # Glitches, timing noise and braking, as a share of the sp
 _UNDATED_S = 1e9  # About 30 years.
 _UNTIMED = 3e-4  # A pulsar with no timing solution has its period at discovery, and may be in an orbit.
 _MAX_TOLERANCE = 0.02
+_ROWS_IN_CACHE = 16_384
 
 
 @dataclass(frozen=True)
@@ -86,16 +87,18 @@ class _Pulsars(NamedTuple):
 
 def match_known(signals: Signals, catalogue: Catalogue) -> Matches:
     """The least likely coincidence for each candidate that has one. A candidate needs a position."""
-    candidates, pulsars = _candidates(signals), _pulsars(catalogue)
-    # The catalogue runs from south to north, so the pulsars in reach lie in one stretch of it.
-    reach = np.minimum(candidates.beam_radius * pulsars.sidelobe_reach.max(initial=1), _MAX_REACH_RAD)
-    reach_deg = np.degrees(reach + pulsars.position_error.max())
-    first = np.searchsorted(catalogue.dec_deg, signals.dec_deg - reach_deg)
-    last = np.searchsorted(catalogue.dec_deg, signals.dec_deg + reach_deg)
-
+    pulsars = _pulsars(catalogue)
     found = np.zeros((len(signals), 3), np.int64)
     chance, separation = np.full(len(signals), np.inf), np.zeros(len(signals))
-    _match(candidates, pulsars, first, last, found, chance, separation)
+    for start in range(0, len(signals), _ROWS_IN_CACHE):
+        some = slice(start, start + _ROWS_IN_CACHE)
+        candidates = _candidates(signals[some])
+        # The catalogue runs from south to north, so the pulsars in reach lie in one stretch of it.
+        reach = np.minimum(candidates.beam_radius * pulsars.sidelobe_reach.max(initial=1), _MAX_REACH_RAD)
+        reach_deg = np.degrees(reach + pulsars.position_error.max())
+        first = np.searchsorted(catalogue.dec_deg, signals.dec_deg[some] - reach_deg)
+        last = np.searchsorted(catalogue.dec_deg, signals.dec_deg[some] + reach_deg)
+        _match(candidates, pulsars, first, last, found[some], chance[some], separation[some])
     rows = np.flatnonzero(np.isfinite(chance))
     pulsar, numerator, denominator = found[rows].T
     return Matches(rows, pulsar, numerator, denominator, chance[rows], np.degrees(separation[rows]))

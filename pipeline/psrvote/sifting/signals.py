@@ -71,7 +71,7 @@ class Signals:
     def __len__(self) -> int:
         return len(self.period_s)
 
-    def __getitem__(self, rows: Indices | NDArray[np.bool_]) -> "Signals":
+    def __getitem__(self, rows: slice | Indices | NDArray[np.bool_]) -> "Signals":
         return Signals(*(getattr(self, name)[rows] for name in SIGNAL_COLUMNS))
 
     def directions(self) -> Reals:
