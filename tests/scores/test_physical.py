@@ -128,16 +128,16 @@ def test_zapped_rows_are_as_if_they_were_not_there():
 
 @pytest.mark.parametrize("missing", [("time",), ("band",), ("time", "band")])
 def test_a_panel_of_one_row_leaves_the_other_evidence(missing):
-    candidate = injected(20)
-    one_row = candidate.profile[None].astype(np.float32)
-    if "time" in missing:
-        candidate = replace(candidate, subints=one_row)
-    if "band" in missing:
-        candidate = replace(candidate, subbands=one_row, frequencies_mhz=None)
-    scores = named(candidate)
-    assert scores["snr"] == pytest.approx(20, rel=0.3)
+    def reduced(candidate):
+        one_row = candidate.profile[None].astype(np.float32)
+        if "time" in missing:
+            candidate = replace(candidate, subints=one_row)
+        return replace(candidate, subbands=one_row, frequencies_mhz=None) if "band" in missing else candidate
+
+    scores = [named(reduced(injected(20, seed=seed))) for seed in range(20)]
+    assert np.median([each["snr"] for each in scores]) == pytest.approx(20, rel=0.25)
     for panel in "time", "band":
-        assert (scores[f"{panel}_snr"] == 0) == (panel in missing)
+        assert (scores[0][f"{panel}_snr"] == 0) == (panel in missing)
 
 
 def test_a_blank_candidate_is_rejected():
