@@ -54,8 +54,8 @@ def print_accuracy(sets, nets):
             recall, precision, alarms = yes[is_pulsar].mean(), is_pulsar[yes].mean(), yes[~is_pulsar].mean()
             print(
                 f"| {name} | {is_pulsar.sum():,} | {(~is_pulsar).sum():,} | {panel} "
-                f"| {roc_area(is_pulsar, output):.4f} | {200 / (1 / recall + 1 / precision):.1f} | {100 * recall:.1f} "
-                f"| {100 * precision:.1f} | {200 * recall / (1 + recall + alarms):.1f} |"
+                f"| {roc_area(is_pulsar, output):.4f} | {200 / (1 / recall + 1 / precision):.1f} "
+                f"| {100 * recall:.1f} | {100 * precision:.1f} | {200 * recall / (1 + recall + alarms):.1f} |"
             )
 
 

@@ -19,8 +19,8 @@ Shorts = NDArray[np.int16]
 Ints = NDArray[np.int32]
 Longs = NDArray[np.int64]
 
-UNIT = 512
-"""The integer that stands for an activation of 1."""
+UNIT = 256
+"""The integer for an activation of 1. Activations saturate at 128, far above a typical image's largest."""
 
 _DENSE_UNIT = 2**20
 _CACHE_LINE = 64

@@ -8,17 +8,18 @@ import torch
 from torch import Tensor
 
 from psrvote.images.architecture import LAYERS, SKIPPED_FROM, Reals, Weights
+from psrvote.images.cpu import CpuNet
 from psrvote.images.network import standardise
-from psrvote.images.panels import SIDE, Images
+from psrvote.images.panels import PULSE_COLUMN, SIDE, Images
 
-BATCH = 1024
+BATCH = 512
 """Every batch is padded to this size, so that an image always meets the same cuDNN kernels."""
 
 _TENSOR_CORE_CHANNELS = 8
 
 
 class GpuNet:
-    """One network, recorded as a CUDA graph."""
+    """One network, recorded as a CUDA graph. Raises `RuntimeError` on a GPU that cannot run it."""
 
     def __init__(self, weights: Weights) -> None:
         # The workers of a node spread over its GPUs.
@@ -39,8 +40,14 @@ class GpuNet:
         with torch.cuda.device(self._device):
             self._forward()  # cuDNN must have chosen its kernels before they can be recorded.
             self._graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self._graph):
+            with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
                 self._logits = self._forward()
+
+        # Half precision has given NaN on some cards (github.com/pytorch/pytorch/issues/58123).
+        trial = np.random.default_rng(0).integers(40, 150, (16, SIDE, SIDE), np.uint8)
+        trial[::2, :, PULSE_COLUMN] += 60
+        if not np.allclose(self.logits(trial), CpuNet(weights).logits(trial), rtol=0.03, atol=0.1):
+            raise RuntimeError("its logits differ from the CPU's")
 
     def logits(self, images: Images) -> Reals:
         """The logit of each of `images`, which are uint8[N, 48, 48]."""
