@@ -32,8 +32,9 @@ class Fold:
         native = candidate.native
         if isinstance(native, Pfd):
             # The published values leave out PRESTO's corrections for the best period and the Doppler shift.
-            still = np.zeros(len(native.cube))
-            _, subbands, profile = align(native.cube, still, native.band_shifts(native.dm, doppler=0))
+            summed = native.cube.sum(axis=0, keepdims=True)
+            summed.flags.writeable = False  # The reader's compiled kernel then serves here too.
+            _, subbands, profile = align(summed, np.zeros(1), native.band_shifts(native.dm, doppler=0))
             return cls(_stretched(profile), subbands)
         profile = candidate.profile if isinstance(native, Phcx) else _stretched(candidate.profile)
         return cls(profile, candidate.subbands.astype(np.float64))
