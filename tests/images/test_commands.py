@@ -8,10 +8,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from psrvote.images import shipped
+from psrvote.images import opinion, shipped
 from psrvote.images.panels import panel_images
 from psrvote.inputs import read_candidate
 from psrvote.nets import load_model
@@ -81,18 +82,49 @@ def test_the_shipped_nets_can_be_evaluated(medlat, tmp_path):
     assert json.loads((tmp_path / "figures.json").read_text())["f1"] > 0.8
 
 
-def test_ten_nets_on_panels_vote_in_a_run(committee, medlat, tmp_path):
-    psrvote(
-        "run", medlat, "--out", tmp_path / "run", "--model", committee[0], "--workers", 1, "--images", "all"
-    )
-    psrvote("export", tmp_path / "run", "--out", tmp_path / "all.csv")
-    with (tmp_path / "all.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    panels = [panel_images(read_candidate(row["path"])) for row in rows]
-    votes = load_model(committee[0]).for_job(30).vote(panels)
+@pytest.fixture(scope="module")
+def run(committee, medlat, tmp_path_factory):
+    """Eight of the nets are made to say yes to anything, so that the second opinion has cause to disagree."""
+    folder, model = tmp_path_factory.mktemp("voted") / "run", load_model(committee[0])
+    eager = {f"{net}.time.dense.bias": np.float32([50]) for net in range(8)}
+    replace(model, arrays={**model.arrays, **eager}).save(folder.parent / "model")
+    options = "--workers", 1, "--images", "all", "--min-votes", 1
+    psrvote("run", medlat, "--out", folder, "--model", folder.parent / "model", *options)
+    psrvote("export", folder, "--out", folder.parent / "all.csv")
+    return folder
 
-    assert len(rows) == 30
-    assert [int(row["votes"]) for row in rows] == votes.votes.tolist()
-    assert [float(row["probability"]) for row in rows] == pytest.approx(votes.probability, abs=1e-5)
-    second = shipped().for_job(30).outputs(panels)[:, 0]
-    assert [float(row["image_probability"]) for row in rows] == pytest.approx(second, abs=1e-5)
+
+def columns_of(path):
+    with path.open() as file:
+        rows = list(csv.DictReader(file))
+    numbers = (
+        np.array([float(row[name]) for row in rows]) for name in ("votes", "probability", "image_probability")
+    )
+    return np.array([row["path"] for row in rows]), *numbers
+
+
+def test_ten_nets_on_panels_vote_in_a_run(run):
+    paths, votes, probability, image = columns_of(run.parent / "all.csv")
+    panels = [panel_images(read_candidate(path)) for path in paths]
+    expected = load_model(run.parent / "model").vote(panels)
+    assert len(paths) == 30
+    assert votes.tolist() == expected.votes.tolist()
+    assert probability == pytest.approx(expected.probability, abs=1e-5)
+    assert image == pytest.approx(shipped().for_job(30).outputs(panels)[:, 0], abs=1e-5)
+
+
+def test_images_order_the_shortlist_and_remove_nobody_from_it(run):
+    paths, votes, probability, image = columns_of(run.parent / "all.csv")
+    with_images, without = (
+        np.lexsort((-key, -votes)) for key in (opinion.rank(probability, image), probability)
+    )
+    assert image[votes > 0].min() < 0.1
+    assert with_images.tolist() != without.tolist()
+    assert columns_of(run / "shortlist.csv")[0].tolist() == paths[with_images][: (votes > 0).sum()].tolist()
+
+
+def test_strong_disagreements_are_listed(run):
+    paths, _, probability, image = columns_of(run.parent / "all.csv")
+    expected = set(paths[abs(probability - image) >= 0.7])
+    assert expected
+    assert set(columns_of(run / "disagreements.csv")[0]) == expected

@@ -24,6 +24,7 @@ from psrvote.images.recipe import ImageRecipe
 Rows = NDArray[np.int64]
 
 CHECKPOINT_EVERY_S = 30.0
+_NORM_MOMENTUM = 0.1
 _REPORT_EVERY = 20  # Steps. Reading the loss makes the CPU wait for the GPU.
 
 
@@ -62,14 +63,15 @@ def train_net(
     with tqdm(desc=title, total=steps, initial=done, unit="batch", disable=not progress) as bar:
         for step, batch in enumerate(batches, done):
             generator.manual_seed(_seed(recipe.seed, net, step))
-            if recipe.anneal:
-                optimiser.param_groups[0]["lr"] = (
-                    recipe.learning_rate * (1 + math.cos(math.pi * step / steps)) / 2
-                )
+            annealing = (1 + math.cos(math.pi * step / steps)) / 2 if recipe.anneal else 1
+            optimiser.param_groups[0]["lr"] = recipe.learning_rate * annealing
             images = batch.to(device, non_blocking=True)
             optimiser.zero_grad()
             losses = {}
             for panel, network in zip(recipe.panels, networks, strict=True):
+                for norm in network.norms:
+                    # A plain mean at first, or a short training would end with the initial statistics.
+                    norm.momentum = max(_NORM_MOMENTUM, 1 / (step + 1))
                 inputs = augment(standardise(images[:, PANELS.index(panel)]), generator)
                 with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
                     logits = network(inputs)
@@ -105,9 +107,8 @@ def balanced_rows(
         turn, skipped = divmod(steps.start * half, len(rows))
         waiting = rows[:0]
         while True:
-            waiting = np.append(
-                waiting, np.random.default_rng((*seed, label, turn)).permutation(rows)[skipped:]
-            )
+            shuffled = np.random.default_rng((*seed, label, turn)).permutation(rows)
+            waiting = np.append(waiting, shuffled[skipped:])
             turn, skipped = turn + 1, 0
             while len(waiting) >= half:
                 yield waiting[:half]

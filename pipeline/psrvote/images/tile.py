@@ -4,6 +4,7 @@ Numba will not keep a tile's sums in registers by itself, so this spells the ste
 vector operations. LLVM turns them into the best that the CPU has: `vpdpwssd`, `pmaddwd` or plain multiplies.
 """
 
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -15,7 +16,7 @@ CHANNELS = 16
 LARGEST = 2**15 - 1
 
 intrinsic: Any = extending.intrinsic  # It drops the first argument, which its annotations do not say.
-_SHORT, _INT = ir.IntType(16), ir.IntType(32)
+_SHORT, _INT, _LONG = ir.IntType(16), ir.IntType(32), ir.IntType(64)
 
 
 @intrinsic
@@ -40,46 +41,47 @@ def _emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -
     )
     stride, places = arguments[4:]
     source, target, *skips = cgutils.unpack_tuple(builder, places)
-    number = source.type
-    target_step = number(CHANNELS)
-    source_step = builder.mul(stride, target_step)
-    _, _, features = context.codegen().magic_tuple()
-    # As many channels at a time as leave a register for each pixel's sums.
-    lanes = 16 if "+avx512bw" in features else 8 if "+avx2" in features else 4
-    shorts, pairs, ints = (
-        ir.VectorType(_SHORT, lanes),
-        ir.VectorType(_SHORT, 2 * lanes),
-        ir.VectorType(_INT, lanes),
-    )
+    lanes = _lanes(context)
+    shorts, pairs = ir.VectorType(_SHORT, lanes), ir.VectorType(_SHORT, 2 * lanes)
+    ints = ir.VectorType(_INT, lanes)
 
-    def pointer(array: Any, kind: ir.Type, start: ir.Value, step: ir.Value, count: int) -> ir.Value:
-        index = builder.add(start, builder.mul(step, step.type(count)))
-        return builder.bitcast(builder.gep(array.data, [index]), kind.as_pointer())
+    def times(value: ir.Value, factor: int) -> ir.Value:
+        return builder.mul(value, _LONG(factor))
 
-    def load(array: Any, kind: ir.Type, start: ir.Value, step: ir.Value, count: int) -> ir.Value:
-        return builder.load(pointer(array, kind, start, step, count), align=2)
+    def address(array: Any, kind: ir.Type, *terms: ir.Value) -> ir.Value:
+        """Of the element whose index is the sum of `terms`, seen as a `kind`."""
+        return builder.bitcast(builder.gep(array.data, [reduce(builder.add, terms)]), kind.as_pointer())
 
-    with cgutils.for_range_slice(builder, number(0), number(CHANNELS), number(lanes)) as (channel, _):
-        bias, shift = (load(scaling, ints, channel, number(CHANNELS), row) for row in range(2))
+    def load(array: Any, kind: ir.Type, *terms: ir.Value) -> ir.Value:
+        return builder.load(address(array, kind, *terms), align=2)
+
+    with cgutils.for_range_slice(builder, _LONG(0), _LONG(CHANNELS), _LONG(lanes)) as (channel, _):
+        bias, shift = load(scaling, ints, channel), load(scaling, ints, _LONG(CHANNELS), channel)
         totals = [cgutils.alloca_once_value(builder, bias) for _ in range(PIXELS)]
         with cgutils.for_range(builder, taps.nitems) as tap:
-            first_weight = builder.add(builder.mul(tap.index, number(CHANNELS)), channel)
-            weight = load(weights, pairs, number(0), first_weight, 2)
-            start = builder.add(source, builder.load(builder.gep(taps.data, [tap.index])))
+            weight = load(weights, pairs, times(tap.index, 2 * CHANNELS), times(channel, 2))
+            offset = load(taps, _LONG, tap.index)
             for pixel, total in enumerate(totals):
-                pair = _broadcast(builder, load(maps, _INT, start, source_step, pixel), lanes)
-                products = _pair_products(builder, builder.bitcast(pair, pairs), weight)
+                pair = load(maps, _INT, source, offset, times(stride, pixel * CHANNELS))
+                products = _pair_products(
+                    builder, builder.bitcast(_broadcast(builder, pair, lanes), pairs), weight
+                )
                 builder.store(builder.add(builder.load(total), products), total)
 
         for pixel, total in enumerate(totals):
+            place = channel, _LONG(pixel * CHANNELS)
             value = builder.ashr(builder.load(total), shift)
             for skip in skips:
-                earlier = load(maps, shorts, builder.add(skip, channel), target_step, pixel)
-                value = builder.add(value, builder.sext(earlier, ints))
+                value = builder.add(value, builder.sext(load(maps, shorts, skip, *place), ints))
             for beyond, limit in (("<", ints([0] * lanes)), (">", ints([LARGEST] * lanes))):
                 value = builder.select(builder.icmp_signed(beyond, value, limit), limit, value)
-            place = pointer(maps, shorts, builder.add(target, channel), target_step, pixel)
-            builder.store(builder.trunc(value, shorts), place, align=2)
+            builder.store(builder.trunc(value, shorts), address(maps, shorts, target, *place), align=2)
+
+
+def _lanes(context: Any) -> int:
+    """The channels that fill a register on the CPU being compiled for, so that each pixel's sums take one."""
+    _, _, features = context.codegen().magic_tuple()
+    return 16 if "+avx512bw" in features else 8 if "+avx2" in features else 4
 
 
 def _pick(builder: ir.IRBuilder, vector: ir.Value, lanes: list[int]) -> ir.Value:
