@@ -93,12 +93,15 @@ def simulate(count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5, help="use seeds 0 to this, exclusive")
-    parser.add_argument("--others", action="store_true", help="the reshaped and simulated tables (minutes)")
+    parser.add_argument("--others", action="store_true", help="the reshaped and simulated tables")
     parser.add_argument("--simulated", type=int, default=15_000, help="rows of the simulated table")
     options = parser.parse_args()
     examples = load_examples(REAL_DATA / "tables" / "HTRU_2.csv")
     htru2 = examples.inputs, examples.labels
     simulated = simulate(options.simulated) if options.others else None
+
+    if options.others:
+        del MODELS["Random forest"]  # It would take most of the time.
 
     results = {}
     for seed in range(options.seeds):

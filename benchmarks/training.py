@@ -6,10 +6,10 @@ random numbers, since the time does not depend on the values.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
@@ -45,9 +45,10 @@ def table(rows, columns):
 
 
 def timed(function, *arguments):
-    start = time.perf_counter()
+    """CPU seconds, those of child processes included."""
+    start = sum(os.times()[:4])
     result = function(*arguments)
-    return time.perf_counter() - start, result
+    return sum(os.times()[:4]) - start, result
 
 
 def train_peers(scaled, labels, recipe):
@@ -88,15 +89,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=91_000, help="of the large training table")
     parser.add_argument("--votes", type=int, default=19_000_000, help="rows to vote on")
-    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"], help="for psrvote's training")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "Stochastic Optimizer")
-    recipe = Recipe(device=options.device, min_steps=0)
+    recipe = Recipe(device="cpu", min_steps=0)
     small, labels = table(2000, 8)
     train(small, labels, recipe).vote(small)
     train_peers(small, labels, Recipe(nets=1, epochs=1))
 
-    print("| Task | psrvote (s) | scikit-learn (s) | Speed-up |\n|---|---|---|---|")
+    print("| Task | psrvote (CPU s) | scikit-learn (CPU s) | Speed-up |\n|---|---|---|---|")
     with threadpool_limits(1):
         for rows, columns in (5_000, 30), (17_898, 8), (options.rows, 50):
             scores, labels = table(rows, columns)

@@ -21,8 +21,9 @@ epochs: 20
 min_steps: 600            # a small table gets more epochs, until there have been this many updates
 batch_size: 256
 learning_rate: 0.01       # AdamW's highest rate, after a warm-up and before a cosine decay
-weight_decay: 0.05
+weight_decay: 0.15
 sparsity: 10              # pushes a net to ignore whole columns; fades as the labels grow in number
+decorrelate: true         # train on partly whitened columns, as far as the number of labels allows
 noise: 0                  # added to the scaled scores in training, in standard deviations
 
 device: auto              # a GPU if there is one; or cpu, or cuda

@@ -5,7 +5,7 @@ the weights are one tensor.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -86,10 +86,9 @@ def descend(
         nets.flat.mul_(rates[0]).addcdiv_(mean * rates[1], square.add(1e-16).sqrt_())
 
     schedule = tensor(_schedule(steps, recipe))
-    run = _replayed(step) if device.type == "cuda" else step
     with torch.inference_mode(), _one_thread():
         for number, rows in zip(range(steps), _batches(lesson.samples, batch, random, device), strict=False):
-            run(rows, noises[number % _NOISE_BATCHES], schedule[number])
+            step(rows, noises[number % _NOISE_BATCHES], schedule[number])
     if not nets.flat.isfinite().all():
         raise UsageError("training diverged; lower the recipe's learning_rate")
     return nets.layers()
@@ -144,7 +143,7 @@ def _slope(outputs: Tensor, targets: Tensor, loss: str) -> Tensor:
         return outputs.sigmoid_().sub_(targets.unsqueeze(2))
     # Half the squared distance of two tanh outputs from (1, −1) for a pulsar and (−1, 1) otherwise.
     squashed, wanted = outputs.tanh_(), 2 * targets - 1
-    # A saturated output keeps a little slope, or a net that starts by rejecting everything never recovers.
+    # A saturated output keeps a little slope, so that a confidently missed pulsar still teaches something.
     return (squashed - torch.stack([wanted, -wanted], 2)) * (1 - squashed.square()).clamp_(min=_FLATTEST)
 
 
@@ -166,25 +165,6 @@ def _batches(
         epoch = np.stack([np.resize(random.permutation(sample), length) for sample in samples])
         by_batch = epoch.reshape(len(samples), -1, batch).swapaxes(0, 1).copy()
         yield from torch.from_numpy(by_batch).to(device)
-
-
-def _replayed(step: Callable[..., None]) -> Callable[..., None]:
-    """`step` recorded as a CUDA graph on its first call. Launching kernels one by one is slow."""
-    graph = torch.cuda.CUDAGraph()
-    slots: list[Tensor] = []
-
-    def replay(*arguments: Tensor) -> None:
-        if slots:
-            for slot, argument in zip(slots, arguments, strict=True):
-                slot.copy_(argument)
-            graph.replay()
-            return
-        slots.extend(argument.clone() for argument in arguments)
-        step(*slots)  # Recording does not run the step, and cannot be the first use of cuBLAS.
-        with torch.cuda.graph(graph):
-            step(*slots)
-
-    return replay
 
 
 @contextmanager

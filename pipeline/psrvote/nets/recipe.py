@@ -51,10 +51,13 @@ class Recipe(Settings):
 
     batch_size: int = Field(default=256, ge=1, le=65_536)
     learning_rate: float = Field(default=0.01, gt=0, le=1)
-    weight_decay: float = Field(default=0.05, ge=0, le=10)
+    weight_decay: float = Field(default=0.15, ge=0, le=10)
 
     sparsity: float = Field(default=10, ge=0, le=100)
     """How hard each net is pushed to ignore whole columns. The push fades as the labels grow in number."""
+
+    decorrelate: bool = True
+    """Train on partly whitened columns. The whitening ends up in the first layer's weights."""
 
     noise: float = Field(default=0.0, ge=0, le=10)
     """Gaussian noise added to the scaled scores in training, in standard deviations."""

@@ -15,6 +15,8 @@ _OCTAVES = np.arange(-12, 4)  # Of the width, from the interquartile range.
 _COST_OF_OCTAVE = 0.001  # In correlation. It stops a column being bent sharply for next to nothing.
 _WIDEST_SPAN = 10  # Standard deviations, so that the rare values of a nearly constant column do not shout.
 _SMALLEST = 1e-30
+_LABELS_A_COLUMN = 12  # Of the rarer class. With fewer, decorrelation does little.
+_LEAST_VARIANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,18 @@ class Scaling:
     def fit(cls, scores: Floats, labels: NDArray[np.bool_]) -> "Scaling":
         """Bring each column as near as can be to a normal distribution, with both classes counting alike."""
         return cls(*np.array([_fit_column(column, labels) for column in scores.T], np.float32).T.copy())
+
+
+def decorrelation(scaled: Floats, labels: NDArray[np.bool_]) -> Floats:
+    """A matrix that partly whitens the columns, so that nets can learn from small differences between them.
+
+    With few labels for each column those differences would only be overfitted, and it tends to the identity.
+    """
+    classes = scaled[labels], scaled[~labels]
+    moments = np.mean([each.T @ each / len(each) for each in classes], axis=0, dtype=float)
+    variances, axes = np.linalg.eigh(moments)
+    floor = max(_LEAST_VARIANCE, _LABELS_A_COLUMN * len(moments) / min(map(len, classes)))
+    return (axes * np.sqrt((1 + floor) / (variances + floor)) @ axes.T).astype(np.float32)
 
 
 def _fit_column(values: Floats, labels: NDArray[np.bool_]) -> tuple[float, ...]:

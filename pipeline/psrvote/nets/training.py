@@ -16,7 +16,7 @@ from psrvote.nets.folder import MEMORY, REHEARSAL, Card
 from psrvote.nets.memory import Memory, group_rows
 from psrvote.nets.recipe import Recipe
 from psrvote.nets.sampling import Flags, draw_samples
-from psrvote.nets.scaling import Floats, Scaling
+from psrvote.nets.scaling import Floats, Scaling, decorrelation
 
 _REHEARSAL_ROWS = 2048
 """Of each class."""
@@ -71,8 +71,10 @@ def fit_layers(
         # Starting at the classes' odds spares the first steps from learning nothing else.
         layers[-1][:, 0, -1] = _logit(np.average(labels, weights=weights * drawn.sum(axis=0)))
     targets = np.broadcast_to(labels.astype(np.float32), drawn.shape)
-    lesson = Lesson(scaled, targets, weights, [np.flatnonzero(rows) for rows in drawn])
-    *hidden, last = descend(layers, lesson, recipe, random)
+    mixing = decorrelation(scaled, labels) if recipe.decorrelate else np.eye(shape[0], dtype=np.float32)
+    lesson = Lesson(scaled @ mixing, targets, weights, [np.flatnonzero(rows) for rows in drawn])
+    *hidden, last = layers = descend(layers, lesson, recipe, random)
+    layers[0][:, :, :-1] = layers[0][:, :, :-1] @ mixing.T
     if recipe.loss == "two_outputs":
         # The first output is the larger exactly when their difference is positive.
         last = last[:, :1] - last[:, 1:]
