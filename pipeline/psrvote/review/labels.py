@@ -34,7 +34,8 @@ class LabelFile:
         """By path, as the file has them now."""
         self._refresh()
         paths, verdicts = (map(os.fsdecode, self._table[name].to_pylist()) for name in ("path", "verdict"))
-        return {path: verdict for path, verdict in zip(paths, verdicts, strict=True) if verdict}
+        pairs = zip(paths, map(str.lower, verdicts), strict=True)
+        return {path: verdict for path, verdict in pairs if verdict in VERDICTS}
 
     def set(self, path: str, verdict: str | None) -> None:
         """Give a candidate a verdict, or none. The change is on disk when this returns."""
@@ -44,7 +45,7 @@ class LabelFile:
             table = self._table.filter(pc.invert(is_own))
             if verdict is not None:
                 now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-                earlier = next(iter(self._table.filter(is_own).to_pylist()), {})
+                earlier, *_ = self._table.filter(is_own).to_pylist() or [{}]
                 cells = (path, VERDICTS[verdict], verdict, now, str(FORMAT_VERSION))
                 row = earlier | dict(zip(COLUMNS, cells, strict=True))
                 table = pa.concat_tables([table, _as_table([row], table.column_names)]).combine_chunks()
@@ -82,7 +83,7 @@ def _read(path: Path) -> pa.Table:
         raise UsageError(f"{path} lacks one of the columns {', '.join(COLUMNS)}; move it aside")
     rows = []
     for line, cells in table.rows():
-        if (version := cells["format_version"]) not in ("", str(FORMAT_VERSION)):
+        if (version := cells["format_version"].removesuffix(".0")) not in ("", str(FORMAT_VERSION)):
             raise UsageError(f"{table.where(line)}: format version {version} is not {FORMAT_VERSION}")
         rows.append(cells)
     return _as_table(rows, [*COLUMNS, *names])
