@@ -85,11 +85,11 @@ def copy_of(survey, folder, count=60):
     return [Path(shutil.copy(path, folder)) for path in candidates_in(survey)[:count]]
 
 
-def eager_model(folder):
-    """The shipped committee with its last bias raised, so that it votes for more."""
+def shifted_model(folder, bias):
+    """The shipped committee with its last bias shifted, so that it votes for more or for fewer."""
     model = load_model()
     last = model.layers[-1].copy()
-    last[:, :, -1] += np.float32(6)
+    last[:, :, -1] += np.float32(bias)
     replace(model, layers=(*model.layers[:-1], last)).save(folder)
     return folder
 

@@ -1,8 +1,5 @@
 """`psrvote run`, stage by stage."""
 
-import os
-import platform
-import shlex
 import shutil
 import sys
 import time
@@ -10,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
 from psrvote import config
@@ -28,20 +24,20 @@ from psrvote.store.records import Table, format_table
 from psrvote_jobs import planning, results
 from psrvote_jobs.clusters import CLUSTERS, Queue
 from psrvote_jobs.clusters.base import dashboard_directions
+from psrvote_jobs.clusters.cleanup import cancel_jobs
 from psrvote_jobs.clusters.commands import SlurmError
 from psrvote_jobs.clusters.config import ClusterConfig, Kind
-from psrvote_jobs.clusters.queue import cancel_jobs
 from psrvote_jobs.console import counted, say
 from psrvote_jobs.job import Setting
 from psrvote_jobs.lock import driving
 from psrvote_jobs.pool import Pool
+from psrvote_jobs.provenance import abridged, provenance
 from psrvote_jobs.score_job import stored_scores
 from psrvote_jobs.status import Status, describe_rejections
 from psrvote_jobs.stopping import OutOfTime, Stopped, requeue, stoppable, was_requeued
 from psrvote_jobs.voting import Voting
 
 _MAX_IDLE_LIVES = 3
-_LIBRARIES = ("psrvote", "numpy", "numba", "zarr", "distributed", "dask-jobqueue")
 
 
 @dataclass(frozen=True)
@@ -67,15 +63,15 @@ class Driver:
     def __init__(self, request: Request) -> None:
         """Everything that can be wrong with a request is found here, before anything is written."""
         self.request = request
+        self._everyone = request.images == "all"
         self.folder = RunFolder.at(request.out)
         self.model = load_model(request.model)
         if (request.min_votes or 0) > self.model.size:
             raise UsageError(f"--min-votes is {request.min_votes}, but the model has {self.model.size} nets")
-        self.config = (
-            config.load(request.config, ClusterConfig) if request.config else ClusterConfig(cluster="local")
-        )
-        self.config = self.config.model_copy(update={"cluster": request.cluster or self.config.cluster})
-        self.setting = Setting.of(self.folder, self.model, request.images == "all", self.config.stall_seconds)
+        settings = config.read(request.config) if request.config else {"cluster": "local"}
+        settings |= {"cluster": request.cluster} if request.cluster else {}
+        self.config = config.validate(settings, ClusterConfig, str(request.config))
+        self.setting = Setting.of(self.folder, self.model, self._everyone, self.config.stall_seconds)
         self.discovery = planning.discover(request.inputs, self.setting, self.model)
         if not request.inputs and not self.folder.selection.exists():
             raise UsageError(
@@ -90,7 +86,7 @@ class Driver:
             scores=self.setting.scores_key,
             columns=self.setting.columns,
             shortlist_votes=self.model.size if request.min_votes is None else request.min_votes,
-            provenance=self._provenance(),
+            provenance=provenance(self.setting, request.model, request.images, self.config),
         )
         self.faults: list[str] = []
         """Why the run is incomplete."""
@@ -130,6 +126,7 @@ class Driver:
             try:
                 requeue()
             except SlurmError as error:
+                write_record(self.folder.status, replace(self.status, state="incomplete", note=str(stop)))
                 raise PsrvoteError(
                     f"the run is incomplete, and SLURM will not requeue it ({error}); submit it again"
                 ) from None
@@ -157,7 +154,7 @@ class Driver:
                     self._second_opinion(pool)
             with self._stage("shortlist"):
                 sifting = sift(self._results, self.catalogue, partial(pool.map, "sift"))
-                listed, disputed = results.write_shortlist(pool, self._results, sifting)
+                listed, disputed = results.write_shortlist(pool, self._results, sifting, self._everyone)
         self._print(counts, sifting, listed, disputed)
         with self._stage("report"):
             write_report(self._results, sifting)
@@ -185,9 +182,7 @@ class Driver:
             say(problem)
 
     def _begin(self, selection: Selection) -> None:
-        self.table.provenance["inputs"] = shlex.join(selection.inputs[:20]) + " ..." * (
-            len(selection.inputs) > 20
-        )
+        self.table.provenance["inputs"] = abridged(selection.inputs)
         fall_back_to(self.folder.compiled)
         self.folder.clear_results()
         write_record(self.folder.table(), self.table)
@@ -220,8 +215,7 @@ class Driver:
     def _second_opinion(self, pool: Pool) -> None:
         """A failure here loses no votes, and the shortlist is still written."""
         try:
-            everyone = self.request.images == "all"
-            self._save(entries=results.second_opinion(pool, self.setting, self.table.entries, everyone))
+            self._save(entries=results.second_opinion(pool, self.setting, self.table.entries, self._everyone))
             self.faults += pool.given_up[:1]
         except PsrvoteError as error:
             if not pool.given_up:
@@ -248,18 +242,14 @@ class Driver:
                 f"the run is incomplete: {', and '.join(self.faults)}; the same command tries again"
             )
         if not sum(counts):
-            raise PsrvoteError(
-                "no candidate could be read" + "; rejected.csv says why" * bool(self.table.rejections)
-            )
+            hint = "; rejected.csv says why" if self.table.rejections else ""
+            raise PsrvoteError(f"no candidate could be read{hint}")
         self.status.state = "complete"
 
     def _ask_for_more_time(self, last: Status | None) -> None:
         status = self.status
-        if (
-            last
-            and last.state == "requeued"
-            and (last.stage, last.blocks_done) == (status.stage, status.blocks_done)
-        ):
+        reached = (status.stage, status.blocks_done)
+        if last and last.state == "requeued" and (last.stage, last.blocks_done) == reached:
             status.idle_lives = last.idle_lives + 1
         if status.idle_lives >= _MAX_IDLE_LIVES:
             raise PsrvoteError(
@@ -281,22 +271,6 @@ class Driver:
         self.status.stage, began = name, time.monotonic()
         yield
         self.table.timings[name] = round(time.monotonic() - began, 3)
-
-    def _provenance(self) -> dict[str, str]:
-        request = self.request
-        return {
-            "command": shlex.join(["psrvote", *sys.argv[1:50]]) + " ..." * (len(sys.argv) > 50),
-            "started": f"{time.strftime('%F %T %z')} on {platform.node()}, in {os.getcwd()}",  # noqa: PTH109
-            "model": f"{self.model.fingerprint} ({request.model.absolute() if request.model else 'shipped'})",
-            "scores": self.setting.scores_key,
-            "images": request.images,
-            "config": self.config.model_dump_json(
-                include={"cluster", "stall_seconds"} if self.config.cluster == "local" else None
-            ),
-            "versions": ", ".join(
-                [*(f"{name} {version(name)}" for name in _LIBRARIES), f"Python {platform.python_version()}"]
-            ),
-        }
 
 
 def _keep_copy(model: Model, folder: Path) -> None:

@@ -40,7 +40,7 @@ def driving(folder: RunFolder) -> Iterator[tuple[Status, Status | None]]:
             yield status, last
         except BaseException as error:
             if status.state != "requeued":
-                status.state, status.note = "incomplete", str(error) or "it was interrupted"
+                status.state, status.note = "incomplete", getattr(error, "strerror", None) or str(error)
             raise
         finally:
             stop.set()

@@ -41,6 +41,8 @@ class Pool:
         self._done = as_completed(loop=client.loop, with_results=True, raise_errors=False)
         self._numbers = count()
         self._finished = 0
+        self._shown: list[Future] = []  # The dashboard's bars count only the tasks that someone holds.
+        client.get_task_stream(count=1)  # It is recorded from now on, not only once a browser asks.
         client.subscribe_topic(PROGRESS_TOPIC, lambda event: self.progress.update([event[1]]))
 
     def submit(self, job: Job) -> None:
@@ -70,7 +72,10 @@ class Pool:
                     raise PsrvoteError("dask's scheduler has stopped; see logs/dask.log")
                 self._finished += not isinstance(result, BaseException)
                 job = self._jobs.pop(future.key)
-                future.release()
+                if future.status == "finished" and not isinstance(job, _Call):
+                    self._shown.append(future)
+                else:
+                    future.release()
                 yield job, result
         finally:
             meter.close()
@@ -132,6 +137,8 @@ class Pool:
         self.given_up.clear()
 
     def _tend(self) -> None:
+        # Letting go of a result that died with its worker keeps dask from making it again.
+        self._shown = [future for future in self._shown if future.status == "finished"]
         note = self._cluster.tend(len(self._jobs), self._finished)
         if note and not self.status.note:
             say(note[0].upper() + note[1:])

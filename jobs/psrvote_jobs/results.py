@@ -23,8 +23,6 @@ from psrvote_jobs.job import Setting
 from psrvote_jobs.panel_job import PanelJob
 from psrvote_jobs.pool import Pool
 
-Rows = NDArray[np.intp]
-
 
 def reduce(pool: Pool, run: Run, unread: Sequence[Fault]) -> list[int]:
     """Add up the blocks' counts, and write the table and the files that are not in it."""
@@ -71,34 +69,25 @@ def second_opinion(pool: Pool, setting: Setting, entries: Sequence[Entry], every
     return list(done.values())
 
 
-def write_shortlist(pool: Pool, run: Run, sifting: Sifting | None) -> tuple[int, int]:
+def write_shortlist(pool: Pool, run: Run, sifting: Sifting, everyone: bool) -> tuple[int, int]:
     """Write shortlist.csv and disagreements.csv, best first, and return their lengths."""
-    blocks = [
-        (index, block)
-        for index, block in enumerate(run.blocks)
-        if any(block.counts[run.shortlist_votes :]) or block.entry.images
-    ]
-    pick = partial(_pick, min_votes=run.shortlist_votes)
-    tables = [no_candidates(run, sifting)]
-    for (index, _), (rows, table) in zip(
-        blocks, pool.map("reduce", pick, [block for _, block in blocks]), strict=True
-    ):
-        tables.append(annotated(table, run, sifting, index, rows))
-    table = pa.concat_tables(tables).sort_by([("snr", "descending"), ("path", "ascending")])
-    votes, probability = np.asarray(table["votes"]), np.asarray(table["probability"])
-    image = np.asarray(table["image_probability"]) if run.has_images else np.full_like(probability, np.nan)
-    order = np.lexsort((-opinion.rank(probability, image), -votes.astype(np.int16)))
-    listed = order[votes[order] >= run.shortlist_votes]
-    write_csv(run.path / "shortlist.csv", table.column_names, [table.take(listed)])
-    disputed = order[opinion.disagreement(probability, image)[order]]
-    if run.has_images:
-        write_csv(run.path / "disagreements.csv", table.column_names, [table.take(disputed)])
+    schema = no_candidates(run, sifting).schema
+    ranked, votes = sifting.table.select(schema.names), sifting.array("votes")
+    listed = ranked.filter(votes >= run.shortlist_votes).cast(schema)
+    write_csv(run.path / "shortlist.csv", schema.names, [listed])
+    if not run.has_images:
+        return len(listed), 0
+    gaps = opinion.disagreement(sifting.array("probability"), sifting.array("image_probability"))
+    parts = [ranked.filter(gaps & (votes > 0)).cast(schema)]
+    if everyone:  # Sifting holds those with a vote, and here the images have judged the others too.
+        for index, (rows, table) in enumerate(pool.map("reduce", _disputed_without_a_vote, run.blocks)):
+            parts.append(annotated(table, run, sifting, index, rows))
+    disputed = pa.concat_tables(parts).sort_by([("image_probability", "descending"), ("path", "ascending")])
+    write_csv(run.path / "disagreements.csv", schema.names, [disputed])
     return len(listed), len(disputed)
 
 
-def _pick(block: Block, min_votes: int) -> tuple[Rows, pa.Table]:
-    chosen = block.votes() >= min_votes
-    if block.entry.images:
-        chosen |= opinion.disagreement(block.probability(), block.image_probability())
-    rows = np.flatnonzero(chosen)
+def _disputed_without_a_vote(block: Block) -> tuple[NDArray[np.intp], pa.Table]:
+    disputed = opinion.disagreement(block.probability(), block.image_probability())
+    rows = np.flatnonzero(disputed & (block.votes() == 0))
     return rows, candidates_in(block, rows)

@@ -155,6 +155,13 @@ class ScoreJob(Job):
     def _scorer(self, watch: Watch) -> Scorer:
         if self.setting.score_set is None:
             raise UsageError("the model was trained on a table's own columns, so it cannot vote on files")
+        here = Setting.of(
+            self.setting.folder, self.setting.model, self.setting.all_panels, self.setting.stall_s
+        )
+        if here.scores_key != self.setting.scores_key:
+            raise UsageError(
+                "a worker has other scores than the driver; was psrvote upgraded during the run?"
+            )
         keep = self.setting.all_panels or self.setting.model
         return Scorer(self.setting.score_set, keep, watch.measure, watch.advance)
 

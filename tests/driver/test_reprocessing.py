@@ -3,7 +3,7 @@ import shutil
 import tarfile
 
 from psrvote.nets import load_model
-from running import candidates_in, copy_of, eager_model, exported, outcome, psrvote, rows_of
+from running import candidates_in, copy_of, exported, outcome, psrvote, rows_of, shifted_model
 
 
 def stamps(run, kind):
@@ -20,7 +20,11 @@ def test_the_same_command_again_does_nothing_and_keeps_labels(survey, run, expec
 
 
 def test_a_new_model_needs_no_file_and_the_earlier_votes_stay(survey, tmp_path):
-    files, run, model = copy_of(survey, tmp_path / "in"), tmp_path / "run", eager_model(tmp_path / "model")
+    files, run, model = (
+        copy_of(survey, tmp_path / "in"),
+        tmp_path / "run",
+        shifted_model(tmp_path / "model", 6),
+    )
     psrvote("run", tmp_path / "in", "--out", tmp_path / "fresh", "--model", model)
     psrvote("run", tmp_path / "in", "--out", run)
     first = [row["probability"] for row in rows_of(exported(run))]
@@ -41,7 +45,7 @@ def test_a_new_model_needs_no_file_and_the_earlier_votes_stay(survey, tmp_path):
 
 
 def test_panels_that_were_not_kept_are_fetched_for_a_new_models_votes(survey, run, tmp_path):
-    model = eager_model(tmp_path / "model")
+    model = shifted_model(tmp_path / "model", 6)
     for path in stamps(run, "panels"):
         path.unlink()
     assert "whose panels were not kept" in psrvote("run", survey, "--out", run, "--model", model).stderr

@@ -4,6 +4,8 @@ import pty
 import subprocess
 import sys
 import tarfile
+from itertools import compress
+from operator import itemgetter
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,6 +13,7 @@ import pytest
 import zarr
 
 from psrvote import read
+from psrvote.images.opinion import disagreement
 from psrvote.nets import load_model
 from psrvote.scores import PHYSICAL
 from psrvote.store import open_run
@@ -24,6 +27,7 @@ from running import (
     psrvote,
     rows_of,
     scores_of,
+    shifted_model,
     start,
     with_fault,
 )
@@ -64,6 +68,20 @@ def test_images_all_and_none_do_as_they_say_and_change_no_vote(survey, run, expe
     after = rows_of(exported(run))
     assert "image_probability" not in after[0]
     assert [row["votes"] for row in after] == [row["votes"] for row in before]
+
+
+def test_a_candidate_that_only_the_images_like_is_listed_as_a_disagreement(survey, run, tmp_path):
+    model = shifted_model(tmp_path / "model", -12)
+    psrvote("run", survey, "--out", run, "--images", "all", "--model", model, "--min-votes", 3)
+    everyone = rows_of(exported(run))
+    gaps = disagreement(
+        *(np.float32([row[name] for row in everyone]) for name in ("probability", "image_probability"))
+    )
+    disputed, listed = (
+        sorted(rows_of(run / name), key=itemgetter("path")) for name in ("disagreements.csv", "shortlist.csv")
+    )
+    assert disputed == list(compress(everyone, gaps)) and "0" in {row["votes"] for row in disputed}
+    assert listed == [row for row in everyone if int(row["votes"]) >= 3]
 
 
 @pytest.mark.parametrize("options", [("--workers", 1), ("--workers", 3, "--block-size", 23)])

@@ -60,12 +60,13 @@ def test_everything_listens_on_loopback_and_dask_answers_no_one_without_the_key(
 def test_the_dashboard_shows_score_and_vote_in_a_browser(live):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
-    names = """() => window.Bokeh?.documents.flatMap(document => [...document._all_models.values()])
-        .flatMap(model => Array.from(model.data?.name ?? [])) ?? []"""
+    column = """name => window.Bokeh?.documents.flatMap(document => [...document._all_models.values()])
+        .flatMap(model => Array.from(model.data?.[name] ?? [])) ?? []"""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         errors = []
         page.on("pageerror", errors.append)
         page.goto(live[1], timeout=120_000)
-        wait_until(lambda: {"score", "vote"} <= set(page.evaluate(names)))
+        wait_until(lambda: {"score", "vote"} <= set(page.evaluate(column, "name")))
+        wait_until(lambda: {"5 / 6", "5 / 5"} <= set(page.evaluate(column, "done")))
         assert page.locator("canvas").count() and not errors

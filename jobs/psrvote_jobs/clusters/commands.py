@@ -49,3 +49,9 @@ def slurm(*command: str, script: str = "", env: Mapping[str, str] | None = None)
             "; ".join(filter(None, lines)) or f"{command[0]} ended with status {done.returncode}"
         )
     return done.stdout + done.stderr
+
+
+def like_own_job(*keys: str) -> list[str]:
+    """Options for sbatch that repeat those of the driver's own job, if it is one."""
+    values = {key: os.environ.get(f"SLURM_JOB_{key.upper()}") for key in keys}
+    return [f"--{key}={value}" for key, value in values.items() if value and value != "(null)"]

@@ -9,7 +9,6 @@ import math
 import os
 import re
 import shlex
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -28,7 +27,8 @@ from psrvote_jobs.clusters.base import (
     tail_of,
     worker_environment,
 )
-from psrvote_jobs.clusters.commands import SlurmError, environment, slurm
+from psrvote_jobs.clusters.cleanup import cancelled_whatever_happens
+from psrvote_jobs.clusters.commands import SlurmError, environment, like_own_job, slurm
 from psrvote_jobs.clusters.config import seconds_in
 from psrvote_jobs.console import counted, say
 
@@ -52,10 +52,9 @@ _SUBMISSIONS_AT_ONCE = 20
 class _WorkerJob(SLURMJob):
     job_id_regexp = r"Submitted batch job (?P<job_id>\d+)"
 
-    def __init__(
-        self, scheduler: str, name: str, submit: list[str], env: dict[str, str], **options: Any
-    ) -> None:
-        super().__init__(scheduler, name="$SLURM_JOB_ID", **options)  # So a worker's name tells its job.
+    def __init__(self, scheduler: str, submit: list[str], env: dict[str, str], **options: Any) -> None:
+        options["name"] = "$SLURM_JOB_ID"  # So that a worker's name tells its job.
+        super().__init__(scheduler, **options)
         self._submit, self._env = submit, env
 
     async def _submit_job(self, script_filename: str) -> str:
@@ -91,7 +90,8 @@ class Queue(Cluster):
 
     @property
     def capacity(self) -> int:
-        return self.limit or self.config.max_jobs * self.config.cores
+        most = self.config.max_jobs * self.config.cores
+        return min(most, self.limit or most)
 
     def describe(self, blocks: int) -> str:
         self._size_jobs(blocks)
@@ -101,7 +101,7 @@ class Queue(Cluster):
 
     def job_script(self) -> str:
         """The script of a worker job, with the command that submits it."""
-        job = _WorkerJob(f"tls://{self.driver_host()}:PORT", "", **self._job_options({}))
+        job = _WorkerJob(f"tls://{self.driver_host()}:PORT", **self._job_options({}))
         return f"# Submitted with: {shlex.join(self._sbatch)}\n{job.job_script()}"
 
     def check(self) -> None:
@@ -116,16 +116,16 @@ class Queue(Cluster):
             say(f"SLURM could not start a worker job now: {error}")
             return
         # `--test-only` passes a walltime that would keep the job pending for ever. A QOS may lift the limit.
-        if (found := re.search(r"in partition (\S+)", answer)) and not any(
-            "qos" in d for d in self.config.directives
-        ):
-            with suppress(SlurmError):
-                limit = slurm("sinfo", "--noheader", "--partition", found[1], "--format=%l").strip()
-                if (seconds_in(limit) or math.inf) < (seconds_in(self.config.walltime) or 0):
-                    raise PsrvoteError(
-                        f"SLURM would never start the worker job (PartitionTimeLimit): its walltime is "
-                        f"{self.config.walltime}, and partition {found[1]} allows {limit}"
-                    )
+        found = re.search(r"in partition (\S+)", answer)
+        if not found or "qos" in " ".join(self.config.directives):
+            return
+        with suppress(SlurmError):
+            limit = slurm("sinfo", "--noheader", "--partition", found[1], "--format=%l").strip()
+            if (seconds_in(limit) or math.inf) < (seconds_in(self.config.walltime) or 0):
+                raise PsrvoteError(
+                    f"SLURM would never start the worker job (PartitionTimeLimit): its walltime is "
+                    f"{self.config.walltime}, and partition {found[1]} allows {limit}"
+                )
 
     @contextmanager
     def start(self, blocks: int, settings: dict[str, Any]) -> Iterator[SLURMCluster]:
@@ -140,7 +140,7 @@ class Queue(Cluster):
                 silence_logs=False,
                 **self._options,
             ) as self._dask,
-            _cancelled_whatever_happens(self.name, self._env({})),
+            cancelled_whatever_happens(self.name, self._env({})),
         ):
             yield self._dask
 
@@ -201,9 +201,8 @@ class Queue(Cluster):
             elif job.state in _LIVE and now - job.since > self.config.start_seconds:
                 self._bury(number, f"had no worker for {self.config.start_seconds:g} s", blameless=False)
             elif job.state not in (*_LIVE, "COMPLETING"):
-                expected = job.state in ("CANCELLED", "PREEMPTED") or (
-                    job.state == "TIMEOUT" and job.connected
-                )
+                expired = job.state == "TIMEOUT" and job.connected
+                expected = expired or job.state in ("CANCELLED", "PREEMPTED")
                 self._bury(number, f"ended as {job.state}", blameless=expected)
 
     def _bury(self, number: str, how: str, blameless: bool) -> None:
@@ -211,9 +210,8 @@ class Queue(Cluster):
         job = self._jobs.pop(number)
         if job.state in _LIVE:
             slurm("scancel", number)
-        what = f"worker job {number} {how}" + (
-            "" if job.connected else " before any of its workers connected"
-        )
+        when = "" if job.connected else " before any of its workers connected"
+        what = f"worker job {number} {how}{when}"
         if not blameless:
             self._strikes += 1
             others = [other for other in self._jobs.values() if other.state == "RUNNING"]
@@ -229,10 +227,9 @@ class Queue(Cluster):
             slurm("scancel", *spare)
             self._jobs = {number: job for number, job in self._jobs.items() if number not in spare}
         # While jobs keep failing beside others that work, one at a time is risked.
-        for _ in range(
-            min(wanted - len(self._jobs), 1 if self._strikes >= _STRIKES else _SUBMISSIONS_AT_ONCE)
-        ):
-            job = _WorkerJob(self._dask.scheduler_address, "", **self._options)
+        most = 1 if self._strikes >= _STRIKES else _SUBMISSIONS_AT_ONCE
+        for _ in range(min(wanted - len(self._jobs), most)):
+            job = _WorkerJob(self._dask.scheduler_address, **self._options)
             self._dask.sync(job.start)
             self._jobs[str(job.job_id)] = _Watched(since=now)
             say(f"Submitted worker job {job.job_id}")
@@ -240,7 +237,8 @@ class Queue(Cluster):
     def _size_jobs(self, blocks: int) -> None:
         """Share the workers evenly among as few jobs as hold them."""
         workers = min(self.capacity, blocks)
-        self._cores = workers // math.ceil(workers / self.config.cores)
+        jobs = math.ceil(workers / self.config.cores)
+        self._cores = min(math.ceil(workers / jobs), self.capacity // jobs)
 
     def _jobs_for(self, jobs: int) -> int:
         return min(math.ceil(jobs / self._cores), self.capacity // self._cores, self.config.max_jobs)
@@ -261,7 +259,7 @@ class Queue(Cluster):
         return environment(keep) | (worker_environment(settings) if settings else {})
 
     def _account_and_partition(self) -> list[str]:
-        account = [f"--account={self.config.account}"] if self.config.account else _like_own_job("account")
+        account = [f"--account={self.config.account}"] if self.config.account else like_own_job("account")
         return account + ([f"--partition={self.config.partition}"] if self.config.partition else [])
 
     def _job_options(self, settings: dict[str, Any]) -> dict[str, Any]:
@@ -293,51 +291,3 @@ class Queue(Cluster):
                 *(["--interface", config.interface] if config.interface else []),
             ],
         }
-
-
-def _like_own_job(*keys: str) -> list[str]:
-    """Options for sbatch that repeat those of the driver's own job, if it is one."""
-    values = {key: os.environ.get(f"SLURM_JOB_{key.upper()}") for key in keys}
-    return [f"--{key}={value}" for key, value in values.items() if value and value != "(null)"]
-
-
-def cancel_jobs(name: str) -> None:
-    with suppress(SlurmError):
-        slurm("scancel", f"--name={name}")
-        slurm("scancel", f"--name={name}-cleanup")
-
-
-@contextmanager
-def _cancelled_whatever_happens(name: str, env: dict[str, str]) -> Iterator[None]:
-    """A killed driver cannot cancel its jobs, so others do.
-
-    One is a shell that waits for the driver's end of a pipe to close. If the driver is a job, that shell may
-    die with it, so another is a small job that waits for the driver's.
-    """
-    cancel = f"scancel --name={name}"
-    if driver := os.environ.get("SLURM_JOB_ID"):
-        options = (f"--job-name={name}-cleanup", f"--dependency=afterany:{driver}", "--time=5", "--mem=100M")
-        try:
-            slurm(
-                "sbatch",
-                *options,
-                *_like_own_job("account", "partition", "qos"),
-                "--output=/dev/null",
-                f"--wrap={cancel}",
-                env=env,
-            )
-        except SlurmError as error:
-            say(f"No job could be queued to clean up if this one is killed: {error}")
-    watcher = subprocess.Popen(
-        ["sh", "-c", f"trap '' HUP INT TERM; read _; {cancel}; {cancel}-cleanup"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env=env,
-        start_new_session=True,
-    )
-    try:
-        yield
-    finally:
-        with suppress(subprocess.TimeoutExpired):
-            watcher.communicate(timeout=60)
