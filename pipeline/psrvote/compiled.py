@@ -19,5 +19,6 @@ def kernel(function: Function) -> Function:
     A kernel releases the GIL, so that a worker's heartbeat goes on, and divides as numpy does.
     It does not check its indices: its caller checks every size that a file claims.
     """
-    compiler = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")
+    # Without inlining, a process that has just compiled a kernel rounds otherwise than one that loads it.
+    compiler = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy", forceinline=True)
     return cast(Function, cache_on_disk(compiler(function)))

@@ -26,6 +26,7 @@ from psrvote.scores.physical.spectra import (
     level_rows,
     mean_and_weights,
     standard_rows,
+    to_spectra,
 )
 from psrvote.scores.score_set import Scores, ScoreSet
 
@@ -78,8 +79,8 @@ def _fill(candidate: Candidate, scores: Scores) -> None:
         lone_variance = _off_pulse_variance(subints if len(subints) else subbands)
     dm = math.nan if candidate.dm is None else min(max(candidate.dm, -_MAX_DM), _MAX_DM)
     _score(
-        subints @ basis,
-        subbands @ basis,
+        to_spectra(subints, basis),
+        to_spectra(subbands, basis),
         frequencies,
         harmonics_in(bins),
         lone_variance,
