@@ -124,7 +124,7 @@ def _database_records(lines: list[str]) -> Iterator[tuple[int, Record]]:
 
 def _database_error(value: str, error: str = "") -> float:
     """A whole number counts in the value's last digit, and any other stands as it is."""
-    return float(error) * _last_digit(value) if error.isdecimal() else _number_or_zero(error)
+    return _number_or_zero(error) * (_last_digit(value) if error.isdecimal() else 1)
 
 
 def _header_of(lines: list[str]) -> tuple[int, str] | None:
@@ -246,7 +246,8 @@ def _number(record: Record, key: str) -> float:
 
 
 def _number_or_zero(text: str) -> float:
-    return abs(float(text.upper().replace("D", "E"))) if _NUMBER.fullmatch(text) else 0.0
+    size = abs(float(text.upper().replace("D", "E"))) if _NUMBER.fullmatch(text) else 0.0
+    return size if size < 1e100 else 0.0
 
 
 def _last_digit(text: str) -> float:
