@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -20,7 +21,8 @@ from psrvote.nets.scaling import Floats
 # Four neurons by three vectors of candidates make twelve running sums, which stay in registers.
 _NEURONS = 4
 _VECTORS = 3
-_VECTOR = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+# These are the features that key numba's cache, so a cached kernel always has this many lanes.
+_VECTOR = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
 _LANES = _VECTORS * _VECTOR
 
 
