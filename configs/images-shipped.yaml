@@ -3,8 +3,8 @@
 input: panels
 seed: 0
 drawn: 1
-epochs: 3
-batch_size: 64
-learning_rate: 0.002
+epochs: 12
+batch_size: 1024
+learning_rate: 0.003
 anneal: true
 remember: false

@@ -9,6 +9,7 @@ from psrvote import config
 from psrvote.errors import UsageError
 from psrvote.images import checkpoints, descent
 from psrvote.images.augment import augment
+from psrvote.images.model import best_device
 from psrvote.images.network import standardise
 from psrvote.images.recipe import ImageRecipe, Split
 from psrvote.images.training import train
@@ -17,7 +18,16 @@ from psrvote.nets.folder import MEMORY
 from psrvote.nets.memory import Memory
 
 CONFIGS = Path(__file__).parents[2] / "configs"
+on_each_device = pytest.mark.parametrize("device", sorted({"cpu", best_device()}), indirect=True)
 BRIEF = ImageRecipe(epochs=1, batch_size=8, panels=("time",))
+
+
+@pytest.fixture(autouse=True)
+def device(request, monkeypatch):
+    """The CPU, on which a seed decides every digit, unless a test asks for each device."""
+    name = getattr(request, "param", "cpu")
+    monkeypatch.setattr(descent, "best_device", lambda: name)
+    return name
 
 
 @pytest.fixture
@@ -27,6 +37,7 @@ def few(simulated):
     return images[rows], labels[rows]
 
 
+@on_each_device
 def test_a_net_learns_from_few_pulsars_among_many_non_pulsars(simulated):
     images, labels = simulated
     rows = np.append(np.flatnonzero(labels[:400])[:25], np.flatnonzero(~labels[:400]))
@@ -48,7 +59,8 @@ def test_the_seed_decides_the_net_whether_images_are_in_memory_or_on_disk(few, t
     assert train(images, labels, BRIEF.model_copy(update={"seed": 1})).fingerprint != first.fingerprint
 
 
-def test_an_interrupted_training_resumes_and_ends_with_the_same_nets(few, tmp_path, monkeypatch):
+@on_each_device
+def test_an_interrupted_training_resumes_and_ends_with_the_same_nets(few, device, tmp_path, monkeypatch):
     recipe, saved, save = BRIEF.model_copy(update={"nets": 2, "anneal": True}), [], checkpoints.save
 
     def save_and_stop_once(*arguments):
@@ -64,7 +76,8 @@ def test_an_interrupted_training_resumes_and_ends_with_the_same_nets(few, tmp_pa
     resumed = train(*few, recipe, checkpoint=tmp_path)
 
     assert saved == 2 * list(range(1, 8))
-    assert resumed.fingerprint == train(*few, recipe).fingerprint
+    unbroken = train(*few, recipe).outputs(few[0])
+    assert resumed.outputs(few[0]) == pytest.approx(unbroken, rel=0, abs=0.05 * (device == "cuda"))
 
 
 def test_a_checkpoint_of_other_data_or_a_damaged_one_is_passed_over(few, tmp_path):
