@@ -9,6 +9,7 @@ batch_size: 512
 learning_rate: 0.008
 weight_decay: 0.1
 sparsity: 10
+decorrelate: false
 
 # Real scores differ a little from simulated ones, so the nets must not rely on fine detail.
 noise: 0.1
