@@ -1,19 +1,22 @@
 """numba's cache on disk, made safe for a hundred workers that start at once.
 
 By itself, numba lets each of them compile, lets their writes race, and fails on import if it finds no folder
-that it may write to.
+that it may write to. It also runs stale code after an upgrade that changes only what a kernel imports.
 """
 
 import errno
 import fcntl
+import hashlib
 import os
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import event
 from numba.core.caching import FunctionCache
 
@@ -46,6 +49,9 @@ class _SharedCache(FunctionCache):
             except Exception:
                 self.flush()  # A damaged index would otherwise stay for ever.
 
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return (*super()._index_key(signature, codegen), _ingredients(self._py_func))
+
     def _take(self, mode: int) -> None:
         """Where locks do not work, or their holder has stalled, go on without."""
         self._held.close()
@@ -60,6 +66,25 @@ class _SharedCache(FunctionCache):
                     if error.errno not in (errno.EACCES, errno.EAGAIN):
                         raise
                 time.sleep(0.02)
+
+
+@cache
+def _ingredients(function: Any) -> bytes:
+    """A hash of a kernel's source file, and of the kernels, constants and tuple types that it uses."""
+    digest = hashlib.sha256(_source(function.__code__.co_filename))
+    for value in map(function.__globals__.get, function.__code__.co_names):
+        if called := getattr(value, "py_func", None) or getattr(value, "_defn", None):  # Or an intrinsic.
+            digest.update(_ingredients(called))
+        elif isinstance(value, np.ndarray | np.generic):
+            digest.update(value.tobytes())
+        elif isinstance(constant := getattr(value, "_fields", value), int | float | tuple):
+            digest.update(repr(constant).encode())
+    return digest.digest()
+
+
+@cache
+def _source(path: str) -> bytes:
+    return Path(path).read_bytes()
 
 
 def cache_on_disk(kernel: Any) -> Any:

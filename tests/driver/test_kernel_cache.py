@@ -35,3 +35,13 @@ def test_workers_that_start_at_once_with_nowhere_to_write_compile_once_and_a_dam
     assert compilations(tmp_path, 4, **homeless) == 1
     next((tmp_path / "spare").rglob("*.nbc")).write_bytes(b"damaged")
     assert compilations(tmp_path, 2, **homeless) == 1
+
+
+def test_a_kernel_is_compiled_again_when_one_that_it_imports_has_changed(tmp_path):
+    header = "from psrvote.compiled import kernel\n"
+    (tmp_path / "outer.py").write_text(
+        header + "from inner import inner\n@kernel\ndef outer(): return inner()\nprint(outer())"
+    )
+    for value in (1, 22):
+        (tmp_path / "inner.py").write_text(header + f"@kernel\ndef inner(): return {value}")
+        assert int(subprocess.check_output([sys.executable, tmp_path / "outer.py"])) == value
