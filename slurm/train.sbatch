@@ -4,7 +4,7 @@
 #   sbatch slurm/train.sbatch LABELLED --config configs/images.yaml --out MODEL
 #
 # Submit it from a shell in which `psrvote` works. Options before the script's name override those below,
-# as in `sbatch --partition gpu --time 12:00:00 slurm/train.sbatch ...`.
+# as in `sbatch --partition gpu --time 12:00:00 slurm/train.sbatch ...`; `--gres=none` trains on the CPUs.
 # Nets on panels keep a checkpoint, so a job that is requeued, or submitted again, goes on where it stopped.
 #
 #SBATCH --job-name=psrvote-train
