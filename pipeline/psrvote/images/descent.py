@@ -51,6 +51,7 @@ def train_net(
     optimiser = torch.optim.Adam(
         module.parameters(), recipe.learning_rate, weight_decay=recipe.l2, fused=True
     )
+    norms = [each for each in module.modules() if isinstance(each, nn.BatchNorm2d)]
     half = recipe.batch_size // 2
     targets = torch.arange(2.0, device=device).repeat_interleave(half)
     steps = math.ceil(recipe.epochs * max(map(len, classes)) / half)
@@ -65,13 +66,13 @@ def train_net(
             generator.manual_seed(_seed(recipe.seed, net, step))
             annealing = (1 + math.cos(math.pi * step / steps)) / 2 if recipe.anneal else 1
             optimiser.param_groups[0]["lr"] = recipe.learning_rate * annealing
+            for norm in norms:
+                # A plain mean at first, or a short training would end with the initial statistics.
+                norm.momentum = max(_NORM_MOMENTUM, 1 / (step + 1))
             images = batch.to(device, non_blocking=True)
             optimiser.zero_grad()
             losses = {}
             for panel, network in zip(recipe.panels, networks, strict=True):
-                for norm in network.norms:
-                    # A plain mean at first, or a short training would end with the initial statistics.
-                    norm.momentum = max(_NORM_MOMENTUM, 1 / (step + 1))
                 inputs = augment(standardise(images[:, PANELS.index(panel)]), generator)
                 with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
                     logits = network(inputs)
