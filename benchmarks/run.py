@@ -5,6 +5,7 @@ which is the cost of a run on 100 files, is taken off. The files are links to re
 """
 
 import argparse
+import csv
 import os
 import tarfile
 import tempfile
@@ -29,6 +30,14 @@ os.open = slow_open
 """
 
 
+def inflate(data: bytes) -> object:
+    return isal_zlib.decompress(data, 31)
+
+
+def add_up(data: bytes) -> object:
+    return np.frombuffer(data, np.uint64, len(data) // 8).sum()
+
+
 def floor_us(paths: list[str], digest: Callable[[bytes], object]) -> float:
     times = []
     for _ in range(3):
@@ -46,12 +55,14 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
     real = REAL_DATA / "candidates"
+    with (real / "labels.csv").open() as file:
+        others = {real / row["path"] for row in csv.DictReader(file) if row["label"] == "0"}
+    folds = sorted(real.glob("lotaas/*.pfd"))
+    # A candidate with a vote costs more, since its panels are kept. In a survey, 3 % have one.
     kinds = {
-        "HTRU .phcx.gz": (sorted(real.glob("htru-beam/*.gz")), lambda data: isal_zlib.decompress(data, 31)),
-        "LOTAAS .pfd": (
-            sorted(real.glob("lotaas/*.pfd")),
-            lambda data: np.frombuffer(data, "u8", len(data) // 8).sum(),
-        ),
+        "HTRU .phcx.gz, an ordinary beam": (sorted(real.glob("htru-beam/*.gz")), inflate),
+        "LOTAAS .pfd, non-pulsars": ([path for path in folds if path in others], add_up),
+        "LOTAAS .pfd, half of them pulsars": (folds, add_up),
     }
     print(f"{options.files:,} files, {options.workers} workers, `--images none`; µs a candidate and core\n")
     print("| Input | Floor | Run | × floor | CPU time | × floor | Start-up, s | Largest worker, MiB |")
@@ -89,7 +100,7 @@ def main() -> None:
             run(few)  # Compiles, if nothing has yet.
             start, floor = run(few), floor_us(paths[:10_000], digest)
             report(name, floor, run(many), start)
-            if name.endswith(".gz"):
+            if digest is inflate:
                 slow = os.environ | {"PYTHONPATH": scratch}
                 report("the same, 5 ms on every open", floor, run(many, env=slow), start)
                 with tarfile.open(work / "survey.tar", "w", dereference=True) as archive:

@@ -1,7 +1,8 @@
 """A survey's scale: 19,084,702 rows of stored scores in 546 blocks, and 1,000,000 candidate files.
 
 The rows are the scores of simulated candidates, repeated with jitter, 3 % of them with a vote as in the HTRU
-survey. The files are links to real ones. It needs 12 GB of disk; `--shrink 10` makes everything smaller.
+survey. The files are links to real ones. It needs 13 GB of disk and a quarter of an hour on two cores;
+`--shrink 10` makes everything smaller.
 """
 
 import argparse
