@@ -30,20 +30,22 @@ def align(cube: NDArray[np.floating], part_shifts: Reals, band_shifts: Reals) ->
     """
     parts, bands, bins = cube.shape
     subints, subbands, profile = np.zeros((parts, bins)), np.zeros((bands, bins)), np.zeros(bins)
-    twice = np.empty(2 * bins)
     lags = np.empty(bands, np.int64)
     for band in range(bands):
         lags[band] = whole_bins(band_shifts[band], bins)
     for part in range(parts):
         lead = whole_bins(part_shifts[part], bins)
         for band in range(bands):
-            for k in range(bins):
-                twice[k] = twice[k + bins] = cube[part, band, k]
-            shift = np.uint64(lags[band] - lead + (bins if lags[band] < lead else 0))
-            for k in range(bins):
-                value = twice[shift + np.uint64(k)]
+            shift = lags[band] - lead + (bins if lags[band] < lead else 0)
+            # Two runs with unsigned indices, which vectorise where an index that wraps would not.
+            for k in range(bins - shift):
+                value = cube[part, band, np.uint64(k + shift)]
                 subints[part, k] += value
                 subbands[band, k] += value
+            for k in range(shift):
+                value, wrapped = cube[part, band, k], np.uint64(k + bins - shift)
+                subints[part, wrapped] += value
+                subbands[band, wrapped] += value
         for k in range(bins):
             profile[k] += subints[part, k]
     return subints, subbands, profile

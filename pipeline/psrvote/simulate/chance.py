@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Option = TypeVar("Option")
 Reals = NDArray[np.float64]
-Spectra = NDArray[np.complexfloating]
+Spectra = NDArray[np.inexact]
 
 
 class Chance(np.random.Generator):

@@ -155,8 +155,5 @@ def _zero_dm_filtered(fold: Fold, signal: Signal) -> Signal:
     track, weights = fold.dispersed(0), signal.gains.mean(axis=0)[:, None] + 0.05
     in_band = signal.in_band - track * (weights * signal.in_band * track.conj()).mean(axis=0) / weights
     # A search cannot find a pulsar that the filter has all but removed.
-    return (
-        replace(signal, in_band=in_band)
-        if (abs(in_band) ** 2).sum() > (abs(signal.in_band) ** 2).sum() / 2
-        else signal
-    )
+    survives = np.linalg.norm(in_band) ** 2 > np.linalg.norm(signal.in_band) ** 2 / 2
+    return replace(signal, in_band=in_band) if survives else signal

@@ -112,7 +112,7 @@ def _best_trial(rows: NDArray[np.float32], trials: Shifts, boxcars: bool) -> int
             for k in range(bins):
                 peak = max(peak, profile[k])
                 profile[bins + k] = profile[k]
-            merit = max(merit, peak / math.sqrt(width * (1 - width / bins)))
+            merit = max(merit, float(peak) / math.sqrt(width * (1 - width / bins)))
             for k in range(bins):
                 profile[k] += profile[k + width]
             width *= 2

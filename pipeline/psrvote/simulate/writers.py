@@ -64,8 +64,8 @@ def pfd_bytes(cube: Cube, fold: Fold, position: tuple[float, float], mjd: float,
     tops_mhz = lowest_mhz + channel_mhz * (observation.channels // bands * np.arange(1, bands + 1) - 1)
     bins_per_dm = bins / fold.period_s * DISPERSION * (tops_mhz**-2 - tops_mhz[-1] ** -2)
     shifts = np.floor(fold.dm * bins_per_dm + 0.5).astype(np.int64)
-    live = cube.any(axis=2)
-    stored = turned(cube, np.tile(-shifts, (parts, 1))) + _BASELINE * live[:, :, None]
+    live = cube.any(axis=2, keepdims=True)
+    stored = turned(cube, np.tile(-shifts, (parts, 1))) + _BASELINE * live
 
     steps = np.arange(_TRIALS) - _TRIALS // 2
     trial_dms = fold.dm + steps * bins / _TRIALS / bins_per_dm[0] if bands > 1 else np.empty(0)
@@ -73,7 +73,7 @@ def pfd_bytes(cube: Cube, fold: Fold, position: tuple[float, float], mjd: float,
     trial_derivatives = steps * 2 * (fold.period_s / observation.duration_s) ** 2 / bins
     samples = observation.duration_s / observation.sample_time_s / parts
     per_sample = bins / samples
-    statistics = live[:, :, None] * np.array([0, _BASELINE * per_sample, per_sample, 0, _BASELINE, 1, 1])
+    statistics = live * np.array([0, _BASELINE * per_sample, per_sample, 0, _BASELINE, 1, 1])
     statistics += [samples, 0, 0, bins, 0, 0, 0]
 
     counts = (len(trial_dms), _TRIALS, _TRIALS, bands, parts, bins, observation.channels, 1, 1, 1, 1, 1)

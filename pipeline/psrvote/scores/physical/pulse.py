@@ -84,9 +84,10 @@ def find_pulse(mean: Floats, weights: Floats, rows: int) -> Pulse:
             if inside > peak:
                 peak, peak_start = inside, start
         scale = math.sqrt(rows / energy)
-        dip = max(dip, -trough * scale)
+        dip = max(dip, -float(trough) * scale)
         if peak * scale > best:
-            best, best_trial, best_start, height = peak * scale, trial, peak_start, peak / energy
+            best, height = float(peak) * scale, float(peak / energy)
+            best_trial, best_start = trial, peak_start
 
     width = _WIDTHS[best_trial]
     spectrum = np.empty(2 * HARMONICS, np.float32)
