@@ -5,9 +5,9 @@ import csv
 from collections import defaultdict
 
 import numpy as np
-from common import REAL_DATA
 
 import psrvote
+from common import REAL_DATA
 from psrvote.inputs import read_candidates
 
 

@@ -50,9 +50,7 @@ def cross_validate(predict, scores, labels, seed):
 
 
 def subset(scores, labels, pulsars, others, random):
-    rows = [
-        random.permutation(np.flatnonzero(each))[:n] for each, n in ((labels, pulsars), (~labels, others))
-    ]
+    rows = [random.permutation(np.flatnonzero(each))[:n] for each, n in ((labels, pulsars), (~labels, others))]
     return scores[np.concatenate(rows)], labels[np.concatenate(rows)]
 
 
@@ -105,9 +103,7 @@ def main():
 
     results = {}
     for seed in range(options.seeds):
-        for name, scores, labels in (
-            reshaped(htru2, simulated, seed) if options.others else [("HTRU2", *htru2)]
-        ):
+        for name, scores, labels in reshaped(htru2, simulated, seed) if options.others else [("HTRU2", *htru2)]:
             figures = [cross_validate(predict, scores, labels, seed) for predict in MODELS.values()]
             results.setdefault(name, []).append(figures)
     print("| Table: average precision / F1 |", " | ".join(MODELS), "|\n|---|" + "---|" * len(MODELS))

@@ -63,9 +63,7 @@ def compare(name, start, pool, allowed, tests, draws, wrong=0):
     for test, ((kept, passed), (now_kept, now_passed)) in zip(
         ("the rest", *tests), np.mean(figures, axis=0), strict=True
     ):
-        print(
-            f"| {name} | {test} | {kept:.1f} → {now_kept:.1f} | {passed:.2f} → {now_passed:.2f} |", flush=True
-        )
+        print(f"| {name} | {test} | {kept:.1f} → {now_kept:.1f} | {passed:.2f} → {now_passed:.2f} |", flush=True)
 
 
 def main():
@@ -87,9 +85,7 @@ def run(real, scores, labels, kinds, draws):
     known = first_half & (labels | (kinds == "noise"))
     naive = train(scores[known], labels[known], Recipe(), score_set="physical")
     pool = scores[~first_half], labels[~first_half]
-    compare(
-        "Simulated, for nets that knew no interference", naive, pool, naive.vote(pool[0]).votes > 0, {}, draws
-    )
+    compare("Simulated, for nets that knew no interference", naive, pool, naive.vote(pool[0]).votes > 0, {}, draws)
 
 
 if __name__ == "__main__":

@@ -51,9 +51,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--script", type=Path, required=True, help="PulsarFeatureLab.py")
     parser.add_argument("--python", type=Path, required=True, help="a Python 2.7 that can run it")
-    parser.add_argument(
-        "--files", type=int, default=80, help="files for thornton22; lyon8 gets five times as many"
-    )
+    parser.add_argument("--files", type=int, default=80, help="files for thornton22; lyon8 gets five times as many")
     parser.add_argument("--repeats", type=int, default=3, help="the best is reported")
     options = parser.parse_args()
     options.script, options.python = options.script.absolute(), options.python.absolute()
@@ -67,14 +65,10 @@ def main():
             our_seconds(paths[:1], scores)
             ours = min(our_seconds(paths, scores) for _ in repeats) / count
             start_up, whole = (
-                min(peer_seconds(options, files, kind, scores) for _ in repeats)
-                for files in (paths[:1], paths)
+                min(peer_seconds(options, files, kind, scores) for _ in repeats) for files in (paths[:1], paths)
             )
             peer = (whole - start_up) / (count - 1)
-            print(
-                f"| `{scores}` | {name} | {ours * 1e6:,.0f} | {peer * 1e6:,.0f} | {peer / ours:.0f}× |",
-                flush=True,
-            )
+            print(f"| `{scores}` | {name} | {ours * 1e6:,.0f} | {peer * 1e6:,.0f} | {peer / ours:.0f}× |", flush=True)
 
 
 if __name__ == "__main__":

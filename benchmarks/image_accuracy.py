@@ -28,9 +28,7 @@ def real():
     labels = {str(folder / row["path"]): row["label"] == "1" for row in rows}
     found = dict(read_candidates([*labels, REAL_DATA / "ghrss-interference.tar.gz"]))
     panels, scores = map(np.array, zip(*map(both_inputs, found.values()), strict=True))
-    is_pulsar, listed = (
-        np.array([test(path) for path in found], bool) for test in (labels.get, labels.__contains__)
-    )
+    is_pulsar, listed = (np.array([test(path) for path in found], bool) for test in (labels.get, labels.__contains__))
     names = np.array(list(found))
     yield "real, labels.csv", panels[listed], scores[listed], is_pulsar[listed], names[listed]
     yield "real, with GHRSS interference", panels, scores, is_pulsar, names
@@ -43,9 +41,7 @@ def simulated(count):
 
 
 def print_accuracy(sets, nets):
-    print(
-        "| Data | Pulsars | Non-pulsars | Panel | ROC area | F1 | Recall | Precision | F1, classes balanced |"
-    )
+    print("| Data | Pulsars | Non-pulsars | Panel | ROC area | F1 | Recall | Precision | F1, classes balanced |")
     print("|---|--:|--:|---|--:|--:|--:|--:|--:|")
     for name, panels, _, is_pulsar, _ in sets:
         outputs = dict(zip(nets.columns, sigmoid(nets.logits(panels)[:, 0]).T, strict=True))
@@ -89,9 +85,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=SHIPPED)
     parser.add_argument("--simulated", type=int, default=10_000, help="how many candidates; 0 for none")
-    parser.add_argument(
-        "--errors", action="store_true", help="list the real candidates that the nets get wrong"
-    )
+    parser.add_argument("--errors", action="store_true", help="list the real candidates that the nets get wrong")
     options = parser.parse_args()
 
     nets, committee = load_model(options.model), load_model()

@@ -39,9 +39,7 @@ def main():
             survey, run = Path(scratch, "survey"), Path(scratch, "run")
             link_survey(hundred, survey, files)
             for mode in list(costs) * options.repeats:
-                costs[mode].append(
-                    psrvote("run", survey, "--out", run, "--workers", options.workers, "--images", mode)
-                )
+                costs[mode].append(psrvote("run", survey, "--out", run, "--workers", options.workers, "--images", mode))
                 shutil.rmtree(run)
         wall = {mode: median(cost.wall_s for cost in each) for mode, each in costs.items()}
         cpu = {mode: median(cost.cpu_s for cost in each) for mode, each in costs.items()}

@@ -87,9 +87,7 @@ def main():
         timed = np.resize(images[0], (TIMED_IMAGES[device], *images[0].shape[1:]))
         rate = rates({"ours": engines[0].logits, **contenders}, timed, options.repeats)
         best = max(contenders, key=rate.get)
-        stored = stored_rate(
-            replace(model, device=device), panels, TIMED_IMAGES[device] // 2, options.repeats
-        )
+        stored = stored_rate(replace(model, device=device), panels, TIMED_IMAGES[device] // 2, options.repeats)
         same = (logits > 0) == (reference > 0)
         print(
             f"| {'one CPU core' if device == 'cpu' else torch.cuda.get_device_name()} | {rate['ours']:,.0f} "

@@ -20,9 +20,7 @@ def moved_into_the_plane(signals, rng):
     """At random places within 5° of the Galactic plane."""
     longitude = rng.uniform(0, 2 * np.pi, (len(signals), 1))
     latitude = np.radians(rng.uniform(-5, 5, (len(signals), 1)))
-    in_plane = np.cos(longitude) * GALACTIC_CENTRE + np.sin(longitude) * np.cross(
-        GALACTIC_POLE, GALACTIC_CENTRE
-    )
+    in_plane = np.cos(longitude) * GALACTIC_CENTRE + np.sin(longitude) * np.cross(GALACTIC_POLE, GALACTIC_CENTRE)
     x, y, z = (np.cos(latitude) * in_plane + np.sin(latitude) * GALACTIC_POLE).T
     return replace(signals, ra_deg=np.degrees(np.arctan2(y, x)) % 360, dec_deg=np.degrees(np.arcsin(z)))
 

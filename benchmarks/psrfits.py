@@ -21,13 +21,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from formats.builders import psrfits
 
 # Sub-integrations, polarisations, channels and bins.
-SIMULATED_SHAPES = (
-    (16, 1, 16, 32),
-    (64, 1, 64, 128),
-    (32, 1, 1024, 256),
-    (8, 4, 512, 1024),
-    (1, 2, 4096, 2048),
-)
+SIMULATED_SHAPES = ((16, 1, 16, 32), (64, 1, 64, 128), (32, 1, 1024, 256), (8, 4, 512, 1024), (1, 2, 4096, 2048))
 
 PEER = """
 import sys, time, psrchive
@@ -44,9 +38,7 @@ print(min(seconds() for _ in range(int(sys.argv[2]))))
 def run(prefix, program, *arguments):
     defaults = {"TEMPO2": f"{prefix}/share/tempo2", "PSRFITSDEFN": f"{prefix}/share/psrheader.fits"}
     command = [f"{prefix}/bin/{program}", *map(str, arguments)]
-    return subprocess.run(
-        command, env=defaults | os.environ, capture_output=True, text=True, check=True
-    ).stdout
+    return subprocess.run(command, env=defaults | os.environ, capture_output=True, text=True, check=True).stdout
 
 
 def seconds(work, path):
@@ -78,9 +70,7 @@ def main():
     print("| Archive | MB | Bytes alone, ms of CPU | psrvote | PSRCHIVE | Ratio |\n|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         for name, path in archives(options.psrchive, Path(scratch)):
-            floor, ours = (
-                min(seconds(work, path) for _ in range(options.repeats)) for work in (Path.read_bytes, read)
-            )
+            floor, ours = (min(seconds(work, path) for _ in range(options.repeats)) for work in (Path.read_bytes, read))
             peer = float(run(options.psrchive, "python", "-c", PEER, path, options.repeats).split()[-1])
             times = " | ".join(f"{1000 * value:.2f}" for value in (floor, ours, peer))
             print(f"| {name} | {path.stat().st_size / 1e6:.2f} | {times} | {peer / ours:.1f}× |", flush=True)

@@ -37,9 +37,7 @@ TIMED_PRESS = """async key => {
 def write_pulsars(folder, total):
     """Small, bright folds, each at a place and time of its own so that it is a group of its own."""
     drawn = (replace(draw(1, index, 1.0), suffix=".phcx") for index in count())
-    folds = list(
-        islice((each for each in drawn if each.truth.snr > 20 and 4096 <= each.cube.size <= 16_384), 100)
-    )
+    folds = list(islice((each for each in drawn if each.truth.snr > 20 and 4096 <= each.cube.size <= 16_384), 100))
     rng = np.random.default_rng(1)
     for number in range(total):
         place = (rng.uniform(0, 360), np.degrees(np.arcsin(rng.uniform(-1, 1))))
@@ -80,9 +78,7 @@ def time_page(run, paths):
             yield "Next candidate, with no pause", time_keys(page, "ArrowRight", 0)
             yield "Twenty on, which was not read ahead", time_keys(page, "PageDown", 0.15)
             yield "Label, saved, and next candidate", time_keys(page, "5", 0.15)
-            write_rows(
-                run / "labels.csv", COLUMNS, [(path, 0, "noise", "2026-01-01T00:00:00Z", 1) for path in paths]
-            )
+            write_rows(run / "labels.csv", COLUMNS, [(path, 0, "noise", "2026-01-01T00:00:00Z", 1) for path in paths])
             opening = seconds(lambda: (page.reload(), page.evaluate("actions")))
             yield f"The page opens with {len(paths):,} labels", f"{opening:.2f} s"
             yield "Label and next, with that many labels", time_keys(page, "1", 0.15)
@@ -96,9 +92,7 @@ def time_page(run, paths):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=50_000)
-    parser.add_argument(
-        "--keep", type=Path, help="a folder in which to keep the survey and the run for next time"
-    )
+    parser.add_argument("--keep", type=Path, help="a folder in which to keep the survey and the run for next time")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
@@ -118,9 +112,7 @@ def main():
         plotter, png = Plotter(), Path(scratch) / "plot.png"
         plotter.save(candidates[0], png)
         reused = np.mean([seconds(plotter.save, candidate, png) for candidate in candidates])
-        fresh = np.mean(
-            [seconds(lambda each: Plotter().save(each, png), candidate) for candidate in candidates]
-        )
+        fresh = np.mean([seconds(lambda each: Plotter().save(each, png), candidate) for candidate in candidates])
         print(f"| One PNG | {1e3 * reused:.0f} ms |")
         print(f"| Baseline: one PNG on a new figure | {1e3 * fresh:.0f} ms |")
 

@@ -73,14 +73,7 @@ def main() -> None:
         def run(source: Path, *more: str, env: dict[str, str] | None = None) -> Cost:
             out = work / f"run{next(numbers)}"
             return psrvote(
-                "run",
-                source,
-                "--out",
-                out,
-                "--workers",
-                options.workers,
-                *(more or ("--images", "none")),
-                env=env,
+                "run", source, "--out", out, "--workers", options.workers, *(more or ("--images", "none")), env=env
             )
 
         def report(name: str, floor: float, cost: Cost, start: Cost) -> None:

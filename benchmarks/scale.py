@@ -37,9 +37,7 @@ def write_table(path: Path, rows: int, scores: np.ndarray, model: Committee) -> 
     schema = pa.schema(dict.fromkeys(model.columns, pa.float32()))
     with pq.ParquetWriter(path, schema, use_dictionary=False, compression="none") as writer:
         for start in range(0, rows, 100_000):
-            chosen = scores[random.choice(len(scores), min(100_000, rows - start), p=chances)].astype(
-                np.float32
-            )
+            chosen = scores[random.choice(len(scores), min(100_000, rows - start), p=chances)].astype(np.float32)
             chosen *= 1 + 1e-3 * random.random(chosen.shape, np.float32)
             writer.write_table(pa.table(list(np.ascontiguousarray(chosen.T)), schema=schema))
 
@@ -67,12 +65,9 @@ def plain_loop(run: Path, model: Committee) -> tuple[float, float]:
 
 
 def report(name: str, cost: Cost, run: Path | None = None) -> Cost:
-    stages = (
-        ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in open_run(run).timings.items()) if run else ""
-    )
+    stages = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in open_run(run).timings.items()) if run else ""
     print(
-        f"| {name} | {cost.wall_s:.1f} | {cost.cpu_s:.1f} | {cost.driver_mib:.0f} "
-        f"| {cost.worker_mib:.0f} | {stages} |",
+        f"| {name} | {cost.wall_s:.1f} | {cost.cpu_s:.1f} | {cost.driver_mib:.0f} | {cost.worker_mib:.0f} | {stages} |",
         flush=True,
     )
     return cost

@@ -24,15 +24,11 @@ def inject(seed, index):
     random = np.random.default_rng([seed, index])
     edges = BINS["S/N"]
     snr = (
-        random.uniform(10, 15)
-        if index % 2
-        else np.interp(random.uniform(0, len(edges) - 1), range(len(edges)), edges)
+        random.uniform(10, 15) if index % 2 else np.interp(random.uniform(0, len(edges) - 1), range(len(edges)), edges)
     )
     pulsar = draw(seed, index, pulsar_share=1, snr=snr)
     truth, whole = pulsar.truth, min(pulsar.cube.shape[:2]) > 1
-    return (truth.snr, truth.duty_cycle, truth.period_s, truth.dm, whole), psrvote.score(
-        [pulsar.candidate()]
-    )[0]
+    return (truth.snr, truth.duty_cycle, truth.period_s, truth.dm, whole), psrvote.score([pulsar.candidate()])[0]
 
 
 def share(kept):
@@ -42,9 +38,7 @@ def share(kept):
 
 def plot(path, truths, votes, nets, faint):
     figure = Figure(figsize=(11, 3), layout="constrained")
-    for axes, (name, edges), values in zip(
-        figure.subplots(1, 4, sharey=True), BINS.items(), truths, strict=True
-    ):
+    for axes, (name, edges), values in zip(figure.subplots(1, 4, sharey=True), BINS.items(), truths, strict=True):
         chosen = np.ones_like(faint) if name == "S/N" else faint
         bins = [chosen & (np.digitize(values, edges) == number) for number in range(1, len(edges))]
         bins = [members for members in bins if members.any()]
@@ -69,9 +63,7 @@ def main():
     options = parser.parse_args()
 
     with ProcessPoolExecutor() as pool:
-        truths, scores = zip(
-            *pool.map(partial(inject, options.seed), range(options.count), chunksize=200), strict=True
-        )
+        truths, scores = zip(*pool.map(partial(inject, options.seed), range(options.count), chunksize=200), strict=True)
     *truths, whole = np.array(truths).T
     model = psrvote.load_model(options.model)
     votes = model.vote(np.array(scores)).votes

@@ -23,9 +23,7 @@ def survey(count, rng):
     pointings = max(count // SIGNALS_A_POINTING, 1)
     pulsars, bursts = count // 12, count // (6 * BEAMS)
     singles = count - 4 * pulsars - BEAMS * bursts
-    source = np.repeat(
-        np.arange(pulsars + bursts + singles), [4] * pulsars + [BEAMS] * bursts + [1] * singles
-    )
+    source = np.repeat(np.arange(pulsars + bursts + singles), [4] * pulsars + [BEAMS] * bursts + [1] * singles)
     sources = source[-1] + 1
     period, dm = np.exp(rng.normal(-1.5, 1.6, sources)), rng.uniform(10, 600, sources)
     snr, interference = 7 + rng.exponential(6, sources), np.zeros(sources, bool)
@@ -77,9 +75,7 @@ def group_every_pair(signals):
     group = np.full(len(signals), -1)
     for head in np.argsort(-signals.snr):
         if group[head] < 0:
-            ratio = np.maximum(
-                signals.period_s / signals.period_s[head], signals.period_s[head] / signals.period_s
-            )
+            ratio = np.maximum(signals.period_s / signals.period_s[head], signals.period_s[head] / signals.period_s)
             close = (np.abs(ratio / np.rint(ratio) - 1) < 1e-4) & (ratio < 16.5)
             group[close & (np.abs(signals.dm - signals.dm[head]) < 5) & (group < 0)] = head
     return group

@@ -39,9 +39,7 @@ for seed in range(10):
 def table(rows, columns):
     random = np.random.default_rng(0)
     labels = random.random(rows) < 0.1
-    return np.sinh(
-        random.standard_normal((rows, columns), np.float32) + 0.5 * labels[:, None], dtype="f"
-    ), labels
+    return np.sinh(random.standard_normal((rows, columns), np.float32) + 0.5 * labels[:, None], dtype="f"), labels
 
 
 def timed(function, *arguments):
@@ -57,9 +55,7 @@ def train_peers(scaled, labels, recipe):
     nets = []
     for seed in range(recipe.nets):
         rows = np.random.default_rng(seed).permutation(len(labels))[: int(recipe.pulsars_drawn * len(labels))]
-        net = MLPClassifier(
-            recipe.hidden, batch_size=recipe.batch_size, max_iter=recipe.epochs, n_iter_no_change=1000
-        )
+        net = MLPClassifier(recipe.hidden, batch_size=recipe.batch_size, max_iter=recipe.epochs, n_iter_no_change=1000)
         nets.append(net.fit(scaled[rows], labels[rows]))
     return nets
 
@@ -107,9 +103,7 @@ def main():
         block = table(BLOCK, 50)[0]
         ours, _ = timed(vote_in_blocks, model.vote, block, options.votes)
         scaled = model.scaling.apply(block)
-        theirs, _ = timed(
-            vote_in_blocks, lambda x: [net.predict_proba(x) for net in peers], scaled, options.votes
-        )
+        theirs, _ = timed(vote_in_blocks, lambda x: [net.predict_proba(x) for net in peers], scaled, options.votes)
         report(f"Vote on {options.votes:,} × 50, in blocks of {BLOCK:,}", ours, theirs)
     report("`psrvote train` on a CSV of 17,898 × 8, start-up included", *commands(17_898, 8))
 

@@ -43,9 +43,7 @@ def psrvote(*arguments: object, env: dict[str, str] | None = None, cores: int | 
         if driver.returncode:
             log.seek(0)
             raise subprocess.CalledProcessError(driver.returncode, log.read())
-    return Cost(
-        wall, sum(cpu.values()), memory.pop(driver.pid) / 1024, max(memory.values(), default=0) / 1024
-    )
+    return Cost(wall, sum(cpu.values()), memory.pop(driver.pid) / 1024, max(memory.values(), default=0) / 1024)
 
 
 def _peak_kib(pid: int) -> int:
@@ -60,10 +58,7 @@ def link_survey(originals: list[Path], folder: Path, count: int) -> list[str]:
     for index in range(count):
         original = originals[index % len(originals)]
         # ext4 allows 65,000 links to a file.
-        copy = (
-            folder.with_name(f"{folder.name}-copies")
-            / f"{index // (50_000 * len(originals))}-{original.name}"
-        )
+        copy = folder.with_name(f"{folder.name}-copies") / f"{index // (50_000 * len(originals))}-{original.name}"
         beam = folder / f"beam{index // 1000:05}"
         if index % 1000 == 0:
             beam.mkdir(parents=True)

@@ -35,9 +35,7 @@ def psrvote(*arguments, status=0):
 def start(*arguments, env=None, **options):
     """The command as a process of its own, with both outputs on one pipe."""
     command = [BIN / "psrvote", *map(str, arguments)]
-    return subprocess.Popen(
-        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
-    )
+    return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
 
 
 def finish(process, status=0):
@@ -58,10 +56,7 @@ def exported(run, *options, status=0):
 
 def outcome(run):
     """Everything that must not depend on how a run came about."""
-    return [
-        exported(run),
-        *((run / name).read_bytes() for name in ("votes.csv", "shortlist.csv", "rejected.csv")),
-    ]
+    return [exported(run), *((run / name).read_bytes() for name in ("votes.csv", "shortlist.csv", "rejected.csv"))]
 
 
 def rows_of(table):

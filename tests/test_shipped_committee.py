@@ -19,8 +19,7 @@ def real(data):
     with (data / "candidates" / "labels.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["note"] not in ("faint", "harmonic")]
     pulsars, others = (
-        [psrvote.read(data / "candidates" / row["path"]) for row in rows if row["label"] == label]
-        for label in "10"
+        [psrvote.read(data / "candidates" / row["path"]) for row in rows if row["label"] == label] for label in "10"
     )
     return pulsars, others + [each for _, each in read_candidates([str(data / "ghrss-interference.tar.gz")])]
 
@@ -44,9 +43,7 @@ def test_real_pulsars_get_the_same_votes_with_their_rows_stretched_to_bytes(real
         return np.rint(255 * raised / np.maximum(raised.max(axis=1, keepdims=True), 1e-30))
 
     folds = [each for each in real[0] if each.origin.endswith(".pfd")]
-    as_phcx = [
-        replace(each, subints=stretched(each.subints), subbands=stretched(each.subbands)) for each in folds
-    ]
+    as_phcx = [replace(each, subints=stretched(each.subints), subbands=stretched(each.subbands)) for each in folds]
     assert len(folds) == 20
     assert votes_for(as_phcx).tolist() == votes_for(folds).tolist()
 

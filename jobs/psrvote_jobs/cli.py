@@ -24,9 +24,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise
-        except click.exceptions.NoArgsIsHelpError:
+        except (BrokenPipeError, click.exceptions.NoArgsIsHelpError):
             raise
         except click.UsageError as error:
             message, status = error.format_message(), error.exit_code
@@ -35,7 +33,7 @@ class Commands(click.Group):
         except OSError as error:
             message, status = f"{error.filename}: {error.strerror}" if error.filename else str(error), 1
         click.echo(f"Error: {message}", err=True)
-        ctx.exit(status)
+        raise click.exceptions.Exit(status)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

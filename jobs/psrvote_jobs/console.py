@@ -30,17 +30,11 @@ class Meter:
         self._bar: tqdm | None = None
         self._began = self._shown = time.monotonic()
         if sys.stderr.isatty():
-            self._bar = tqdm(
-                desc=status.stage, bar_format="{l_bar}{bar}|{postfix}", leave=False, dynamic_ncols=True
-            )
+            self._bar = tqdm(desc=status.stage, bar_format="{l_bar}{bar}|{postfix}", leave=False, dynamic_ncols=True)
 
     def show(self, done: int, total: int, text: str) -> None:
         now = time.monotonic()
-        pause = (
-            0.1
-            if self._bar is not None
-            else min(max(_FIRST_LINE_S, self._shown - self._began), _LATEST_LINE_S)
-        )
+        pause = 0.1 if self._bar is not None else min(max(_FIRST_LINE_S, self._shown - self._began), _LATEST_LINE_S)
         if now - self._shown < pause:
             return
         self._shown = now

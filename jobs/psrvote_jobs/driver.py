@@ -74,9 +74,7 @@ class Driver:
         self.setting = Setting.of(self.folder, self.model, self._everyone, self.config.stall_seconds)
         self.discovery = planning.discover(request.inputs, self.setting, self.model)
         if not request.inputs and not self.folder.selection.exists():
-            raise UsageError(
-                "name at least one INPUT: a candidate file, a folder, an archive, a list or a table"
-            )
+            raise UsageError("name at least one INPUT: a candidate file, a folder, an archive, a list or a table")
         self.catalogue = load_catalogue(request.catalogue) if request.catalogue else None
         self.cluster = CLUSTERS[self.config.cluster](self.config, self.folder, request.workers)
         self.status = Status()
@@ -94,13 +92,10 @@ class Driver:
     def dry_run(self) -> None:
         selection = self._select(store=False)
         blocks = sum(batch.blocks for batch in selection.batches)
-        stored = sum(
-            len(each.blocks) for batch in selection.batches if (each := stored_scores(self.setting, batch))
-        )
+        stored = sum(len(each.blocks) for batch in selection.batches if (each := stored_scores(self.setting, batch)))
         candidates = sum(batch.candidates * batch.selected // batch.sources for batch in selection.batches)
         print(
-            f"Plan: about {counted(candidates, 'candidate')} in {counted(blocks, 'block')}, "
-            f"{stored:,} of them scored"
+            f"Plan: about {counted(candidates, 'candidate')} in {counted(blocks, 'block')}, {stored:,} of them scored"
         )
         print(f"Model: {self.table.provenance['model']}\n{self.cluster.describe(max(blocks, 1))}")
         if isinstance(self.cluster, Queue):
@@ -167,9 +162,7 @@ class Driver:
             return last
         if not self.request.inputs:
             raise UsageError(f"{self.folder.selection} is damaged; name the inputs again")
-        return planning.plan(
-            self.discovery, self.setting, self.cluster, self.request.block_size, self.status, store
-        )
+        return planning.plan(self.discovery, self.setting, self.cluster, self.request.block_size, self.status, store)
 
     def _take_over(self, last: Status | None) -> None:
         if last and last.state == "running" and last.worker_jobs and shutil.which("scancel"):
@@ -238,9 +231,7 @@ class Driver:
         if self.table.complete:
             write_record(self.folder.table(self.table.model), self.table)
         if self.faults:
-            raise PsrvoteError(
-                f"the run is incomplete: {', and '.join(self.faults)}; the same command tries again"
-            )
+            raise PsrvoteError(f"the run is incomplete: {', and '.join(self.faults)}; the same command tries again")
         if not sum(counts):
             hint = "; rejected.csv says why" if self.table.rejections else ""
             raise PsrvoteError(f"no candidate could be read{hint}")

@@ -68,6 +68,4 @@ def _beat(folder: RunFolder, status: Status, stop: threading.Event) -> None:
 def _refusal(folder: RunFolder) -> PsrvoteError:
     other = read_record(folder.status, Status)
     who = f" (process {other.pid} on {other.host})" if other else ""
-    return PsrvoteError(
-        f"{folder.path}: another psrvote is already running here{who}; wait for it or stop it"
-    )
+    return PsrvoteError(f"{folder.path}: another psrvote is already running here{who}; wait for it or stop it")

@@ -12,10 +12,7 @@ PATH = click.Path(path_type=Path)
 
 run_folder = click.argument("folder", metavar="RUN", type=PATH)
 workers = click.option(
-    "--workers",
-    type=click.IntRange(1),
-    metavar="N",
-    help="The most worker processes.  [default: all that it can have]",
+    "--workers", type=click.IntRange(1), metavar="N", help="The most worker processes.  [default: all that it can have]"
 )
 
 

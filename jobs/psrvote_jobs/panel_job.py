@@ -56,9 +56,7 @@ class PanelJob(Job):
 
     def run(self) -> None:
         sources = dict(enumerate(self.setting.plan.sources(self.subject)))
-        wanted = {
-            each.name: (each.scores, wanted_rows(self.setting, each, self.everyone)) for each in self.entries
-        }
+        wanted = {each.name: (each.scores, wanted_rows(self.setting, each, self.everyone)) for each in self.entries}
         with watching(f"panels of {self.subject}", self.setting.stall_s, careful=self.failures > 0) as watch:
             fetch_panels(self.setting, sources, wanted, watch)
 
@@ -77,13 +75,9 @@ def fetch_panels(
             with objects.opened(setting.place(name, "scores"), scores) as stored:
                 paths = stored.text("paths", rows)
                 numbers.update(stored.read("sources")[rows].tolist())
-            needed.update(
-                (os.fsdecode(path), (name, row)) for path, row in zip(paths, rows.tolist(), strict=True)
-            )
+            needed.update((os.fsdecode(path), (name, row)) for path, row in zip(paths, rows.tolist(), strict=True))
         watch.advance(0)
-    files = [
-        (each, sources[each]) for each in sorted(numbers & sources.keys()) if not is_table(sources[each])
-    ]
+    files = [(each, sources[each]) for each in sorted(numbers & sources.keys()) if not is_table(sources[each])]
     found = ((*needed[path], path, data) for _, path, data in watch.contents(files) if path in needed)
     for name, items in groupby(found, lambda item: item[0]):
         place, scores = setting.place(name, "panels"), wanted[name][0]

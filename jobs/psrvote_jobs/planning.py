@@ -29,12 +29,7 @@ def discover(inputs: Sequence[str], setting: Setting, model: Model) -> Discovery
 
 
 def plan(
-    discovery: Discovery,
-    setting: Setting,
-    cluster: Cluster,
-    block_size: int,
-    status: Status,
-    store: bool = True,
+    discovery: Discovery, setting: Setting, cluster: Cluster, block_size: int, status: Status, store: bool = True
 ) -> Selection:
     """Select what the stored plan has of the inputs, and add batches for the rest."""
     comparison = Comparison(setting.plan, setting.scores)
@@ -60,10 +55,7 @@ def plan(
         line += f": {comparison.new:,} new, {comparison.changed:,} changed or unread"
     say(line + (f"; passed over {discovery.passed_over:,} of other kinds" if discovery.passed_over else ""))
     if comparison.left_out:
-        say(
-            f"The table leaves out {counted(comparison.left_out, 'file')} of earlier commands, "
-            "not among these inputs"
-        )
+        say(f"The table leaves out {counted(comparison.left_out, 'file')} of earlier commands, not among these inputs")
     return Selection(
         discovery.inputs, batches, discovery.unread, discovery.unread_count, os.environ.get("SLURM_JOB_ID")
     )

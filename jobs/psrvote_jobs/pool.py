@@ -119,9 +119,7 @@ class Pool:
     def map(self, stage: str, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
         """`function` of each item, in order. Raises if there is one for which it cannot be had."""
         early, turn = {}, 0
-        for job, result in self.results(
-            [_Call(stage, function, item, number) for number, item in enumerate(items)]
-        ):
+        for job, result in self.results([_Call(stage, function, item, number) for number, item in enumerate(items)]):
             early[job.number] = result
             while turn in early:
                 yield early.pop(turn)

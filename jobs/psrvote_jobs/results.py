@@ -26,9 +26,7 @@ from psrvote_jobs.pool import Pool
 
 def reduce(pool: Pool, run: Run, unread: Sequence[Fault]) -> list[int]:
     """Add up the blocks' counts, and write the table and the files that are not in it."""
-    (counts,) = pool.map(
-        "reduce", partial(add_counts, nets=run.nets), [[block.counts for block in run.blocks]]
-    )
+    (counts,) = pool.map("reduce", partial(add_counts, nets=run.nets), [[block.counts for block in run.blocks]])
     rows = [(votes, candidates, round(percent, 4)) for votes, candidates, percent in at_least(counts)]
     write_rows(run.path / "votes.csv", ("min_votes", "candidates", "percent"), rows)
     _write_faults(run.path / "rejected.csv", run.rejected())
@@ -52,9 +50,7 @@ def second_opinion(pool: Pool, setting: Setting, entries: Sequence[Entry], every
     asked = [entry for entry in entries if any(entry.counts[not everyone :]) and entry.from_files]
     for final in (False, True):
         lacking = {}
-        for _, result in pool.results(
-            [ImageJob(setting, entry, everyone, workload, final) for entry in asked]
-        ):
+        for _, result in pool.results([ImageJob(setting, entry, everyone, workload, final) for entry in asked]):
             done[result.entry.name] = result.entry
             lacking[result.entry.name] = result.lacking
         if not (asked := [entry for entry in asked if lacking.get(entry.name)]):

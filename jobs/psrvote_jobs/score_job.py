@@ -69,14 +69,9 @@ class ScoreJob(Job):
     def run(self) -> Scores:
         sources = dict(self.setting.plan.selected_sources(self.batch))
         with watching(self.subject, self.setting.stall_s, careful=self.failures > 0) as watch:
-            scores = (
-                self._stream(sources[0], watch) if self.batch.block_size else self._one_block(sources, watch)
-            )
+            scores = self._stream(sources[0], watch) if self.batch.block_size else self._one_block(sources, watch)
             if self.setting.model.input == "panels":
-                wanted = {
-                    name: (receipt.checksum, np.arange(receipt.rows))
-                    for name, receipt in scores.blocks.items()
-                }
+                wanted = {name: (receipt.checksum, np.arange(receipt.rows)) for name, receipt in scores.blocks.items()}
                 fetch_panels(self.setting, sources, wanted, watch)
         return scores
 
@@ -84,26 +79,18 @@ class ScoreJob(Job):
         name = self.batch.name
         if receipt := self._intact(name):
             reason = "it could not be read; name the inputs again to have it tried again"
-            return Scores(
-                {name: receipt}, [(sources[each].path, reason) for each in _lacking(self.batch, receipt)]
-            )
+            return Scores({name: receipt}, [(sources[each].path, reason) for each in _lacking(self.batch, receipt)])
         if is_table(next(iter(sources.values()))):
             patience = Patience()
-            tables = (
-                (*each, self._table_blocks(*each, _TABLE_ROWS_AT_ONCE, patience)) for each in sources.items()
-            )
+            tables = ((*each, self._table_blocks(*each, _TABLE_ROWS_AT_ONCE, patience)) for each in sources.items())
             scored = self._gather(tables, watch)
         else:
             scored = self._scorer(watch).score(watch.contents(sources.items()))
         watch.rest()
         missing = set(range(self.batch.sources)) - sources.keys() | {each.source for each in scored.failures}
-        return Scores(
-            {name: self._store(name, scored, sorted(missing), last=True)}, scored.unread, _size(scored)
-        )
+        return Scores({name: self._store(name, scored, sorted(missing), last=True)}, scored.unread, _size(scored))
 
-    def _gather(
-        self, tables: Iterable[tuple[int, Source, Iterable[Scored | OSError]]], watch: Watch
-    ) -> Scored:
+    def _gather(self, tables: Iterable[tuple[int, Source, Iterable[Scored | OSError]]], watch: Watch) -> Scored:
         parts, failures = [], []
         for number, source, blocks in tables:
             for part in blocks:
@@ -132,9 +119,7 @@ class ScoreJob(Job):
                 watch.advance(receipt.rows)
                 ahead = list(islice(pieces, 1))
             else:
-                scored = (
-                    self._gather([(0, source, share)], watch) if table else self._scorer(watch).score(share)
-                )
+                scored = self._gather([(0, source, share)], watch) if table else self._scorer(watch).score(share)
                 if scored.failures:
                     return Scores(blocks, scored.unread, fresh)
                 ahead = list(islice(pieces, 1))
@@ -147,21 +132,15 @@ class ScoreJob(Job):
             if not ahead:
                 return Scores(blocks, [(source.path, "it could not be read to its end")], fresh)
 
-    def _table_blocks(
-        self, number: int, source: Source, rows: int, patience: Patience
-    ) -> Iterator[Scored | OSError]:
+    def _table_blocks(self, number: int, source: Source, rows: int, patience: Patience) -> Iterator[Scored | OSError]:
         return patience.stream(lambda: table_blocks(number, source, self.setting.model, rows))
 
     def _scorer(self, watch: Watch) -> Scorer:
         if self.setting.score_set is None:
             raise UsageError("the model was trained on a table's own columns, so it cannot vote on files")
-        here = Setting.of(
-            self.setting.folder, self.setting.model, self.setting.all_panels, self.setting.stall_s
-        )
+        here = Setting.of(self.setting.folder, self.setting.model, self.setting.all_panels, self.setting.stall_s)
         if here.scores_key != self.setting.scores_key:
-            raise UsageError(
-                "a worker has other scores than the driver; was psrvote upgraded during the run?"
-            )
+            raise UsageError("a worker has other scores than the driver; was psrvote upgraded during the run?")
         keep = self.setting.all_panels or self.setting.model
         return Scorer(self.setting.score_set, keep, watch.measure, watch.advance)
 
@@ -178,9 +157,7 @@ class ScoreJob(Job):
             "sources": scored.sources,
             "rejected_sources": np.array([each.source for each in scored.rejections], np.int32),
             "rejected_paths": objects.as_text([each.path for each in scored.rejections]),
-            "rejected_reasons": objects.as_text(
-                [each.reason.replace("\0", "") for each in scored.rejections]
-            ),
+            "rejected_reasons": objects.as_text([each.reason.replace("\0", "") for each in scored.rejections]),
         }
         place = self.setting.place(name, "scores")
         checksum = objects.write(place, arrays, {"scores": self.setting.columns, "facts": FACTS})

@@ -119,11 +119,8 @@ def _lost_blocks(folder: RunFolder, table: Table | None) -> int:
     if table is None:
         return 0
     present = {
-        path.name
-        for each in (folder.scores(table.scores), folder.votes(table.model))
-        for path in each.glob("*.zip")
+        path.name for each in (folder.scores(table.scores), folder.votes(table.model)) for path in each.glob("*.zip")
     }
     return sum(
-        not {f"{entry.name}.scores.zarr.zip", f"{entry.name}.votes.zarr.zip"} <= present
-        for entry in table.entries
+        not {f"{entry.name}.scores.zarr.zip", f"{entry.name}.votes.zarr.zip"} <= present for entry in table.entries
     )

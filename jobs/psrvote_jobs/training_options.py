@@ -17,11 +17,7 @@ scores = click.option(
     "htru2 or thornton22. Or panels, for the residual network.",
 )
 recipe = click.option(
-    "--config",
-    "recipe",
-    type=click.Path(path_type=Path),
-    metavar="RECIPE",
-    help="Train new nets by a recipe.",
+    "--config", "recipe", type=click.Path(path_type=Path), metavar="RECIPE", help="Train new nets by a recipe."
 )
 start = click.option(
     "--from",
@@ -37,8 +33,6 @@ def announce(examples: "Examples") -> None:
     for remark in examples.remarks:
         click.echo(f"Note: {remark}".encode(errors="backslashreplace").decode(), err=True)
     pulsars = int(examples.labels.sum())
-    named = {
-        source for source, label in zip(examples.sources, examples.labels, strict=True) if source and label
-    }
+    named = {source for source, label in zip(examples.sources, examples.labels, strict=True) if source and label}
     sources = f" ({len(named):,} known sources, each kept on one side of a split)" if named else ""
     click.echo(f"{pulsars:,} pulsars{sources} and {len(examples.labels) - pulsars:,} non-pulsars")

@@ -77,9 +77,7 @@ class Voting:
                     self._recover(pool, job, result)
                 case VoteJob(), Entry():
                     self.entries[result.name] = result
-                    self.status.counts = add_counts(
-                        [self.status.counts, result.counts], len(result.counts) - 1
-                    )
+                    self.status.counts = add_counts([self.status.counts, result.counts], len(result.counts) - 1)
                     self.status.rejections = add_rejections([self.status.rejections, result.rejections])
                 case VoteJob(), Damaged() if not mending:
                     self._damaged[job.batch.name] = job.batch

@@ -31,9 +31,7 @@ Entry = dict[str, Any]
 
 _MAX_UNASKED = 100_000  # Hours of drawing.
 _MJD_ZERO = datetime(1858, 11, 17)
-_GALACTIC_CENTRE, _GALACTIC_POLE = directions(
-    np.array([266.40499, 192.85948]), np.array([-28.93617, 27.12825])
-)
+_GALACTIC_CENTRE, _GALACTIC_POLE = directions(np.array([266.40499, 192.85948]), np.array([-28.93617, 27.12825]))
 _GALACTIC_AXES = np.array([_GALACTIC_CENTRE, np.cross(_GALACTIC_POLE, _GALACTIC_CENTRE), _GALACTIC_POLE])
 _BEAM_DEG = 0.02  # Files do not give a beam's size, and the viewer needs one to draw it.
 _UNKNOWN = (
@@ -92,9 +90,7 @@ def _entries(run: Run, min_votes: int) -> Iterator[Entry]:
             **block.facts(rows),
             **(sifting.columns(index, rows) if sifting else {}),
         }
-        for path, *values in zip(
-            block.paths(rows), *(array.tolist() for array in arrays.values()), strict=True
-        ):
+        for path, *values in zip(block.paths(rows), *(array.tolist() for array in arrays.values()), strict=True):
             png = f"plots/{_plain(unique_stem(path))}.png"
             yield dict(zip(arrays, values, strict=True), path=path, png=png, block=index, nets=run.nets)
 
@@ -133,9 +129,7 @@ def _from_panels(run: Run, entry: Entry) -> Candidate:
         profile=subints.mean(axis=0, dtype=np.float64),
         period_s=entry["period_s"],
         dm=known.get("dm"),
-        frequencies_mhz=np.linspace(known["low_mhz"], known["high_mhz"], SIDE)
-        if "low_mhz" in known
-        else None,
+        frequencies_mhz=np.linspace(known["low_mhz"], known["high_mhz"], SIDE) if "low_mhz" in known else None,
         duration_s=known.get("duration_s"),
         origin=entry["path"],
     )
@@ -175,10 +169,7 @@ def _write_pointing(folder: Path, number: int, start: datetime, entries: list[En
             "ra": position[0],
             "dec": position[1],
             "utc_start": start.isoformat(),
-            **{
-                name: repr(value) if math.isfinite(value) else "NaN"
-                for name, value in _numbers(entry).items()
-            },
+            **{name: repr(value) if math.isfinite(value) else "NaN" for name, value in _numbers(entry).items()},
             "known_pulsar": _plain(entry.get("known_pulsar") or "None"),
             "png_path": entry["png"],
             "metafile_path": metafile,
@@ -192,9 +183,7 @@ def _write_pointing(folder: Path, number: int, start: datetime, entries: list[En
 def galactic(ra_deg: float, dec_deg: float) -> tuple[float, float]:
     """Longitude and latitude in degrees."""
     x, y, z = _GALACTIC_AXES @ directions(np.array(ra_deg), np.array(dec_deg))
-    return round(math.degrees(math.atan2(y, x)) % 360, 4), round(
-        math.degrees(math.atan2(z, math.hypot(x, y))), 4
-    )
+    return round(math.degrees(math.atan2(y, x)) % 360, 4), round(math.degrees(math.atan2(z, math.hypot(x, y))), 4)
 
 
 def _numbers(entry: Entry) -> dict[str, float]:

@@ -12,22 +12,13 @@ def test_the_shipped_config_states_the_defaults():
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    [
-        ("30", 1800),
-        ("2:05", 125),
-        ("01:00:00", 3600),
-        ("1-2", 93_600),
-        ("1-0:30", 88_200),
-        ("UNLIMITED", None),
-    ],
+    [("30", 1800), ("2:05", 125), ("01:00:00", 3600), ("1-2", 93_600), ("1-0:30", 88_200), ("UNLIMITED", None)],
 )
 def test_times_are_read_as_slurm_reads_them(text, seconds):
     assert seconds_in(text) == seconds
 
 
-@pytest.mark.parametrize(
-    ("text", "asked"), [("16GB", "16G"), ("16 GiB", "16G"), ("1.5g", "1536M"), ("2048M", "2G")]
-)
+@pytest.mark.parametrize(("text", "asked"), [("16GB", "16G"), ("16 GiB", "16G"), ("1.5g", "1536M"), ("2048M", "2G")])
 def test_memory_is_asked_for_as_written(text, asked):
     assert ClusterConfig(memory=text).memory == asked
 
@@ -57,17 +48,8 @@ def test_a_dry_run_prints_every_setting_in_the_job_script(survey, tmp_path, monk
     )
     options = ("--config", tmp_path / "site.yaml", "--block-size", 10, "--dry-run")
     printed = psrvote("run", survey, "--out", tmp_path / "run", *options).stdout
-    assert (
-        "30 blocks" in printed and "up to 3 SLURM jobs of 4 cores" in printed and "--interface ib0" in printed
-    )
-    directives = (
-        "--account=astro",
-        "--partition=gpu",
-        "-t 12:00:00",
-        "--mem=16G",
-        "--gres=gpu:a100:1",
-        "--qos=long",
-    )
+    assert "30 blocks" in printed and "up to 3 SLURM jobs of 4 cores" in printed and "--interface ib0" in printed
+    directives = ("--account=astro", "--partition=gpu", "-t 12:00:00", "--mem=16G", "--gres=gpu:a100:1", "--qos=long")
     assert {*(f"#SBATCH {each}" for each in directives), "module load cuda/12.4", "ulimit -c 0"} <= set(
         printed.splitlines()
     )

@@ -50,18 +50,14 @@ def test_a_driver_killed_at_any_moment_loses_nothing(survey, finished, expected,
     driver.communicate(timeout=60)  # Its output closes only when no worker is left.
 
 
-def test_a_live_run_shows_its_progress_refuses_a_second_driver_and_outlives_a_worker(
-    survey, expected, tmp_path
-):
+def test_a_live_run_shows_its_progress_refuses_a_second_driver_and_outlives_a_worker(survey, expected, tmp_path):
     env, held = holding(tmp_path, candidates_in(survey)[120].name)
     command = ("run", survey, "--out", tmp_path / "run", "--workers", 2, "--block-size", 50)
     driver = start(*command, env=env)
     try:
         wait_until(held.exists)
         shown = wait_until(lambda: "5 of 6" in (text := psrvote("status", tmp_path / "run").stdout) and text)
-        assert (
-            "State: running" in shown and "(partial)" in shown and " left" in shown and "ssh -N -L" in shown
-        )
+        assert "State: running" in shown and "(partial)" in shown and " left" in shown and "ssh -N -L" in shown
         assert "already running" in psrvote(*command, status=1).stderr
         assert not (tmp_path / "run" / "votes.csv").exists()
         os.kill(int(held.read_text().split()[0]), signal.SIGKILL)
@@ -132,16 +128,7 @@ def parse(data, origin, parse=pfd.parse):
 pfd.parse = parse
 """
     (tmp_path / "local.yaml").write_text("cluster: local\nstall_seconds: 3\n")
-    command = (
-        "run",
-        tmp_path / "in",
-        "--out",
-        tmp_path / "run",
-        "--config",
-        tmp_path / "local.yaml",
-        "--workers",
-        2,
-    )
+    command = ("run", tmp_path / "in", "--out", tmp_path / "run", "--config", tmp_path / "local.yaml", "--workers", 2)
     finish(start(*command, env=with_fault(tmp_path, code)))
     reasons = [row["reason"] for row in rows_of(tmp_path / "run" / "rejected.csv")]
     assert [reason.partition(":")[0] for reason in reasons] == ["crashed", "hung", "crashed"]
@@ -206,8 +193,7 @@ def test_a_failure_of_the_image_nets_loses_no_votes(survey, expected, tmp_path):
     assert "images job" in finish(start(*command, env=with_fault(tmp_path, code)), status=1).splitlines()[-1]
     assert (tmp_path / "run" / "votes.csv").read_bytes() == expected[1]
     listed = (
-        sorted(row["path"] for row in rows_of(each))
-        for each in (tmp_path / "run" / "shortlist.csv", expected[2])
+        sorted(row["path"] for row in rows_of(each)) for each in (tmp_path / "run" / "shortlist.csv", expected[2])
     )
     assert next(listed) == next(listed)
     assert "Scored 0 candidates" in psrvote(*command).stderr

@@ -26,9 +26,7 @@ def compilations(folder, processes, **env):
     return sum(int(process.communicate()[0]) for process in started)
 
 
-def test_workers_that_start_at_once_with_nowhere_to_write_compile_once_and_a_damaged_cache_is_mended(
-    tmp_path,
-):
+def test_workers_that_start_at_once_with_nowhere_to_write_compile_once_and_a_damaged_cache_is_mended(tmp_path):
     (tmp_path / "kernel.py").write_text(KERNEL)
     (tmp_path / "__pycache__").touch()  # Root may write anywhere, but not into a file.
     homeless = {"HOME": "/dev/null", "XDG_CACHE_HOME": "/dev/null"}

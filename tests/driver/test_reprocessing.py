@@ -20,11 +20,7 @@ def test_the_same_command_again_does_nothing_and_keeps_labels(survey, run, expec
 
 
 def test_a_new_model_needs_no_file_and_the_earlier_votes_stay(survey, tmp_path):
-    files, run, model = (
-        copy_of(survey, tmp_path / "in"),
-        tmp_path / "run",
-        shifted_model(tmp_path / "model", 6),
-    )
+    files, run, model = (copy_of(survey, tmp_path / "in"), tmp_path / "run", shifted_model(tmp_path / "model", 6))
     psrvote("run", tmp_path / "in", "--out", tmp_path / "fresh", "--model", model)
     psrvote("run", tmp_path / "in", "--out", run)
     first = [row["probability"] for row in rows_of(exported(run))]
@@ -35,9 +31,7 @@ def test_a_new_model_needs_no_file_and_the_earlier_votes_stay(survey, tmp_path):
     psrvote("run", tmp_path / "in", "--out", run, "--model", model)
     assert outcome(run) == outcome(tmp_path / "fresh")
     assert [row["probability"] for row in rows_of(exported(run))] != first
-    assert [
-        row["probability"] for row in rows_of(exported(run, "--model", load_model().fingerprint[:6]))
-    ] == first
+    assert [row["probability"] for row in rows_of(exported(run, "--model", load_model().fingerprint[:6]))] == first
     assert f"Earlier model {load_model().fingerprint}" in psrvote("status", run).stdout
     shutil.rmtree(tmp_path / "in")
     psrvote("run", "--out", run)
@@ -62,9 +56,7 @@ def test_a_changed_survey_gives_what_a_fresh_run_gives_and_only_changes_are_scor
         path.rename(tmp_path / "in" / path.name)
     files[1].unlink()
     files[2].write_bytes(b"")
-    shutil.copy(
-        next(path for path in candidates_in(survey)[60:] if path.suffixes == files[3].suffixes), files[3]
-    )
+    shutil.copy(next(path for path in candidates_in(survey)[60:] if path.suffixes == files[3].suffixes), files[3])
     said = psrvote("run", tmp_path / "in", "--out", run, "--block-size", 5).stderr
     assert f"Scored {len(aside) + 2} candidates" in said and "leaves out 1 file" in said
     assert stamps(run, "scores").items() >= before.items()
@@ -82,9 +74,7 @@ def test_the_table_covers_the_latest_inputs_and_earlier_ones_come_back_unscored(
 
 def test_a_model_on_other_scores_gets_its_own(survey, run, expected, tmp_path):
     psrvote("train", survey / "labels.csv", "--out", tmp_path / "model", "--scores", "thornton22")
-    assert (
-        "Scored 300 candidates" in psrvote("run", survey, "--out", run, "--model", tmp_path / "model").stderr
-    )
+    assert "Scored 300 candidates" in psrvote("run", survey, "--out", run, "--model", tmp_path / "model").stderr
     assert [row["snr"] for row in rows_of(exported(run))] == [row["snr"] for row in rows_of(expected[0])]
     assert "Scored 0 candidates" in psrvote("run", survey, "--out", run).stderr
     assert outcome(run) == expected

@@ -54,9 +54,7 @@ def test_the_shortlist_holds_the_unanimous_and_export_can_take_fewer_votes(finis
 
 
 def test_those_with_a_vote_and_no_others_get_a_second_opinion(finished):
-    assert all(
-        (row["votes"] != "0") == (row["image_probability"] != "") for row in rows_of(exported(finished))
-    )
+    assert all((row["votes"] != "0") == (row["image_probability"] != "") for row in rows_of(exported(finished)))
 
 
 def test_images_all_and_none_do_as_they_say_and_change_no_vote(survey, run, expected):
@@ -74,9 +72,7 @@ def test_a_candidate_that_only_the_images_like_is_listed_as_a_disagreement(surve
     model = shifted_model(tmp_path / "model", -12)
     psrvote("run", survey, "--out", run, "--images", "all", "--model", model, "--min-votes", 3)
     everyone = rows_of(exported(run))
-    gaps = disagreement(
-        *(np.float32([row[name] for row in everyone]) for name in ("probability", "image_probability"))
-    )
+    gaps = disagreement(*(np.float32([row[name] for row in everyone]) for name in ("probability", "image_probability")))
     disputed, listed = (
         sorted(rows_of(run / name), key=itemgetter("path")) for name in ("disagreements.csv", "shortlist.csv")
     )
@@ -137,10 +133,7 @@ def test_a_run_in_which_nothing_can_be_read_fails(tmp_path):
     (tmp_path / "in").mkdir()
     assert "nothing to read" in psrvote("run", tmp_path / "in", "--out", tmp_path / "run", status=1).stderr
     (tmp_path / "in" / "a.pfd").touch()
-    assert (
-        "no candidate could be read"
-        in psrvote("run", tmp_path / "in", "--out", tmp_path / "run", status=1).stderr
-    )
+    assert "no candidate could be read" in psrvote("run", tmp_path / "in", "--out", tmp_path / "run", status=1).stderr
     assert len(rows_of(tmp_path / "run" / "rejected.csv")) == 1
 
 
@@ -181,8 +174,7 @@ def test_a_table_of_scores_gives_the_votes_of_its_files(survey, expected, tmp_pa
     psrvote("run", tmp_path / f"scores.{suffix}", "--out", tmp_path / "run", "--block-size", 70)
     columns = ("path", "votes", "probability", "snr")
     got, wanted = (
-        [[row[name] for name in columns] for row in rows_of(each)]
-        for each in (exported(tmp_path / "run"), expected[0])
+        [[row[name] for name in columns] for row in rows_of(each)] for each in (exported(tmp_path / "run"), expected[0])
     )
     assert got == wanted
 
@@ -210,9 +202,7 @@ def test_a_committee_on_panels_votes_through_the_same_run(survey, run, tmp_path)
         each.unlink()
     psrvote("run", survey, "--out", run, "--model", SHIPPED, "--images", "none")
     votes = shipped().vote(np.array([panel_images(read(path)) for path in candidates_in(survey)]))
-    assert np.array_equal(
-        np.float32([row["probability"] for row in rows_of(exported(run))]), votes.probability
-    )
+    assert np.array_equal(np.float32([row["probability"] for row in rows_of(exported(run))]), votes.probability)
     assert [row["min_votes"] for row in rows_of(run / "votes.csv")] == ["1", "0"]
 
 
@@ -252,9 +242,7 @@ def test_status_imports_nothing_heavy(finished):
         "import sys; from psrvote_jobs.cli import main; main(['status', sys.argv[1]], standalone_mode=False);"
         "assert not {'numpy', 'zarr', 'dask', 'pyarrow'} & set(sys.modules)"
     )
-    printed = subprocess.run(
-        [sys.executable, "-c", code, finished], check=True, capture_output=True, text=True
-    ).stdout
+    printed = subprocess.run([sys.executable, "-c", code, finished], check=True, capture_output=True, text=True).stdout
     assert "State: complete" in printed and "6 of 6 blocks done" in printed and "partial" not in printed
     assert load_model().fingerprint in printed and "zarr " in printed
 
@@ -277,9 +265,7 @@ def test_status_imports_nothing_heavy(finished):
         (["score", "SURVEY", "--out", "a.csv", "--scores", "best"], "no score set"),
     ],
 )
-def test_wrong_usage_gets_one_line_and_writes_nothing(
-    survey, finished, tmp_path, monkeypatch, arguments, message
-):
+def test_wrong_usage_gets_one_line_and_writes_nothing(survey, finished, tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "notes.txt").write_text("Ask about the beam.\n")

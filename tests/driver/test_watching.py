@@ -20,9 +20,7 @@ def live(survey, tmp_path_factory):
     driver = start("run", survey, "--out", folder / "run", *options, env=env)
     try:
         wait_until(held.exists)
-        found = wait_until(
-            lambda: re.search(r"http://127.0.0.1:\d+/status", psrvote("status", folder / "run").stdout)
-        )
+        found = wait_until(lambda: re.search(r"http://127.0.0.1:\d+/status", psrvote("status", folder / "run").stdout))
         yield driver, found[0], held
     finally:
         held.unlink(missing_ok=True)

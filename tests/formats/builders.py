@@ -21,19 +21,7 @@ def stretched(rows):
     return np.round(255 * above / above.max(axis=-1, keepdims=True)).astype(np.uint8)
 
 
-def phcx(
-    subints,
-    subbands,
-    profile,
-    *,
-    period=0.25,
-    dm=50.0,
-    bandwidth=-400,
-    plane=None,
-    dms=(),
-    search=None,
-    best="",
-):
+def phcx(subints, subbands, profile, *, period=0.25, dm=50.0, bandwidth=-400, plane=None, dms=(), search=None, best=""):
     def block(name, values):
         size = f"nBins='{values.shape[-1]}'" + (f' nSub="{len(values)}"' if values.ndim == 2 else "")
         digits = values.tobytes().hex("\n", -40).upper()
@@ -164,18 +152,8 @@ def polyco(epochs, f0, coefficients):
     terms[:, : np.shape(coefficients)[1]] = coefficients
     shared = {
         **{"DATE_PRO": np.array("2023-02-25T12:00:00", "S24"), "POLYVER": np.array("1", "S16")},
-        **{
-            "NSPAN": np.int16(60),
-            "NCOEF": np.int16(np.shape(coefficients)[1]),
-            "NPBLK": np.int16(len(epochs)),
-        },
-        **{
-            "NSITE": np.array("7", "S8"),
-            "REF_FREQ": 1400.0,
-            "PRED_PHS": 0.0,
-            "REF_PHS": 0.0,
-            "LGFITERR": -6.0,
-        },
+        **{"NSPAN": np.int16(60), "NCOEF": np.int16(np.shape(coefficients)[1]), "NPBLK": np.int16(len(epochs))},
+        **{"NSITE": np.array("7", "S8"), "REF_FREQ": 1400.0, "PRED_PHS": 0.0, "REF_PHS": 0.0, "LGFITERR": -6.0},
     }
     columns = {name: np.repeat(value, len(epochs)) for name, value in shared.items()}
     return fits_table("POLYCO", columns | {"REF_MJD": epochs, "REF_F0": f0, "COEFF": terms})

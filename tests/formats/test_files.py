@@ -17,9 +17,7 @@ SAMPLES = {"a.phcx": builders.small_phcx(), "a.pfd": builders.small_pfd(), "a.ar
 each_format = pytest.mark.parametrize("name", SAMPLES)
 
 
-@pytest.mark.parametrize(
-    "name", ["a.phcx", "a.fil_001.PHCX.GZ", "a.pfd", "a.pfd.gz", "a.ar", "a.sf", "a.FITS"]
-)
+@pytest.mark.parametrize("name", ["a.phcx", "a.fil_001.PHCX.GZ", "a.pfd", "a.pfd.gz", "a.ar", "a.sf", "a.FITS"])
 def test_candidates_are_known_by_their_endings(name):
     assert is_candidate_name(name)
 
@@ -76,9 +74,7 @@ def test_a_wrong_gzip_checksum_is_corrupt():
 @pytest.mark.parametrize("members", [1, 200])
 def test_a_gzip_bomb_stops_at_the_limit(members):
     packer = zlib.compressobj(1, wbits=31)
-    bomb = members * (
-        b"".join(packer.compress(bytes(1 << 20)) for _ in range(200 // members)) + packer.flush()
-    )
+    bomb = members * (b"".join(packer.compress(bytes(1 << 20)) for _ in range(200 // members)) + packer.flush())
     tracemalloc.start()
     with pytest.raises(BadCandidate, match=r"^oversized: .*32 MiB"):
         parse(bomb, "a.phcx.gz")
@@ -106,9 +102,7 @@ def test_a_missing_file_is_an_io_error_and_no_rejection(tmp_path):
 
 
 def test_every_real_candidate_has_aligned_panels(data):
-    paths = [
-        path for path in data.rglob("*") if is_candidate_name(path.name) and path.parent.name != "damaged"
-    ]
+    paths = [path for path in data.rglob("*") if is_candidate_name(path.name) and path.parent.name != "damaged"]
     assert len(paths) > 100
     for path in paths:
         candidate = read(path)

@@ -18,9 +18,7 @@ def test_the_eight_presto_folds_reproduce_their_bestprof(data):
         assert read(fold).profile == pytest.approx(expected, rel=1e-6), fold.name
 
 
-@pytest.mark.parametrize(
-    "name", ["fast/M5_DM29.30_JERK_Cand_202", "presto/Ter5_080912_bary_DM238.30_8.66ms_Cand"]
-)
+@pytest.mark.parametrize("name", ["fast/M5_DM29.30_JERK_Cand_202", "presto/Ter5_080912_bary_DM238.30_8.66ms_Cand"])
 def test_a_time_series_has_a_dm_but_no_frequency(data, name):
     found = read(data / f"formats/{name}.pfd")
     assert len(found.subbands) == 1

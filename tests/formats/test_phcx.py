@@ -43,9 +43,7 @@ def test_the_htru1_dialect_is_read(data):
 def test_the_htru2_dialect_is_read(data):
     found = read(data / "formats/pulsarfeaturelab/HTRU_2_PHCX_Candidate_1.phcx.gz")
     assert (found.subints.shape, found.subbands.shape) == ((32, 128), (16, 128))
-    assert (found.period_s, found.dm, found.profile.mean()) == pytest.approx(
-        (0.07253779, 621.8582, 83.640625)
-    )
+    assert (found.period_s, found.dm, found.profile.mean()) == pytest.approx((0.07253779, 621.8582, 83.640625))
 
 
 @pytest.mark.parametrize(
@@ -55,13 +53,9 @@ def test_the_htru2_dialect_is_read(data):
         pytest.param(CLEAN.replace(b"'", b'"'), id="double quotes"),
         pytest.param(b"\xef\xbb\xbf" + CLEAN, id="byte order mark"),
         pytest.param(CLEAN.partition(b"\n")[2], id="no declaration"),
-        pytest.param(
-            re.sub(rb"\n[0-9A-F]+", lambda digits: digits[0].lower(), CLEAN), id="lower-case digits"
-        ),
+        pytest.param(re.sub(rb"\n[0-9A-F]+", lambda digits: digits[0].lower(), CLEAN), id="lower-case digits"),
         pytest.param(re.sub(rb"\n([0-9A-F])", rb"\1\n\t", CLEAN), id="lines that split a byte"),
-        pytest.param(
-            CLEAN.replace(b"</head>", b"</head><body>").replace(b"</phcf>", b"</body></phcf>"), id="body"
-        ),
+        pytest.param(CLEAN.replace(b"</head>", b"</head><body>").replace(b"</phcf>", b"</body></phcf>"), id="body"),
         pytest.param(CLEAN.replace(b"<Dm>50", b"<!-- <Dm>1</Dm> --><Empty/><Dm>50"), id="comment"),
         pytest.param(CLEAN.replace(b"units='MHz'", b"units='a>b'"), id="bracket in an attribute"),
         pytest.param(CLEAN.replace(b"FFT-pdmpd", b"PDMP"), id="section name"),
@@ -79,9 +73,7 @@ def test_what_the_file_lacks_is_absent():
     assert found.dm is found.ra_deg is found.mjd is found.frequencies_mhz is found.telescope is None
 
 
-@pytest.mark.parametrize(
-    "data", [without(b"Dec"), CLEAN.replace(b"-45.25", b"-452.5")], ids=["half", "off the sky"]
-)
+@pytest.mark.parametrize("data", [without(b"Dec"), CLEAN.replace(b"-45.25", b"-452.5")], ids=["half", "off the sky"])
 def test_an_impossible_position_is_absent(data):
     found = parse(data, "a.phcx")
     assert found.ra_deg is found.dec_deg is None

@@ -24,9 +24,7 @@ def psrchive():
 
     def run(program, *arguments):
         command = [f"{prefix}/bin/{program}", *map(str, arguments)]
-        return subprocess.run(
-            command, env=defaults | os.environ, capture_output=True, text=True, check=True
-        ).stdout
+        return subprocess.run(command, env=defaults | os.environ, capture_output=True, text=True, check=True).stdout
 
     return run
 
@@ -68,9 +66,7 @@ def test_converted_folds_give_psrchives_profile(assert_agrees, converted):
 
 def test_converted_pulsars_are_still_found(converted, data):
     with (data / "candidates/labels.csv").open() as file:
-        pulsars = [
-            row["path"] for row in csv.DictReader(file) if row["label"] == "1" and row["note"] != "faint"
-        ]
+        pulsars = [row["path"] for row in csv.DictReader(file) if row["label"] == "1" and row["note"] != "faint"]
     archives = [archive for fold, archive in converted.items() if fold.as_posix().endswith(tuple(pulsars))]
     votes = load_model(None).vote(score(map(read, archives))).votes
     assert len(votes) > 15
@@ -79,9 +75,7 @@ def test_converted_pulsars_are_still_found(converted, data):
 
 
 @pytest.mark.parametrize("options", ["-D", "--reverse_freqs", "-f 4", "-F", "-T", "-b 2", "-D -f 2 -t 3"])
-def test_archives_that_pam_has_changed_give_psrchives_profile(
-    assert_agrees, psrchive, converted, options, tmp_path
-):
+def test_archives_that_pam_has_changed_give_psrchives_profile(assert_agrees, psrchive, converted, options, tmp_path):
     path = shutil.copy(next(path for path in converted.values() if "DM62.40" in path.name), tmp_path / "a.ar")
     psrchive("paz", "-m", "-z", "3 4 9", "-w", "2", "-I", "17 5", path)
     psrchive("pam", "-m", *options.split(), path)
@@ -91,13 +85,8 @@ def test_archives_that_pam_has_changed_give_psrchives_profile(
 @pytest.mark.parametrize("kind", ["AABB", "AABBCRCI", "IQUV"])
 def test_polarised_weighted_archives_give_psrchives_profile(assert_agrees, kind, tmp_path):
     rng = np.random.default_rng(0)
-    cube = builders.dispersed(builders.BAND, builders.PERIODS) + rng.normal(
-        size=(3, 2 if kind == "AABB" else 4, 8, 64)
-    )
-    options = {
-        "cards": {"POL_TYPE": kind},
-        "columns": {"DAT_WTS": rng.integers(0, 5, (3, 8)).astype(np.float32)},
-    }
+    cube = builders.dispersed(builders.BAND, builders.PERIODS) + rng.normal(size=(3, 2 if kind == "AABB" else 4, 8, 64))
+    options = {"cards": {"POL_TYPE": kind}, "columns": {"DAT_WTS": rng.integers(0, 5, (3, 8)).astype(np.float32)}}
     (tmp_path / "a.ar").write_bytes(builders.psrfits(cube, builders.BAND, builders.PERIODS, **options))
     assert_agrees(tmp_path / "a.ar")
 
@@ -109,12 +98,8 @@ def test_a_polyco_gives_psrchives_period(assert_agrees, tmp_path):
     assert_agrees(tmp_path / "a.ar")
 
 
-@pytest.mark.parametrize(
-    "steps", [["--period 0.2705"], ["-d 390"], ["-D", "-d 390"], ["-D", "--DD"]], ids=" ".join
-)
-def test_a_real_archive_with_new_values_gives_psrchives_profile(
-    assert_agrees, psrchive, data, steps, tmp_path
-):
+@pytest.mark.parametrize("steps", [["--period 0.2705"], ["-d 390"], ["-D", "-d 390"], ["-D", "--DD"]], ids=" ".join)
+def test_a_real_archive_with_new_values_gives_psrchives_profile(assert_agrees, psrchive, data, steps, tmp_path):
     path = shutil.copyfile(next(data.glob("formats/psrfits/J1827*")), tmp_path / "a.ar")
     for step in steps:
         psrchive("pam", "-m", *step.split(), path)

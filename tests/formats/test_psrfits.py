@@ -46,13 +46,9 @@ def test_placeholders_are_absent_values():
     period=st.floats(0.001, 10),
     direction=st.sampled_from([1, -1]),
 )
-def test_any_dispersed_pulse_lines_up_with_the_lowest_band_first(
-    parts, channels, bins, dm, period, direction
-):
+def test_any_dispersed_pulse_lines_up_with_the_lowest_band_first(parts, channels, bins, dm, period, direction):
     band, periods = np.linspace(900, 1700, channels), np.full(parts, period)
-    found = archive(
-        dispersed(band[::direction], periods, bins, dm), band[::direction], periods, cards={"DM": dm}
-    )
+    found = archive(dispersed(band[::direction], periods, bins, dm), band[::direction], periods, cards={"DM": dm})
     assert found.profile == pytest.approx(builders.pulse(bins, 0.25, 0.04), abs=1e-4)
     assert found.frequencies_mhz == pytest.approx(band)
     assert (found.subints.shape, found.subbands.shape) == ((parts, bins), (channels, bins))
@@ -176,16 +172,10 @@ def test_thousands_of_sub_integrations_are_added_into_rows():
         (small_psrfits(primary={"OBS_MODE": "SEARCH"})[:5000], "unsupported: search-mode PSRFITS; fold it"),
         (small_psrfits(primary={"OBS_MODE": "CAL"}), "unsupported: a calibrator"),
         (builders.fits_header(SIMPLE=True, BITPIX=8, NAXIS=0), "unsupported: a FITS file, but not PSRFITS"),
-        (
-            b"AFB\0" + bytes(3000),
-            "unsupported: not a FITS file; if it is a Timer archive, convert it with `pam",
-        ),
+        (b"AFB\0" + bytes(3000), "unsupported: not a FITS file; if it is a Timer archive, convert it with `pam"),
         (small_psrfits(columns={"DAT_WTS": np.zeros((3, 8))}), "empty: every channel is zapped"),
         (small_psrfits(columns=NO_PERIOD), "corrupt: no period"),
-        (
-            small_psrfits(columns={"DAT_FREQ": np.zeros((3, 8))}),
-            "corrupt: a channel in use has no valid freq",
-        ),
+        (small_psrfits(columns={"DAT_FREQ": np.zeros((3, 8))}), "corrupt: a channel in use has no valid freq"),
         (small_psrfits(columns={"DAT_SCL": np.ones((3, 7))}), "corrupt: DAT_SCL has 7 values for 8 channels"),
         (small_psrfits(cards={"NCHAN": 2**40}), "corrupt: DATA does not hold"),
         (small_psrfits(cards={"NCHAN": -8}), "corrupt: the FITS keyword NCHAN is '-8', not a count"),

@@ -6,18 +6,7 @@ import struct
 INTEGERS = (0, 1, 2, 3, 4, 5, -1, 255, 4096, 16_384, 16_385, 100_000, 2**31 - 1, -(2**31))
 REALS = (0.0, -0.0, 1.0, -1.0, 0.999999, 5e-324, 1e-300, 1e-30, 1e-9, 1e9, 1e30, 1e150, 1e308, -1e308)
 NOT_FINITE = (float("nan"), float("inf"), float("-inf"))
-WORDS = (
-    *map(str, INTEGERS + REALS + NOT_FINITE),
-    "",
-    "*",
-    "?",
-    "1_0",
-    "9" * 20,
-    "9" * 400,
-    "9" * 5000,
-    "²",
-    "1/0",
-)
+WORDS = (*map(str, INTEGERS + REALS + NOT_FINITE), "", "*", "?", "1_0", "9" * 20, "9" * 400, "9" * 5000, "²", "1/0")
 PUNCTUATION = b"<>/!?='\"#@%;,:{}\\ \t\r\n\0\xff"
 
 _NUMBER = re.compile(rb"(?<![\w.])-?\d[\d.]*(?:[eE][-+]?\d+)?")
@@ -85,14 +74,7 @@ def replace_a_binary_number(rng, data):
 
 # Those that keep a file's structure get further into its reader, so they are drawn more often.
 _MUTATIONS = (
-    *(
-        flip_a_bit,
-        punctuate,
-        overwrite_a_span,
-        drop_or_repeat_a_span,
-        drop_or_repeat_an_element_or_line,
-        truncate,
-    ),
+    *(flip_a_bit, punctuate, overwrite_a_span, drop_or_repeat_a_span, drop_or_repeat_an_element_or_line, truncate),
     *(replace_a_written_number, replace_a_binary_number) * 5,
 )
 

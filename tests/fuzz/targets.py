@@ -62,9 +62,7 @@ def _psrfits(rng):
     band = np.linspace(1200, 1600, cube.shape[2])[:: rng.choice([1, -1])]
     floats = {"DATA": cube.astype(np.float32)} if rng.random() < 0.2 else {}
     periods = np.full(len(cube), 0.0 if spin else 0.01)
-    return builders.psrfits(
-        cube, band, periods, tables=builders.history(rng.integers(2)) + spin, columns=floats
-    )
+    return builders.psrfits(cube, band, periods, tables=builders.history(rng.integers(2)) + spin, columns=floats)
 
 
 def _gzipped_phcx(rng):
@@ -136,9 +134,7 @@ def _through_a_file(name, use, data):
 def _read_catalogue(path):
     catalogue = load_catalogue(path)
     assert np.isfinite([catalogue.ra_deg, catalogue.dec_deg, catalogue.frequency_hz]).all()
-    assert not any(
-        np.isinf(values).any() for values in vars(catalogue).values() if isinstance(values, np.ndarray)
-    )
+    assert not any(np.isinf(values).any() for values in vars(catalogue).values() if isinstance(values, np.ndarray))
 
 
 def _read_table(path):

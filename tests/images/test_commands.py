@@ -97,9 +97,7 @@ def run(committee, medlat, tmp_path_factory):
 def columns_of(path):
     with path.open() as file:
         rows = list(csv.DictReader(file))
-    numbers = (
-        np.array([float(row[name]) for row in rows]) for name in ("votes", "probability", "image_probability")
-    )
+    numbers = (np.array([float(row[name]) for row in rows]) for name in ("votes", "probability", "image_probability"))
     return np.array([row["path"] for row in rows]), *numbers
 
 
@@ -115,9 +113,7 @@ def test_ten_nets_on_panels_vote_in_a_run(run):
 
 def test_images_order_the_shortlist_and_remove_nobody_from_it(run):
     paths, votes, probability, image = columns_of(run.parent / "all.csv")
-    with_images, without = (
-        np.lexsort((-key, -votes)) for key in (opinion.rank(probability, image), probability)
-    )
+    with_images, without = (np.lexsort((-key, -votes)) for key in (opinion.rank(probability, image), probability))
     assert image[votes > 0].min() < 0.1
     assert with_images.tolist() != without.tolist()
     assert columns_of(run / "shortlist.csv")[0].tolist() == paths[with_images][: (votes > 0).sum()].tolist()

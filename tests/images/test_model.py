@@ -47,9 +47,7 @@ def test_a_small_job_stays_off_the_gpu():
     assert shipped().for_job(GPU_FROM).device is None
 
 
-@pytest.mark.parametrize(
-    "inputs", [np.zeros((3, 63)), np.zeros((3, 2, 48, 48)), np.zeros((3, 2, 9, 9), "u1")]
-)
+@pytest.mark.parametrize("inputs", [np.zeros((3, 63)), np.zeros((3, 2, 48, 48)), np.zeros((3, 2, 9, 9), "u1")])
 def test_anything_but_panels_is_refused(inputs):
     with pytest.raises(UsageError, match="uint8"):
         shipped().outputs(inputs)

@@ -37,9 +37,7 @@ def test_the_network_has_the_published_layers_and_shapes():
 
 
 def test_skips_go_round_every_block_and_round_modules_of_2_2_3_and_3_blocks():
-    spans = [
-        [(index - skip) // 2 for skip in layer.skips] for index, layer in enumerate(LAYERS) if layer.skips
-    ]
+    spans = [[(index - skip) // 2 for skip in layer.skips] for index, layer in enumerate(LAYERS) if layer.skips]
     assert spans == [[1], [1, 2], [1], [1, 2], [1], [1], [1, 3], [1], [1], [1, 3]]
 
 

@@ -115,9 +115,7 @@ def test_a_blank_candidate_gives_blank_images():
 def test_a_pfd_and_its_row_stretched_phcx_look_the_same():
     pulsars = [draw(3, index, pulsar_share=1) for index in range(40)]
     differences = [
-        difference(
-            *(panel_images(replace(each, suffix=suffix).candidate()) for suffix in (".pfd", ".phcx"))
-        ).mean()
+        difference(*(panel_images(replace(each, suffix=suffix).candidate()) for suffix in (".pfd", ".phcx"))).mean()
         for each in pulsars
     ]
     # Rounding to bytes can tip the balance between two boxcars that fit equally well.

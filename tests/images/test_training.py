@@ -41,9 +41,7 @@ def few(simulated):
 def test_a_net_learns_from_few_pulsars_among_many_non_pulsars(simulated):
     images, labels = simulated
     rows = np.append(np.flatnonzero(labels[:400])[:25], np.flatnonzero(~labels[:400]))
-    model = train(
-        images, labels, ImageRecipe(epochs=5, batch_size=32, panels=("time",), anneal=True), rows=rows
-    )
+    model = train(images, labels, ImageRecipe(epochs=5, batch_size=32, panels=("time",), anneal=True), rows=rows)
     outputs = model.outputs(images[400:])[:, 0]
     assert roc_auc_score(labels[400:], outputs) > 0.8
     assert (outputs[labels[400:]] > 0.5).mean() > 0.5
@@ -53,9 +51,7 @@ def test_the_seed_decides_the_net_whether_images_are_in_memory_or_on_disk(few, t
     images, labels = few
     np.save(tmp_path / "images.npy", images)
     first = train(images, labels, BRIEF)
-    assert (
-        train(np.load(tmp_path / "images.npy", mmap_mode="r"), labels, BRIEF).fingerprint == first.fingerprint
-    )
+    assert train(np.load(tmp_path / "images.npy", mmap_mode="r"), labels, BRIEF).fingerprint == first.fingerprint
     assert train(images, labels, BRIEF.model_copy(update={"seed": 1})).fingerprint != first.fingerprint
 
 
@@ -106,9 +102,7 @@ def test_a_split_trains_on_its_counts_and_tests_on_others(few):
     seen = Memory.from_arrays(model.extras[MEMORY]).seen(few[0], None, 1)[:, 0]
     assert (seen[few[1]].sum(), seen[~few[1]].sum()) == (6, 20)
     recalls = (model.logits(few[0][few[1] & ~seen])[:, 0] > 0).mean(axis=0)
-    assert [
-        (t["panel"], t["pulsars"], t["non_pulsars"], t["recall"]) for t in model.card.training["test"]
-    ] == [
+    assert [(t["panel"], t["pulsars"], t["non_pulsars"], t["recall"]) for t in model.card.training["test"]] == [
         ("time", 4, 5, recalls[0]),
         ("frequency", 4, 5, recalls[1]),
     ]
@@ -116,9 +110,7 @@ def test_a_split_trains_on_its_counts_and_tests_on_others(few):
 
 def test_too_little_data_is_refused_before_training(few):
     images, labels = few
-    with pytest.raises(
-        UsageError, match="needs 1,196 pulsars and 10,500 non-pulsars, and there are 10 and 30"
-    ):
+    with pytest.raises(UsageError, match="needs 1,196 pulsars and 10,500 non-pulsars, and there are 10 and 30"):
         train(images, labels, config.load(CONFIGS / "images-medlat.yaml", ImageRecipe))
     with pytest.raises(UsageError, match="both classes"):
         train(images, labels, BRIEF, rows=np.flatnonzero(labels))

@@ -58,11 +58,7 @@ def test_links_and_inner_archives_made_by_gnu_tar_are_rejected_by_name(tmp_path)
         ["tar", "cf", "-", "a.pfd", "a.pfd", "b.pfd", "c.tar"], cwd=tmp_path, capture_output=True
     ).stdout
     first, link, inner = unpacked(data)
-    assert (
-        first == ("/x/a.pfd", b"A")
-        and "link to a.pfd" in str(link[1])
-        and "inside an archive" in str(inner[1])
-    )
+    assert first == ("/x/a.pfd", b"A") and "link to a.pfd" in str(link[1]) and "inside an archive" in str(inner[1])
 
 
 @pytest.mark.parametrize("mode", ["w", "w:gz", "w:xz"])

@@ -48,9 +48,7 @@ def test_what_cannot_be_reached_is_named_and_not_passed_over(tree, tmp_path):
     (tmp_path / "list").write_text("in\nin/gone.pfd\nin/beam9\n")
     search = Discovery([tmp_path / "list"])
     assert len(list(search)) == len(NAMES)
-    assert sorted(path for path, _ in search.unread) == [
-        f"{tree}/{name}" for name in ("beam9", "disk2", "gone.pfd")
-    ]
+    assert sorted(path for path, _ in search.unread) == [f"{tree}/{name}" for name in ("beam9", "disk2", "gone.pfd")]
 
 
 @pytest.mark.parametrize(

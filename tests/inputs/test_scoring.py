@@ -47,11 +47,7 @@ def test_a_file_that_changes_after_it_was_listed_is_unread_and_not_scored(survey
     sources = list(Discovery([path]))
     os.utime(path, (0, 0))
     scored = scoring.Scorer("physical").score(contents(enumerate(sources)))
-    assert (scored.paths, scored.rejected, scored.unread) == (
-        [],
-        [],
-        [(str(path), "it changed after it was listed")],
-    )
+    assert (scored.paths, scored.rejected, scored.unread) == ([], [], [(str(path), "it changed after it was listed")])
 
 
 def test_panels_are_kept_for_the_voted_and_the_nearest_misses(survey, monkeypatch):

@@ -24,9 +24,7 @@ def test_the_figures_equal_scikit_learns(seed, least):
     assert matrix == reference.confusion_matrix(labels, yes).ravel().tolist()
     assert cut.f1.value == pytest.approx(reference.f1_score(labels, yes))
     assert cut.precision.value == pytest.approx(reference.precision_score(labels, yes))
-    assert figures.average_precision.value == pytest.approx(
-        reference.average_precision_score(labels, probability)
-    )
+    assert figures.average_precision.value == pytest.approx(reference.average_precision_score(labels, probability))
     assert figures.roc_area == pytest.approx(reference.roc_auc_score(labels, probability))
     assert cut.recall[1:] == pytest.approx(binomtest(cut.true_positives, 50).proportion_ci(method="wilson"))
     assert cut.survey_precision.value == pytest.approx(cut.precision.value)  # The sample's own ratio is 7.
@@ -53,10 +51,7 @@ def test_repeated_detections_do_not_narrow_an_interval():
 def test_the_thresholds_are_the_highest_that_meet_the_completeness(seed, wanted):
     labels, votes, probability = sample(seed)
     figures = measure(labels, votes, probability, 10, completeness=wanted)
-    for values, least in (
-        (votes, figures.votes_for_completeness),
-        (probability, figures.probability_for_completeness),
-    ):
+    for values, least in ((votes, figures.votes_for_completeness), (probability, figures.probability_for_completeness)):
         assert (values[labels] > least).mean() < wanted <= (values[labels] >= least).mean()
 
 

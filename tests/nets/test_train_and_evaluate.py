@@ -41,10 +41,7 @@ def meaningless(path, detections=1, named=True, rows=slice(None)):
     random = np.random.default_rng(0)
     sources = np.repeat(np.arange(120), detections)
     scores = random.standard_normal((120, 12))[sources] + 0.01 * random.standard_normal((len(sources), 12))
-    table = [
-        [*row, f"J{n}" if named else "", n % 2]
-        for row, n in zip(scores.tolist(), sources.tolist(), strict=True)
-    ]
+    table = [[*row, f"J{n}" if named else "", n % 2] for row, n in zip(scores.tolist(), sources.tolist(), strict=True)]
     write_rows(path, [*"abcdefghijkl", "source", "label"], table[rows])
     return path
 
@@ -54,23 +51,11 @@ def test_nets_do_not_judge_what_they_trained_on(cli, evaluate):
     shuffled = meaningless("shuffled.csv", named=False, rows=slice(None, None, -1))
     honest = evaluate(shuffled, "--model", "model")
     assert (honest["pulsars"], honest["non_pulsars"]) == (60, 60)
-    assert (
-        honest["average_precision"]
-        < 0.7
-        < 0.99
-        < evaluate(shuffled, "--model", "model", "--include-trained")["f1"]
-    )
+    assert honest["average_precision"] < 0.7 < 0.99 < evaluate(shuffled, "--model", "model", "--include-trained")["f1"]
 
 
 def test_nets_do_not_judge_another_detection_of_what_they_trained_on(cli, evaluate):
-    cli(
-        "train",
-        meaningless("first.csv", 2, rows=slice(0, None, 2)),
-        "--out",
-        "model",
-        "--config",
-        "by_heart.yaml",
-    )
+    cli("train", meaningless("first.csv", 2, rows=slice(0, None, 2)), "--out", "model", "--config", "by_heart.yaml")
     second = meaningless("second.csv", 2, rows=slice(1, None, 2))
     assert evaluate(second, "--model", "model")["average_precision"] < 0.7
 
@@ -85,9 +70,7 @@ def test_columns_are_found_by_name(cli, evaluate):
     cli("train", meaningless("table.csv"), "--out", "model", "--config", "by_heart.yaml")
     table = open_table("table.csv")
     write_rows(
-        "reversed.csv",
-        table.columns[::-1],
-        ([*map(float, row[:12]), *row[12:]][::-1] for _, row in table.records()),
+        "reversed.csv", table.columns[::-1], ([*map(float, row[:12]), *row[12:]][::-1] for _, row in table.records())
     )
     assert evaluate("reversed.csv", "--model", "model") == evaluate("table.csv", "--model", "model")
     write_rows("other.csv", ["z", *table.columns[1:]], [[1.5] * 12 + ["", 1]])
@@ -104,10 +87,7 @@ def test_the_published_recipe_writes_its_tables_and_plots(cli, toy, tmp_path):
     even, skewed = ({k: float(v) for k, v in row.items()} for _, row in open_table("model/sweep.csv").rows())
     assert even["completeness"] > skewed["completeness"]
     assert even["non_pulsars_right"] < skewed["non_pulsars_right"]
-    assert [len(list(open_table(f"model/{name}.csv").rows())) for name in ("nets", "labelled_votes")] == [
-        10,
-        11,
-    ]
+    assert [len(list(open_table(f"model/{name}.csv").rows())) for name in ("nets", "labelled_votes")] == [10, 11]
     assert [path.read_bytes()[1:4] for path in tmp_path.glob("model/*.png")] == [b"PNG"] * 2
 
 
@@ -142,9 +122,7 @@ def test_a_committee_trained_on_htru2_votes_on_raw_files(cli, evaluate, data):
 def test_nets_on_panels_train_and_evaluate_through_the_same_commands(cli, evaluate, survey, tmp_path):
     rows = [[str(survey / row["path"]), row["label"]] for _, row in open_table(survey / "labels.csv").rows()]
     write_rows("few.csv", ["path", "label"], rows[:30])
-    (tmp_path / "panels.yaml").write_text(
-        "{input: panels, panels: [time], epochs: 1, batch_size: 8, drawn: 0.5}"
-    )
+    (tmp_path / "panels.yaml").write_text("{input: panels, panels: [time], epochs: 1, batch_size: 8, drawn: 0.5}")
     cli("train", "few.csv", "--out", "model", "--config", "panels.yaml")
     figures = evaluate("few.csv", "--model", "model")
     assert 13 <= figures["pulsars"] + figures["non_pulsars"] <= 17

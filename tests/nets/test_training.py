@@ -25,9 +25,7 @@ DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 def test_every_net_learns_heavy_tailed_scores(toy, quick, device, loss):
     scores, labels = toy
     model = train(
-        scores[:2000],
-        labels[:2000],
-        quick.model_copy(update={"loss": loss, "device": device, "hidden": (32, 16)}),
+        scores[:2000], labels[:2000], quick.model_copy(update={"loss": loss, "device": device, "hidden": (32, 16)})
     )
     votes = model.vote(scores[2000:])
     assert average_precision(labels[2000:], votes.probability) > 0.95
@@ -53,9 +51,7 @@ def test_the_written_out_gradient_equals_autograd(loss):
     nets = descent._Nets([layer.detach() for layer in layers])
     gradient = nets.backward(descent._slope(nets.forward(inputs), targets, loss))
     nets.penalise_columns(0.3)
-    torch.testing.assert_close(
-        gradient, descent._Nets([layer.grad for layer in layers]).flat, atol=1e-4, rtol=1e-4
-    )
+    torch.testing.assert_close(gradient, descent._Nets([layer.grad for layer in layers]).flat, atol=1e-4, rtol=1e-4)
 
 
 def test_the_seed_decides_the_weights(committee, toy, quick):
@@ -107,10 +103,7 @@ def test_the_commented_recipe_states_every_default():
 def test_a_source_is_never_divided(seed, folds):
     groups = np.random.default_rng(seed).integers(0, 200, 500)
     labels = groups < 40
-    fold_of, drawn = (
-        assign_folds(labels, groups, folds, seed),
-        draw_samples(labels, groups, Recipe(seed=seed)),
-    )
+    fold_of, drawn = (assign_folds(labels, groups, folds, seed), draw_samples(labels, groups, Recipe(seed=seed)))
     first = np.array([np.argmax(groups == group) for group in groups])
     np.testing.assert_array_equal(fold_of, fold_of[first])
     np.testing.assert_array_equal(drawn, drawn[:, first])

@@ -122,10 +122,7 @@ def page(browser):
     with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
         tab = context.new_page()
         tab.on("pageerror", faults.append)
-        tab.on(
-            "console",
-            lambda message: "Content Security Policy" in message.text and faults.append(message.text),
-        )
+        tab.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
         yield tab
     assert not faults
 

@@ -32,9 +32,7 @@ def test_the_table_keeps_candyjars_rules(folder):
     rows = rows_of(folder)
     assert len(rows) == 24
     for row in rows:
-        assert all(
-            re.fullmatch(r"NaN|[-+.\de]+", row[name]) for name in row if not TEXT_COLUMNS.fullmatch(name)
-        )
+        assert all(re.fullmatch(r"NaN|[-+.\de]+", row[name]) for name in row if not TEXT_COLUMNS.fullmatch(name))
         assert sum(row["png_path"] in other["png_path"] for other in rows) == 1
         assert (folder / row["png_path"]).read_bytes().startswith(b"\x89PNG")
         start = datetime(1858, 11, 17) + timedelta(float(row["mjd_start"]))

@@ -20,9 +20,7 @@ def plot(*arguments):
 @pytest.mark.parametrize("true_dm", [0, 100, 130])
 def test_the_dm_curve_peaks_at_the_signals_own_dm(true_dm):
     frequencies = np.linspace(1200, 1500, 16)
-    curve = dm_curve(
-        pulses((true_dm - 100) * DISPERSION / frequencies**2 / 0.2), frequencies, 0.2, 100, snr=9
-    )
+    curve = dm_curve(pulses((true_dm - 100) * DISPERSION / frequencies**2 / 0.2), frequencies, 0.2, 100, snr=9)
     assert curve.trials[curve.snr.argmax()] == pytest.approx(true_dm, abs=4)
     assert np.interp(100, curve.trials, curve.snr) == pytest.approx(9)
 
@@ -35,11 +33,7 @@ def test_a_pulse_that_comes_later_and_later_asks_for_a_longer_period():
 def test_files_of_one_name_get_a_plot_each_and_a_bad_one_is_named(field, tmp_path):
     candidates = field / "candidates"
     result = plot(
-        *candidates.glob("beam0[01]/repeated.pfd"),
-        *candidates.glob("<*"),
-        *candidates.glob("caf*"),
-        "--out",
-        tmp_path,
+        *candidates.glob("beam0[01]/repeated.pfd"), *candidates.glob("<*"), *candidates.glob("caf*"), "--out", tmp_path
     )
     assert result.exit_code == 0
     assert "cut.pfd: truncated" in result.stderr

@@ -124,9 +124,7 @@ def test_file_names_are_only_text(review):
     assert review.locator("main img").count() == 0
 
 
-def test_labels_survive_a_crash_and_a_later_run_and_train_a_model(
-    field, run, page, start_review, psrvote, tmp_path
-):
+def test_labels_survive_a_crash_and_a_later_run_and_train_a_model(field, run, page, start_review, psrvote, tmp_path):
     process, address = start_review(run)
     assert {each.laddr.ip for each in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
     page.goto(address)
@@ -136,9 +134,7 @@ def test_labels_survive_a_crash_and_a_later_run_and_train_a_model(
     expect(page.locator("#alarm")).to_contain_text("does not answer")
 
     shutil.copy(field / "candidates" / "stray0.pfd", tmp_path / "new.pfd")
-    psrvote(
-        "run", tmp_path / "new.pfd", field / "candidates", "--out", run, "--workers", 1, "--images", "none"
-    )
+    psrvote("run", tmp_path / "new.pfd", field / "candidates", "--out", run, "--workers", 1, "--images", "none")
     page.goto(start_review(run)[1])
     expect(page.locator("#place")).to_have_text("10 of 10")
     press(page, "5")
@@ -153,10 +149,7 @@ def test_nothing_is_served_or_saved_without_the_token(server, run, token):
     body = json.dumps({"id": 0, "verdict": "noise"}).encode()
     headers = {} if token is None else {"X-Token": token}
     page = root if token is None else f"{root}?token={urllib.parse.quote(token)}"
-    for request in (
-        page,
-        *(urllib.request.Request(f"{root}api/{to}", body, headers) for to in ("card", "label")),
-    ):
+    for request in (page, *(urllib.request.Request(f"{root}api/{to}", body, headers) for to in ("card", "label"))):
         with pytest.raises(HTTPError, match="403"):
             urllib.request.urlopen(request)
     assert not (run / "labels.csv").exists()
@@ -168,9 +161,7 @@ def test_nothing_is_served_or_saved_without_the_token(server, run, token):
 def test_a_wrong_request_is_refused(server, run, body):
     address = server.url.partition("?")[0] + "api/label"
     with pytest.raises(HTTPError, match="400"):
-        urllib.request.urlopen(
-            urllib.request.Request(address, json.dumps(body).encode(), {"X-Token": server.token})
-        )
+        urllib.request.urlopen(urllib.request.Request(address, json.dumps(body).encode(), {"X-Token": server.token}))
     assert not (run / "labels.csv").exists()
 
 

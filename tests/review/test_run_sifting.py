@@ -40,9 +40,7 @@ def test_groups_span_blocks_and_delete_nothing(exported, field, read_csv):
 
 
 def test_the_run_names_the_known_pulsars_that_it_turned_down_and_the_bad_records(field, read_csv):
-    outcomes = [
-        (row["known_pulsar"], row["outcome"]) for row in read_csv(field / "run" / "known_pulsars.csv")
-    ]
+    outcomes = [(row["known_pulsar"], row["outcome"]) for row in read_csv(field / "run" / "known_pulsars.csv")]
     assert outcomes == [("Jmissed", "turned down"), ("Jweak", "doubtful"), ("J<i>known", "kept")]
     log = (field / "log").read_text()
     assert "1 kept, 1 turned down (Jmissed)" in log

@@ -14,9 +14,7 @@ from psrvote.formats import parse
 from psrvote.scores import SCORE_SETS
 
 
-@pytest.mark.parametrize(
-    ("scores", "listed_as", "count"), [("lyon8", "lyon8", 72), ("htru2", "lyon8_htru2_table", 16)]
-)
+@pytest.mark.parametrize(("scores", "listed_as", "count"), [("lyon8", "lyon8", 72), ("htru2", "lyon8_htru2_table", 16)])
 def test_real_files_give_pulsarfeaturelabs_values(data, scores, listed_as, count):
     with (data / "formats/reference-scores.csv").open() as file:
         references = [row for row in csv.DictReader(file) if row["set"] == listed_as]
@@ -40,9 +38,7 @@ def test_htru2_turns_real_files_into_their_published_rows(data):
 def test_phcx_scores_are_the_moments_of_the_profile_and_of_each_sections_plane(curves):
     candidate = parse(builders.small_phcx(plane=curves[0], search=curves[1]), "a.phcx")
     for scores, curve in zip(("lyon8", "htru2"), curves.astype(float), strict=True):
-        expected = [
-            f(x) for x in (candidate.profile, curve) for f in (np.mean, np.std, stats.skew, stats.kurtosis)
-        ]
+        expected = [f(x) for x in (candidate.profile, curve) for f in (np.mean, np.std, stats.skew, stats.kurtosis)]
         assert score([candidate], scores)[0] == pytest.approx(expected, abs=1e-9)
 
 

@@ -33,9 +33,7 @@ def named(candidate):
 
 
 def with_panels(candidate, change):
-    subints, subbands = (
-        change(panel).astype(np.float32) for panel in (candidate.subints, candidate.subbands)
-    )
+    subints, subbands = (change(panel).astype(np.float32) for panel in (candidate.subints, candidate.subbands))
     return replace(candidate, subints=subints, subbands=subbands)
 
 
@@ -67,9 +65,7 @@ def test_each_row_may_have_its_own_gain_and_offset(candidate, seed):
 @given(st.data(), st.integers(4, 150), st.integers(1, 70), st.integers(1, 70))
 def test_any_finite_panels_give_finite_scores_or_a_rejection(data, bins, parts, bands):
     values = st.floats(width=32, allow_nan=False, allow_infinity=False)
-    subints, subbands = (
-        data.draw(arrays(np.float32, (rows, bins), elements=values)) for rows in (parts, bands)
-    )
+    subints, subbands = (data.draw(arrays(np.float32, (rows, bins), elements=values)) for rows in (parts, bands))
     period, dm = data.draw(st.floats(1e-300, 1e300)), data.draw(st.none() | st.floats(-1e300, 1e300))
     frequencies = data.draw(st.floats(1e-300, 1e300)) * np.linspace(1, 2, bands)
     try:

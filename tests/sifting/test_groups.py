@@ -114,9 +114,7 @@ def test_closely_packed_beams_tell_a_source_from_interference(signals):
 
 def test_a_period_that_recurs_all_over_the_sky_is_flagged_but_a_pulsar_at_that_period_is_not(signals):
     period = 0.02 * (1 + 1e-4 * np.sin(np.arange(13)))
-    seen = signals(
-        period_s=period, ra_deg=27 * np.arange(13), mjd=55_000 + np.arange(13), dm=[1] * 12 + [200]
-    )
+    seen = signals(period_s=period, ra_deg=27 * np.arange(13), mjd=55_000 + np.arange(13), dm=[1] * 12 + [200])
     assert groups_of(seen).many_beams.tolist() == [True] * 12 + [False]
 
 

@@ -12,14 +12,7 @@ from psrvote.sifting import Signals, load_catalogue, match_known
 from psrvote.sifting.coincidence import FRACTIONS, simplest_fraction
 from psrvote.sifting.known import SECURE_CHANCE
 
-PULSAR = {
-    "RAJ": "18:00:00",
-    "DECJ": "-20:00:00",
-    "F0": "10.00000000",
-    "F1": -1e-15,
-    "PEPOCH": 55000,
-    "DM": "100.0",
-}
+PULSAR = {"RAJ": "18:00:00", "DECJ": "-20:00:00", "F0": "10.00000000", "F1": -1e-15, "PEPOCH": 55000, "DM": "100.0"}
 
 
 @pytest.fixture

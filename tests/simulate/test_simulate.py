@@ -23,9 +23,7 @@ def test_a_candidate_depends_on_its_seed_and_index_alone():
 def test_a_survey_holds_every_format_and_kind(survey):
     rows = rows_of(survey / "labels.csv")
     assert {row["path"].partition(".")[2] for row in rows} == {"phcx", "phcx.gz", "pfd"}
-    assert {"pulsar", "noise", "periodic", "narrow_band", "impulsive", "red_noise"} <= {
-        r["kind"] for r in rows
-    }
+    assert {"pulsar", "noise", "periodic", "narrow_band", "impulsive", "red_noise"} <= {r["kind"] for r in rows}
     assert all((row["label"] == "1") == (row["kind"] == "pulsar") for row in rows)
 
 

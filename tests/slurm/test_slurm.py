@@ -21,9 +21,7 @@ ONE_WORKER = "cores: 1\nmax_jobs: 1\nmemory: 1G\nstall_seconds: 600\n"
 
 
 def slurm(*command, **options):
-    return subprocess.run(
-        list(map(str, command)), check=True, capture_output=True, text=True, **options
-    ).stdout.strip()
+    return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True, **options).stdout.strip()
 
 
 @dataclass
@@ -46,17 +44,7 @@ class Submitted:
 
 
 def submit(folder, survey, *options, script="run.sbatch", before=(), env=ENV):
-    command = (
-        "sbatch",
-        "--parsable",
-        *before,
-        ROOT / "slurm" / script,
-        survey,
-        "--out",
-        "run",
-        "--block-size",
-        100,
-    )
+    command = ("sbatch", "--parsable", *before, ROOT / "slurm" / script, survey, "--out", "run", "--block-size", 100)
     return Submitted(folder, slurm(*command, *options, cwd=folder, env=env))
 
 
@@ -148,9 +136,7 @@ def test_a_wait_in_the_queue_is_reported_and_a_dead_driver_leaves_no_pending_job
     else:
         process = start("run", survey, "--out", "run", *options, cwd=tmp_path)
     wait_until((tmp_path / "run" / "store" / "status.json").exists)
-    wait_until(
-        lambda: "waiting in the queue: 1 (PartitionDown)" in psrvote("status", tmp_path / "run").stdout
-    )
+    wait_until(lambda: "waiting in the queue: 1 (PartitionDown)" in psrvote("status", tmp_path / "run").stdout)
     if where == "job":
         slurm("scancel", driver.job)
     else:
@@ -171,9 +157,7 @@ def test_a_wait_in_the_queue_is_reported_and_a_dead_driver_leaves_no_pending_job
         ("prologue: [echo mounting, sleep 999]\nstart_seconds: 2", "mounting"),
     ],
 )
-def test_what_can_never_run_ends_within_a_minute_with_its_reason(
-    survey, tmp_path, monkeypatch, config, reason
-):
+def test_what_can_never_run_ends_within_a_minute_with_its_reason(survey, tmp_path, monkeypatch, config, reason):
     monkeypatch.chdir(tmp_path)
     began = time.monotonic()
     result = psrvote("run", survey, "--out", "run", *configured(tmp_path, config), status=1)

@@ -68,8 +68,7 @@ def test_candyjar_classifications_lead_back_to_the_candidates(files, tmp_path, o
         table(tmp_path / "paths.csv", "png,path", rows)
     words = ["T1_CAND", "KNOWN_PSR", "NB_PSR", "RFI", "NOISE", "RFI", "UNCAT", "T2_CAND"]
     rows = [
-        f"3,2021-03-04T05:06:07,{plot},{word}"
-        for plot, word in zip([*plots, "x.png", "y.png"], words, strict=True)
+        f"3,2021-03-04T05:06:07,{plot},{word}" for plot, word in zip([*plots, "x.png", "y.png"], words, strict=True)
     ]
     examples = load_examples(table(tmp_path / "me.csv", "beamid,utc,png,classification", rows))
     assert_same(examples, load_examples(tmp_path))

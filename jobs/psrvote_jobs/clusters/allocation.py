@@ -12,14 +12,7 @@ from typing import Any
 from distributed import Scheduler, SpecCluster
 
 from psrvote.errors import PsrvoteError, UsageError
-from psrvote_jobs.clusters.base import (
-    CONNECT_SECONDS,
-    PYTHON,
-    WORKER_OPTIONS,
-    Cluster,
-    tail_of,
-    worker_environment,
-)
+from psrvote_jobs.clusters.base import CONNECT_SECONDS, PYTHON, WORKER_OPTIONS, Cluster, tail_of, worker_environment
 from psrvote_jobs.clusters.commands import environment
 from psrvote_jobs.console import say
 
@@ -37,9 +30,7 @@ class Allocation(Cluster):
     def capacity(self) -> int:
         groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
         if not (cores := sum(int(each) * int(nodes or 1) for each, nodes in groups)):
-            raise UsageError(
-                "this is not inside a SLURM allocation; submit slurm/allocation.sbatch, or use salloc"
-            )
+            raise UsageError("this is not inside a SLURM allocation; submit slurm/allocation.sbatch, or use salloc")
         return min(cores, self.limit or cores)
 
     def describe(self, blocks: int) -> str:
@@ -50,16 +41,10 @@ class Allocation(Cluster):
 
     @contextmanager
     def start(self, blocks: int, settings: dict[str, Any]) -> Iterator[SpecCluster]:
-        options = {
-            "host": self.driver_host(),
-            "protocol": "tls://",
-            "dashboard_address": self.dashboard_address,
-        }
+        options = {"host": self.driver_host(), "protocol": "tls://", "dashboard_address": self.dashboard_address}
         self._env = environment(keep=["SLURM_JOB_ID"]) | worker_environment(settings)
         self._log = self.folder.logs / f"workers-{os.environ['SLURM_JOB_ID']}.log"
-        with SpecCluster(
-            scheduler={"cls": Scheduler, "options": options | {"dashboard": True}}
-        ) as self._dask:
+        with SpecCluster(scheduler={"cls": Scheduler, "options": options | {"dashboard": True}}) as self._dask:
             try:
                 self._launch()
                 yield self._dask
@@ -98,13 +83,7 @@ class Allocation(Cluster):
         worker = shlex.join([self._dask.scheduler_address, *options, *WORKER_OPTIONS, *interface])
         script = "\n".join([*self.config.setup, f"exec {PYTHON} -m distributed.cli.dask_worker {worker}"])
         nodes = min(int(os.environ.get("SLURM_JOB_NUM_NODES", 1)), self.capacity)
-        step = (
-            f"--nodes={nodes}",
-            f"--ntasks={self.capacity}",
-            "--cpus-per-task=1",
-            "--overlap",
-            "--export=ALL",
-        )
+        step = (f"--nodes={nodes}", f"--ntasks={self.capacity}", "--cpus-per-task=1", "--overlap", "--export=ALL")
         survive = ("--kill-on-bad-exit=0", "--wait=0", "--no-kill")  # One loss must not end the rest.
         with self._log.open("ab") as log:
             self._step = subprocess.Popen(

@@ -94,14 +94,8 @@ class Cluster(ABC):
             **_DASK_SETTINGS,
             "distributed.comm.require-encryption": True,
             "distributed.comm.tls.ca-file": key.tls_ca_file,
-            **{
-                f"distributed.comm.tls.{role}.key": key.tls_worker_key
-                for role in ("scheduler", "worker", "client")
-            },
-            **{
-                f"distributed.comm.tls.{role}.cert": key.tls_ca_file
-                for role in ("scheduler", "worker", "client")
-            },
+            **{f"distributed.comm.tls.{role}.key": key.tls_worker_key for role in ("scheduler", "worker", "client")},
+            **{f"distributed.comm.tls.{role}.cert": key.tls_ca_file for role in ("scheduler", "worker", "client")},
         }
         warnings.filterwarnings("ignore", r"Port \d+ is already in use")
         self.folder.logs.mkdir(exist_ok=True)
@@ -171,9 +165,7 @@ def tail_of(log: Path) -> str:
     except OSError:
         return f"it left no log at {log}; can the compute nodes write there?"
     # The frames of a traceback would crowd out its cause.
-    lines = [
-        line for line in text.splitlines() if line and not line.startswith(("  ", "Traceback", "The above"))
-    ][-15:]
+    lines = [line for line in text.splitlines() if line and not line.startswith(("  ", "Traceback", "The above"))][-15:]
     return f"the end of {log}:\n" + "\n".join(f"  {line}" for line in lines or ["(it is empty)"])
 
 

@@ -42,12 +42,8 @@ def slurm(*command: str, script: str = "", env: Mapping[str, str] | None = None)
     except subprocess.TimeoutExpired:
         raise SlurmError(f"{command[0]} timed out after {_TIMEOUT_S} s") from None
     if done.returncode:
-        lines = (
-            line.removeprefix(f"{command[0]}: ").removeprefix("error: ") for line in done.stderr.splitlines()
-        )
-        raise SlurmError(
-            "; ".join(filter(None, lines)) or f"{command[0]} ended with status {done.returncode}"
-        )
+        lines = (line.removeprefix(f"{command[0]}: ").removeprefix("error: ") for line in done.stderr.splitlines())
+        raise SlurmError("; ".join(filter(None, lines)) or f"{command[0]} ended with status {done.returncode}")
     return done.stdout + done.stderr
 
 

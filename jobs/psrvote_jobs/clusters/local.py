@@ -51,7 +51,5 @@ class Local(Cluster):
         if self.workers:
             self._last_seen = time.monotonic()
         elif time.monotonic() - self._last_seen > min(self.config.start_seconds, 60):
-            raise PsrvoteError(
-                f"the workers died and did not come back; {tail_of(self.folder.logs / 'dask.log')}"
-            )
+            raise PsrvoteError(f"the workers died and did not come back; {tail_of(self.folder.logs / 'dask.log')}")
         return ""

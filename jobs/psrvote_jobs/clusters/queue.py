@@ -19,14 +19,7 @@ from dask_jobqueue import SLURMCluster
 from dask_jobqueue.slurm import SLURMJob
 
 from psrvote.errors import PsrvoteError
-from psrvote_jobs.clusters.base import (
-    CONNECT_SECONDS,
-    PYTHON,
-    WORKER_OPTIONS,
-    Cluster,
-    tail_of,
-    worker_environment,
-)
+from psrvote_jobs.clusters.base import CONNECT_SECONDS, PYTHON, WORKER_OPTIONS, Cluster, tail_of, worker_environment
 from psrvote_jobs.clusters.cleanup import cancelled_whatever_happens
 from psrvote_jobs.clusters.commands import SlurmError, environment, like_own_job, slurm
 from psrvote_jobs.clusters.config import seconds_in
@@ -95,9 +88,7 @@ class Queue(Cluster):
 
     def describe(self, blocks: int) -> str:
         self._size_jobs(blocks)
-        return (
-            f"Workers: up to {counted(self._jobs_for(blocks), 'SLURM job')} of {counted(self._cores, 'core')}"
-        )
+        return f"Workers: up to {counted(self._jobs_for(blocks), 'SLURM job')} of {counted(self._cores, 'core')}"
 
     def job_script(self) -> str:
         """The script of a worker job, with the command that submits it."""
@@ -106,9 +97,7 @@ class Queue(Cluster):
 
     def check(self) -> None:
         try:
-            answer = slurm(
-                *self._sbatch, "--test-only", script=self.job_script().partition("\n")[2], env=self._env({})
-            )
+            answer = slurm(*self._sbatch, "--test-only", script=self.job_script().partition("\n")[2], env=self._env({}))
         except SlurmError as error:
             # It says the same of nodes that are merely drained, so only the real submission can tell.
             if "not available" not in str(error) and not _PASSING.search(str(error)):
@@ -135,10 +124,7 @@ class Queue(Cluster):
         scheduler = {"host": self.driver_host(), "dashboard_address": self.dashboard_address}
         with (
             SLURMCluster(
-                job_cls=cast(Any, _WorkerJob),
-                scheduler_options=scheduler,
-                silence_logs=False,
-                **self._options,
+                job_cls=cast(Any, _WorkerJob), scheduler_options=scheduler, silence_logs=False, **self._options
             ) as self._dask,
             cancelled_whatever_happens(self.name, self._env({})),
         ):
@@ -155,8 +141,7 @@ class Queue(Cluster):
                 job.connected = self._ever_connected = True
         # The controller is asked seldom, unless a job is about to start or has just lost its workers.
         unsettled = len(self._jobs) < self._jobs_for(jobs) or any(
-            job.since < now and (job.state != "PENDING" or now - job.submitted < 30)
-            for job in self._jobs.values()
+            job.since < now and (job.state != "PENDING" or now - job.submitted < 30) for job in self._jobs.values()
         )
         if now - self._looked > (_QUICK_LOOK_S if unsettled else _SLOW_LOOK_S):
             self._looked = now
@@ -176,18 +161,14 @@ class Queue(Cluster):
                 raise SlurmError(f"SLURM refuses the worker job: {error}") from None
             self._looked = now + _SLOW_LOOK_S
             return f"SLURM says: {error}"
-        waiting = [
-            job for job in self._jobs.values() if job.state == "PENDING" and job.reason not in ("", "None")
-        ]
+        waiting = [job for job in self._jobs.values() if job.state == "PENDING" and job.reason not in ("", "None")]
         reasons = ", ".join(sorted({job.reason for job in waiting}))
         return f"worker jobs waiting in the queue: {len(waiting):,} ({reasons})" if waiting else ""
 
     def _look(self, now: float) -> None:
         if not self._jobs:
             return
-        lines = slurm(
-            "squeue", "--noheader", "--all", "--states=all", f"--name={self.name}", "--format=%i|%T|%r"
-        )
+        lines = slurm("squeue", "--noheader", "--all", "--states=all", f"--name={self.name}", "--format=%i|%T|%r")
         found = {row[0]: row[1:] for line in lines.splitlines() if len(row := line.split("|", 2)) == 3}
         for number, job in self._jobs.items():
             job.state, job.reason = found.get(number, ("ENDED", ""))
@@ -286,8 +267,5 @@ class Queue(Cluster):
             ],
             "job_directives_skip": [],
             "job_script_prologue": config.setup,
-            "worker_extra_args": [
-                *WORKER_OPTIONS,
-                *(["--interface", config.interface] if config.interface else []),
-            ],
+            "worker_extra_args": [*WORKER_OPTIONS, *(["--interface", config.interface] if config.interface else [])],
         }

@@ -27,9 +27,7 @@ if TYPE_CHECKING:
 @options.recipe
 @options.start
 @options.seed
-@click.option(
-    "--min-votes", type=click.IntRange(1), help="For the headline figures. By default half of the nets."
-)
+@click.option("--min-votes", type=click.IntRange(1), help="For the headline figures. By default half of the nets.")
 @click.option(
     "--completeness",
     default=0.95,
@@ -44,9 +42,7 @@ if TYPE_CHECKING:
     type=click.FloatRange(0, 1e12, min_open=True),
     help="Non-pulsars for each pulsar in the survey.",
 )
-@click.option(
-    "--include-trained", is_flag=True, help="Let nets judge candidates that they trained on. This flatters."
-)
+@click.option("--include-trained", is_flag=True, help="Let nets judge candidates that they trained on. This flatters.")
 @click.option(
     "--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Write the figures here too."
 )
@@ -119,9 +115,7 @@ def evaluate(
         raise UsageError("every net trained on all of these candidates; use --folds 5, or other labels")
     caveats = ["nets judge candidates that they trained on, which flatters them"] if include_trained else []
     if model not in (None, "shipped", "images") and not chosen.card.recipe.get("remember", True):
-        caveats.append(
-            "the model does not remember its training rows; if they are among these, they flatter it"
-        )
+        caveats.append("the model does not remember its training rows; if they are among these, they flatter it")
     caveats += _caveats(judgement)
     for caveat in caveats:
         click.echo(f"Note: {caveat}", err=True)
@@ -136,11 +130,7 @@ def evaluate(
         completeness=completeness,
     )
     if json_file is not None:
-        content = {
-            "method": method,
-            "notes": [*examples.remarks, *caveats],
-            **figures_as_json(figures, min_votes),
-        }
+        content = {"method": method, "notes": [*examples.remarks, *caveats], **figures_as_json(figures, min_votes)}
         json_file.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n")
     click.echo("\n" + "\n\n".join(describe_figures(figures, min_votes)))
 

@@ -10,9 +10,7 @@ from psrvote_jobs import options
 
 @click.command()
 @options.run_folder
-@click.option(
-    "--out", required=True, type=options.PATH, metavar="FILE", help="The table; for CandyJar, a folder."
-)
+@click.option("--out", required=True, type=options.PATH, metavar="FILE", help="The table; for CandyJar, a folder.")
 @click.option(
     "--min-votes",
     type=click.IntRange(0),
@@ -25,9 +23,7 @@ from psrvote_jobs import options
     type=click.Choice(["csv", "parquet", "candyjar"], case_sensitive=False),
     help="[default: parquet if FILE ends so, otherwise csv]",
 )
-@click.option(
-    "--model", metavar="M", help="An earlier model's votes: its folder, or its fingerprint from `status`."
-)
+@click.option("--model", metavar="M", help="An earlier model's votes: its folder, or its fingerprint from `status`.")
 def export(folder: Path, out: Path, min_votes: int | None, kind: str | None, model: str | None) -> None:
     """Write a run's candidates with their votes."""
     from psrvote.store import open_run
@@ -47,6 +43,4 @@ def export(folder: Path, out: Path, min_votes: int | None, kind: str | None, mod
         count = sum(run.counts[min_votes or 0 :])
     click.echo(f"Wrote {count:,} candidates to {out}", err=True)
     if not run.complete:
-        raise PsrvoteError(
-            f"the run is incomplete, and so is this export; `psrvote status {folder}` says why"
-        )
+        raise PsrvoteError(f"the run is incomplete, and so is this export; `psrvote status {folder}` says why")

@@ -13,15 +13,9 @@ _MAX_NAME_BYTES = 250
 
 @click.command()
 @click.argument("candidates", metavar="CANDIDATE...", nargs=-1, required=True)
+@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Folder for the plots.")
 @click.option(
-    "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Folder for the plots."
-)
-@click.option(
-    "--format",
-    "kind",
-    type=click.Choice(["png", "pdf"], case_sensitive=False),
-    default="png",
-    show_default=True,
+    "--format", "kind", type=click.Choice(["png", "pdf"], case_sensitive=False), default="png", show_default=True
 )
 def plot(candidates: tuple[str, ...], out: Path, kind: str) -> None:
     """Draw each candidate's profile, panels, DM curve and parameters.
@@ -39,9 +33,7 @@ def plot(candidates: tuple[str, ...], out: Path, kind: str) -> None:
         for path, candidate in read_candidates(candidates):
             if isinstance(candidate, Candidate):
                 name = Path(path).name
-                name = (
-                    unique_stem(path) if name in taken or len(os.fsencode(name)) > _MAX_NAME_BYTES else name
-                )
+                name = unique_stem(path) if name in taken or len(os.fsencode(name)) > _MAX_NAME_BYTES else name
                 taken.add(name)
                 out.mkdir(parents=True, exist_ok=True)
                 yield Plot(candidate, out / f"{name}.{kind}")

@@ -10,9 +10,7 @@ from psrvote.errors import UsageError
 
 @click.command()
 @click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=0, help="Port on loopback.  [default: any free one]"
-)
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Port on loopback.  [default: any free one]")
 def review(folder: Path, port: int) -> None:
     """Go through a run's shortlist in a browser, and label it.
 

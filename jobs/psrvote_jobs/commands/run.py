@@ -9,15 +9,9 @@ from psrvote_jobs import options
 
 @click.command()
 @click.argument("inputs", metavar="INPUT...", nargs=-1)
-@click.option(
-    "--out", required=True, type=options.PATH, metavar="RUN", help="A new folder, or a run to go on with."
-)
-@click.option(
-    "--model", type=options.PATH, metavar="M", help="A trained model.  [default: the shipped committee]"
-)
-@click.option(
-    "--config", type=options.PATH, metavar="FILE", help="A cluster config.  [default: this machine]"
-)
+@click.option("--out", required=True, type=options.PATH, metavar="RUN", help="A new folder, or a run to go on with.")
+@click.option("--model", type=options.PATH, metavar="M", help="A trained model.  [default: the shipped committee]")
+@click.option("--config", type=options.PATH, metavar="FILE", help="A cluster config.  [default: this machine]")
 @click.option(
     "--cluster",
     type=click.Choice(["local", "slurm", "allocation"]),
@@ -33,10 +27,7 @@ from psrvote_jobs import options
     help="The most candidates in a new block.",
 )
 @click.option(
-    "--catalogue",
-    type=options.PATH,
-    metavar="FILE",
-    help="psrcat.db or an ATNF export, to name known pulsars.",
+    "--catalogue", type=options.PATH, metavar="FILE", help="psrcat.db or an ATNF export, to name known pulsars."
 )
 @click.option(
     "--images",
@@ -46,10 +37,7 @@ from psrvote_jobs import options
     help="Who gets the image nets' second opinion.",
 )
 @click.option(
-    "--min-votes",
-    type=click.IntRange(1),
-    metavar="N",
-    help="The votes that reach the shortlist.  [default: all]",
+    "--min-votes", type=click.IntRange(1), metavar="N", help="The votes that reach the shortlist.  [default: all]"
 )
 @click.option("--requeue", is_flag=True, help="In a batch job: stop before its time limit, and requeue it.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and the job script, and write nothing.")

@@ -13,15 +13,9 @@ from psrvote_jobs import options
 
 @click.command()
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("--out", required=True, type=options.PATH, metavar="FILE", help="CSV, or Parquet if it ends so.")
 @click.option(
-    "--out", required=True, type=options.PATH, metavar="FILE", help="CSV, or Parquet if it ends so."
-)
-@click.option(
-    "--scores",
-    default="physical",
-    show_default=True,
-    metavar="SET",
-    help="physical, lyon8, htru2 or thornton22.",
+    "--scores", default="physical", show_default=True, metavar="SET", help="physical, lyon8, htru2 or thornton22."
 )
 @options.workers
 def score(inputs: tuple[str, ...], out: Path, scores: str, workers: int | None) -> None:
@@ -51,8 +45,6 @@ def score(inputs: tuple[str, ...], out: Path, scores: str, workers: int | None) 
             raise PsrvoteError("no candidate could be read")
 
     write_table(out, schema, tables(), options.is_parquet(out))
-    click.echo(
-        f"Scored {counts['scored']:,} candidates into {out}; rejected {counts['rejected']:,}", err=True
-    )
+    click.echo(f"Scored {counts['scored']:,} candidates into {out}; rejected {counts['rejected']:,}", err=True)
     if counts["unread"]:
         raise PsrvoteError(f"the table is incomplete: {counts['unread']:,} inputs could not be read")

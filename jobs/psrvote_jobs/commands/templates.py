@@ -25,7 +25,4 @@ def templates(folder: Path) -> None:
             copy.write_bytes(original.read_bytes())
             click.echo(f"Wrote {copy}")
         else:
-            click.echo(
-                f"Kept {copy}"
-                + ", which differs from psrvote's" * (copy.read_bytes() != original.read_bytes())
-            )
+            click.echo(f"Kept {copy}" + ", which differs from psrvote's" * (copy.read_bytes() != original.read_bytes()))

@@ -97,6 +97,4 @@ def _sweep(examples: "Examples", recipe: "Recipe", out: Path) -> None:
     of_records("", records).write(out / SWEEP_REPORT)
     plot_sweep(points, recipe.non_pulsar_share, *(out / name for name in SWEEP_PLOTS))
     shown = ("non_pulsar_share", "non_pulsar_weight", "completeness", "non_pulsars_right", "efficiency")
-    click.echo(
-        of_records("The sweep: means over its nets", [{key: each[key] for key in shown} for each in records])
-    )
+    click.echo(of_records("The sweep: means over its nets", [{key: each[key] for key in shown} for each in records]))

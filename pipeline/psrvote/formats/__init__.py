@@ -109,6 +109,4 @@ def _inflate(data: bytes, module: Format) -> bytes:
 
 
 def _oversized(detail: str, module: Format) -> BadCandidate:
-    return BadCandidate(
-        f"oversized: {detail}; the limit is {module.MAX_BYTES >> 20} MiB{module.IF_TOO_LARGE}"
-    )
+    return BadCandidate(f"oversized: {detail}; the limit is {module.MAX_BYTES >> 20} MiB{module.IF_TOO_LARGE}")

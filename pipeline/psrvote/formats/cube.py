@@ -71,9 +71,7 @@ def band_centres(first_mhz: float, step_mhz: float, bands: int) -> Reals:
 
 def check_values(subints: Panel, subbands: Panel, profile: Reals) -> None:
     if not _in_range(subints, subbands, profile):
-        raise BadCandidate(
-            f"corrupt: the folded data have values that are not numbers or exceed {MAX_VALUE:g}"
-        )
+        raise BadCandidate(f"corrupt: the folded data have values that are not numbers or exceed {MAX_VALUE:g}")
 
 
 @kernel

@@ -48,9 +48,7 @@ class Outline:
     def find(self, name: str, within: int = DOCUMENT, after: int = 0) -> int | None:
         """The first element of this name at any depth inside `within`, past the element `after`."""
         try:
-            return self._names.index(
-                _code_of(name), (after or within) + 1, self._spans.item(within, _PAST_CHILDREN)
-            )
+            return self._names.index(_code_of(name), (after or within) + 1, self._spans.item(within, _PAST_CHILDREN))
         except ValueError:
             return None
 

@@ -88,9 +88,7 @@ class Pfd:
             position = parse_position(_until_nul(ra), _until_nul(dec))
         elif values_at != at or data[at + 2 : at + 3] == b":" or data.startswith(b"Unknown", at):
             cause = "truncated" if surplus < 0 else "corrupt"
-            raise BadCandidate(
-                f"{cause}: {len(data):,} bytes, but the header implies {len(data) - surplus:,}"
-            )
+            raise BadCandidate(f"{cause}: {len(data):,} bytes, but the header implies {len(data) - surplus:,}")
 
         values = struct.unpack_from(order + VALUES_LAYOUT, data, values_at)
         if not math.isfinite(sum(values[:9] + values[10:13] + values[14:17] + values[18:])):

@@ -73,11 +73,7 @@ _NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 
 STATE_SHAPES: dict[str, tuple[int, ...]] = {
     **{f"convolutions.{index}.weight": layer.shape for index, layer in enumerate(LAYERS)},
-    **{
-        f"norms.{index}.{part}": (layer.outputs,)
-        for index, layer in enumerate(LAYERS)
-        for part in _NORM_PARTS
-    },
+    **{f"norms.{index}.{part}": (layer.outputs,) for index, layer in enumerate(LAYERS) for part in _NORM_PARTS},
     "dense.weight": (1, math.prod(FEATURE_SHAPE)),
     "dense.bias": (1,),
 }

@@ -102,9 +102,7 @@ def _quantise(real_kernel: Reals, bias: Reals) -> list[tuple[Shorts, Ints]]:
 
     # The finest scale at which no weight overflows 16 bits and, whatever the activations, no sum 32 bits.
     largest_sum = np.maximum(rows.clip(min=0).sum(axis=1), -rows.clip(max=0).sum(axis=1)) * LARGEST
-    room = np.minimum(
-        0.99 * 2**31 / (largest_sum + abs(offset) + 1), LARGEST / (abs(rows).max(axis=1) + 1e-9)
-    )
+    room = np.minimum(0.99 * 2**31 / (largest_sum + abs(offset) + 1), LARGEST / (abs(rows).max(axis=1) + 1e-9))
     shift = np.floor(np.log2(room)).clip(0, 30)
 
     pairs = np.rint(rows * 2 ** shift[:, None]).astype(np.int16).reshape(-1, CHANNELS, rows.shape[1] // 2, 2)
@@ -114,14 +112,7 @@ def _quantise(real_kernel: Reals, bias: Reals) -> list[tuple[Shorts, Ints]]:
 
 @kernel
 def _run(
-    images: Images,
-    steps: Longs,
-    taps: Longs,
-    kernels: Shorts,
-    scalings: Ints,
-    dense: Ints,
-    maps: Shorts,
-    totals: Longs,
+    images: Images, steps: Longs, taps: Longs, kernels: Shorts, scalings: Ints, dense: Ints, maps: Shorts, totals: Longs
 ) -> None:
     features = maps[len(maps) - len(dense) :]
     for index in range(len(images)):

@@ -29,12 +29,7 @@ _REPORT_EVERY = 20  # Steps. Reading the loss makes the CPU wait for the GPU.
 
 
 def train_net(
-    panels: Images,
-    classes: tuple[Rows, Rows],
-    recipe: ImageRecipe,
-    net: int,
-    checkpoint: Path | None,
-    progress: bool,
+    panels: Images, classes: tuple[Rows, Rows], recipe: ImageRecipe, net: int, checkpoint: Path | None, progress: bool
 ) -> list[ResidualNet]:
     """One net's networks. They see the same batches, and each has a loss of its own.
 
@@ -48,9 +43,7 @@ def train_net(
         torch.default_generator.manual_seed(_seed(recipe.seed, net))
         networks = [ResidualNet() for _ in recipe.panels]
     module = nn.ModuleList(networks).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser = torch.optim.Adam(
-        module.parameters(), recipe.learning_rate, weight_decay=recipe.l2, fused=True
-    )
+    optimiser = torch.optim.Adam(module.parameters(), recipe.learning_rate, weight_decay=recipe.l2, fused=True)
     norms = [each for each in module.modules() if isinstance(each, nn.BatchNorm2d)]
     half = recipe.batch_size // 2
     targets = torch.arange(2.0, device=device).repeat_interleave(half)
@@ -81,9 +74,7 @@ def train_net(
             optimiser.step()
 
             if step % _REPORT_EVERY == 0:
-                bar.set_postfix(
-                    {f"{name} loss": f"{loss.item():.3f}" for name, loss in losses.items()}, refresh=False
-                )
+                bar.set_postfix({f"{name} loss": f"{loss.item():.3f}" for name, loss in losses.items()}, refresh=False)
             bar.update()
             if path and (step + 1 == steps or time.monotonic() - saved_at >= CHECKPOINT_EVERY_S):
                 checkpoints.save(path, module, optimiser, step + 1)
@@ -98,9 +89,7 @@ def _has_bfloat16(device: torch.device) -> bool:
     return get_host_cpu_features().get("avx512bf16", False)
 
 
-def balanced_rows(
-    classes: tuple[Rows, Rows], half: int, seed: tuple[int, int], steps: range
-) -> Iterator[Rows]:
+def balanced_rows(classes: tuple[Rows, Rows], half: int, seed: tuple[int, int], steps: range) -> Iterator[Rows]:
     """For each step, `half` non-pulsars and then `half` pulsars. A class is reshuffled when it runs out."""
 
     def draws(label: int) -> Iterator[Rows]:

@@ -158,8 +158,6 @@ def _fit_together(card: Card, arrays: Arrays) -> bool:
         for name, shape in STATE_SHAPES.items()
     }
     return {name: array.shape for name, array in arrays.items()} == shapes and all(
-        array.dtype == np.float32
-        and np.isfinite(array).all()
-        and (array.min() >= 0 or not name.endswith("_var"))
+        array.dtype == np.float32 and np.isfinite(array).all() and (array.min() >= 0 or not name.endswith("_var"))
         for name, array in arrays.items()
     )

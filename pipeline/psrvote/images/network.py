@@ -34,9 +34,7 @@ class ResidualNet(nn.Module):
 
     def features(self, x: Tensor) -> Tensor:
         kept: dict[int, Tensor] = {}
-        for index, (layer, convolve, norm) in enumerate(
-            zip(LAYERS, self.convolutions, self.norms, strict=True)
-        ):
+        for index, (layer, convolve, norm) in enumerate(zip(LAYERS, self.convolutions, self.norms, strict=True)):
             x = norm(convolve(x))
             for skip in layer.skips:
                 x = x + kept[skip]

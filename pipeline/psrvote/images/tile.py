@@ -20,9 +20,7 @@ _SHORT, _INT, _LONG = ir.IntType(16), ir.IntType(32), ir.IntType(64)
 
 
 @intrinsic
-def convolve_tile(
-    typing: Any, maps: Any, taps: Any, weights: Any, scaling: Any, stride: Any, places: Any
-) -> Any:
+def convolve_tile(typing: Any, maps: Any, taps: Any, weights: Any, scaling: Any, stride: Any, places: Any) -> Any:
     """Compute `CHANNELS` channels of `PIXELS` neighbouring pixels.
 
     `maps` (int16) holds planes of rows × columns × `CHANNELS`. `places` is four indices into `maps` for the
@@ -63,9 +61,7 @@ def _emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -
             offset = load(taps, _LONG, tap.index)
             for pixel, total in enumerate(totals):
                 pair = load(maps, _INT, source, offset, times(stride, pixel * CHANNELS))
-                products = _pair_products(
-                    builder, builder.bitcast(_broadcast(builder, pair, lanes), pairs), weight
-                )
+                products = _pair_products(builder, builder.bitcast(_broadcast(builder, pair, lanes), pairs), weight)
                 builder.store(builder.add(builder.load(total), products), total)
 
         for pixel, total in enumerate(totals):

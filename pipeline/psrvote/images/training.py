@@ -91,9 +91,7 @@ def _draw(is_pulsar: Flags, groups: np.ndarray, recipe: ImageRecipe) -> Flags:
                 f"and there are {pulsars:,} and {others:,}"
             )
         shares = split.pulsars / pulsars, split.non_pulsars / others
-    sampling = Recipe(
-        seed=recipe.seed, nets=recipe.nets, pulsars_drawn=shares[0], non_pulsars_drawn=shares[1]
-    )
+    sampling = Recipe(seed=recipe.seed, nets=recipe.nets, pulsars_drawn=shares[0], non_pulsars_drawn=shares[1])
     drawn = draw_samples(is_pulsar, groups, sampling)
     if not (drawn & is_pulsar).any(axis=1).all() or not (drawn & ~is_pulsar).any(axis=1).all():
         raise UsageError("too few different candidates: a net's sample lacks one of the classes")
@@ -110,8 +108,7 @@ def _test(
         pulsars = random.permutation(np.flatnonzero(rows & is_pulsar))[: split.test_pulsars]
         others = random.permutation(np.flatnonzero(rows & ~is_pulsar))[: split.test_non_pulsars]
         found, passed = (
-            (sigmoid(committee.logits(images[each])[:, net]) > YES_ABOVE).sum(axis=0)
-            for each in (pulsars, others)
+            (sigmoid(committee.logits(images[each])[:, net]) > YES_ABOVE).sum(axis=0) for each in (pulsars, others)
         )
         for panel, hits, alarms in zip(committee.columns, found.tolist(), passed.tolist(), strict=True):
             figures.append(

@@ -37,9 +37,7 @@ def score_inputs(inputs: Inputs, scores: str = PHYSICAL.name, workers: int | Non
     processes (by default one for each core), so a script needs the usual `if __name__ == "__main__"`.
     """
     panels = scores == "panels"
-    score = partial(
-        _score, scores=PHYSICAL.name if panels else get_score_set(scores).name, keep_panels=panels
-    )
+    score = partial(_score, scores=PHYSICAL.name if panels else get_score_set(scores).name, keep_panels=panels)
     discovery, chosen = _discover(inputs)
     chunks = _chunks(discovery, chosen)
     first = list(islice(chunks, _WORTH_PROCESSES))
@@ -131,6 +129,4 @@ def _chunks(sources: Iterable[Source], chosen: Chosen) -> Iterator[list[Source] 
 
 
 def _score(chunk: list, scores: str, keep_panels: bool) -> Scored:
-    return Scorer(scores, keep_panels).score(
-        contents(enumerate(chunk)) if isinstance(chunk[0], Source) else chunk
-    )
+    return Scorer(scores, keep_panels).score(contents(enumerate(chunk)) if isinstance(chunk[0], Source) else chunk)

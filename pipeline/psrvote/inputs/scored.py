@@ -8,18 +8,7 @@ from numpy.typing import NDArray
 
 from psrvote.inputs.source import Fault
 
-FACTS = (
-    "period_s",
-    "dm",
-    "snr",
-    "duty_cycle",
-    "ra_deg",
-    "dec_deg",
-    "mjd",
-    "duration_s",
-    "low_mhz",
-    "high_mhz",
-)
+FACTS = ("period_s", "dm", "snr", "duty_cycle", "ra_deg", "dec_deg", "mjd", "duration_s", "low_mhz", "high_mhz")
 """What is kept of every candidate, whatever the score set."""
 
 PANEL_SHAPE = (2, 48, 48)

@@ -50,10 +50,7 @@ def overlapped(
 
 
 def _in_threads(
-    function: Callable[[Item], Result],
-    items: Iterator[Item],
-    size: Callable[[Item], int],
-    timeout_s: float | None,
+    function: Callable[[Item], Result], items: Iterator[Item], size: Callable[[Item], int], timeout_s: float | None
 ) -> Iterator[tuple[Item, Result | OSError]]:
     pool = ThreadPoolExecutor(_THREADS)
     ahead: deque[tuple[Item, Future[Result]]] = deque()

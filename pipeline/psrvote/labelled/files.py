@@ -18,9 +18,7 @@ from psrvote.sifting.groups import find_groups
 from psrvote.sifting.signals import Signals
 
 
-def measure_entries(
-    entries: Sequence[Entry], score_set: str, scratch: Path | None
-) -> tuple[Examples, list[str]]:
+def measure_entries(entries: Sequence[Entry], score_set: str, scratch: Path | None) -> tuple[Examples, list[str]]:
     """The files' examples and paths. Panels are mapped from a nameless file in the folder `scratch`."""
     by_path: dict[str, Entry] = {}
     for entry in entries:
@@ -65,9 +63,7 @@ def _entry_of(path: str, by_path: Mapping[str, Entry]) -> Entry:
             found.append(by_path[above])
         above = above.rpartition("/")[0]
     if not found:
-        raise UsageError(
-            f"{path} has no label: a table of labels may name files, folders and archives, not lists"
-        )
+        raise UsageError(f"{path} has no label: a table of labels may name files, folders and archives, not lists")
     for other in found[1:]:
         _check_agreement(path, found[0], other)
     return found[0]
@@ -90,7 +86,5 @@ def _name_pulsars(facts: NDArray[np.float64], labels: Flags, given: list[str]) -
     names = given.copy()
     for row, head in zip(rows, best, strict=True):
         # Rounded, so that a detection in another set of labels is likely to get the same name.
-        names[row] = (
-            given[row] or named.get(head) or f"{signals.period_s[head]:.4g} s, DM {signals.dm[head]:.0f}"
-        )
+        names[row] = given[row] or named.get(head) or f"{signals.period_s[head]:.4g} s, DM {signals.dm[head]:.0f}"
     return names

@@ -109,20 +109,14 @@ class _Finder:
         """From the table's folder, or else from the working directory. SGAN gives base names only."""
         for base in self.folder, Path.cwd():
             path = os.path.normpath(os.path.join(base, os.path.expanduser(name)))  # noqa: PTH111, PTH118
-            if os.path.lexists(path) or any(
-                is_archive_name(up.name) and up.is_file() for up in Path(path).parents
-            ):
+            if os.path.lexists(path) or any(is_archive_name(up.name) and up.is_file() for up in Path(path).parents):
                 return [path]
         return [] if "/" in name else [path for path in self._by_stem[_stem(name)] if Path(path).name == name]
 
     def plotted(self, name: str) -> list[str]:
         """The candidate in one of our own plots, or else the one that shares its name, as PulsarX's do."""
         plot = Path(name).name
-        return (
-            [self._plotted[plot]]
-            if plot in self._plotted
-            else self._by_stem[_stem(plot.removesuffix(".png"))]
-        )
+        return [self._plotted[plot]] if plot in self._plotted else self._by_stem[_stem(plot.removesuffix(".png"))]
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:

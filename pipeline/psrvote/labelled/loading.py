@@ -31,9 +31,7 @@ def load_examples(
     The scores are those that `model` votes on, or `score_set`, which may be "panels". With neither, a table
     gives what it holds and files give the physical scores. Panels wait on disk, in the folder `scratch`.
     """
-    names = [
-        os.fspath(each) for each in ([labelled] if isinstance(labelled, str | os.PathLike) else labelled)
-    ]
+    names = [os.fspath(each) for each in ([labelled] if isinstance(labelled, str | os.PathLike) else labelled)]
     score_set = model.score_set if model is not None else score_set
     places = [_open(name) for name in names]
     tables = [each for each in places if isinstance(each, Table) and holds_scores(each, score_set, model)]
@@ -65,9 +63,7 @@ def _open(name: str) -> Table | str:
     """A table, or the name of a folder or archive that has none."""
     path = Path(name)
     if path.is_dir():
-        return next(
-            (open_table(path / each) for each in _TABLES_IN_A_FOLDER if (path / each).is_file()), name
-        )
+        return next((open_table(path / each) for each in _TABLES_IN_A_FOLDER if (path / each).is_file()), name)
     if not is_table_name(name) and path.is_file():
         from psrvote.inputs.source import is_archive_name
 
@@ -76,9 +72,7 @@ def _open(name: str) -> Table | str:
     return open_table(name)
 
 
-def _from_table(
-    table: Table, score_set: str | None, model: Model | None
-) -> tuple[Examples, Callable[[int], str]]:
+def _from_table(table: Table, score_set: str | None, model: Model | None) -> tuple[Examples, Callable[[int], str]]:
     rows = read_score_table(table, score_set, model)
     _check_paths(table, rows)
     return rows.examples, lambda row: table.where(rows.lines[row])
@@ -93,9 +87,7 @@ def _from_files(
 
     entries, remarks = [], []
     for listing in listings:
-        found, said = (
-            (entries_of_folder(listing), []) if isinstance(listing, str) else entries_of_table(listing)
-        )
+        found, said = (entries_of_folder(listing), []) if isinstance(listing, str) else entries_of_table(listing)
         if not found:
             raise UsageError(f"{getattr(listing, 'path', listing)}: no candidate has a label")
         entries += found
@@ -125,9 +117,7 @@ def _check_paths(table: Table, rows: Rows) -> None:
     for row, path in enumerate(rows.paths or ()):
         # A base name alone may belong to several beams' candidates.
         if "/" in path and labels[first := first_row.setdefault(path, row)] != labels[row]:
-            raise UsageError(
-                f"conflicting labels for {path}: {table.where(rows.lines[first])} and {rows.lines[row]}"
-            )
+            raise UsageError(f"conflicting labels for {path}: {table.where(rows.lines[first])} and {rows.lines[row]}")
 
 
 def _note_twins(examples: Examples, describe: Callable[[int], str]) -> Examples:

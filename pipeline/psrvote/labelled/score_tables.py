@@ -65,11 +65,7 @@ def read_score_table(table: Table, score_set: str | None, model: Model | None) -
         if score_set is None:
             columns = own_score_columns(table, reader.label_column)
             names = _own_names(table, columns)
-            unused = [
-                name
-                for n, name in enumerate(table.columns)
-                if name and n not in (*columns, reader.label_column)
-            ]
+            unused = [name for n, name in enumerate(table.columns) if name and n not in (*columns, reader.label_column)]
             remarks += [f"{table.path}: columns not used as scores: {some(unused, 8)}"] if unused else []
         else:
             names = _set_columns(score_set)
@@ -96,12 +92,7 @@ def read_score_table(table: Table, score_set: str | None, model: Model | None) -
         if path is not None:
             paths += map(batch.paths(path).__getitem__, verdicts.rows.tolist())
     examples = Examples(
-        np.concatenate(scores),
-        np.concatenate(labels),
-        sources,
-        score_set,
-        names,
-        (*remarks, *reader.remarks()),
+        np.concatenate(scores), np.concatenate(labels), sources, score_set, names, (*remarks, *reader.remarks())
     )
     return Rows(examples, lines, None if path is None else paths)
 

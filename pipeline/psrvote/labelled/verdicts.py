@@ -35,9 +35,7 @@ class VerdictReader:
 
     def __init__(self, table: Table) -> None:
         if (label := label_column(table)) is None:
-            raise UsageError(
-                f"{table.path}: no column of labels; head one 'label', or put 1 and 0 in the last column"
-            )
+            raise UsageError(f"{table.path}: no column of labels; head one 'label', or put 1 and 0 in the last column")
         self.label_column = label
         self._table = table
         self._note, self._version = table.find("note", "notes"), table.find("format_version")
@@ -51,9 +49,7 @@ class VerdictReader:
                 where = self._table.where(batch.lines[row])
                 raise UsageError(f"{where}: labels of format {version}; this psrvote reads {FORMAT_VERSION}")
         cells = batch.texts(self.label_column)
-        meanings = {
-            cell: self._meaning(cell, batch.lines[cells.index(cell)]) for cell in dict.fromkeys(cells)
-        }
+        meanings = {cell: self._meaning(cell, batch.lines[cells.index(cell)]) for cell in dict.fromkeys(cells)}
         rows, labels = [], []
         for row, (cell, note) in enumerate(zip(cells, self._texts(batch, self._note), strict=True)):
             label = meanings[cell]
@@ -65,9 +61,7 @@ class VerdictReader:
                 labels.append(label)
         names = self._texts(batch, self._source)
         sources = {name: _source_name(name) for name in set(names)}
-        return Verdicts(
-            np.array(rows, np.int64), np.array(labels, bool), [sources[names[row]] for row in rows]
-        )
+        return Verdicts(np.array(rows, np.int64), np.array(labels, bool), [sources[names[row]] for row in rows])
 
     def remarks(self) -> list[str]:
         table = self._table

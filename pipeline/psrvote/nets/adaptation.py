@@ -27,12 +27,7 @@ _REHEARSED_SHARE = 0.2
 
 
 def adapt(
-    start: Committee,
-    scores: ArrayLike,
-    labels: ArrayLike,
-    *,
-    sources: Sequence[str] | None = None,
-    seed: int = 0,
+    start: Committee, scores: ArrayLike, labels: ArrayLike, *, sources: Sequence[str] | None = None, seed: int = 0
 ) -> Committee:
     """`start` after learning these labels too. The scores are in the order of its columns."""
     scores, labels = check_examples(scores, labels)

@@ -99,9 +99,7 @@ def as_scores(values: ArrayLike, first_row: int = 0) -> Floats:
 
 def _fit_together(card: Card, layers: tuple[Floats, ...]) -> bool:
     width = len(card.columns)
-    if {name: len(values) for name, values in card.scaling.items()} != {
-        f.name: width for f in fields(Scaling)
-    }:
+    if {name: len(values) for name, values in card.scaling.items()} != {f.name: width for f in fields(Scaling)}:
         return False
     if not all(value > 0 for value in card.scaling["width"] + card.scaling["deviation"]):
         return False

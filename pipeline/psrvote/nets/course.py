@@ -46,9 +46,7 @@ class Course:
         scratch: Path | None = None,
     ) -> "Course":
         """Read the labels. With no recipe and no `start`, physical scores adapt the shipped committee."""
-        recipe = (
-            read_recipe(recipe_path) if recipe_path else ImageRecipe() if score_set == PANELS else Recipe()
-        )
+        recipe = read_recipe(recipe_path) if recipe_path else ImageRecipe() if score_set == PANELS else Recipe()
         if seed is not None:
             recipe = recipe.model_copy(update={"seed": seed})
         if score_set is not None and (score_set == PANELS) != (recipe.input == PANELS):
@@ -58,9 +56,7 @@ class Course:
         if start not in (None, SCRATCH):
             model = load_model(start)
             if recipe_path or not isinstance(model, Committee) or score_set not in (None, model.score_set):
-                raise UsageError(
-                    "--from adapts a committee on scores, and keeps its recipe and its score set"
-                )
+                raise UsageError("--from adapts a committee on scores, and keeps its recipe and its score set")
             return cls(load_examples(labelled, model=model), recipe, model)
         examples = load_examples(labelled, PANELS if recipe.input == PANELS else score_set, scratch=scratch)
         if start or recipe_path or examples.score_set != read_card(SHIPPED).score_set:
@@ -69,9 +65,7 @@ class Course:
 
     def describe(self) -> str:
         examples = self.examples
-        reads = (
-            f"the {examples.score_set} scores" if examples.score_set else f"{len(examples.columns)} columns"
-        )
+        reads = f"the {examples.score_set} scores" if examples.score_set else f"{len(examples.columns)} columns"
         if self.start is not None:
             return f"{self.start.size} nets on {reads}, adapted from the committee {self.start.fingerprint}"
         nets = self.recipe.nets
@@ -102,10 +96,5 @@ class Course:
         if self.start is not None:
             return adapt(self.start, scores, labels, sources=sources, seed=self.recipe.seed)
         return train(
-            scores,
-            labels,
-            self.recipe,
-            score_set=examples.score_set,
-            columns=examples.columns,
-            sources=sources,
+            scores, labels, self.recipe, score_set=examples.score_set, columns=examples.columns, sources=sources
         )

@@ -54,9 +54,7 @@ def choose_device(wanted: str) -> torch.device:
     return torch.device("cpu")
 
 
-def descend(
-    layers: Sequence[Floats], lesson: Lesson, recipe: Recipe, random: np.random.Generator
-) -> list[Floats]:
+def descend(layers: Sequence[Floats], lesson: Lesson, recipe: Recipe, random: np.random.Generator) -> list[Floats]:
     """Layers of shape [net, output, input + 1] after AdamW, with a warm-up and a cosine decay of its rate."""
     device = choose_device(recipe.device)
 
@@ -69,9 +67,7 @@ def descend(
     nets = _Nets([tensor(layer) for layer in layers])
     mean, square = torch.zeros_like(nets.flat), torch.zeros_like(nets.flat)
     # Fresh noise would cost more than the nets do. Rows are shuffled, so a few batches of it serve as well.
-    noises = tensor(
-        recipe.noise * random.standard_normal((_NOISE_BATCHES, batch, inputs.shape[1]), np.float32)
-    )
+    noises = tensor(recipe.noise * random.standard_normal((_NOISE_BATCHES, batch, inputs.shape[1]), np.float32))
 
     push = recipe.sparsity / longest
 

@@ -98,9 +98,7 @@ class Extras(Mapping[str, Arrays]):
 
 def check_destination(folder: Path) -> None:
     """Refuse to write a model anywhere but in a new folder, an empty one or an earlier model's."""
-    if not folder.exists() or (
-        folder.is_dir() and all(each.match(".staging-*") for each in folder.iterdir())
-    ):
+    if not folder.exists() or (folder.is_dir() and all(each.match(".staging-*") for each in folder.iterdir())):
         return
     try:
         read_card(folder)

@@ -52,9 +52,7 @@ class PackedNets:
 
 
 @kernel
-def _forward(
-    scaled: Floats, weights: Floats, widths: NDArray[np.int64], values: Floats, logits: Floats
-) -> None:
+def _forward(scaled: Floats, weights: Floats, widths: NDArray[np.int64], values: Floats, logits: Floats) -> None:
     """`values[0]` holds the candidates in hand, a lane each; the layers write to the other two in turn."""
     for start in range(0, len(scaled), _LANES):
         lanes = min(_LANES, len(scaled) - start)
@@ -90,8 +88,7 @@ def _neurons(_: Any, weights: Any, values: Any, inputs: Any, floor: Any, results
             builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{_VECTOR}f32"
         )
         weights, values, results = (
-            context.make_array(signature.args[index])(context, builder, arguments[index]).data
-            for index in (0, 1, 4)
+            context.make_array(signature.args[index])(context, builder, arguments[index]).data for index in (0, 1, 4)
         )
 
         def spread(number: Any) -> Any:

@@ -48,9 +48,7 @@ def _tally(labels: Flags, groups: Integers) -> tuple[Integers, Integers, Flags]:
     _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     with_pulsar = np.bincount(group_of, labels) > 0
     if with_pulsar.all() and not labels.all():
-        raise UsageError(
-            "every non-pulsar shares a source with a pulsar; check the column that names sources"
-        )
+        raise UsageError("every non-pulsar shares a source with a pulsar; check the column that names sources")
     return group_of, sizes, with_pulsar
 
 

@@ -32,9 +32,7 @@ def own_tests(judgement: Judgement, labels: Flags) -> Summary:
     rows = []
     for net, (outputs, unseen) in enumerate(zip(judgement.outputs.T, judgement.judges.T, strict=True), 1):
         yes, truth = outputs[unseen] > YES_ABOVE, labels[unseen]
-        shares = (
-            float(each.mean()) if len(each) else None for each in (yes[truth], ~yes[~truth], truth[yes])
-        )
+        shares = (float(each.mean()) if len(each) else None for each in (yes[truth], ~yes[~truth], truth[yes]))
         rows.append([net, int(truth.sum()), int((~truth).sum()), *shares])
     columns = ("net", "pulsars", "non_pulsars", "pulsars_right", "non_pulsars_right", "efficiency")
     return Summary("Each net on the candidates that it did not train on", columns, rows)
@@ -42,9 +40,7 @@ def own_tests(judgement: Judgement, labels: Flags) -> Summary:
 
 def labelled_votes(judgement: Judgement, labels: Flags) -> Summary:
     nets, votes = judgement.outputs.shape[1], (judgement.outputs > YES_ABOVE).sum(axis=1)
-    rows = [
-        [n, int((votes[labels] >= n).sum()), int((votes[~labels] >= n).sum())] for n in range(nets, -1, -1)
-    ]
+    rows = [[n, int((votes[labels] >= n).sum()), int((votes[~labels] >= n).sum())] for n in range(nets, -1, -1)]
     title = "Votes on the training labels (flattering; `psrvote evaluate --folds 5` is honest)"
     return Summary(title, ("min_votes", "pulsars", "non_pulsars"), rows)
 

@@ -49,9 +49,7 @@ def sweep(examples: Examples, recipe: Recipe) -> Iterator[Point]:
         drawn = draw_samples(labels, groups, variant)
         pulsars, others = (~drawn & labels).sum(axis=1), (~drawn & ~labels).sum(axis=1)
         if not (pulsars.all() and others.all()):
-            raise UsageError(
-                "the sweep needs candidates of both classes that a net does not draw; draw fewer"
-            )
+            raise UsageError("the sweep needs candidates of both classes that a net does not draw; draw fewer")
         tests = []
         for repeat in range(recipe.sweep.repeats):
             random = np.random.default_rng([recipe.seed, 4, number, repeat])
@@ -74,15 +72,11 @@ def plot_sweep(points: Sequence[Point], chosen: float | None, classes: Path, com
         figure = Figure(figsize=(6.4, 4.2), layout="constrained")
         axes = figure.subplots()
         for (name, label), marker in zip(curves.items(), "os", strict=True):
-            means, spreads = (
-                [100 * getattr(point, key) for point in points] for key in (name, f"{name}_std")
-            )
+            means, spreads = ([100 * getattr(point, key) for point in points] for key in (name, f"{name}_std"))
             axes.errorbar(shares, means, spreads, marker=marker, markersize=4, capsize=2, label=label)
         if chosen is not None:
             axes.axvline(100 * chosen, color="0.4", linestyle=":", label="Chosen share")
-        axes.set(
-            xlabel="Non-pulsars in the training set (%)", ylabel="On the test sets (%, mean ± deviation)"
-        )
+        axes.set(xlabel="Non-pulsars in the training set (%)", ylabel="On the test sets (%, mean ± deviation)")
         axes.grid(alpha=0.3)
         axes.legend()
         figure.savefig(path, dpi=130)

@@ -95,9 +95,7 @@ def check_examples(scores: ArrayLike, labels: ArrayLike) -> tuple[Floats, Flags]
     """Scores and labels as training takes them, or a `UsageError`."""
     scores, labels = np.asarray(scores), np.asarray(labels)
     if scores.ndim != 2 or not scores.size or labels.shape != scores.shape[:1]:
-        raise UsageError(
-            f"expected a row of scores for each label, not shapes {scores.shape}, {labels.shape}"
-        )
+        raise UsageError(f"expected a row of scores for each label, not shapes {scores.shape}, {labels.shape}")
     if not np.isin(labels, (0, 1)).all():
         raise UsageError("each label must be 1 for a pulsar or 0 for anything else")
     if labels.all() or not labels.any():

@@ -20,9 +20,7 @@ _SHOWN_SIGMAS = (-1.8, 3.6)  # Faint pulsars need the contrast more than bright 
 def briefs(sifting: Sifting, ids: Sequence[int] | NDArray[np.int64]) -> list[Card]:
     """The rows of the sifting's table with these numbers."""
     rows = sifting.table.take(np.asarray(ids, np.int64)).to_pylist()
-    return [
-        row | {"id": int(id_), "path": os.fsdecode(row["path"])} for id_, row in zip(ids, rows, strict=True)
-    ]
+    return [row | {"id": int(id_), "path": os.fsdecode(row["path"])} for id_, row in zip(ids, rows, strict=True)]
 
 
 def fold_of(brief: Card, panels: Images | None) -> Card | None:

@@ -46,9 +46,7 @@ def drift_curve(subints: NDArray[np.number], snr: float) -> Curve | None:
     if len(subints) < 2:
         return None
     drifts = np.linspace(-1, 1, _TRIALS)
-    return Curve(
-        drifts, _snr_when_shifted(subints, np.outer(drifts, np.arange(len(subints)) / len(subints)), snr)
-    )
+    return Curve(drifts, _snr_when_shifted(subints, np.outer(drifts, np.arange(len(subints)) / len(subints)), snr))
 
 
 def _snr_when_shifted(panel: NDArray[np.number], delays_turns: Reals, snr: float) -> Reals:
@@ -62,10 +60,7 @@ def _snr_when_shifted(panel: NDArray[np.number], delays_turns: Reals, snr: float
         ramp *= step
     running = np.cumsum(np.tile(np.fft.irfft(summed, bins), 2), axis=1)
     widths = {round(width) for width in np.geomspace(1, bins // 2, 12)}
-    heights = [
-        (running[:, w : w + bins] - running[:, :bins]).max(axis=1) / np.sqrt(w * (1 - w / bins))
-        for w in widths
-    ]
+    heights = [(running[:, w : w + bins] - running[:, :bins]).max(axis=1) / np.sqrt(w * (1 - w / bins)) for w in widths]
     best = np.max(heights, axis=0)
     at_fold = best[len(best) // 2]
     return best * (snr / at_fold) if at_fold > 0 else best

@@ -97,9 +97,7 @@ class Plotter:
         if candidate.frequencies_mhz is None or candidate.dm is None:
             self._dm.show(None)
         else:
-            curve = dm_curve(
-                candidate.subbands, candidate.frequencies_mhz, candidate.period_s, candidate.dm, snr
-            )
+            curve = dm_curve(candidate.subbands, candidate.frequencies_mhz, candidate.period_s, candidate.dm, snr)
             self._dm.show(curve, mark=candidate.dm)
 
         curve, label = drift_curve(candidate.subints, snr), "Drift over the observation (turns)"
@@ -114,9 +112,7 @@ class Plotter:
 class _Line:
     def __init__(self, axes: Axes, steps: bool = False) -> None:
         self.axes = axes
-        (self._line,) = axes.plot(
-            [], [], color=_INK, linewidth=1, drawstyle="steps-mid" if steps else "default"
-        )
+        (self._line,) = axes.plot([], [], color=_INK, linewidth=1, drawstyle="steps-mid" if steps else "default")
         self._mark = axes.axvline(np.nan, color=_ACCENT, linewidth=0.8, linestyle="--")
 
     def show(self, curve: Curve | None, mark: float = np.nan) -> None:

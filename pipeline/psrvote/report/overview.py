@@ -79,12 +79,7 @@ def _plane(sifting: Sifting) -> dict[str, Any]:
     up = plane.dm_height(dm[ids]).clip(*plane.DM_HEIGHT_RANGE).round(3).tolist()
     inks = np.where(sifting.securely_known(), 2, sifting.array("many_beams", False))[ids]
     points = [
-        (
-            x,
-            y,
-            ("accent", "interference", "known")[ink],
-            f"{brief['known_pulsar'] or ''} {brief['path']}".strip(),
-        )
+        (x, y, ("accent", "interference", "known")[ink], f"{brief['known_pulsar'] or ''} {brief['path']}".strip())
         for x, y, ink, brief in zip(across, up, inks, briefs(sifting, ids), strict=True)
     ]
     shade = np.log1p(sifting.plane) / np.log1p(sifting.plane.max())

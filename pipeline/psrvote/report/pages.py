@@ -17,8 +17,7 @@ def render(template: Path, **values: object) -> bytes:
     """
     style, script = (
         "".join(
-            path.read_text(encoding="utf-8")
-            for path in (_SHARED / shared, template.with_suffix(Path(shared).suffix))
+            path.read_text(encoding="utf-8") for path in (_SHARED / shared, template.with_suffix(Path(shared).suffix))
         )
         for shared in ("base.css", "draw.js")
     )

@@ -93,9 +93,7 @@ class Desk:
             "facts": facts(card),
             "fold": fold_of(card, self._panels(card)),
             "outputs": block.outputs([card["row"]])[0].tolist(),
-            "scores": list(
-                zip(self.run.columns, (f"{value:.4g}" for value in own), ranks.tolist(), strict=True)
-            ),
+            "scores": list(zip(self.run.columns, (f"{value:.4g}" for value in own), ranks.tolist(), strict=True)),
             "members": briefs(self.sifting, members[:_MEMBERS_SHOWN]),
         }
 

@@ -91,9 +91,7 @@ def _read(path: Path) -> pa.Table:
 
 def _as_table(rows: Sequence[Mapping[str, str | bytes]], columns: Iterable[str]) -> pa.Table:
     """Cells as bytes, since a path need not be UTF-8."""
-    return pa.table(
-        {name: pa.array([os.fsencode(row.get(name, "")) for row in rows], pa.binary()) for name in columns}
-    )
+    return pa.table({name: pa.array([os.fsencode(row.get(name, "")) for row in rows], pa.binary()) for name in columns})
 
 
 def _sync_folder(folder: Path) -> None:

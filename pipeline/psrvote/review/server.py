@@ -23,12 +23,7 @@ HOST = "127.0.0.1"
 
 _MAX_REQUEST_BYTES = 64 << 10
 _IDLE_S = 120
-_JSON, _PNG, _HTML, _TEXT = (
-    "application/json",
-    "image/png",
-    "text/html; charset=utf-8",
-    "text/plain; charset=utf-8",
-)
+_JSON, _PNG, _HTML, _TEXT = ("application/json", "image/png", "text/html; charset=utf-8", "text/plain; charset=utf-8")
 
 
 class _One(BaseModel):
@@ -99,9 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         address = urlsplit(self.path)
         if not self._is_token(parse_qs(address.query).get("token", [""])[0]):
-            self._refuse(
-                HTTPStatus.FORBIDDEN, "Open the whole address that psrvote review printed, token included."
-            )
+            self._refuse(HTTPStatus.FORBIDDEN, "Open the whole address that psrvote review printed, token included.")
         elif address.path != "/":
             self._refuse(HTTPStatus.NOT_FOUND, "There is no such page.")
         else:
@@ -113,9 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse(HTTPStatus.FORBIDDEN, "Open the new address that psrvote review printed.")
         length = self.headers.get("Content-Length", "")
         if not (length.isdecimal() and len(length) < 10 and int(length) <= _MAX_REQUEST_BYTES):
-            return self._refuse(
-                HTTPStatus.BAD_REQUEST, f"A request has at most {_MAX_REQUEST_BYTES:,} bytes."
-            )
+            return self._refuse(HTTPStatus.BAD_REQUEST, f"A request has at most {_MAX_REQUEST_BYTES:,} bytes.")
         request = self.rfile.read(int(length))
         try:
             answer = self.server.answer(self.path, request)

@@ -93,9 +93,7 @@ def load_catalogue(path: str | os.PathLike[str]) -> Catalogue:
         except ValueError as error:
             problems.append(f"{path}, line {line}: skipped {name[:40] or 'a record'}: {error}")
     if len(pulsars) <= len(problems) and (len(problems) > 10 or not pulsars):
-        cause = (
-            f"most records are bad; the first: {problems[0]}" if problems else "it lists no pulsar's period"
-        )
+        cause = f"most records are bad; the first: {problems[0]}" if problems else "it lists no pulsar's period"
         raise UsageError(f"{path} is not psrcat.db or the ATNF catalogue's CSV export: {cause}")
 
     pulsars.sort(key=lambda pulsar: pulsar[1][1])
@@ -206,11 +204,7 @@ def _sexagesimal_error(entry: Entry) -> float:
 
 def _equatorial(longitude_deg: float, latitude_deg: float) -> tuple[float, float]:
     longitude, latitude = math.radians(longitude_deg), math.radians(latitude_deg)
-    x, y, z = (
-        math.cos(latitude) * math.cos(longitude),
-        math.cos(latitude) * math.sin(longitude),
-        math.sin(latitude),
-    )
+    x, y, z = (math.cos(latitude) * math.cos(longitude), math.cos(latitude) * math.sin(longitude), math.sin(latitude))
     cos, sin = math.cos(_OBLIQUITY), math.sin(_OBLIQUITY)
     y, z = y * cos - z * sin, y * sin + z * cos
     return math.degrees(math.atan2(y, x)) % 360, math.degrees(math.atan2(z, math.hypot(x, y)))
@@ -222,9 +216,7 @@ def _orbital_doppler(record: Record) -> float:
         orbit_hz = 1 / (days * _DAY_S)
     eccentricity = _number(record, "ECC")
     eccentricity = eccentricity if 0 <= eccentricity < 1 else 0.0
-    doppler = (
-        2 * math.pi * _number(record, "A1") * orbit_hz * math.sqrt((1 + eccentricity) / (1 - eccentricity))
-    )
+    doppler = 2 * math.pi * _number(record, "A1") * orbit_hz * math.sqrt((1 + eccentricity) / (1 - eccentricity))
     if doppler > 0:
         return doppler
     return _UNKNOWN_ORBIT if "BINARY" in record or orbit_hz > 0 else 0.0

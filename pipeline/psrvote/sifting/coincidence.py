@@ -17,12 +17,7 @@ _PEAK_DENSITY = 0.4
 
 FRACTIONS = np.array(
     sorted(
-        (
-            (a, b)
-            for a in range(1, MAX_ORDER + 1)
-            for b in range(1, MAX_ORDER // a + 1)
-            if math.gcd(a, b) == 1
-        ),
+        ((a, b) for a in range(1, MAX_ORDER + 1) for b in range(1, MAX_ORDER // a + 1) if math.gcd(a, b) == 1),
         key=math.prod,
     )
 )

@@ -7,14 +7,10 @@ from psrvote.sifting.signals import EARTH_DOPPLER, Indices, Signals
 
 Flags = NDArray[np.bool_]
 
-_SLOTS_A_DAY = (
-    288  # The beams of one pointing start within seconds of each other, so in one slot of five minutes.
-)
+_SLOTS_A_DAY = 288  # The beams of one pointing start within seconds of each other, so in one slot of five minutes.
 _SAME_BEAM_RAD = 2e-6  # Under half an arcsecond.
 
-_MAX_NEAR_PEAK = (
-    7  # A source is above half its peak in one beam and, if they overlap closely, the six around it.
-)
+_MAX_NEAR_PEAK = 7  # A source is above half its peak in one beam and, if they overlap closely, the six around it.
 _MAX_FAR_BEAMS = 2
 
 _PLACE_RAD = np.radians(10)
@@ -57,9 +53,7 @@ def in_many_beams(signals: Signals, group: Indices, groups: int) -> Flags:
     near_peak = signals.snr[rows] >= signals.snr[peak] / 2
     far = np.linalg.norm(directions[rows] - directions[peak], axis=1) > signals.beam_radius()[peak]
     far &= signals.snr[rows] >= signals.snr[peak] / 4  # Sidelobes are far weaker than this.
-    too_many = (np.bincount(sighting, near_peak) > _MAX_NEAR_PEAK) | (
-        np.bincount(sighting, far) > _MAX_FAR_BEAMS
-    )
+    too_many = (np.bincount(sighting, near_peak) > _MAX_NEAR_PEAK) | (np.bincount(sighting, far) > _MAX_FAR_BEAMS)
     return np.bincount(group[rows[starts]][too_many], minlength=groups) > 0
 
 

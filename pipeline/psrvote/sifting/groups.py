@@ -118,9 +118,7 @@ def _by_bucket(rows: Indices, buckets: Indices) -> tuple[Indices, Indices]:
     return rows[places], np.append(np.flatnonzero(np.diff(buckets, prepend=-1)), len(keys))
 
 
-def _join_in_buckets(
-    signals: Records, edges: Indices, least_radius: float, slack: float
-) -> tuple[Indices, Indices]:
+def _join_in_buckets(signals: Records, edges: Indices, least_radius: float, slack: float) -> tuple[Indices, Indices]:
     """For each signal, the one that it joins or else itself, and the number of the fraction between them."""
     signals["radius"] = np.maximum(signals["radius"], least_radius)
     order = np.argsort((np.repeat(edges[:-1], np.diff(edges)) << 32) + signals["rank"])
@@ -129,9 +127,7 @@ def _join_in_buckets(
     return joined, fraction
 
 
-def _under_the_best(
-    parent: Indices, ratio: Indices, best_first: Indices, flagged: NDArray[np.bool_]
-) -> Groups:
+def _under_the_best(parent: Indices, ratio: Indices, best_first: Indices, flagged: NDArray[np.bool_]) -> Groups:
     first = np.full(len(parent), len(parent))
     np.minimum.at(first, parent[best_first], np.arange(len(parent)))
     places = first[parent]
@@ -145,9 +141,7 @@ def _under_the_best(
 
 
 @kernel
-def _join(
-    signals: Records, edges: Indices, order: Indices, slack: float, joined: Indices, fraction: Indices
-) -> None:
+def _join(signals: Records, edges: Indices, order: Indices, slack: float, joined: Indices, fraction: Indices) -> None:
     """In each bucket, let each signal that is still free, brightest first, claim its fainter detections."""
     for bucket in range(len(edges) - 1):
         start, end = edges[bucket], edges[bucket + 1]
@@ -169,10 +163,7 @@ def _join(
                 window = leeway + MAX_DRIFT_TURNS * a / (b * head["turns"])
                 other = _first_at_least(signals, start, end, period * (1 - window))
                 while other < end and signals[other]["period_s"] <= period * (1 + window):
-                    if (
-                        joined[other] < 0
-                        and trials * _chance(head, signals[other], period, leeway) <= _MAX_CHANCE
-                    ):
+                    if joined[other] < 0 and trials * _chance(head, signals[other], period, leeway) <= _MAX_CHANCE:
                         joined[other], fraction[other] = row, which
                     other += 1
 

@@ -9,14 +9,7 @@ from numpy.typing import NDArray
 
 from psrvote.compiled import kernel
 from psrvote.sifting.catalogue import Catalogue
-from psrvote.sifting.coincidence import (
-    FRACTION_TRIALS,
-    SIGMAS,
-    dm_allowance,
-    dm_share,
-    period_share,
-    simplest_fraction,
-)
+from psrvote.sifting.coincidence import FRACTION_TRIALS, SIGMAS, dm_allowance, dm_share, period_share, simplest_fraction
 from psrvote.sifting.signals import EARTH_DOPPLER, Indices, Reals, Signals, directions
 
 SECURE_CHANCE = 1e-3

@@ -61,9 +61,7 @@ class Signals:
 
     def plausible(self) -> "Signals":
         """With NaN for what no observation gives, such as a damaged header's or a table's stray values."""
-        columns = {
-            name: np.where(np.abs(values) < 1e9, values, np.nan) for name, values in vars(self).items()
-        }
+        columns = {name: np.where(np.abs(values) < 1e9, values, np.nan) for name, values in vars(self).items()}
         for name in ("period_s", "duration_s", "low_mhz", "high_mhz"):
             columns[name] = _positive_or(columns[name], np.nan, least=1e-9)
         return Signals(**columns)

@@ -113,9 +113,7 @@ class Sifting:
     @cached_property
     def _index(self) -> tuple[Indices, Indices]:
         """Block and row as one sorted key, with the table's row for each. A last key is past all others."""
-        keys = np.append(
-            (self.array("block").astype(np.int64) << 32) + self.array("row"), np.iinfo(np.int64).max
-        )
+        keys = np.append((self.array("block").astype(np.int64) << 32) + self.array("row"), np.iinfo(np.int64).max)
         order = np.argsort(keys)
         return keys[order], order
 
@@ -139,9 +137,7 @@ class Sifting:
                 f"see {KNOWN_PULSARS_FILE}"
             )
             if self.without_position:
-                lines.append(
-                    f"Candidates with no position, which cannot be matched: {self.without_position:,}"
-                )
+                lines.append(f"Candidates with no position, which cannot be matched: {self.without_position:,}")
         return lines
 
 
@@ -239,9 +235,7 @@ def _sift_block(block: Block, catalogue: Catalogue | None) -> _SiftedBlock:
     return _SiftedBlock(pa.table(arrays, _SCHEMA), unplaced, cells, counts[cells].astype(np.int32))
 
 
-def _gather(
-    results: Iterable[_SiftedBlock],
-) -> tuple[pa.Table, int, NDArray[np.int64]]:
+def _gather(results: Iterable[_SiftedBlock]) -> tuple[pa.Table, int, NDArray[np.int64]]:
     tables, without_position, on_plane = [], 0, np.zeros(plane.SHAPE, np.int64)
     for table, unplaced, cells, counts in results:
         tables.append(table)
@@ -253,9 +247,7 @@ def _gather(
 def _in_order(tables: list[pa.Table]) -> pa.Table:
     """One table, best first. It empties `tables` and moves a column at a time, to hold no second copy."""
     blocks = np.repeat(np.arange(len(tables), dtype=np.int32), [len(table) for table in tables])
-    columns = dict(
-        zip(_SCHEMA.names, pa.concat_tables([_SCHEMA.empty_table(), *tables]).columns, strict=True)
-    )
+    columns = dict(zip(_SCHEMA.names, pa.concat_tables([_SCHEMA.empty_table(), *tables]).columns, strict=True))
     columns["block"] = pa.chunked_array([blocks])
     tables.clear()
     for name in columns:
@@ -286,9 +278,7 @@ def _with_groups(table: pa.Table, map: Map) -> pa.Table:
         "many_beams": pa.array(groups.many_beams & ~known),
     }
     for name, values in columns.items():
-        table = table.append_column(
-            name, pa.concat_arrays([values, pa.nulls(len(table) - len(voted), values.type)])
-        )
+        table = table.append_column(name, pa.concat_arrays([values, pa.nulls(len(table) - len(voted), values.type)]))
     return table
 
 

@@ -22,9 +22,7 @@ def periodic(chance: Chance, fold: Fold, cause: bool) -> Signal:
 def leakage(chance: Chance, fold: Fold, cause: bool) -> Signal:
     """A faint, steady source in many channels, each at its own phase once it has been dedispersed."""
     bands = fold.observation.bands
-    phasors = chance.phasors(bands, len(fold.orders)) + cause * _lucky_harmonics(chance, fold) / math.sqrt(
-        bands
-    )
+    phasors = chance.phasors(bands, len(fold.orders)) + cause * _lucky_harmonics(chance, fold) / math.sqrt(bands)
     strengths = np.exp(chance.uniform(0, 1.2) * chance.wobble(bands, chance.log_uniform(0.5, bands / 4)))
     in_band = phasors * np.outer(strengths, np.abs(_waveform(chance, fold)))
     return _at_level(chance, fold, _clock(chance, fold, cause, steadiness=12), in_band, (8, 60))
@@ -82,9 +80,7 @@ def noisy_channels(chance: Chance, fold: Fold, cause: bool) -> Signal:
     occupied |= chance.random(bands) < chance.uniform(0, 0.2)
     strengths = occupied * np.exp(chance.normal(0, 0.8, bands))
     sizes = np.outer(strengths, fold.sampling * fold.orders ** -chance.uniform(0, 1.3))
-    in_band = sizes * (
-        chance.phasors(*sizes.shape) if chance.happens(0.6) else fold.dispersed(0, narrow=True)
-    )
+    in_band = sizes * (chance.phasors(*sizes.shape) if chance.happens(0.6) else fold.dispersed(0, narrow=True))
     return _at_level(chance, fold, _flicker(chance, fold, cause), in_band, (20, 500) if cause else (20, 200))
 
 
@@ -135,18 +131,14 @@ def _broad_band(chance: Chance, fold: Fold, cause: bool, patchy: float = 0.15) -
 def _flicker(chance: Chance, fold: Fold, cause: bool) -> Spectra:
     """White noise in each sub-integration, some louder than others."""
     parts = fold.observation.parts
-    noise = chance.phasors(parts, len(fold.orders)) + cause * _lucky_harmonics(chance, fold) / math.sqrt(
-        parts
-    )
+    noise = chance.phasors(parts, len(fold.orders)) + cause * _lucky_harmonics(chance, fold) / math.sqrt(parts)
     loudness = chance.log_uniform(0.05, 1.3) * chance.wobble(parts, chance.log_uniform(0.5, parts))
     return noise * np.exp(loudness)[:, None]
 
 
 def _waveform(chance: Chance, fold: Fold) -> Spectra:
     """One turn of a man-made signal, which may repeat several times within the fold."""
-    repeats = chance.pick(
-        {1: 66, 2: 12, 3: 7, int(chance.integers(4, max(fold.observation.bins // 3, 5))): 15}
-    )
+    repeats = chance.pick({1: 66, 2: 12, 3: 7, int(chance.integers(4, max(fold.observation.bins // 3, 5))): 15})
     orders = fold.orders / repeats
     match chance.pick({"sinusoid": 22, "jumble": 33, "square": 10, "spikes": 30, "sawtooth": 5}):
         case "sinusoid":

@@ -58,17 +58,13 @@ class Observation:
 
 
 def draw_observation(chance: Chance) -> Observation:
-    centre = chance.pick(
-        {chance.log_uniform(100, 3000): 5, chance.uniform(1200, 1500): 3, chance.uniform(300, 400): 1}
-    )
+    centre = chance.pick({chance.log_uniform(100, 3000): 5, chance.uniform(1200, 1500): 3, chance.uniform(300, 400): 1})
     bandwidth = centre * chance.log_uniform(0.06, 0.7)
     bins = chance.pick({32: 4, 50: 6, 64: 34, 100: 12, 128: 30, 256: 4, int(chance.integers(20, 130)): 10})
     parts = chance.pick({16: 10, 32: 25, 64: 25, int(chance.integers(8, 65)): 30, 120: 4, 4: 3, 6: 3})
     bands = chance.pick({4: 3, 8: 6, 16: 32, 32: 38, 64: 12, int(chance.integers(6, 49)): 7, 128: 2})
     while parts * bands * bins > _MAX_CELLS:
-        parts, bands = (
-            (parts // 2, bands) if chance.random() < parts / (parts + bands) else (parts, bands // 2)
-        )
+        parts, bands = (parts // 2, bands) if chance.random() < parts / (parts + bands) else (parts, bands // 2)
     # Surveys choose channels narrow enough for their frequency: this is the smearing at a DM of 100.
     channel_mhz = chance.around(2.5e-4 * (1400 / centre) ** 1.1, 0.4) * centre**3 / (200 * DISPERSION)
     return Observation(

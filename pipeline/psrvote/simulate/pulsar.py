@@ -45,12 +45,8 @@ def draw_pulsar(chance: Chance, observation: Observation) -> Pulsar:
             period = near_mains(chance)
         # Low frequencies and short periods see the nearby sky.
         typical_dm = (45 if kind == "millisecond" else 130) * min(observation.centre_mhz / 1400, 1.5) ** 0.5
-        dm = float(
-            np.clip(chance.around(typical_dm, 0.48), 2 + chance.random(), 2000 + 500 * chance.random())
-        )
-        duty = min(
-            chance.around(0.025 * period ** (-0.3 if period < 1 else -0.45), 0.27), chance.uniform(0.2, 0.4)
-        )
+        dm = float(np.clip(chance.around(typical_dm, 0.48), 2 + chance.random(), 2000 + 500 * chance.random()))
+        duty = min(chance.around(0.025 * period ** (-0.3 if period < 1 else -0.45), 0.27), chance.uniform(0.2, 0.4))
         # The relation of Bhat et al. (2004), with its scatter.
         x = math.log10(dm)
         scattering_ms = 10 ** (-6.46 + 0.154 * x + 1.07 * x * x) * (observation.centre_mhz / 1000) ** -3.86
@@ -61,9 +57,7 @@ def draw_pulsar(chance: Chance, observation: Observation) -> Pulsar:
 
 def fold_pulsar(chance: Chance, observation: Observation, pulsar: Pulsar) -> tuple[Fold, Signal]:
     """A search's fold of this pulsar, which is never at quite its period and DM."""
-    multiple, divisor = chance.pick(
-        _HARMONICS | {(int(chance.integers(4, 14)), int(chance.integers(1, 4))): 3}
-    )
+    multiple, divisor = chance.pick(_HARMONICS | {(int(chance.integers(4, 14)), int(chance.integers(1, 4))): 3})
     width = max(math.hypot(pulsar.duty_cycle, pulsar.broadening(observation)), multiple / observation.bins)
     if width * divisor > 0.45 or 5 * multiple > observation.bins or pulsar.period_s < 0.001 * divisor:
         multiple = divisor = 1
@@ -88,9 +82,7 @@ def _emitted(chance: Chance, observation: Observation, pulsar: Pulsar, orders: R
         offset = chance.normal() * duty * chance.uniform(0.8, 2.2)
         components.append((chance.log_uniform(0.12, 1), offset, duty * chance.around(1, 0.22)))
     if chance.happens(0.35 if pulsar.period_s < 0.1 else 0.06):
-        components.append(
-            (chance.log_uniform(0.1, 1), chance.normal(0.5, 0.08), duty * chance.around(1, 0.2))
-        )
+        components.append((chance.log_uniform(0.1, 1), chance.normal(0.5, 0.08), duty * chance.around(1, 0.2)))
     spectrum = np.zeros((observation.bands, len(orders)), complex)
     for height, offset, width in components:
         component = gaussian(width * orders) * np.exp(-2j * np.pi * orders * offset)
@@ -129,9 +121,7 @@ def _brightness(chance: Chance, observation: Observation, pulsar: Pulsar) -> Rea
         case "eclipsed":
             brightness *= ~chance.stretch(parts, chance.uniform(0.1, 0.65))
         case "drifting":
-            brightness *= np.exp(
-                -(((observation.times - chance.uniform(-1, 1)) / chance.uniform(0.6, 2)) ** 2)
-            )
+            brightness *= np.exp(-(((observation.times - chance.uniform(-1, 1)) / chance.uniform(0.6, 2)) ** 2))
     return brightness / brightness.mean()
 
 
@@ -139,9 +129,7 @@ def _spectrum(chance: Chance, observation: Observation) -> Reals:
     """Each sub-band's strength against its noise. Away from its axis, a beam steepens the spectrum."""
     index = chance.normal(-1, 1.5) - chance.happens(0.15) * chance.exponential(6)
     spectrum = (observation.frequencies_mhz / observation.centre_mhz) ** index
-    spectrum *= np.exp(
-        chance.log_uniform(0.03, 0.4) * chance.wobble(observation.bands, observation.bands / 5)
-    )
+    spectrum *= np.exp(chance.log_uniform(0.03, 0.4) * chance.wobble(observation.bands, observation.bands / 5))
     return spectrum / spectrum.mean()
 
 

@@ -57,9 +57,7 @@ def draw(seed: int, index: int, pulsar_share: float = 0.5, snr: float | None = N
     )
 
 
-def _pulsar(
-    chance: Chance, observation: Observation, live: Reals, snr: float | None
-) -> tuple[Fold, Cube, Truth]:
+def _pulsar(chance: Chance, observation: Observation, live: Reals, snr: float | None) -> tuple[Fold, Cube, Truth]:
     pulsar = draw_pulsar(chance, observation)
     fold, signal = fold_pulsar(chance, observation, pulsar)
     others = _bystanders(chance, fold, live)

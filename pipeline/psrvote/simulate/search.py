@@ -38,9 +38,7 @@ def select_noise(chance: Chance, fold: Fold, noise: Spectra) -> None:
         # A Fourier search sums the powers of the first harmonics, whatever their phases.
         summed = min(chance.pick({1: 2, 2: 2, 4: 2, 8: 3, 16: 3, 32: 0.5}), count)
         wanted = special.gammainccinv(summed, 1 / trials)
-        change = (
-            white * (np.arange(count) < summed) * (math.sqrt(wanted) / np.linalg.norm(white[:summed]) - 1)
-        )
+        change = white * (np.arange(count) < summed) * (math.sqrt(wanted) / np.linalg.norm(white[:summed]) - 1)
     else:
         # A fast folding search tries boxcars.
         boxcar = np.sinc(fold.orders * chance.log_uniform(0.01, 0.3)) * fold.delayed(chance.random(1))[0]

@@ -103,9 +103,7 @@ class Block:
             return rejected_in(stored, self.entry.left_out)
 
     def place(self, kind: Kind) -> Place:
-        return Place(
-            self.votes_folder if kind in ("votes", "images") else self.scores_folder, self.name, kind
-        )
+        return Place(self.votes_folder if kind in ("votes", "images") else self.scores_folder, self.name, kind)
 
     def stored_rows(self, rows: Rows = None) -> Array | slice:
         """Where some rows lie in the stored arrays, which also hold the candidates that are left out."""

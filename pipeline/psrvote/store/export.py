@@ -43,9 +43,7 @@ def candidates_in(block: Block, rows: NDArray[np.intp]) -> pa.Table:
     return pa.table([pa.array(block.raw_paths(rows), pa.binary()), *arrays], schema=_SCHEMA)
 
 
-def annotated(
-    table: pa.Table, run: Run, sifting: Sifting | None, block: int, rows: NDArray[np.intp]
-) -> pa.Table:
+def annotated(table: pa.Table, run: Run, sifting: Sifting | None, block: int, rows: NDArray[np.intp]) -> pa.Table:
     """With the columns that apply to this run, and no others."""
     if not run.has_images:
         table = table.drop_columns("image_probability")

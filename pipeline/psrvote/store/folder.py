@@ -40,10 +40,7 @@ class RunFolder:
         if not folder.exists() and folder.path.exists():
             if not folder.path.is_dir():
                 raise UsageError(f"{path}: already there, and not a folder")
-            if (
-                any(not entry.name.endswith(PARTIAL) for entry in folder.path.iterdir())
-                and not folder.exists()
-            ):
+            if any(not entry.name.endswith(PARTIAL) for entry in folder.path.iterdir()) and not folder.exists():
                 raise UsageError(f"{path}: not empty, and not a psrvote run; choose another folder")
         return folder
 
@@ -58,9 +55,7 @@ class RunFolder:
         if mark is None or mark.format != FORMAT:
             return False
         if mark.format_version != FORMAT_VERSION:
-            raise UsageError(
-                f"{self.path}: run format {mark.format_version}, but this psrvote reads {FORMAT_VERSION}"
-            )
+            raise UsageError(f"{self.path}: run format {mark.format_version}, but this psrvote reads {FORMAT_VERSION}")
         return True
 
     def create(self) -> None:

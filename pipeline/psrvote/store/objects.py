@@ -31,9 +31,7 @@ _PANELS_IN_A_CHUNK = 128
 _ZIP_FAULTS = (zipfile.BadZipFile, EOFError, UnicodeDecodeError, NotImplementedError)
 
 
-def write(
-    place: Place, arrays: Mapping[str, Array], columns: Mapping[str, Sequence[str]] | None = None
-) -> str:
+def write(place: Place, arrays: Mapping[str, Array], columns: Mapping[str, Sequence[str]] | None = None) -> str:
     """Store the arrays and return their checksum. `columns` labels those that are tables."""
     with write_atomically(place.object) as partial:
         with ZipStore(partial, mode="w") as store:
@@ -76,8 +74,7 @@ class Stored:
             return joined.split(b"\0")[:-1][rows]
         ends = np.append(-1, np.flatnonzero(array == 0))
         return [
-            joined[start + 1 : end]
-            for start, end in zip(ends[rows].tolist(), ends[rows + 1].tolist(), strict=True)
+            joined[start + 1 : end] for start, end in zip(ends[rows].tolist(), ends[rows + 1].tolist(), strict=True)
         ]
 
     def verify(self) -> None:

@@ -140,9 +140,7 @@ class Plan:
             streamed = len(run) == 1 and not (is_candidate_name(first.path) or first.start or first.stop)
             facts = {"candidates": sum(counts), "block_size": block_size if streamed else 0}
             table = pa.table([list(map(os.fsencode, paths)), *others], _SCHEMA.names).cast(_SCHEMA)
-            content = _encode(
-                table.replace_schema_metadata({key: str(value) for key, value in facts.items()})
-            )
+            content = _encode(table.replace_schema_metadata({key: str(value) for key, value in facts.items()}))
             name = f"{generation:04}-{number:05}-{zlib.crc32(content):08x}"
             if store:
                 with write_atomically(self._path(name)) as partial:
@@ -155,15 +153,10 @@ class Plan:
 
     def selected_sources(self, batch: Batch) -> Iterator[tuple[int, Source]]:
         bits = f"{int(batch.left_out, 16):0{batch.sources}b}"[::-1]
-        return (
-            each for each, bit in zip(enumerate(self.sources(batch.name)), bits, strict=True) if bit == "0"
-        )
+        return (each for each, bit in zip(enumerate(self.sources(batch.name)), bits, strict=True) if bit == "0")
 
     def generations(self) -> list[Iterator[tuple[Batch, Iterator[Source]]]]:
-        return [
-            self._read(list(names))
-            for _, names in groupby(self._names(), lambda name: name.partition("-")[0])
-        ]
+        return [self._read(list(names)) for _, names in groupby(self._names(), lambda name: name.partition("-")[0])]
 
     def _read(self, names: list[str]) -> Iterator[tuple[Batch, Iterator[Source]]]:
         for name in names:
@@ -171,9 +164,7 @@ class Plan:
                 table = self._table(name)
             except Damaged:
                 continue
-            candidates, block_size = (
-                int(table.schema.metadata[key]) for key in (b"candidates", b"block_size")
-            )
+            candidates, block_size = (int(table.schema.metadata[key]) for key in (b"candidates", b"block_size"))
             first = next(_sources_in(table[:1])).key
             yield Batch(name, first, len(table), candidates, block_size), _sources_in(table)
 

@@ -3,15 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from psrvote.errors import UsageError
-from psrvote.tables.cells import (
-    LABEL_COLUMNS,
-    PATH_COLUMNS,
-    is_file_name,
-    is_label,
-    is_number,
-    plain_name,
-    read_label,
-)
+from psrvote.tables.cells import LABEL_COLUMNS, PATH_COLUMNS, is_file_name, is_label, is_number, plain_name, read_label
 from psrvote.tables.table import Table
 
 SOURCE_COLUMNS = ("source", "known_pulsar", "pulsar_name", "psrj", "jname", "psr", "pulsar", "group")

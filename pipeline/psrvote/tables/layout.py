@@ -163,10 +163,7 @@ def _join_quoted(lines: Sequence[str]) -> list[str]:
     joined = list(lines)
     open_lines = iter([number for number, line in enumerate(lines) if not _is_whole(line)])
     for first, last in zip(open_lines, open_lines, strict=False):
-        joined[first : last + 1] = [
-            "".join(lines[first : last + 1]).replace("\n", " "),
-            *[""] * (last - first),
-        ]
+        joined[first : last + 1] = ["".join(lines[first : last + 1]).replace("\n", " "), *[""] * (last - first)]
     return joined
 
 

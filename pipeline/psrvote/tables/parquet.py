@@ -20,9 +20,7 @@ class ParquetTable(Table):
     def __init__(self, path: str) -> None:
         self.path = path
         with self._file() as file:
-            self.columns = tuple(
-                field.name for field in file.schema_arrow if not pa.types.is_nested(field.type)
-            )
+            self.columns = tuple(field.name for field in file.schema_arrow if not pa.types.is_nested(field.type))
         if not self.columns:
             raise UsageError(f"{path}: the table is empty")
 
@@ -42,6 +40,4 @@ class ParquetTable(Table):
         except (pa.ArrowException, OSError) as error:
             if getattr(error, "errno", None):  # Arrow raises OSError for damaged content too, without one.
                 raise
-            raise UsageError(
-                f"{self.path}: not a sound Parquet file ({str(error).splitlines()[0]})"
-            ) from None
+            raise UsageError(f"{self.path}: not a sound Parquet file ({str(error).splitlines()[0]})") from None

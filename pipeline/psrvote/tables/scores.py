@@ -77,9 +77,7 @@ class ScoreTable:
         with np.errstate(over="ignore"):
             for values, column in zip(scores, self.columns, strict=True):
                 values[:] = self.table.numbers(batch, column)
-        faults = {
-            row: f"corrupt: {self.table.describe_length(cells)}" for row, cells in batch.lengths.items()
-        }
+        faults = {row: f"corrupt: {self.table.describe_length(cells)}" for row, cells in batch.lengths.items()}
         unsound = ~(np.abs(scores) < LARGEST_SCORE)
         for place in np.flatnonzero(unsound.any(axis=1)).tolist():
             name, cells = self.table.columns[self.columns[place]], batch.texts(self.columns[place])
@@ -117,9 +115,5 @@ def _join(parts: Sequence[ScoreBlock]) -> ScoreBlock:
         np.concatenate([part.lines for part in parts]),
         None if parts[0].paths is None else [path for part in parts for path in part.paths or ()],
         {name: np.concatenate([part.facts[name] for part in parts]) for name in parts[0].facts},
-        {
-            start + row: why
-            for part, start in zip(parts, starts, strict=False)
-            for row, why in part.faults.items()
-        },
+        {start + row: why for part, start in zip(parts, starts, strict=False) for row, why in part.faults.items()},
     )

@@ -112,10 +112,7 @@ class Table(ABC):
             values = cells.cast(pa.float64(), safe=False)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             cells = pa.array(
-                [
-                    cell.replace("−", "-").encode(errors="replace")
-                    for cell in Batch(batch.lines, [cells], {}).texts(0)
-                ],
+                [cell.replace("−", "-").encode(errors="replace") for cell in Batch(batch.lines, [cells], {}).texts(0)],
                 pa.string(),
             )
             values = pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, None).cast(pa.float64())

@@ -81,16 +81,12 @@ class TextTable(Table):
             return None
         if len(parsed) != len(kept):
             return None
-        return Batch(np.array(kept) + done + 1, parsed.combine_chunks().to_batches()[0].columns, {}), len(
-            chunk
-        )
+        return Batch(np.array(kept) + done + 1, parsed.combine_chunks().to_batches()[0].columns, {}), len(chunk)
 
     def _parse_any(self, chunk: list[str], rest: Iterator[str], done: int) -> tuple[Batch, int]:
         """The same for ragged rows, and for quoted cells that run over lines, perhaps on into `rest`."""
         width = self._layout.width
-        reader = csv.reader(
-            chain(chunk, rest), delimiter=self._layout.delimiter, skipinitialspace=True, strict=True
-        )
+        reader = csv.reader(chain(chunk, rest), delimiter=self._layout.delimiter, skipinitialspace=True, strict=True)
         lines: list[int] = []
         rows: list[list[str]] = []
         lengths = {}

@@ -44,9 +44,7 @@ def write_csv(
         partial.unlink(missing_ok=True)
 
 
-def write_rows(
-    path: str | os.PathLike[str], columns: Sequence[str], rows: Iterable[Sequence[object]]
-) -> None:
+def write_rows(path: str | os.PathLike[str], columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """`write_csv` for rows of Python values. None is an empty cell."""
     arrays = [
         pa.array([os.fsencode(cell) if isinstance(cell, str) else cell for cell in cells])

@@ -113,9 +113,7 @@ def _total_intensity_samples(subint: fits.Table) -> NDArray[Any]:
     if samples is None or samples.shape[1] != polarisations * channels * bins:
         raise BadCandidate(f"corrupt: DATA does not hold {polarisations} × {channels} × {bins} samples a row")
     if parts * channels > MAX_PROFILES:
-        raise BadCandidate(
-            f"oversized: {parts * channels:,} profiles; the limit is {MAX_PROFILES:,}; {_SHRINK}"
-        )
+        raise BadCandidate(f"oversized: {parts * channels:,} profiles; the limit is {MAX_PROFILES:,}; {_SHRINK}")
     wanted = 1 if header.text("POL_TYPE").upper().startswith(_TOTAL_INTENSITY_FIRST) else 2
     return samples.reshape(parts, polarisations, channels, bins)[:, :wanted]
 
@@ -149,9 +147,7 @@ def _channel_frequencies(primary: fits.Header, subint: fits.Table, parts: int, c
     if subint.numbers("DAT_FREQ") is not None:
         return _by_channel(subint, "DAT_FREQ", (parts, 1, channels), 0)[:, 0]
     centre, bandwidth = primary.number("OBSFREQ") or np.nan, primary.number("OBSBW") or np.nan
-    return np.broadcast_to(
-        centre + bandwidth * ((np.arange(channels) + 0.5) / channels - 0.5), (parts, channels)
-    )
+    return np.broadcast_to(centre + bandwidth * ((np.arange(channels) + 0.5) / channels - 0.5), (parts, channels))
 
 
 def _channel_centres(frequencies: Reals, known: NDArray[np.bool_]) -> Reals | None:

@@ -123,9 +123,7 @@ def tables(data: bytes, primary: Header) -> dict[str, Table]:
         header = Header(data, start)
         name, size = header.text("EXTNAME").upper(), header.data_size()
         if header.end + size > len(data):
-            raise BadCandidate(
-                f"truncated: the file ends after {len(data):,} bytes, inside the table {name!r}"
-            )
+            raise BadCandidate(f"truncated: the file ends after {len(data):,} bytes, inside the table {name!r}")
         if size and header.text("XTENSION") == "BINTABLE" and header.count("NAXIS2"):
             found[name] = Table(header, data)
         start = header.end + _padded(size)

@@ -64,7 +64,5 @@ def parse(data: bytes) -> dict[int, Listing]:
             row = dict(zip(columns, fields, strict=True)) if len(fields) == len(columns) else {}
             f0, dm = (fortran_number(row.get(name, "")) for name in ("f0_new", "dm_new"))
             if f0 and dm is not None:
-                listings[number] = Listing(
-                    1 / f0, dm, parse_position(keys.get("ra", ""), keys.get("dec", ""))
-                )
+                listings[number] = Listing(1 / f0, dm, parse_position(keys.get("ra", ""), keys.get("dec", "")))
     return listings

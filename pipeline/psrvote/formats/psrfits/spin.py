@@ -95,9 +95,7 @@ def _from_chebyshev(table: Table, mjds: Reals, centre_mhz: float) -> Reals | Non
         for key in ("TIME_RANGE", "FREQ_RANGE", "COEFFS", "NCOEFF_TIME", "NCOEFF_FREQ")
     )
     segments = len(time_orders)
-    if not 0 < segments <= MAX_SEGMENTS or not len(times) == len(bands) == 2 * segments == 2 * len(
-        band_orders
-    ):
+    if not 0 < segments <= MAX_SEGMENTS or not len(times) == len(bands) == 2 * segments == 2 * len(band_orders):
         return None
     orders = np.concatenate((time_orders, band_orders))
     if orders.min() < 1 or orders.max() > MAX_PREDICTOR_TERMS or (orders % 1).any():
@@ -115,12 +113,8 @@ def _from_chebyshev(table: Table, mjds: Reals, centre_mhz: float) -> Reals | Non
         # The first term along each axis is stored doubled. That in time drops out of the derivative.
         series = series.reshape(int(time_orders[at]), -1)
         series[:, 0] /= 2
-        place_in_band = (
-            2 * (centre_mhz - lows[at]) / (highs[at] - lows[at]) - 1 if highs[at] != lows[at] else 0
-        )
+        place_in_band = 2 * (centre_mhz - lows[at]) / (highs[at] - lows[at]) - 1 if highs[at] != lows[at] else 0
         half_span = (stops[at] - starts[at]) / 2
         slope = chebyshev.chebder(chebyshev.chebval(place_in_band, series.T))
-        periods[rows] = (
-            half_span * DAY_S / chebyshev.chebval((mjds[rows] - starts[at]) / half_span - 1, slope)
-        )
+        periods[rows] = half_span * DAY_S / chebyshev.chebval((mjds[rows] - starts[at]) / half_span - 1, slope)
     return periods

@@ -118,9 +118,7 @@ def _solve_step(slopes: Reals, table: Reals, damping: float, system: Reals) -> N
 
 
 @kernel
-def _levenberg_marquardt(
-    model: int, setting: float, x: Reals, y: Reals, table: Reals, residuals: Reals
-) -> float:
+def _levenberg_marquardt(model: int, setting: float, x: Reals, y: Reals, table: Reals, residuals: Reals) -> float:
     """Move the first column of `table` to the best fit. Returns its sum of squared residuals."""
     count = len(table)
     slopes, trial_slopes = np.zeros((count + 1, len(x))), np.zeros((count + 1, len(x)))

@@ -9,9 +9,7 @@ from psrvote.scores.classic.ingredients import Fold, check_scores, chi_square_cu
 from psrvote.scores.score_set import Scores, ScoreSet
 
 _COLUMNS = tuple(
-    f"{curve}_{moment}"
-    for curve in ("profile", "dm")
-    for moment in ("mean", "std", "skewness", "excess_kurtosis")
+    f"{curve}_{moment}" for curve in ("profile", "dm") for moment in ("mean", "std", "skewness", "excess_kurtosis")
 )
 
 
@@ -30,9 +28,7 @@ def _fill_lyon8(candidate: Candidate, row: Scores) -> None:
 def _fill_htru2(candidate: Candidate, row: Scores) -> None:
     document = candidate.native
     if not isinstance(document, Phcx) or (curve := document.snr_plane(document.search)) is None:
-        raise BadCandidate(
-            "unsupported: htru2 needs the search's S/N block, which only HTRU2's PHCX files have"
-        )
+        raise BadCandidate("unsupported: htru2 needs the search's S/N block, which only HTRU2's PHCX files have")
     row[:] = moments(candidate.profile) + moments(curve)
 
 

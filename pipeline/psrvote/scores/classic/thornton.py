@@ -93,9 +93,7 @@ def _dm_curve_scores(candidate: Candidate, fold: Fold, width: float) -> tuple[fl
     if frequencies is None or frequencies[0] == frequencies[-1]:
         return 0.0, 0.0, 0.0
     low, high, bands = frequencies[0], frequencies[-1], len(frequencies)
-    turns_per_dm = (
-        _SMEARING * (high - low) * bands / (bands - 1) / ((low + high) / 2) ** 3 / candidate.period_s
-    )
+    turns_per_dm = _SMEARING * (high - low) * bands / (bands - 1) / ((low + high) / 2) ** 3 / candidate.period_s
 
     dms, curve = _stored_curve(candidate) or chi_square_curve(candidate, fold)
     curve = curve * (FULL_SCALE / (curve.max() or 1))

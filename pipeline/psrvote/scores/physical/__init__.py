@@ -57,9 +57,7 @@ COLUMNS = (
     *(f"band_{name}" for name in _PANEL),
     *DispersionScores._fields,
 )
-_SHAPE, _TIME, _BAND, _DISPERSION = (
-    COLUMNS.index(first) for first in ("dip", "time_rows", "band_rows", "sweep")
-)
+_SHAPE, _TIME, _BAND, _DISPERSION = (COLUMNS.index(first) for first in ("dip", "time_rows", "band_rows", "sweep"))
 _NOISE_SCORES = len(NoiseScores._fields)
 
 

@@ -13,9 +13,7 @@ _HALF = PHASES // 2
 _WIDTHS = np.array([1, 3, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112])
 _ORDERS = np.arange(1, HARMONICS + 1)
 # The spectrum of each boxcar, centred on phase 0.
-_BOXCARS = (np.sin(np.pi * np.outer(_WIDTHS, _ORDERS) / PHASES) / np.sin(np.pi * _ORDERS / PHASES)).astype(
-    np.float32
-)
+_BOXCARS = (np.sin(np.pi * np.outer(_WIDTHS, _ORDERS) / PHASES) / np.sin(np.pi * _ORDERS / PHASES)).astype(np.float32)
 _COSINES = np.cos(2 * np.pi * np.outer(_ORDERS, np.arange(_HALF) + 0.5) / PHASES).astype(np.float32)
 _SINES = np.sin(2 * np.pi * np.outer(_ORDERS, np.arange(_HALF) + 0.5) / PHASES).astype(np.float32)
 
