@@ -19,6 +19,7 @@ from distributed.scheduler import WorkerState
 
 from psrvote.errors import UsageError
 from psrvote.store.folder import RunFolder
+from psrvote_jobs import tls
 from psrvote_jobs.clusters.config import ClusterConfig
 from psrvote_jobs.head_start import WORKER_ENVIRONMENT
 from psrvote_jobs.tunnel import tunnel_directions
@@ -45,6 +46,7 @@ _DASK_SETTINGS = {
     "distributed.worker.daemon": False,  # A careful job has a child process.
     # Workers hold no results, so there is nothing to spill, and one that paused would never go on.
     **{f"distributed.worker.memory.{limit}": False for limit in ("target", "spill", "pause", "terminate")},
+    **{f"distributed.{role}.preload": [tls.__name__] for role in ("nanny", "worker")},
     "distributed.worker.use-file-locking": False,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
