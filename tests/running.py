@@ -13,7 +13,6 @@ from unittest.mock import patch
 
 import numpy as np
 from click.testing import CliRunner
-from threadpoolctl import threadpool_limits
 
 from psrvote import read, score
 from psrvote.formats import is_candidate_name
@@ -69,9 +68,8 @@ def candidates_in(folder):
 
 
 def scores_of(paths, scores="physical"):
-    """From the library, file by file. It uses one thread, as a worker does, since BLAS then rounds alike."""
-    with threadpool_limits(1):
-        return score(map(read, paths), scores)
+    """From the library, file by file."""
+    return score(map(read, paths), scores)
 
 
 def copy_of(survey, folder, count=60):

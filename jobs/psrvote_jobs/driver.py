@@ -75,7 +75,8 @@ class Driver:
         self.discovery = planning.discover(request.inputs, self.setting, self.model)
         if not request.inputs and not self.folder.selection.exists():
             raise UsageError("name at least one INPUT: a candidate file, a folder, an archive, a list or a table")
-        self.catalogue = load_catalogue(request.catalogue) if request.catalogue else None
+        catalogue = request.catalogue or self.folder.kept_catalogue()
+        self.catalogue = load_catalogue(catalogue) if catalogue else None
         self.cluster = CLUSTERS[self.config.cluster](self.config, self.folder, request.workers)
         self.status = Status()
         self.table = Table(
@@ -182,6 +183,8 @@ class Driver:
         write_record(self.folder.selection, selection)
         self.setting.scores.mkdir(parents=True, exist_ok=True)
         self.setting.votes.mkdir(parents=True, exist_ok=True)
+        if self.request.catalogue:
+            self.folder.keep_catalogue(self.request.catalogue)
         _keep_copy(self.model, self.folder.model(self.model.fingerprint))
 
     def _score_and_vote(self, pool: Pool, selection: Selection) -> Voting:
@@ -189,6 +192,7 @@ class Driver:
 
         def save() -> None:
             self._save(entries=[entry for _, entry in sorted(voting.entries.items())])
+            write_record(self.folder.status, self.status)
 
         try:
             voting.run(pool, checkpoint=save)
@@ -260,6 +264,7 @@ class Driver:
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:
         self.status.stage, began = name, time.monotonic()
+        write_record(self.folder.status, self.status)
         yield
         self.table.timings[name] = round(time.monotonic() - began, 3)
 

@@ -24,6 +24,8 @@ def check_output(path: Path, inputs: Iterable[str] = ()) -> None:
     """Refuse at once a file that could not be written after all the work."""
     if path.is_dir():
         raise UsageError(f"{path}: a folder; --out names a file")
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise UsageError(f"{path}: psrvote writes CSV and Parquet; a spreadsheet opens a name that ends in .csv")
     if not path.parent.is_dir():
         raise UsageError(f"{path.parent}: no such folder")
     if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):

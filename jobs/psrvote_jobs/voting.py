@@ -67,7 +67,7 @@ class Voting:
         return sorted((path, reason) for path, reason in chain(self.selection.unread, *self.unread.values()))
 
     def _finish(self, pool: Pool, checkpoint: Callable[[], None], mending: bool) -> None:
-        saved = time.monotonic()
+        began = saved = time.monotonic()
         for job, result in pool.outcomes(lambda: self._report(pool)):
             match job, result:
                 case ScoreJob(), Scores():
@@ -83,7 +83,9 @@ class Voting:
                     self._damaged[job.batch.name] = job.batch
                 case _:
                     pool.retry(job, result)
-            if time.monotonic() - saved > _CHECKPOINT_S:
+            # Often at first, so that a short run has something to show too.
+            if time.monotonic() - saved > min((saved - began) / 2, _CHECKPOINT_S):
+                self._report(pool)
                 checkpoint()
                 saved = time.monotonic()
 

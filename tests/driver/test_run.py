@@ -1,11 +1,13 @@
 import gzip
 import os
 import pty
+import shutil
 import subprocess
 import sys
 import tarfile
 from itertools import compress
 from operator import itemgetter
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -299,3 +301,13 @@ def test_real_files_of_three_telescopes_are_all_counted(data, tmp_path):
     )
     assert rows_of(tmp_path / "run" / "votes.csv")[-1]["candidates"] == str(108 + 485)
     assert open_run(tmp_path / "run").rejections == {"truncated": 1}
+
+
+def test_a_run_keeps_its_catalogue_for_later_commands(data, tmp_path):
+    catalogue, run = Path(shutil.copy(data / "catalogues" / "psrcat.db", tmp_path)), tmp_path / "run"
+    psrvote("run", data / "candidates" / "ghrss", "--out", run, "--catalogue", catalogue, "--images", "none")
+    first = exported(run)
+    catalogue.unlink()
+    psrvote("run", "--out", run, "--images", "none")
+    assert exported(run) == first
+    assert all(row["known_pulsar"] for row in rows_of(first))

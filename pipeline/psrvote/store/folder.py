@@ -1,11 +1,12 @@
 """Where everything lies in a run's folder."""
 
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from psrvote.errors import UsageError
-from psrvote.store.files import PARTIAL, read_record, write_record
+from psrvote.store.files import PARTIAL, read_record, write_atomically, write_record
 
 FORMAT = "psrvote-run"
 FORMAT_VERSION = 1
@@ -73,6 +74,19 @@ class RunFolder:
         """An earlier command's results must not pass for those of a command that then dies."""
         for name in RESULTS:
             (self.path / name).unlink(missing_ok=True)
+
+    def keep_catalogue(self, original: Path) -> None:
+        """Later commands name known pulsars from this copy, unless they are given another."""
+        if original.is_file():
+            earlier, copy = self.kept_catalogue(), self.store / "catalogue" / original.name
+            copy.parent.mkdir(exist_ok=True)
+            with write_atomically(copy) as partial:
+                shutil.copyfile(original, partial)
+            if earlier and earlier != copy:
+                earlier.unlink()
+
+    def kept_catalogue(self) -> Path | None:
+        return next((path for path in self.store.glob("catalogue/*") if not path.name.endswith(PARTIAL)), None)
 
     @property
     def store(self) -> Path:
