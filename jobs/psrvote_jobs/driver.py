@@ -28,6 +28,7 @@ from psrvote_jobs.clusters.cleanup import cancel_jobs
 from psrvote_jobs.clusters.commands import SlurmError
 from psrvote_jobs.clusters.config import ClusterConfig, Kind
 from psrvote_jobs.console import counted, say
+from psrvote_jobs.head_start import uncollected
 from psrvote_jobs.job import Setting
 from psrvote_jobs.lock import driving
 from psrvote_jobs.pool import Pool
@@ -163,7 +164,9 @@ class Driver:
             return last
         if not self.request.inputs:
             raise UsageError(f"{self.folder.selection} is damaged; name the inputs again")
-        return planning.plan(self.discovery, self.setting, self.cluster, self.request.block_size, self.status, store)
+        with uncollected():
+            block_size = self.request.block_size
+            return planning.plan(self.discovery, self.setting, self.cluster, block_size, self.status, store)
 
     def _take_over(self, last: Status | None) -> None:
         if last and last.state == "running" and last.worker_jobs and shutil.which("scancel"):

@@ -32,7 +32,7 @@ def prepare_workers() -> str:
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """For imports. Their objects live for ever, and the garbage collector would walk them again and again."""
+    """For imports and planning. They make many objects and no garbage, which the collector would seek in vain."""
     gc.disable()
     try:
         yield
