@@ -23,6 +23,17 @@ model: $(READY)  ## Rebuild the shipped committee from simulation
 	$(BIN)/psrvote simulate --out build/simulated --count 300000 --seed 2027 --pulsar-share 0.4 --only-scores
 	$(BIN)/psrvote train build/simulated/scores.csv --config configs/shipped.yaml --out pipeline/psrvote/models/default
 
+benchmarks: $(READY)  ## The figures of docs/performance.md that need no other program
+	$(BIN)/python benchmarks/start_up.py
+	$(BIN)/python benchmarks/run.py --workers 1
+	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/image_run.py
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/training.py --votes 2000000
+	$(BIN)/python benchmarks/image_speed.py
+	$(BIN)/python benchmarks/sifting.py
+	$(BIN)/python benchmarks/review.py
+
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet $(TORCH) --editable '.[dev]'
