@@ -53,3 +53,7 @@ def test_a_dry_run_prints_every_setting_in_the_job_script(survey, tmp_path, monk
     assert {*(f"#SBATCH {each}" for each in directives), "module load cuda/12.4", "ulimit -c 0"} <= set(
         printed.splitlines()
     )
+
+
+def test_the_kind_of_cluster_may_be_in_capitals():
+    assert ClusterConfig(cluster="SLURM").cluster == "slurm"

@@ -56,7 +56,7 @@ Name = Annotated[str, BeforeValidator(_name)]
 
 
 class ClusterConfig(Settings):
-    cluster: Kind = "slurm"
+    cluster: Annotated[Kind, BeforeValidator(lambda value: str(value).lower())] = "slurm"
 
     account: Name | None = None
     partition: Name | None = None
