@@ -6,15 +6,16 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from psrvote.store.files import write_atomically
+
 
 def save(path: Path, module: nn.Module, optimiser: torch.optim.Optimizer, steps: int) -> None:
     tensors = {"steps": torch.tensor(steps), **module.state_dict()}
     for index, moments in optimiser.state_dict()["state"].items():
         tensors |= {f"adam.{index}.{name}": moment for name, moment in moments.items()}
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    partial.write_bytes(safetensors.torch.save({name: each.contiguous() for name, each in tensors.items()}))
-    partial.replace(path)
+    with write_atomically(path) as partial:
+        partial.write_bytes(safetensors.torch.save({name: each.contiguous() for name, each in tensors.items()}))
 
 
 def restore(path: Path, module: nn.Module, optimiser: torch.optim.Optimizer) -> int:

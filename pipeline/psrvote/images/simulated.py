@@ -3,7 +3,6 @@
 python -m psrvote.images.simulated --count N --config RECIPE --out MODEL
 """
 
-import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from psrvote import config
 from psrvote.images.panels import PANELS, SIDE, Images, panel_images
 from psrvote.images.recipe import ImageRecipe
 from psrvote.nets.folder import check_destination
+from psrvote.pool import usable_cores
 from psrvote.simulate import measure_survey
 
 
@@ -24,7 +24,7 @@ def simulate_images(path: Path, count: int, seed: int) -> tuple[Images, NDArray[
     """The images of a simulated survey, half of it pulsars, mapped from a new .npy file, and their labels."""
     images = np.lib.format.open_memmap(path, "w+", np.uint8, (count, len(PANELS), SIDE, SIDE))
     labels = np.empty(count, bool)
-    survey = measure_survey(panel_images, count, seed, 0.5, workers=len(os.sched_getaffinity(0)))
+    survey = measure_survey(panel_images, count, seed, 0.5, workers=usable_cores())
     for row, (panels, truth) in enumerate(tqdm(survey, "simulating", count, unit="candidate")):
         images[row], labels[row] = panels, truth.is_pulsar
     return images, labels

@@ -2,13 +2,14 @@
 
 import os
 import re
-import uuid
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from psrvote.store.files import write_atomically
 
 _FORMULA = r"'*[=+\-@\t\r]"
 _GUARDED = re.compile("'" + _FORMULA)
@@ -32,16 +33,8 @@ def write_csv(
         with path.open("wb") as file:
             file.writelines(chain([header], body))
         return
-    path = path.resolve()
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.writelines(chain([header], body))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with write_atomically(path.resolve()) as partial, partial.open("wb") as file:
+        file.writelines(chain([header], body))
 
 
 def write_rows(path: str | os.PathLike[str], columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
