@@ -54,6 +54,11 @@ def test_nets_do_not_judge_what_they_trained_on(cli, evaluate):
     assert honest["average_precision"] < 0.7 < 0.99 < evaluate(shuffled, "--model", "model", "--include-trained")["f1"]
 
 
+def test_nets_do_not_judge_the_files_that_they_trained_on(cli, survey):
+    cli("train", survey, "--out", "model")
+    assert "trained on 300 of these" in cli("evaluate", survey, "--model", "model")
+
+
 def test_nets_do_not_judge_another_detection_of_what_they_trained_on(cli, evaluate):
     cli("train", meaningless("first.csv", 2, rows=slice(0, None, 2)), "--out", "model", "--config", "by_heart.yaml")
     second = meaningless("second.csv", 2, rows=slice(1, None, 2))

@@ -64,8 +64,9 @@ class Memory:
 
 
 def content_keys(inputs: NDArray[Any]) -> Keys:
-    """A hash of each row."""
-    return _hashes(np.ascontiguousarray(inputs.reshape(len(inputs), -1)))
+    """A hash of each row as the nets read it: scores in single precision, and panels as they are."""
+    dtype = np.float32 if inputs.ndim == 2 else None
+    return _hashes(np.ascontiguousarray(inputs.reshape(len(inputs), -1), dtype))
 
 
 def row_keys(inputs: NDArray[Any]) -> Keys:
