@@ -17,6 +17,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 model: $(READY)  ## Rebuild the shipped committee from simulation
 	rm -rf build/simulated

@@ -16,10 +16,10 @@ from sklearn.model_selection import StratifiedKFold
 
 from common import REAL_DATA
 from psrvote.labelled import load_examples
-from psrvote.nets.recipe import Recipe
-from psrvote.nets.training import train
 from psrvote.scores import score
 from psrvote.simulate import draw
+from psrvote.training.committee import train
+from psrvote.training.recipe import Recipe
 
 
 def committee(scores, labels, test, seed):
@@ -82,7 +82,7 @@ def simulate(count):
     def candidates():
         for index in range(count):
             drawn = draw(seed=4242, index=index, pulsar_share=0.1)
-            labels.append(drawn.is_pulsar)
+            labels.append(drawn.truth.is_pulsar)
             yield drawn.candidate()
 
     return score(candidates(), "thornton22"), np.array(labels)

@@ -11,12 +11,12 @@ import numpy as np
 from common import REAL_DATA
 from psrvote.inputs import score_inputs
 from psrvote.labelled import load_examples
-from psrvote.nets import load_model
-from psrvote.nets.adaptation import adapt
-from psrvote.nets.recipe import Recipe
-from psrvote.nets.training import train
+from psrvote.models import load_model
 from psrvote.scores import score
 from psrvote.simulate import draw
+from psrvote.training.adaptation import adapt
+from psrvote.training.committee import train
+from psrvote.training.recipe import Recipe
 
 
 def real_candidates():
@@ -32,7 +32,7 @@ def simulated_candidates(count):
     def candidates():
         for index in range(count):
             drawn = draw(seed=4243, index=index, pulsar_share=0.3)
-            truths.append((drawn.is_pulsar, str(drawn.kind)))
+            truths.append((drawn.truth.is_pulsar, drawn.truth.kind))
             yield drawn.candidate()
 
     return score(candidates()), *map(np.array, zip(*truths, strict=True))

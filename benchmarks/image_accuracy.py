@@ -6,12 +6,12 @@ import csv
 import numpy as np
 
 from common import REAL_DATA
-from psrvote.images import SHIPPED, opinion
+from psrvote.evaluation.metrics import average_precision, roc_area
+from psrvote.images import opinion
 from psrvote.images.model import sigmoid
 from psrvote.images.panels import panel_images
 from psrvote.inputs import read_candidates
-from psrvote.nets import load_model
-from psrvote.nets.metrics import average_precision, roc_area
+from psrvote.models import SHIPPED_IMAGES, load_model
 from psrvote.scores import score
 from psrvote.simulate import measure_survey
 
@@ -83,7 +83,7 @@ def print_errors(dataset, nets, committee):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=SHIPPED)
+    parser.add_argument("--model", default=SHIPPED_IMAGES)
     parser.add_argument("--simulated", type=int, default=10_000, help="how many candidates; 0 for none")
     parser.add_argument("--errors", action="store_true", help="list the real candidates that the nets get wrong")
     options = parser.parse_args()

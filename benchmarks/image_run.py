@@ -12,7 +12,7 @@ from statistics import median
 
 from common import REAL_DATA
 from psrvote import read, score
-from psrvote.nets import load_model
+from psrvote.models import load_model
 from whole_run import link_survey, psrvote
 
 VOTED_IN_100 = 3

@@ -14,14 +14,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from psrvote.images import SHIPPED
 from psrvote.images.architecture import Weights
 from psrvote.images.model import best_device, engine
 from psrvote.images.network import ResidualNet, standardise
-from psrvote.images.simulated import simulate_images
-from psrvote.nets import load_model
+from psrvote.models import SHIPPED_IMAGES, load_model
 from psrvote.store.records import Place
-from psrvote_jobs.panel_job import load_panels, store_panels
+from psrvote.training.images.simulated import simulate_images
+from psrvote_jobs.workers.panel_job import load_panels, store_panels
 
 EAGER_BATCHES = {"cpu": (8, 16, 32, 128), "cuda": (128, 1024, 4096)}
 TIMED_IMAGES = {"cpu": 1024, "cuda": 65_536}
@@ -56,7 +55,7 @@ def stored_rate(model, panels, count, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=SHIPPED)
+    parser.add_argument("--model", default=SHIPPED_IMAGES)
     parser.add_argument("--candidates", type=int, default=5000, help="on which decisions are compared")
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()

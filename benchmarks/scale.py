@@ -21,7 +21,8 @@ from threadpoolctl import threadpool_limits
 
 from common import REAL_DATA
 from psrvote import score
-from psrvote.nets import Committee, load_model
+from psrvote.models import load_model
+from psrvote.nets import Committee
 from psrvote.simulate import draw
 from psrvote.store import open_run
 from whole_run import Cost, link_survey, psrvote

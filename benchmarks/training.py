@@ -16,8 +16,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from psrvote.nets.recipe import Recipe
-from psrvote.nets.training import train
+from psrvote.training import Recipe, train
 
 BLOCK = 35_000
 RECIPE = Recipe()

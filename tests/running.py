@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 from psrvote import read, score
 from psrvote.formats import is_candidate_name
-from psrvote.nets import load_model
+from psrvote.models import load_model
 from psrvote_jobs.cli import main
 
 ROOT = Path(__file__).parents[1]

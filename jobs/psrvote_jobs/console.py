@@ -1,11 +1,18 @@
-"""What the driver says: a progress bar on a terminal, and plain lines in a log."""
+"""What the commands say. Progress is a bar on a terminal, and plain lines in a log."""
 
+import os
+import socket
 import sys
 import time
+from typing import TYPE_CHECKING
 
+import psutil
 from tqdm import tqdm
 
 from psrvote_jobs.status import Status
+
+if TYPE_CHECKING:
+    from psrvote.labelled import Examples
 
 _FIRST_LINE_S, _LATEST_LINE_S = 2.0, 60.0
 
@@ -18,8 +25,26 @@ def say(message: str) -> None:
         print(time.strftime("%F %T"), message, file=sys.stderr, flush=True)
 
 
+def announce(examples: "Examples") -> None:
+    """Say what labels were read."""
+    for remark in examples.remarks:
+        print(f"Note: {remark}", file=sys.stderr)
+    pulsars = int(examples.labels.sum())
+    named = {source for source, label in zip(examples.sources, examples.labels, strict=True) if source and label}
+    sources = f" ({len(named):,} known sources, each kept on one side of a split)" if named else ""
+    print(f"{pulsars:,} pulsars{sources} and {len(examples.labels) - pulsars:,} non-pulsars")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def tunnel_directions(port: int) -> str:
+    """How to reach a server on this machine's loopback. From inside a job, through the host that submitted it."""
+    user, node = psutil.Process().username(), socket.gethostname()
+    login = os.environ.get("SLURM_SUBMIT_HOST", node)
+    jump = f" -J {user}@{login}" if login != node else ""
+    return f"From another machine, first: ssh -N -L {port}:127.0.0.1:{port}{jump} {user}@{node}"
 
 
 class Meter:

@@ -1,34 +1,69 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options that several commands share. Each command says what one means for it."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import click
 
 from psrvote.errors import UsageError
-from psrvote.store.folder import RESULTS
+from psrvote.store.folder import RunFolder
 
 PATH = click.Path(path_type=Path)
 
+
+class ScoreSets(click.Choice):
+    """The score sets' names, looked up only when they are needed, since that imports numba."""
+
+    case_sensitive = False
+
+    def __init__(self, *others: str) -> None:
+        self._others = others
+
+    @property
+    def choices(self) -> tuple[str, ...]:  # type: ignore[override]
+        from psrvote.scores import SCORE_SETS
+
+        return (*SCORE_SETS, *self._others)
+
+
+inputs = partial(click.argument, "inputs", metavar="INPUT...", nargs=-1, required=True)
 run_folder = click.argument("folder", metavar="RUN", type=PATH)
+labelled = click.argument("labelled", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+
+out = partial(click.option, "--out", required=True, type=PATH)
+model = partial(click.option, "--model", metavar="M")
+min_votes = partial(click.option, "--min-votes", type=click.IntRange(1), metavar="N")
+scores = partial(click.option, "--scores", "score_set", type=ScoreSets())
+seed = partial(click.option, "--seed", type=click.IntRange(0, 2**32 - 1), metavar="N")
 workers = click.option(
     "--workers", type=click.IntRange(1), metavar="N", help="The most worker processes.  [default: all that it can have]"
 )
 
+# How to train, for `train` and for `evaluate --folds`.
+training_scores = scores(
+    type=ScoreSets("panels"),
+    help="The scores to take from files (physical by default), or that a table holds. Panels are for the image nets.",
+)
+recipe = click.option("--config", "recipe", type=PATH, metavar="RECIPE", help="Train new nets by a recipe.")
+start = click.option(
+    "--from",
+    "start",
+    metavar="MODEL|scratch",
+    help="The committee to adapt. By default the shipped one for physical scores, and none for others.",
+)
+training_seed = seed(help="In place of the recipe's, or of 0.")
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
 
-
-def check_output(path: Path, inputs: Iterable[str] = ()) -> None:
-    """Refuse at once a file that could not be written after all the work."""
+def check_output(path: Path, inputs: Iterable[str | Path] = ()) -> None:
+    """Refuse at once a file that could not be written after all the work, or that must not be."""
     if path.is_dir():
-        raise UsageError(f"{path}: a folder; --out names a file")
+        raise UsageError(f"{path}: a folder, where a file is to be written")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise UsageError(f"{path}: psrvote writes CSV and Parquet; a spreadsheet opens a name that ends in .csv")
+        raise UsageError(f"{path}: psrvote writes no workbooks; a spreadsheet opens a name that ends in .csv")
     if not path.parent.is_dir():
         raise UsageError(f"{path.parent}: no such folder")
     if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
-        raise UsageError(f"{path}: an input, which --out would overwrite")
-    if (path.resolve().parent / "run.json").exists() and path.name in (*RESULTS, "labels.csv", "run.json"):
+        raise UsageError(f"{path}: an input, which this would overwrite")
+    if RunFolder(path.resolve().parent).owns(path.resolve().name):
         raise UsageError(f"{path}: one of the run's own files; choose another name")

@@ -1,12 +1,10 @@
 """What every local worker needs, done once in the process from which they are forked."""
 
-from psrvote_jobs.head_start import uncollected
+from psrvote_jobs.clusters.head_start import uncollected
 
 with uncollected():
     from numba.core.registry import cpu_target
 
-    import psrvote.nets.forward  # noqa: F401
-    import psrvote_jobs.results
-    import psrvote_jobs.voting  # noqa: F401
+    import psrvote_jobs.driver.stages  # noqa: F401
 
     cpu_target.target_context.refresh()  # Most of the time that it takes to load the first kernel.

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from psrvote.errors import PsrvoteError as PsrvoteError
     from psrvote.formats import read as read
     from psrvote.inputs import score_inputs as score_inputs
-    from psrvote.nets import load_model as load_model
+    from psrvote.models import load_model as load_model
     from psrvote.scores import score as score
     from psrvote.store import open_run as open_run
 
@@ -18,7 +18,7 @@ _HOMES = {
     "BadCandidate": "errors",
     "Candidate": "candidate",
     "PsrvoteError": "errors",
-    "load_model": "nets",
+    "load_model": "models",
     "open_run": "store",
     "read": "formats",
     "score": "scores",

@@ -10,7 +10,7 @@ import pytest
 
 from psrvote.store.files import write_record
 from psrvote.store.folder import RunFolder
-from psrvote_jobs import lock
+from psrvote_jobs.driver import lock
 from psrvote_jobs.status import Status
 from running import (
     candidates_in,

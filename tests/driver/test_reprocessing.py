@@ -2,7 +2,7 @@ import os
 import shutil
 import tarfile
 
-from psrvote.nets import load_model
+from psrvote.models import load_model
 from running import candidates_in, copy_of, exported, outcome, psrvote, rows_of, shifted_model
 
 

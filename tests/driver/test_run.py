@@ -16,7 +16,7 @@ import zarr
 
 from psrvote import read
 from psrvote.images.opinion import disagreement
-from psrvote.nets import load_model
+from psrvote.models import load_model
 from psrvote.scores import PHYSICAL
 from psrvote.store import open_run
 from running import (
@@ -179,6 +179,11 @@ def test_a_table_of_scores_gives_the_votes_of_its_files(survey, expected, tmp_pa
         [[row[name] for name in columns] for row in rows_of(each)] for each in (exported(tmp_path / "run"), expected[0])
     )
     assert got == wanted
+    for column in ("period_s", "dm"):
+        got, wanted = (
+            [float(row[column]) for row in rows_of(each)] for each in (exported(tmp_path / "run"), expected[0])
+        )
+        assert got == pytest.approx(wanted, rel=1e-14)
 
 
 def test_a_faulty_row_of_a_table_is_rejected_by_its_line(tmp_path):
@@ -197,13 +202,13 @@ def test_a_faulty_row_of_a_table_is_rejected_by_its_line(tmp_path):
 
 
 def test_a_committee_on_panels_votes_through_the_same_run(survey, run, tmp_path):
-    from psrvote.images import SHIPPED, shipped
     from psrvote.images.panels import panel_images
+    from psrvote.models import SHIPPED_IMAGES, shipped_images
 
     for each in run.rglob("*-00001-*.panels.zarr.zip"):
         each.unlink()
-    psrvote("run", survey, "--out", run, "--model", SHIPPED, "--images", "none")
-    votes = shipped().vote(np.array([panel_images(read(path)) for path in candidates_in(survey)]))
+    psrvote("run", survey, "--out", run, "--model", SHIPPED_IMAGES, "--images", "none")
+    votes = shipped_images().vote(np.array([panel_images(read(path)) for path in candidates_in(survey)]))
     assert np.array_equal(np.float32([row["probability"] for row in rows_of(exported(run))]), votes.probability)
     assert [row["min_votes"] for row in rows_of(run / "votes.csv")] == ["1", "0"]
 
@@ -264,7 +269,7 @@ def test_status_imports_nothing_heavy(finished):
         (["status", "mine"], "not a psrvote run"),
         (["export", "RUN", "--out", "nowhere/a.csv"], "no such folder"),
         (["export", "RUN", "--out", "a.csv", "--model", "ffff"], "no table by the model"),
-        (["score", "SURVEY", "--out", "a.csv", "--scores", "best"], "no score set"),
+        (["score", "SURVEY", "--out", "a.csv", "--scores", "best"], "is not one of"),
     ],
 )
 def test_wrong_usage_gets_one_line_and_writes_nothing(survey, finished, tmp_path, monkeypatch, arguments, message):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from distributed import Security
 
-from psrvote_jobs import tls  # noqa: F401
+from psrvote_jobs.clusters import tls  # noqa: F401
 
 
 def connected(key):

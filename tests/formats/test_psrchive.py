@@ -11,7 +11,7 @@ import pytest
 
 from formats import builders
 from psrvote import BadCandidate, read, score
-from psrvote.nets import load_model
+from psrvote.models import load_model
 
 
 @pytest.fixture(scope="module")

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from psrvote.images import opinion, shipped
+from psrvote.images import opinion
 from psrvote.images.panels import panel_images
 from psrvote.inputs import read_candidate
-from psrvote.nets import load_model
+from psrvote.models import load_model, shipped_images
 from psrvote.simulate import draw
 from psrvote_jobs.cli import main
 
@@ -108,7 +108,7 @@ def test_ten_nets_on_panels_vote_in_a_run(run):
     assert len(paths) == 30
     assert votes.tolist() == expected.votes.tolist()
     assert probability == pytest.approx(expected.probability, abs=1e-5)
-    assert image == pytest.approx(shipped().for_job(30).outputs(panels)[:, 0], abs=1e-5)
+    assert image == pytest.approx(shipped_images().for_job(30).outputs(panels)[:, 0], abs=1e-5)
 
 
 def test_images_order_the_shortlist_and_remove_nobody_from_it(run):

@@ -6,30 +6,30 @@ import pytest
 
 from psrvote import config
 from psrvote.errors import UsageError
-from psrvote.images import SHIPPED, opinion, shipped
+from psrvote.evaluation.metrics import roc_area
+from psrvote.images import opinion
 from psrvote.images.model import GPU_FROM, sigmoid
-from psrvote.images.recipe import ImageRecipe
 from psrvote.labelled import load_examples
-from psrvote.nets import load_model
-from psrvote.nets.metrics import roc_area
+from psrvote.models import SHIPPED_IMAGES, load_model, shipped_images
+from psrvote.training.images.recipe import ImageRecipe
 
 
 def test_the_shipped_nets_are_small_and_come_from_the_shipped_recipe(pytestconfig):
-    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 5e6
-    assert shipped().columns == ("time", "frequency")
+    assert sum(path.stat().st_size for path in SHIPPED_IMAGES.iterdir()) < 5e6
+    assert shipped_images().columns == ("time", "frequency")
     recipe = config.load(pytestconfig.rootpath / "configs" / "images-shipped.yaml", ImageRecipe)
-    assert ImageRecipe(**shipped().card.recipe) == recipe
+    assert ImageRecipe(**shipped_images().card.recipe) == recipe
 
 
 def test_the_shipped_nets_suit_todays_simulator(simulated):
     images, labels = simulated
-    assert roc_area(labels, shipped().outputs(images)[:, 0]) > 0.97
+    assert roc_area(labels, shipped_images().outputs(images)[:, 0]) > 0.97
 
 
 def test_the_shipped_nets_tell_real_pulsars_from_the_rest(data):
     examples = load_examples(data / "candidates" / "labels.csv", "panels")
     assert examples.labels.sum() >= 37
-    assert roc_area(examples.labels, shipped().outputs(examples.inputs)[:, 0]) >= 0.98
+    assert roc_area(examples.labels, shipped_images().outputs(examples.inputs)[:, 0]) >= 0.98
 
 
 def test_a_panel_of_one_row_counts_only_when_there_is_no_other(simulated):
@@ -37,20 +37,20 @@ def test_a_panel_of_one_row_counts_only_when_there_is_no_other(simulated):
     images[:, :, 1] += 1
     images[[1, 3], 0] = images[0, 0, 0]
     images[[2, 3], 1] = images[0, 1, 0]
-    logits = shipped().logits(images)[:, 0]
+    logits = shipped_images().logits(images)[:, 0]
     expected = [logits[0].mean(), logits[1, 1], logits[2, 0], logits[3].mean()]
-    assert shipped().outputs(images)[:, 0] == pytest.approx(sigmoid(expected), rel=1e-5)
+    assert shipped_images().outputs(images)[:, 0] == pytest.approx(sigmoid(expected), rel=1e-5)
 
 
 def test_a_small_job_stays_off_the_gpu():
-    assert shipped().for_job(100).device == "cpu"
-    assert shipped().for_job(GPU_FROM).device is None
+    assert shipped_images().for_job(100).device == "cpu"
+    assert shipped_images().for_job(GPU_FROM).device is None
 
 
 @pytest.mark.parametrize("inputs", [np.zeros((3, 63)), np.zeros((3, 2, 48, 48)), np.zeros((3, 2, 9, 9), "u1")])
 def test_anything_but_panels_is_refused(inputs):
     with pytest.raises(UsageError, match="uint8"):
-        shipped().outputs(inputs)
+        shipped_images().outputs(inputs)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_anything_but_panels_is_refused(inputs):
     [({"score_version": 0}, "train it again"), ({"nets": 2}, "damaged"), ({"columns": ["dm"]}, "damaged")],
 )
 def test_a_model_that_does_not_fit_its_card_is_refused(tmp_path, change, message):
-    card = shutil.copytree(SHIPPED, tmp_path / "model") / "model.json"
+    card = shutil.copytree(SHIPPED_IMAGES, tmp_path / "model") / "model.json"
     card.write_text(json.dumps(json.loads(card.read_text()) | change))
     with pytest.raises(UsageError, match=message):
         load_model(card.parent)

@@ -8,10 +8,10 @@ import pytest
 import torch
 from torch import nn
 
-from psrvote.images import shipped
 from psrvote.images.architecture import LAYERS, Weights
 from psrvote.images.model import best_device, engine
 from psrvote.images.network import ResidualNet, standardise
+from psrvote.models import shipped_images
 
 DEVICES = sorted({"cpu", best_device()})
 
@@ -55,9 +55,12 @@ def test_with_its_blocks_silenced_each_module_passes_its_input_on_twice():
 @pytest.mark.parametrize("device", DEVICES)
 def test_fast_inference_agrees_with_eager_float32(simulated, device):
     images, _ = simulated
-    logits = replace(shipped(), device=device).logits(images)[:, 0]
+    logits = replace(shipped_images(), device=device).logits(images)[:, 0]
     reference = np.column_stack(
-        [eager(shipped().state(0, panel), images[:, index]) for index, panel in enumerate(shipped().columns)]
+        [
+            eager(shipped_images().state(0, panel), images[:, index])
+            for index, panel in enumerate(shipped_images().columns)
+        ]
     )
     assert np.sqrt(np.mean((logits - reference) ** 2)) < 0.01
     assert ((logits > 0) == (reference > 0)).mean() >= 0.999
@@ -68,14 +71,14 @@ def test_extreme_images_overflow_nothing(device):
     random = np.random.default_rng(0)
     patterns = [0, 255, np.arange(48) % 2 * 255, np.eye(48) * 255, random.integers(2, size=(48, 48)) * 255]
     images = np.stack([np.broadcast_to(pattern, (48, 48)) for pattern in patterns]).astype(np.uint8)
-    state = shipped().state(0, "time")
+    state = shipped_images().state(0, "time")
     logits = engine(Weights.fold(state), device).logits(images)
     assert logits == pytest.approx(eager(state, images), rel=0.02, abs=0.05)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_candidates_output_does_not_depend_on_its_batch(simulated, device):
-    model, images = replace(shipped(), device=device), simulated[0][:200]
+    model, images = replace(shipped_images(), device=device), simulated[0][:200]
     together = model.outputs(images)
     order = np.random.default_rng(0).permutation(200)
     parts = [model.outputs(images[rows]) for rows in np.split(order, [0, 1, 8, 77])]
@@ -85,8 +88,8 @@ def test_a_candidates_output_does_not_depend_on_its_batch(simulated, device):
 _ELSEWHERE = """
 import sys
 import numpy as np
-from psrvote.images import shipped
-np.save(sys.argv[1], shipped().for_job(20).logits(np.load(sys.argv[1])))
+from psrvote.models import shipped_images
+np.save(sys.argv[1], shipped_images().for_job(20).logits(np.load(sys.argv[1])))
 assert "torch" not in sys.modules
 """
 
@@ -104,4 +107,4 @@ def test_older_cpus_give_the_very_same_logits_without_torch(simulated, tmp_path,
     np.save(path, images)
     target = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", _ELSEWHERE, path], env=os.environ | target, check=True)
-    assert (np.load(path) == shipped().for_job(20).logits(images)).all()
+    assert (np.load(path) == shipped_images().for_job(20).logits(images)).all()

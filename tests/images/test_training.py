@@ -7,15 +7,15 @@ from sklearn.metrics import roc_auc_score
 
 from psrvote import config
 from psrvote.errors import UsageError
-from psrvote.images import checkpoints, descent
-from psrvote.images.augment import augment
 from psrvote.images.model import best_device
 from psrvote.images.network import standardise
-from psrvote.images.recipe import ImageRecipe, Split
-from psrvote.images.training import train
-from psrvote.nets import load_model
+from psrvote.models import load_model
 from psrvote.nets.folder import MEMORY
 from psrvote.nets.memory import Memory
+from psrvote.training.images import checkpoints, descent
+from psrvote.training.images.augment import augment
+from psrvote.training.images.committee import train
+from psrvote.training.images.recipe import ImageRecipe, Split
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 on_each_device = pytest.mark.parametrize("device", sorted({"cpu", best_device()}), indirect=True)

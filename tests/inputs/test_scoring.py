@@ -4,17 +4,18 @@ import tarfile
 import numpy as np
 import pytest
 
-from psrvote import read
+from psrvote import cores, read
 from psrvote.inputs import batch, read_candidate, score_inputs, scoring
 from psrvote.inputs.discovery import Discovery
 from psrvote.inputs.reading import contents
-from psrvote.nets import load_model
+from psrvote.models import load_model
 from psrvote.scores import SCORE_SETS
 from running import candidates_in, copy_of, psrvote, rows_of, scores_of
 
 
 def test_several_processes_give_the_scores_of_the_library_in_path_order(survey, monkeypatch):
     monkeypatch.setattr(batch, "_CHUNK", 40)
+    monkeypatch.setattr(cores, "START_S", 0)
     chunks = list(score_inputs([survey], workers=2))
     assert [path for chunk in chunks for path in chunk.paths] == list(map(str, candidates_in(survey)))
     assert np.array_equal(np.vstack([chunk.scores for chunk in chunks]), scores_of(candidates_in(survey)))
@@ -56,5 +57,5 @@ def test_panels_are_kept_for_the_voted_and_the_nearest_misses(survey, monkeypatc
     votes = load_model().vote(scored.scores)
     misses = np.argsort(np.where(votes.votes > 0, 1, -votes.probability))[:10]
     assert scored.panel_rows.tolist() == sorted([*np.flatnonzero(votes.votes), *misses])
-    (everything,) = score_inputs([survey], "panels")
-    assert np.array_equal(scored.panels, everything.panels[scored.panel_rows])
+    everything = np.concatenate([chunk.panels for chunk in score_inputs([survey], "panels")])
+    assert np.array_equal(scored.panels, everything[scored.panel_rows])

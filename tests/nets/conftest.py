@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from psrvote.nets.recipe import Recipe
-from psrvote.nets.training import train
+from psrvote.training.committee import train
+from psrvote.training.recipe import Recipe
 
 
 @pytest.fixture(scope="session")

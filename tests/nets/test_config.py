@@ -2,7 +2,7 @@ import pytest
 
 from psrvote import config
 from psrvote.errors import UsageError
-from psrvote.nets.recipe import Recipe
+from psrvote.training.recipe import Recipe
 
 
 @pytest.mark.parametrize(

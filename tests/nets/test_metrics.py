@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn import metrics as reference
 
-from psrvote.nets.metrics import average_precision, measure
+from psrvote.evaluation.metrics import average_precision, measure
 
 
 def sample(seed, count=400):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from psrvote.errors import UsageError
-from psrvote.nets import load_model
+from psrvote.models import load_model
 from psrvote.nets.scaling import Scaling
 from psrvote.scores import PHYSICAL
 
@@ -100,6 +100,6 @@ def test_a_model_refuses_other_scores():
 
 
 def test_voting_does_not_import_torch():
-    script = "import sys, psrvote.nets as n; m = n.load_model(); m.vote([[0] * len(m.columns)])"
+    script = "import sys, psrvote; m = psrvote.load_model(); m.vote([[0] * len(m.columns)])"
     script += "; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

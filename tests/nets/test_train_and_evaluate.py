@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 import psrvote
-from psrvote.nets import load_model
-from psrvote.scores import PHYSICAL
+from psrvote.models import load_model
+from psrvote.scores import PHYSICAL, SCORE_SETS
 from psrvote.tables import open_table, write_rows
 from psrvote_jobs.cli import main
 
@@ -112,6 +112,16 @@ def test_a_header_names_its_score_set(cli):
     write_rows("table.csv", ["path", *PHYSICAL.columns, "label", "kind", "extra"], rows)
     cli("train", "table.csv", "--out", "model", "--config", "by_heart.yaml")
     load_model("model").check(PHYSICAL.name, PHYSICAL.version, PHYSICAL.columns)
+
+
+def test_a_table_of_one_set_does_not_pass_for_another_of_its_size(cli):
+    rows = [[*row, n % 2] for n, row in enumerate(np.random.default_rng(0).random((20, 8)).tolist())]
+    for name in ("lyon8", "htru2"):
+        write_rows(f"{name}.csv", [*SCORE_SETS[name].columns, "label"], rows)
+    cli("train", "htru2.csv", "--out", "model", "--config", "by_heart.yaml")
+    assert load_model("model").score_set == "htru2"
+    assert "holds the lyon8 scores" in cli("evaluate", "lyon8.csv", "--model", "model", status=2)
+    assert "holds the lyon8 scores" in cli("run", "lyon8.csv", "--model", "model", "--out", "run", status=2)
 
 
 def test_a_committee_trained_on_htru2_votes_on_raw_files(cli, evaluate, data):

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from psrvote import config
 from psrvote.errors import UsageError
-from psrvote.nets import descent
-from psrvote.nets.adaptation import adapt
+from psrvote.evaluation.metrics import average_precision
 from psrvote.nets.memory import group_rows
-from psrvote.nets.metrics import average_precision
-from psrvote.nets.recipe import Recipe
-from psrvote.nets.sampling import assign_folds, draw_samples
-from psrvote.nets.training import class_weights, train
+from psrvote.training import descent
+from psrvote.training.adaptation import adapt
+from psrvote.training.committee import class_weights, train
+from psrvote.training.recipe import Recipe
+from psrvote.training.sampling import assign_folds, draw_samples
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from psrvote import score
-from psrvote.nets import load_model
+from psrvote.models import load_model
 from psrvote.simulate import draw
 from psrvote.sky import format_position
 

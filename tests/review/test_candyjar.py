@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 import pytest
 from matplotlib.image import imread
 
-from psrvote import candyjar
 from psrvote.errors import UsageError
+from psrvote.export import candyjar
 from psrvote.labelled import load_examples
 from psrvote.sky import parse_position
 from psrvote.store import open_run

@@ -21,7 +21,7 @@ def test_real_files_give_pulsarfeaturelabs_values(data, scores, listed_as, count
     assert len(references) == count
     for row in references:
         (found,) = score(map(read, data.glob(f"formats/*/{row['file']}")), scores)
-        assert SCORE_SETS[scores].columns[int(row["index"]) - 1] == row["name"]
+        assert SCORE_SETS[scores].columns[int(row["index"]) - 1].endswith(row["name"])
         assert found[int(row["index"]) - 1] == pytest.approx(float(row["value"]), rel=1e-5), row
 
 

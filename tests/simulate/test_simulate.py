@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import psrvote
+from psrvote import cores
 from psrvote.simulate import draw, write_survey
 from psrvote_jobs.cli import main
 
@@ -47,8 +48,9 @@ def test_pulsars_have_the_snr_that_their_label_says():
     assert 0.95 < np.median(measured / [each.truth.snr for each in pulsars]) < 1.1
 
 
-def test_the_files_do_not_depend_on_the_number_of_workers(survey, tmp_path):
-    write_survey(tmp_path, count=1000, seed=1, pulsar_share=0.2, workers=2)
+def test_the_files_do_not_depend_on_the_number_of_workers(survey, tmp_path, monkeypatch):
+    monkeypatch.setattr(cores, "START_S", 0)
+    write_survey(tmp_path, count=300, seed=1, pulsar_share=0.2, workers=2)
     for row in rows_of(survey / "labels.csv"):
         assert (tmp_path / row["path"]).read_bytes() == (survey / row["path"]).read_bytes()
 

@@ -19,10 +19,10 @@ from distributed.scheduler import WorkerState
 
 from psrvote.errors import UsageError
 from psrvote.store.folder import RunFolder
-from psrvote_jobs import tls
+from psrvote_jobs.clusters import tls
 from psrvote_jobs.clusters.config import ClusterConfig
-from psrvote_jobs.head_start import WORKER_ENVIRONMENT
-from psrvote_jobs.tunnel import tunnel_directions
+from psrvote_jobs.clusters.head_start import WORKER_ENVIRONMENT
+from psrvote_jobs.console import tunnel_directions
 
 LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 45
@@ -68,6 +68,9 @@ class Cluster(ABC):
     smallest_block = 16
     """Blocks shrink to give every worker one, but not below what is worth a worker's start."""
 
+    job_name = ""
+    """Of the jobs that it submits, if any, so that the next driver can cancel those that outlive this one."""
+
     @property
     @abstractmethod
     def capacity(self) -> int:
@@ -79,6 +82,10 @@ class Cluster(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Refuse at once what could never run."""
+
+    def rehearse(self) -> None:
+        """For a dry run: print what it would submit, and check it."""
+        self.check()
 
     @abstractmethod
     def start(self, blocks: int, settings: dict[str, Any]) -> AbstractContextManager[SpecCluster]:

@@ -1,13 +1,12 @@
 """The cluster config. configs/slurm.yaml explains every key."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from psrvote.config import Settings
-
-Kind = Literal["local", "slurm", "allocation"]
+from psrvote_jobs.clusters import CLUSTERS
 
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 _MEMORY = re.compile(r"(\d+(?:\.\d+)?) *([MGT])(?:i?B)?", re.IGNORECASE)
@@ -21,6 +20,12 @@ def seconds_in(text: str) -> int | None:
     numbers = [int(part) for part in rest if part is not None]
     units = (3600, 60, 1) if days or len(numbers) == 3 else (60, 1)
     return int(days or 0) * 86_400 + sum(map(int.__mul__, numbers, units))
+
+
+def _cluster(value: object) -> str:
+    if (name := str(value).lower()) not in CLUSTERS:
+        raise ValueError(f"{value!r} is none of {', '.join(CLUSTERS)}")
+    return name
 
 
 def _walltime(value: object) -> str:
@@ -56,7 +61,7 @@ Name = Annotated[str, BeforeValidator(_name)]
 
 
 class ClusterConfig(Settings):
-    cluster: Annotated[Kind, BeforeValidator(lambda value: str(value).lower())] = "slurm"
+    cluster: Annotated[str, BeforeValidator(_cluster)] = "slurm"
 
     account: Name | None = None
     partition: Name | None = None

@@ -9,6 +9,7 @@ import math
 import os
 import re
 import shlex
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -70,7 +71,7 @@ class _Watched:
 class Queue(Cluster):
     smallest_block = 1000
 
-    name: str = field(default_factory=lambda: f"psrvote-{os.urandom(4).hex()}")
+    job_name: str = field(default_factory=lambda: f"psrvote-{os.urandom(4).hex()}")
     """Of all its jobs, so that one `scancel` finds them, even one whose submission was not yet answered."""
 
     def __post_init__(self) -> None:
@@ -90,14 +91,17 @@ class Queue(Cluster):
         self._size_jobs(blocks)
         return f"Workers: up to {counted(self._jobs_for(blocks), 'SLURM job')} of {counted(self._cores, 'core')}"
 
-    def job_script(self) -> str:
-        """The script of a worker job, with the command that submits it."""
-        job = _WorkerJob(f"tls://{self.driver_host()}:PORT", **self._job_options({}))
-        return f"# Submitted with: {shlex.join(self._sbatch)}\n{job.job_script()}"
+    def _job_script(self) -> str:
+        return _WorkerJob(f"tls://{self.driver_host()}:PORT", **self._job_options({})).job_script()
+
+    def rehearse(self) -> None:
+        print(f"\n# Submitted with: {shlex.join(self._sbatch)}\n{self._job_script()}")
+        if shutil.which("sbatch"):
+            self.check()
 
     def check(self) -> None:
         try:
-            answer = slurm(*self._sbatch, "--test-only", script=self.job_script().partition("\n")[2], env=self._env({}))
+            answer = slurm(*self._sbatch, "--test-only", script=self._job_script(), env=self._env({}))
         except SlurmError as error:
             # It says the same of nodes that are merely drained, so only the real submission can tell.
             if "not available" not in str(error) and not _PASSING.search(str(error)):
@@ -126,7 +130,7 @@ class Queue(Cluster):
             SLURMCluster(
                 job_cls=cast(Any, _WorkerJob), scheduler_options=scheduler, silence_logs=False, **self._options
             ) as self._dask,
-            cancelled_whatever_happens(self.name, self._env({})),
+            cancelled_whatever_happens(self.job_name, self._env({})),
         ):
             yield self._dask
 
@@ -168,7 +172,7 @@ class Queue(Cluster):
     def _look(self, now: float) -> None:
         if not self._jobs:
             return
-        lines = slurm("squeue", "--noheader", "--all", "--states=all", f"--name={self.name}", "--format=%i|%T|%r")
+        lines = slurm("squeue", "--noheader", "--all", "--states=all", f"--name={self.job_name}", "--format=%i|%T|%r")
         found = {row[0]: row[1:] for line in lines.splitlines() if len(row := line.split("|", 2)) == 3}
         for number, job in self._jobs.items():
             job.state, job.reason = found.get(number, ("ENDED", ""))
@@ -249,7 +253,7 @@ class Queue(Cluster):
         return {
             "submit": self._sbatch,
             "env": self._env(settings),
-            "job_name": self.name,
+            "job_name": self.job_name,
             "cores": self._cores,
             "processes": self._cores,
             "memory": config.memory_bytes,

@@ -9,25 +9,21 @@ from typing import TYPE_CHECKING
 import click
 
 from psrvote.errors import UsageError
-from psrvote_jobs import training_options as options
+from psrvote_jobs import options
 
 if TYPE_CHECKING:
-    from psrvote.nets.evaluation import Judgement
+    from psrvote.evaluation.judgement import Judgement
 
 
 @click.command()
 @options.labelled
-@click.option(
-    "--model",
-    metavar="MODEL",
-    help="A model's folder, or images for the shipped image nets. By default the shipped committee.",
-)
+@options.model(help="A model's folder, or images for the shipped image nets.  [default: the shipped committee]")
 @click.option("--folds", type=click.IntRange(2, 1000), help="Instead, cross-validate what `train` would do.")
-@options.scores
+@options.training_scores
 @options.recipe
 @options.start
-@options.seed
-@click.option("--min-votes", type=click.IntRange(1), help="For the headline figures. By default half of the nets.")
+@options.training_seed
+@options.min_votes(help="For the headline figures.  [default: half of the nets]")
 @click.option(
     "--completeness",
     default=0.95,
@@ -43,9 +39,7 @@ if TYPE_CHECKING:
     help="Non-pulsars for each pulsar in the survey.",
 )
 @click.option("--include-trained", is_flag=True, help="Let nets judge candidates that they trained on. This flatters.")
-@click.option(
-    "--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Write the figures here too."
-)
+@click.option("--json", "json_file", type=options.PATH, metavar="FILE", help="Write the figures here too.")
 def evaluate(
     labelled: tuple[Path, ...],
     model: str | None,
@@ -71,22 +65,20 @@ def evaluate(
     if math.isnan(completeness + survey_ratio):
         raise UsageError("--completeness and --survey-ratio must be numbers")
     if json_file is not None:
-        if not json_file.parent.is_dir():
-            raise UsageError(f"{json_file.parent}: no such folder")
-        if json_file.exists() and any(map(json_file.samefile, labelled)):
-            raise UsageError(f"--json would overwrite the labels in {json_file}")
+        options.check_output(json_file, labelled)
 
+    from psrvote.evaluation.judgement import cross_validate, judge
+    from psrvote.evaluation.metrics import measure
+    from psrvote.evaluation.summaries import describe_figures, figures_as_json
     from psrvote.labelled import load_examples
-    from psrvote.nets import load_model
-    from psrvote.nets.course import Course
-    from psrvote.nets.evaluation import cross_validate, judge
+    from psrvote.models import NAMED, load_model
     from psrvote.nets.memory import group_rows
-    from psrvote.nets.metrics import measure
-    from psrvote.nets.sampling import assign_folds
-    from psrvote.nets.summaries import describe_figures, figures_as_json
     from psrvote.tables.columns import OtherColumns
+    from psrvote_jobs.console import announce
 
     if folds:
+        from psrvote.training.course import Course  # Only training imports torch.
+
         course = Course.plan(labelled, score_set, recipe, start, seed)
         examples, nets = course.examples, course.start.size if course.start else course.recipe.nets
         method = f"{folds} stratified folds, each judged by {course.describe()}"
@@ -102,19 +94,18 @@ def evaluate(
     min_votes = min_votes or (nets + 1) // 2
     if min_votes > nets:
         raise UsageError(f"--min-votes {min_votes} is more than the {nets} nets can give")
-    options.announce(examples)
+    announce(examples)
     click.echo(method)
 
     groups = group_rows(examples.inputs, examples.sources)
     if folds:
-        fold_of = assign_folds(examples.labels, groups, folds, course.recipe.seed)
-        judgement = cross_validate(course.fit, examples, fold_of)
+        judgement = cross_validate(course.fit, examples, course.folds(groups, folds))
     else:
         judgement = judge(chosen, examples, include_trained)
     if not (judged := judgement.judged).any():
         raise UsageError("every net trained on all of these candidates; use --folds 5, or other labels")
     caveats = ["nets judge candidates that they trained on, which flatters them"] if include_trained else []
-    if model not in (None, "shipped", "images") and not chosen.card.recipe.get("remember", True):
+    if model not in (None, *NAMED) and not chosen.card.recipe.get("remember", True):
         caveats.append("the model does not remember its training rows; if they are among these, they flatter it")
     caveats += _caveats(judgement)
     for caveat in caveats:

@@ -10,20 +10,15 @@ from psrvote_jobs import options
 
 @click.command()
 @options.run_folder
-@click.option("--out", required=True, type=options.PATH, metavar="FILE", help="The table; for CandyJar, a folder.")
-@click.option(
-    "--min-votes",
-    type=click.IntRange(0),
-    metavar="N",
-    help="Only candidates with this many votes.  [default: every one]",
-)
+@options.out(metavar="FILE", help="The table; for CandyJar, a folder.")
+@options.min_votes(type=click.IntRange(0), help="Only candidates with this many votes.  [default: every one]")
 @click.option(
     "--format",
     "kind",
     type=click.Choice(["csv", "parquet", "candyjar"], case_sensitive=False),
     help="[default: parquet if FILE ends so, otherwise csv]",
 )
-@click.option("--model", metavar="M", help="An earlier model's votes: its folder, or its fingerprint from `status`.")
+@options.model(help="An earlier model's votes: its folder, its fingerprint from `status`, or shipped.")
 def export(folder: Path, out: Path, min_votes: int | None, kind: str | None, model: str | None) -> None:
     """Write a run's candidates with their votes."""
     from psrvote.store import open_run
@@ -32,14 +27,15 @@ def export(folder: Path, out: Path, min_votes: int | None, kind: str | None, mod
     if (min_votes or 0) > run.nets:
         raise UsageError(f"--min-votes is {min_votes}, but the model has {run.nets} nets")
     if kind == "candyjar":
-        from psrvote import candyjar
+        from psrvote.export import candyjar
 
         count = candyjar.export(run, out, min_votes, workers=None)
     else:
-        from psrvote.store.export import export
+        from psrvote.export.table import export
+        from psrvote.tables import is_parquet_name
 
         options.check_output(out)
-        export(run, out, min_votes or 0, parquet=kind == "parquet" if kind else options.is_parquet(out))
+        export(run, out, min_votes or 0, parquet=kind == "parquet" if kind else is_parquet_name(out.name))
         count = sum(run.counts[min_votes or 0 :])
     click.echo(f"Wrote {count:,} candidates to {out}", err=True)
     if not run.complete:

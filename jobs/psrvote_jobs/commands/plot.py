@@ -7,17 +7,18 @@ from pathlib import Path
 import click
 
 from psrvote.errors import PsrvoteError
+from psrvote_jobs import options
 
 _MAX_NAME_BYTES = 250
 
 
 @click.command()
-@click.argument("candidates", metavar="CANDIDATE...", nargs=-1, required=True)
-@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Folder for the plots.")
+@options.inputs(metavar="CANDIDATE...")
+@options.out(type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="A folder for the plots.")
 @click.option(
     "--format", "kind", type=click.Choice(["png", "pdf"], case_sensitive=False), default="png", show_default=True
 )
-def plot(candidates: tuple[str, ...], out: Path, kind: str) -> None:
+def plot(inputs: tuple[str, ...], out: Path, kind: str) -> None:
     """Draw each candidate's profile, panels, DM curve and parameters.
 
     CANDIDATE is a candidate file, a folder, a tar archive, a path inside one, or a list of paths.
@@ -30,7 +31,7 @@ def plot(candidates: tuple[str, ...], out: Path, kind: str) -> None:
     unread: list[str] = []
 
     def plots() -> Iterator[Plot]:
-        for path, candidate in read_candidates(candidates):
+        for path, candidate in read_candidates(inputs):
             if isinstance(candidate, Candidate):
                 name = Path(path).name
                 name = unique_stem(path) if name in taken or len(os.fsencode(name)) > _MAX_NAME_BYTES else name

@@ -6,10 +6,11 @@ from pathlib import Path
 import click
 
 from psrvote.errors import UsageError
+from psrvote_jobs import options
 
 
 @click.command()
-@click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+@options.run_folder
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="Port on loopback.  [default: any free one]")
 def review(folder: Path, port: int) -> None:
     """Go through a run's shortlist in a browser, and label it.
@@ -20,7 +21,7 @@ def review(folder: Path, port: int) -> None:
     from psrvote.review.server import ReviewServer
     from psrvote.sifting.stage import open_sifting
     from psrvote.store import open_run
-    from psrvote_jobs.tunnel import tunnel_directions
+    from psrvote_jobs.console import tunnel_directions
 
     run = open_run(folder)
     if (sifting := open_sifting(run)) is None:

@@ -5,18 +5,15 @@ from typing import Any
 import click
 
 from psrvote_jobs import options
+from psrvote_jobs.clusters import CLUSTERS
 
 
 @click.command()
-@click.argument("inputs", metavar="INPUT...", nargs=-1)
-@click.option("--out", required=True, type=options.PATH, metavar="RUN", help="A new folder, or a run to go on with.")
-@click.option("--model", type=options.PATH, metavar="M", help="A trained model.  [default: the shipped committee]")
+@options.inputs(required=False)
+@options.out(metavar="RUN", help="A new folder, or a run to go on with.")
+@options.model(type=options.PATH, help="A trained model.  [default: the shipped committee]")
 @click.option("--config", type=options.PATH, metavar="FILE", help="A cluster config.  [default: this machine]")
-@click.option(
-    "--cluster",
-    type=click.Choice(["local", "slurm", "allocation"]),
-    help="Where workers run, whatever the config says.",
-)
+@click.option("--cluster", type=click.Choice(CLUSTERS), help="Where workers run, whatever the config says.")
 @options.workers
 @click.option(
     "--block-size",
@@ -36,9 +33,7 @@ from psrvote_jobs import options
     type=click.Choice(["none", "voted", "all"]),
     help="Who gets the image nets' second opinion.",
 )
-@click.option(
-    "--min-votes", type=click.IntRange(1), metavar="N", help="The votes that reach the shortlist.  [default: all]"
-)
+@options.min_votes(help="The votes that reach the shortlist.  [default: all]")
 @click.option("--requeue", is_flag=True, help="In a batch job: stop before its time limit, and requeue it.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and the job script, and write nothing.")
 def run(dry_run: bool, **request: Any) -> None:
@@ -48,12 +43,12 @@ def run(dry_run: bool, **request: Any) -> None:
     The same command again does only the missing work. With no INPUT, a run keeps its candidates,
     so that a new --model can vote on them even if the files are gone.
     """
-    from psrvote_jobs.head_start import prepare_workers, uncollected
+    from psrvote_jobs.clusters.head_start import prepare_workers, uncollected
 
     if not (dry_run or request["config"] or request["cluster"]):
         prepare_workers()
     with uncollected():
-        from psrvote_jobs.driver import Driver, Request
+        from psrvote_jobs.driver.stages import Driver, Request
 
     driver = Driver(Request(**request))
     if dry_run:

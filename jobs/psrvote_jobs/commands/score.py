@@ -12,13 +12,11 @@ from psrvote_jobs import options
 
 
 @click.command()
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-@click.option("--out", required=True, type=options.PATH, metavar="FILE", help="CSV, or Parquet if it ends so.")
-@click.option(
-    "--scores", default="physical", show_default=True, metavar="SET", help="physical, lyon8, htru2 or thornton22."
-)
+@options.inputs()
+@options.out(metavar="FILE", help="CSV, or Parquet if it ends so.")
+@options.scores(default="physical", show_default=True)
 @options.workers
-def score(inputs: tuple[str, ...], out: Path, scores: str, workers: int | None) -> None:
+def score(inputs: tuple[str, ...], out: Path, score_set: str, workers: int | None) -> None:
     """Write a table of candidates' scores, on this machine's cores.
 
     INPUT is a candidate file, a folder, a tar archive or a list of paths.
@@ -28,15 +26,15 @@ def score(inputs: tuple[str, ...], out: Path, scores: str, workers: int | None) 
 
     from psrvote.inputs import score_inputs
     from psrvote.scores import get_score_set
-    from psrvote.store.writing import write_table
+    from psrvote.tables import is_parquet_name, write_table
 
-    columns = get_score_set(scores).columns
+    columns = get_score_set(score_set).columns
     schema = pa.schema({"path": pa.binary(), **dict.fromkeys(columns, pa.float64())})
     options.check_output(out, inputs)
     counts: Counter[str] = Counter()
 
     def tables() -> Iterator[pa.Table]:
-        for chunk in score_inputs(inputs, scores, workers):
+        for chunk in score_inputs(inputs, score_set, workers):
             counts.update(scored=len(chunk.paths), rejected=len(chunk.rejected), unread=len(chunk.unread))
             for path, reason in chunk.rejected + chunk.unread:
                 click.echo(os.fsencode(f"{path}: {reason}"), err=True)
@@ -44,7 +42,7 @@ def score(inputs: tuple[str, ...], out: Path, scores: str, workers: int | None) 
         if not counts["scored"]:
             raise PsrvoteError("no candidate could be read")
 
-    write_table(out, schema, tables(), options.is_parquet(out))
+    write_table(out, schema, tables(), is_parquet_name(out.name))
     click.echo(f"Scored {counts['scored']:,} candidates into {out}; rejected {counts['rejected']:,}", err=True)
     if counts["unread"]:
         raise PsrvoteError(f"the table is incomplete: {counts['unread']:,} inputs could not be read")

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import click
 
+from psrvote_jobs import options
+
 
 @click.command()
-@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="A new folder.")
+@options.out(metavar="DIR", help="A new folder.")
 @click.option("--count", required=True, type=click.IntRange(1), help="How many candidates.")
-@click.option("--seed", default=0, show_default=True, type=click.IntRange(0), help="Names the survey.")
+@options.seed(default=0, show_default=True, help="Names the survey.")
 @click.option(
     "--pulsar-share",
     default=0.2,
@@ -17,14 +19,14 @@ import click
     help="The chance that a candidate is a pulsar.",
 )
 @click.option("--only-scores", is_flag=True, help="Write scores.csv, ready for training, and no files.")
-def simulate(out: Path, count: int, seed: int, pulsar_share: float, only_scores: bool) -> None:
+@options.workers
+def simulate(out: Path, count: int, seed: int, pulsar_share: float, only_scores: bool, workers: int | None) -> None:
     """Simulate pulsars, noise and interference.
 
     Writes PHCX and .pfd files of about 250 kB on average, and labels.csv.
     """
-    from psrvote.pool import usable_cores
     from psrvote.simulate import write_scores, write_survey
 
     write = write_scores if only_scores else write_survey
-    pulsars = write(out, count, seed, pulsar_share, workers=usable_cores())
+    pulsars = write(out, count, seed, pulsar_share, workers)
     click.echo(f"Simulated {count:,} candidates, {pulsars:,} of them pulsars, in {out}")

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING
 
 import click
 
-from psrvote_jobs import training_options as options
+from psrvote_jobs import options
 
 if TYPE_CHECKING:
     from psrvote.labelled import Examples
     from psrvote.nets import Model
-    from psrvote.nets.recipe import Recipe
+    from psrvote.training.recipe import Recipe
 
 
 @click.command()
 @options.labelled
-@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="MODEL", help="A folder.")
-@options.scores
+@options.out(metavar="MODEL", help="A folder.")
+@options.training_scores
 @options.recipe
 @options.start
-@options.seed
+@options.training_seed
 def train(
     labelled: tuple[Path, ...],
     out: Path,
@@ -35,15 +35,16 @@ def train(
     LABELLED is a table of scores with a class column, a table of path and label, CandyJar's or SGAN's
     labels, or folders named pulsars and non-pulsars.
     """
-    from psrvote.nets.course import Course
     from psrvote.nets.folder import check_destination
-    from psrvote.nets.recipe import Recipe
+    from psrvote.training.course import Course
+    from psrvote.training.recipe import Recipe
+    from psrvote_jobs.console import announce
 
     check_destination(out)
     parent = out.resolve().parent
     parent.mkdir(parents=True, exist_ok=True)
     course = Course.plan(labelled, score_set, recipe, start, seed, scratch=parent)
-    options.announce(course.examples)
+    announce(course.examples)
     click.echo(f"Training {course.describe()}")
     checkpoint = parent / f".{out.resolve().name}.checkpoints"
     model = course.fit(checkpoint=checkpoint)
@@ -58,8 +59,8 @@ def train(
 
 
 def _report(model: "Model", examples: "Examples", out: Path) -> None:
-    from psrvote.nets import summaries
-    from psrvote.nets.evaluation import judge
+    from psrvote.evaluation import summaries
+    from psrvote.evaluation.judgement import judge
     from psrvote.nets.folder import MEMORY, NETS_REPORT, VOTES_REPORT
 
     judgement = judge(model, examples)
@@ -84,9 +85,9 @@ def _mention_weighting(model: "Model", recipe: "Recipe") -> None:
 
 
 def _sweep(examples: "Examples", recipe: "Recipe", out: Path) -> None:
+    from psrvote.evaluation.summaries import of_records
     from psrvote.nets.folder import SWEEP_PLOTS, SWEEP_REPORT
-    from psrvote.nets.summaries import of_records
-    from psrvote.nets.sweep import plot_sweep, sweep
+    from psrvote.training.sweep import plot_sweep, sweep
 
     click.echo()
     points = []

@@ -5,11 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Reals
 from psrvote.candidate import Panel
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
-
-Reals = NDArray[np.float64]
 
 MAX_VALUE = 1e30
 """Leaves room to add up a panel in single precision."""

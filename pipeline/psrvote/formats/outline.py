@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Integers
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
 
@@ -111,7 +112,7 @@ def _tag_end(data: bytes, at: int) -> int:
 
 
 @kernel
-def _scan(data: bytes, spans: NDArray[np.int64]) -> int:
+def _scan(data: bytes, spans: Integers) -> int:
     """Fill a row of `spans` for each element. Returns their number, or a fault."""
     size = len(data)
     array = np.frombuffer(data, np.uint8)

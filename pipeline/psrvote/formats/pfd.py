@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from psrvote.arrays import Reals
 from psrvote.candidate import DISPERSION, Candidate, check_panel_shape
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import Reals, align, band_centres, check_values, without_baselines
+from psrvote.formats.cube import align, band_centres, check_values, without_baselines
 from psrvote.sky import parse_position
 
 SUFFIXES: tuple[str, ...] = (".pfd",)

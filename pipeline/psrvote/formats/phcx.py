@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Reals
 from psrvote.candidate import MAX_ROWS, Candidate, check_panel_shape
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
@@ -78,7 +79,7 @@ class Phcx:
         plane = self.hex_bytes(element)
         return plane if len(plane) else None
 
-    def trial_dms(self) -> NDArray[np.float64] | None:
+    def trial_dms(self) -> Reals | None:
         """The DMs of the optimised section's S/N plane."""
         if (element := self.outline.find("DmIndex", self.optimised)) is None:
             return None

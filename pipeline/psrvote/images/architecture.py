@@ -5,11 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from psrvote.arrays import Floats
 from psrvote.images.panels import SIDE
-
-Reals = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -84,18 +82,18 @@ STATE_SHAPES: dict[str, tuple[int, ...]] = {
 class Weights:
     """A trained network, with each batch normalisation folded into its convolution."""
 
-    kernels: tuple[Reals, ...]
+    kernels: tuple[Floats, ...]
     """For each layer, an array of its `shape`."""
 
-    biases: tuple[Reals, ...]
+    biases: tuple[Floats, ...]
 
-    dense: Reals
+    dense: Floats
     """The weight of each feature in the logit, of `FEATURE_SHAPE`."""
 
     dense_bias: float
 
     @classmethod
-    def fold(cls, state: Mapping[str, Reals]) -> "Weights":
+    def fold(cls, state: Mapping[str, Floats]) -> "Weights":
         """From the arrays of `STATE_SHAPES`."""
         kernels, biases = [], []
         for index in range(len(LAYERS)):

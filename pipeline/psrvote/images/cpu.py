@@ -10,20 +10,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Floats, Integers, aligned_zeros
 from psrvote.compiled import kernel
-from psrvote.images.architecture import LAYERS, Layer, Reals, Weights
+from psrvote.images.architecture import LAYERS, Layer, Weights
 from psrvote.images.panels import GREY_PER_SIGMA, GREY_ZERO, SIDE, Images
 from psrvote.images.tile import CHANNELS, LARGEST, PIXELS, convolve_tile
 
 Shorts = NDArray[np.int16]
 Ints = NDArray[np.int32]
-Longs = NDArray[np.int64]
 
 UNIT = 256
 """The integer for an activation of 1. Activations saturate at 128, far above a typical image's largest."""
 
 _DENSE_UNIT = 2**20
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class _Map:
     def end(self) -> int:
         return self.start + self.plane * math.ceil(self.channels / CHANNELS)
 
-    def taps(self, layer: Layer) -> Longs:
+    def taps(self, layer: Layer) -> Integers:
         """From the middle of `layer`'s window to each pair of channels in it."""
         reach = np.arange(layer.kernel) - layer.kernel // 2
         planes, channels = np.divmod(np.arange(0, self.channels, 2), CHANNELS)
@@ -81,18 +80,17 @@ class CpuNet:
         self._dense = np.rint(dense.transpose(0, 2, 1).ravel() * _DENSE_UNIT).astype(np.int32)
         self._dense_bias = weights.dense_bias
 
-    def logits(self, images: Images) -> Reals:
+    def logits(self, images: Images) -> Floats:
         """The logit of each of `images`, which are uint8[N, 48, 48]."""
         if images.shape[1:] != (SIDE, SIDE):
             raise ValueError(f"expected images of {SIDE} × {SIDE}, not {images.shape[1:]}")
         totals = np.empty(len(images), np.int64)
-        memory = np.zeros(self._size + _CACHE_LINE, np.int16)
-        maps = memory[-memory.ctypes.data % _CACHE_LINE // memory.itemsize :][: self._size]
+        maps = aligned_zeros(self._size, np.int16)
         _run(np.require(images, np.uint8, ["C", "W"]), *self._program, self._dense, maps, totals)
         return (totals / (UNIT * _DENSE_UNIT) + self._dense_bias).astype(np.float32)
 
 
-def _quantise(real_kernel: Reals, bias: Reals) -> list[tuple[Shorts, Ints]]:
+def _quantise(real_kernel: Floats, bias: Floats) -> list[tuple[Shorts, Ints]]:
     """The `weights` and `scaling` of `convolve_tile`, for each plane of a layer's output."""
     outputs, inputs, _, _ = real_kernel.shape
     spare = (0, -outputs % CHANNELS)
@@ -112,7 +110,14 @@ def _quantise(real_kernel: Reals, bias: Reals) -> list[tuple[Shorts, Ints]]:
 
 @kernel
 def _run(
-    images: Images, steps: Longs, taps: Longs, kernels: Shorts, scalings: Ints, dense: Ints, maps: Shorts, totals: Longs
+    images: Images,
+    steps: Integers,
+    taps: Integers,
+    kernels: Shorts,
+    scalings: Ints,
+    dense: Ints,
+    maps: Shorts,
+    totals: Integers,
 ) -> None:
     features = maps[len(maps) - len(dense) :]
     for index in range(len(images)):

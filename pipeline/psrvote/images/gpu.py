@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from psrvote.images.architecture import LAYERS, SKIPPED_FROM, Reals, Weights
+from psrvote.arrays import Floats
+from psrvote.images.architecture import LAYERS, SKIPPED_FROM, Weights
 from psrvote.images.cpu import CpuNet
 from psrvote.images.network import standardise
 from psrvote.images.panels import PULSE_COLUMN, SIDE, Images
@@ -49,7 +50,7 @@ class GpuNet:
         if not np.allclose(self.logits(trial), CpuNet(weights).logits(trial), rtol=0.03, atol=0.1):
             raise RuntimeError("its logits differ from the CPU's")
 
-    def logits(self, images: Images) -> Reals:
+    def logits(self, images: Images) -> Floats:
         """The logit of each of `images`, which are uint8[N, 48, 48]."""
         with self._lock, torch.cuda.device(self._device):
             logits = torch.empty(len(images), device=self._device)
@@ -60,7 +61,7 @@ class GpuNet:
                 logits[start : start + BATCH] = self._logits[: len(batch)]
             return logits.cpu().numpy()
 
-    def _tensor(self, array: Reals) -> Tensor:
+    def _tensor(self, array: Floats) -> Tensor:
         return torch.tensor(array, device=self._device)
 
     def _forward(self) -> Tensor:

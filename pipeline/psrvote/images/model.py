@@ -12,11 +12,12 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
+from psrvote.arrays import Floats
 from psrvote.errors import UsageError
-from psrvote.images.architecture import STATE_SHAPES, Reals, Weights
+from psrvote.images.architecture import STATE_SHAPES, Weights
 from psrvote.images.cpu import CpuNet
-from psrvote.images.panels import PANELS, SIDE, VERSION, Images, has_structure
-from psrvote.nets.folder import WEIGHTS, Arrays, Card, fingerprint, read_arrays, write_model
+from psrvote.images.panels import PANEL_SHAPE, PANELS, VERSION, Images, has_structure
+from psrvote.nets.folder import WEIGHTS, Arrays, Card, Extras, fingerprint, read_arrays, write_model
 from psrvote.nets.model import Model
 
 Device = Literal["cpu", "cuda"]
@@ -28,7 +29,7 @@ _CHUNK = 4096  # Candidates taken from a memory-mapped file at a time.
 
 
 class Engine(Protocol):
-    def logits(self, images: Images) -> Reals: ...
+    def logits(self, images: Images) -> Floats: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class ImageCommittee(Model):
         arrays = read_arrays(folder / WEIGHTS)
         if not _fit_together(card, arrays):
             raise UsageError(f"{folder}: damaged: the weights do not fit its model.json")
-        return cls(card, arrays)
+        return cls(card, arrays, Extras(folder))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         write_model(folder, self.card, {WEIGHTS: self.arrays, **self.extras})
@@ -65,7 +66,7 @@ class ImageCommittee(Model):
     def fingerprint(self) -> str:
         return fingerprint(self.card, self.arrays)
 
-    def state(self, net: int, panel: str) -> dict[str, Reals]:
+    def state(self, net: int, panel: str) -> dict[str, Floats]:
         """One network's arrays, as `ResidualNet.of` takes them."""
         return {name: self.arrays[f"{net}.{panel}.{name}"] for name in STATE_SHAPES}
 
@@ -73,7 +74,7 @@ class ImageCommittee(Model):
         """These nets, kept off the GPU if a job of this size would be over before it had started."""
         return self._on_cpu if candidates < GPU_FROM else self
 
-    def logits(self, inputs: ArrayLike) -> Reals:
+    def logits(self, inputs: ArrayLike) -> Floats:
         """float32[candidate, net, panel], for the uint8[N, 2, 48, 48] of `panel_images`."""
         images = as_images(inputs)
         logits = np.empty((len(images), self.size, len(self.columns)), np.float32)
@@ -83,7 +84,7 @@ class ImageCommittee(Model):
                 logits[chunk, net, column] = network.logits(images[chunk, self._panels[column]])
         return logits
 
-    def outputs(self, inputs: ArrayLike) -> Reals:
+    def outputs(self, inputs: ArrayLike) -> Floats:
         """The sigmoid of each net's mean logit. A panel of one row counts only if there is no other."""
         images = as_images(inputs)
         heard = has_structure(images)[:, None, self._panels]
@@ -117,7 +118,7 @@ class ImageCommittee(Model):
 
 def as_images(inputs: ArrayLike) -> Images:
     images = np.asarray(inputs)
-    if images.dtype != np.uint8 or images.shape[1:] != (len(PANELS), SIDE, SIDE):
+    if images.dtype != np.uint8 or images.shape[1:] != PANEL_SHAPE:
         raise UsageError(f"nets on panels take uint8[N, 2, 48, 48], not {images.dtype}{list(images.shape)}")
     return images
 
@@ -130,7 +131,7 @@ def engine(weights: Weights, device: Device) -> Engine:
     return GpuNet(weights)
 
 
-def sigmoid(logits: ArrayLike) -> Reals:
+def sigmoid(logits: ArrayLike) -> Floats:
     # In double precision, so that rounding hides the last digit, in which numpy's kernels may differ.
     return (1 / (1 + np.exp(-np.asarray(logits, np.float64).clip(-700, 700)))).astype(np.float32)
 

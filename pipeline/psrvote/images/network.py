@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from psrvote.images.architecture import FEATURE_SHAPE, LAYERS, NORM_EPSILON, SKIPPED_FROM, STATE_SHAPES, Reals
+from psrvote.arrays import Floats
+from psrvote.images.architecture import FEATURE_SHAPE, LAYERS, NORM_EPSILON, SKIPPED_FROM, STATE_SHAPES
 from psrvote.images.panels import GREY_PER_SIGMA, GREY_ZERO
 
 
@@ -22,13 +23,13 @@ class ResidualNet(nn.Module):
         self.dense = nn.Linear(torch.Size(FEATURE_SHAPE).numel(), 1)
 
     @classmethod
-    def of(cls, state: Mapping[str, Reals]) -> "ResidualNet":
+    def of(cls, state: Mapping[str, Floats]) -> "ResidualNet":
         """A trained network, ready to evaluate."""
         net = cls()
         net.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
         return net.eval()
 
-    def state(self) -> dict[str, Reals]:
+    def state(self) -> dict[str, Floats]:
         tensors = self.state_dict()
         return {name: tensors[name].cpu().numpy().copy() for name in STATE_SHAPES}
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Flags, Reals
 from psrvote.candidate import Candidate, Panel
 from psrvote.compiled import kernel
 
@@ -12,6 +13,7 @@ Images = NDArray[np.uint8]
 
 PANELS = ("time", "frequency")
 SIDE = 48
+PANEL_SHAPE = (len(PANELS), SIDE, SIDE)
 VERSION = 1
 """Raised whenever the images change, so that nets refuse images that they were not trained on."""
 
@@ -29,7 +31,7 @@ def panel_images(candidate: Candidate) -> Images:
     Row 0 is the earliest time or the lowest frequency. One turn of phase runs across, rotated so that
     the pulse lies in `PULSE_COLUMN`. No row's gain or offset changes them.
     """
-    images = np.empty((len(PANELS), SIDE, SIDE), np.uint8)
+    images = np.empty(PANEL_SHAPE, np.uint8)
     subints, subbands = _running_sums(_plain(candidate.subints)), _running_sums(_plain(candidate.subbands))
     edges = _column_edges(subints, subbands)
     _draw(subints, edges, images[0])
@@ -37,7 +39,7 @@ def panel_images(candidate: Candidate) -> Images:
     return images
 
 
-def has_structure(images: Images) -> NDArray[np.bool_]:
+def has_structure(images: Images) -> Flags:
     """Which of `images[..., 48, 48]` have rows that differ. A panel of one row has nothing to compare."""
     differ = np.array((images[..., SIDE // 2, :] != images[..., 0, :]).any(axis=-1))
     # Two rows settle nearly all images, and a GPU would be kept waiting while the rest were compared.
@@ -74,7 +76,7 @@ def _running_sums(panel: Panel) -> Panel:
 
 
 @kernel
-def _column_edges(subints: Panel, subbands: Panel) -> NDArray[np.float64]:
+def _column_edges(subints: Panel, subbands: Panel) -> Reals:
     """Where the images' columns meet, in bins, with the best boxcar on the profile in the middle."""
     bins = subints.shape[1] - 1
     profile = np.zeros(2 * bins)
@@ -105,7 +107,7 @@ def _column_edges(subints: Panel, subbands: Panel) -> NDArray[np.float64]:
 
 
 @kernel
-def _draw(sums: Panel, edges: NDArray[np.float64], image: Images) -> None:
+def _draw(sums: Panel, edges: Reals, image: Images) -> None:
     """Every bin and row counts towards the pixels that it overlaps, so none is skipped."""
     rows, bins = len(sums), sums.shape[1] - 1
     at_edges = np.empty((rows, SIDE + 1), np.float32)

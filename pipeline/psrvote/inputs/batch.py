@@ -1,33 +1,32 @@
 """Reading and scoring outside a run: on this machine's cores, with nothing stored."""
 
 import os
+import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
-from itertools import chain, islice
-from pathlib import Path
-
-from threadpoolctl import threadpool_limits
+from itertools import groupby
+from typing import TypeVar
 
 from psrvote.candidate import Candidate
+from psrvote.cores import on_cores
 from psrvote.errors import BadCandidate, PsrvoteError
 from psrvote.formats import parse
 from psrvote.inputs.discovery import Discovery
 from psrvote.inputs.reading import Item, contents
 from psrvote.inputs.scored import Scored
 from psrvote.inputs.scoring import Scorer
-from psrvote.inputs.source import Source, is_archive_name
-from psrvote.pool import in_processes, usable_cores
+from psrvote.inputs.source import Source, archive_above, is_archive_name
 from psrvote.scores import PHYSICAL, get_score_set
 
 Inputs = Iterable[str | os.PathLike[str]]
+Piece = TypeVar("Piece")
 Chosen = dict[str, set[str]]
 """For an archive of which only some members are wanted, their paths."""
 
-_CHUNK = 1024
-_WORTH_PROCESSES = 4
-"""Chunks. Fewer are scored sooner than other processes could start."""
+_CHUNK = 500
+_CHUNK_BYTES = 32 << 20
 
 
 def score_inputs(inputs: Inputs, scores: str = PHYSICAL.name, workers: int | None = None) -> Iterator[Scored]:
@@ -39,17 +38,10 @@ def score_inputs(inputs: Inputs, scores: str = PHYSICAL.name, workers: int | Non
     panels = scores == "panels"
     score = partial(_score, scores=PHYSICAL.name if panels else get_score_set(scores).name, keep_panels=panels)
     discovery, chosen = _discover(inputs)
-    chunks = _chunks(discovery, chosen)
-    first = list(islice(chunks, _WORTH_PROCESSES))
-    workers = workers or usable_cores()
-    if workers == 1 or len(first) < _WORTH_PROCESSES:
-        with threadpool_limits(1):
-            yield from map(score, chain(first, chunks))
-    else:
-        try:
-            yield from in_processes(score, chain(first, chunks), workers)
-        except BrokenProcessPool:
-            raise PsrvoteError("a scoring process died; `psrvote run` finds a file that does this") from None
+    try:
+        yield from on_cores(score, _chunks(discovery, chosen), workers)
+    except BrokenProcessPool:
+        raise PsrvoteError("a scoring process died; `psrvote run` finds a file that does this") from None
     if discovery.unread:
         yield score([(0, path, OSError(reason)) for path, reason in discovery.unread])
 
@@ -67,7 +59,7 @@ def read_candidates(inputs: Inputs) -> Iterator[tuple[str, Candidate | BadCandid
 
 def read_candidate(path: str | os.PathLike[str]) -> Candidate:
     """The candidate at a path as a run gives it, which may lead into an archive."""
-    if not os.path.lexists(path) and not _archive_above(path):
+    if not os.path.lexists(path) and not archive_above(path):
         raise FileNotFoundError(2, os.strerror(2), os.fspath(path))
     _, candidate = next(read_candidates([path]), (path, BadCandidate("empty: it holds no candidate")))
     if isinstance(candidate, Exception):
@@ -79,15 +71,11 @@ def _discover(inputs: Inputs) -> tuple[Discovery, Chosen]:
     whole: set[str] = set()
     chosen: Chosen = defaultdict(set)
     for path in map(os.path.abspath, inputs):
-        if not os.path.lexists(path) and (archive := _archive_above(path)):
+        if not os.path.lexists(path) and (archive := archive_above(path)):
             chosen[archive].add(path)
         else:
             whole.add(path)
     return Discovery(sorted({*whole, *chosen})), {path: chosen[path] for path in chosen.keys() - whole}
-
-
-def _archive_above(path: str | os.PathLike[str]) -> str | None:
-    return next((str(up) for up in Path(path).parents if is_archive_name(up.name) and up.is_file()), None)
 
 
 def _chosen_contents(sources: Iterable[Source], chosen: Chosen) -> Iterator[Item]:
@@ -106,26 +94,23 @@ def _chosen_contents(sources: Iterable[Source], chosen: Chosen) -> Iterator[Item
 
 def _chunks(sources: Iterable[Source], chosen: Chosen) -> Iterator[list[Source] | list[Item]]:
     """Files are left for the scoring process to read. An archive is streamed here, and shared out."""
-    files: list[Source] = []
-    for source in sources:
-        if files and (len(files) == _CHUNK or is_archive_name(source.path)):
-            yield files
-            files = []
-        if not is_archive_name(source.path):
-            files.append(source)
-            continue
-        members: list[Item] = []
-        size = 0
-        for item in _chosen_contents([source], chosen):
-            members.append(item)
-            size += len(item[2]) if isinstance(item[2], bytes) else 0
-            if len(members) == _CHUNK or size > 32 << 20:
-                yield members
-                members, size = [], 0
-        if members:
-            yield members
-    if files:
-        yield files
+    for are_archives, run in groupby(sources, lambda source: is_archive_name(source.path)):
+        if are_archives:
+            yield from _chunked(_chosen_contents(run, chosen), lambda item: sys.getsizeof(item[2]))
+        else:
+            yield from _chunked(run, lambda source: source.size)
+
+
+def _chunked(items: Iterable[Piece], size_of: Callable[[Piece], int]) -> Iterator[list[Piece]]:
+    chunk, size = [], 0
+    for item in items:
+        chunk.append(item)
+        size += size_of(item)
+        if len(chunk) == _CHUNK or size > _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
 def _score(chunk: list, scores: str, keep_panels: bool) -> Scored:

@@ -8,9 +8,10 @@ import numpy as np
 
 from psrvote.errors import UsageError
 from psrvote.inputs.reading import check_unchanged
-from psrvote.inputs.scored import FACTS, Rejection, Scored
+from psrvote.inputs.scored import Rejection, Scored
 from psrvote.inputs.source import Source
 from psrvote.nets import Model
+from psrvote.scores.facts import FACTS
 from psrvote.tables import open_table
 from psrvote.tables.columns import path_column
 from psrvote.tables.scores import open_scores, scores_for

@@ -6,13 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Reals
+from psrvote.images.panels import PANEL_SHAPE, Images
 from psrvote.inputs.source import Fault
-
-FACTS = ("period_s", "dm", "snr", "duty_cycle", "ra_deg", "dec_deg", "mjd", "duration_s", "low_mhz", "high_mhz")
-"""What is kept of every candidate, whatever the score set."""
-
-PANEL_SHAPE = (2, 48, 48)
-Panels = NDArray[np.uint8]
 
 
 class Rejection(NamedTuple):
@@ -33,7 +29,7 @@ class Scored:
     scores: NDArray[np.floating]
     """In double precision when computed. A run stores them, and a model reads them, in single."""
 
-    facts: NDArray[np.float64]
+    facts: Reals
     """A column for each of `FACTS`. NaN is absent."""
 
     rejections: list[Rejection]
@@ -45,7 +41,7 @@ class Scored:
     panel_rows: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
     """The rows, in order, whose panels were kept."""
 
-    panels: Panels = field(default_factory=lambda: np.empty((0, *PANEL_SHAPE), np.uint8))
+    panels: Images = field(default_factory=lambda: np.empty((0, *PANEL_SHAPE), np.uint8))
 
     @property
     def rejected(self) -> list[Fault]:

@@ -1,39 +1,38 @@
 """From candidates' bytes to rows of scores."""
 
 import heapq
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numba.core.errors import NumbaError
-from numpy.typing import NDArray
 
+from psrvote.arrays import Reals
 from psrvote.candidate import Candidate
 from psrvote.errors import BadCandidate
 from psrvote.formats import parse
-from psrvote.images.panels import panel_images
+from psrvote.images.panels import PANEL_SHAPE, Images, panel_images
 from psrvote.inputs.reading import Item
-from psrvote.inputs.scored import FACTS, PANEL_SHAPE, Panels, Rejection, Scored
+from psrvote.inputs.scored import Rejection, Scored
 from psrvote.inputs.source import explain
 from psrvote.nets import LARGEST_SCORE, Model
 from psrvote.scores import PHYSICAL, get_score_set
+from psrvote.scores.facts import FACTS, facts_of
 
 NEAR_MISSES = 1000
 """How many candidates without a vote keep their panels too. A retrained model's new votes fall on them."""
 
-_SNR, _DUTY_CYCLE = PHYSICAL.columns.index("snr"), PHYSICAL.columns.index("duty_cycle")
 _ROWS_AT_ONCE = 48  # Enough to spread the cost of a vote, and few enough to stay in the cache.
 _BYTES_AT_ONCE = 16 << 20
 
 
 class Measured(NamedTuple):
-    scores: NDArray[np.float64]
+    scores: Reals
     facts: tuple[float | None, ...]
     """In the order of `FACTS`."""
 
-    plots: Candidate | Panels
+    plots: Candidate | Images
     """The compact panels, or the candidate to make them from if they turn out to be wanted."""
 
 
@@ -45,42 +44,18 @@ def measure(path: str, data: bytes, scores: str) -> Measured:
     score_set = get_score_set(scores)
     try:
         candidate = parse(data, path)
-        row = physical = np.empty(len(score_set.columns))
-        score_set.fill(candidate, row)
-        if score_set is not PHYSICAL:
-            physical = _physical_if_any(candidate)
+        row = score_set.row(candidate)
+        facts = facts_of(candidate, row if score_set is PHYSICAL else None)
     except (BadCandidate, OSError, MemoryError, ImportError, NumbaError):
         raise  # All but the first are the machine's faults, and must reject nothing.
     except Exception as error:
         raise BadCandidate(f"crashed: {type(error).__name__}: {error}") from error
-    band = (None,) if candidate.frequencies_mhz is None else candidate.frequencies_mhz
-    facts = (
-        candidate.period_s,
-        candidate.dm,
-        physical[_SNR],
-        physical[_DUTY_CYCLE],
-        candidate.ra_deg,
-        candidate.dec_deg,
-        candidate.mjd,
-        candidate.duration_s,
-        band[0],
-        band[-1],
-    )
     # The file's bytes are let go at once, so that the next file is read into memory that is still cached.
     object.__setattr__(candidate, "native", None)
     return Measured(row, facts, candidate)
 
 
-def _physical_if_any(candidate: Candidate) -> NDArray[np.float64]:
-    row = np.empty(len(PHYSICAL.columns))
-    try:
-        PHYSICAL.fill(candidate, row)
-    except BadCandidate:
-        row[:] = math.nan
-    return row
-
-
-def panels_of(measured: Measured) -> Panels:
+def panels_of(measured: Measured) -> Images:
     return panel_images(measured.plots) if isinstance(measured.plots, Candidate) else measured.plots
 
 
@@ -129,11 +104,11 @@ class _Rows:
     waiting: list[tuple[int, str, Measured]] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
     sources: list[int] = field(default_factory=list)
-    scores: list[NDArray[np.float64]] = field(default_factory=list)
-    facts: list[NDArray[np.float64]] = field(default_factory=list)
+    scores: list[Reals] = field(default_factory=list)
+    facts: list[Reals] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
     unread: list[Rejection] = field(default_factory=list)
-    panels: dict[int, Panels] = field(default_factory=dict)
+    panels: dict[int, Images] = field(default_factory=dict)
     near_misses: list[tuple[float, int]] = field(default_factory=list)
     """A heap of (probability, row)."""
 

@@ -1,5 +1,7 @@
 """The files that candidates come from."""
 
+import os
+from pathlib import Path
 from typing import NamedTuple
 
 ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")
@@ -35,6 +37,11 @@ NOT_A_FILE = -1
 
 def is_archive_name(name: str) -> bool:
     return name.lower().endswith(ARCHIVE_SUFFIXES)
+
+
+def archive_above(path: str | os.PathLike[str]) -> str | None:
+    """The archive that a member's path leads into, if it does."""
+    return next((str(up) for up in Path(path).parents if is_archive_name(up.name) and up.is_file()), None)
 
 
 def explain(error: OSError) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from psrvote.nets.sampling import Flags
+from psrvote.arrays import Flags
 
 PANELS = "panels"
 """In place of a score set's name, this asks for the candidates' two panels."""

@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
+from psrvote.arrays import Flags, Reals
 from psrvote.errors import PsrvoteError, UsageError
+from psrvote.images.panels import PANEL_SHAPE
 from psrvote.inputs import score_inputs
-from psrvote.inputs.scored import FACTS, PANEL_SHAPE
 from psrvote.labelled.examples import PANELS, Examples, some
 from psrvote.labelled.listings import Entry
-from psrvote.nets.sampling import Flags
 from psrvote.scores import get_score_set
 from psrvote.sifting.groups import find_groups
 from psrvote.sifting.signals import Signals
@@ -75,12 +74,12 @@ def _check_agreement(path: str, first: Entry, second: Entry) -> None:
         raise UsageError(f"conflicting labels: {path} is a pulsar ({yes.origin}) and is not ({no.origin})")
 
 
-def _name_pulsars(facts: NDArray[np.float64], labels: Flags, given: list[str]) -> list[str]:
+def _name_pulsars(facts: Reals, labels: Flags, given: list[str]) -> list[str]:
     """Give one name to the pulsars that sifting takes for detections of one source, harmonics included."""
     rows = np.flatnonzero(labels)
     if not len(rows):
         return given
-    signals = Signals(**dict(zip(FACTS, np.ascontiguousarray(facts[rows].T), strict=True)))
+    signals = Signals.from_facts(facts[rows])
     best = find_groups(signals, np.zeros(len(rows), np.uint8)).best.tolist()
     named = {head: given[row] for row, head in zip(rows, best, strict=True) if given[row]}
     names = given.copy()

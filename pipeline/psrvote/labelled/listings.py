@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from psrvote.errors import UsageError
 from psrvote.inputs.discovery import Discovery
-from psrvote.inputs.source import is_archive_name
+from psrvote.inputs.source import archive_above, is_archive_name
 from psrvote.labelled.examples import some
 from psrvote.labelled.verdicts import VerdictReader
 from psrvote.tables import open_table
@@ -109,7 +109,7 @@ class _Finder:
         """From the table's folder, or else from the working directory. SGAN gives base names only."""
         for base in self.folder, Path.cwd():
             path = os.path.normpath(os.path.join(base, os.path.expanduser(name)))  # noqa: PTH111, PTH118
-            if os.path.lexists(path) or any(is_archive_name(up.name) and up.is_file() for up in Path(path).parents):
+            if os.path.lexists(path) or archive_above(path):
                 return [path]
         return [] if "/" in name else [path for path in self._by_stem[_stem(name)] if Path(path).name == name]
 

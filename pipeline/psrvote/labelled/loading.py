@@ -8,11 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from psrvote.errors import UsageError
+from psrvote.inputs.source import is_archive_name
 from psrvote.labelled.examples import PANELS, Examples, some
+from psrvote.labelled.files import measure_entries
+from psrvote.labelled.listings import entries_of_folder, entries_of_table
 from psrvote.labelled.score_tables import Rows, holds_scores, read_score_table
 from psrvote.nets import Model
 from psrvote.nets.memory import content_keys
-from psrvote.tables import Table, is_table_name, open_table
+from psrvote.scores import get_score_set
+from psrvote.tables import Table, open_table
 
 Location = str | os.PathLike[str]
 
@@ -44,8 +48,6 @@ def load_examples(
     if not len(examples.labels):
         raise UsageError(f"{some(names)}: no candidate has a label")
     if model is not None and model.score_set not in (None, PANELS):
-        from psrvote.scores import get_score_set
-
         current = get_score_set(str(model.score_set))
         model.check(current.name, current.version, current.columns)
 
@@ -64,12 +66,7 @@ def _open(name: str) -> Table | str:
     path = Path(name)
     if path.is_dir():
         return next((open_table(path / each) for each in _TABLES_IN_A_FOLDER if (path / each).is_file()), name)
-    if not is_table_name(name) and path.is_file():
-        from psrvote.inputs.source import is_archive_name
-
-        if is_archive_name(name):
-            return name
-    return open_table(name)
+    return name if is_archive_name(name) and path.is_file() else open_table(name)
 
 
 def _from_table(table: Table, score_set: str | None, model: Model | None) -> tuple[Examples, Callable[[int], str]]:
@@ -81,10 +78,6 @@ def _from_table(table: Table, score_set: str | None, model: Model | None) -> tup
 def _from_files(
     listings: Sequence[Table | str], score_set: str | None, scratch: Path | None
 ) -> tuple[Examples, Callable[[int], str]]:
-    # Reading files needs numba, which is slow to import.
-    from psrvote.labelled.files import measure_entries
-    from psrvote.labelled.listings import entries_of_folder, entries_of_table
-
     entries, remarks = [], []
     for listing in listings:
         found, said = (entries_of_folder(listing), []) if isinstance(listing, str) else entries_of_table(listing)

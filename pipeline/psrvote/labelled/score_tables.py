@@ -10,8 +10,16 @@ from psrvote.errors import UsageError
 from psrvote.labelled.examples import PANELS, Examples, some
 from psrvote.labelled.verdicts import VerdictReader
 from psrvote.nets import Model
+from psrvote.scores import get_score_set
 from psrvote.tables.cells import PLOT_COLUMNS
-from psrvote.tables.columns import label_column, match_columns, named_columns, own_score_columns, path_column
+from psrvote.tables.columns import (
+    label_column,
+    match_columns,
+    named_columns,
+    own_score_columns,
+    path_column,
+    score_set_of,
+)
 from psrvote.tables.scores import ScoreTable, scores_for
 from psrvote.tables.table import Table
 
@@ -39,8 +47,8 @@ def holds_scores(table: Table, score_set: str | None, model: Model | None) -> bo
         return False
     if model is not None and model.score_set is None:
         return True
-    wanted = _set_columns(score_set) if score_set else None
-    if any(named_columns(table, columns) for columns in ([wanted] if wanted else _known_sets().values())):
+    wanted = get_score_set(score_set).columns if score_set else None
+    if named_columns(table, wanted) if wanted else score_set_of(table):
         return True
     folder = os.path.dirname(table.path)  # noqa: PTH120
     at_hand = any(os.path.lexists(os.path.join(folder, cell)) for cell in table.head[path] if cell)  # noqa: PTH118
@@ -60,15 +68,15 @@ def read_score_table(table: Table, score_set: str | None, model: Model | None) -
     if model is not None:
         chosen, names = scores_for(table, model), model.columns
     else:
-        if score_set is None:
-            score_set, remarks = _recognise(table)
+        if score_set is None and (score_set := score_set_of(table)):
+            remarks.append(f"{table.path}: holds the {score_set} scores")
         if score_set is None:
             columns = own_score_columns(table, reader.label_column)
             names = _own_names(table, columns)
             unused = [name for n, name in enumerate(table.columns) if name and n not in (*columns, reader.label_column)]
             remarks += [f"{table.path}: columns not used as scores: {some(unused, 8)}"] if unused else []
         else:
-            names = _set_columns(score_set)
+            names = get_score_set(score_set).columns
             columns = match_columns(table, names, f"the set {score_set}", by_place=True)
         chosen = ScoreTable(table, columns)
 
@@ -97,17 +105,6 @@ def read_score_table(table: Table, score_set: str | None, model: Model | None) -
     return Rows(examples, lines, None if path is None else paths)
 
 
-def _recognise(table: Table) -> tuple[str | None, list[str]]:
-    """The one known set whose columns the header holds, or a remark on why there is not one."""
-    if not table.has_header:
-        return None, []
-    held = [name for name, columns in _known_sets().items() if named_columns(table, columns)]
-    if len(held) == 1:
-        return held[0], [f"{table.path}: holds the {held[0]} scores"]
-    remark = f"{table.path}: has the columns of {' and '.join(held)}; to vote on files, choose with --scores"
-    return None, [remark] if held else []
-
-
 def _own_names(table: Table, columns: Sequence[int]) -> tuple[str, ...]:
     if not columns:
         raise UsageError(f"{table.path}: neither columns of scores nor a column of paths")
@@ -117,17 +114,3 @@ def _own_names(table: Table, columns: Sequence[int]) -> tuple[str, ...]:
     for name in names:
         table.find(name)  # Refuses a name that is there twice.
     return tuple(os.fsencode(name).decode(errors="replace") for name in names)
-
-
-def _known_sets() -> dict[str, tuple[str, ...]]:
-    from psrvote.scores import (
-        SCORE_SETS,  # This imports numba, which a table without a header can do without.
-    )
-
-    return {name: each.columns for name, each in SCORE_SETS.items()}
-
-
-def _set_columns(name: str) -> tuple[str, ...]:
-    from psrvote.scores import get_score_set
-
-    return get_score_set(name).columns

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from psrvote.arrays import Flags, Integers
 from psrvote.errors import UsageError
 from psrvote.labelled.examples import some
-from psrvote.nets.sampling import Flags
 from psrvote.tables.cells import LABEL_COLUMNS, is_label, plain_name, read_label
 from psrvote.tables.columns import label_column, source_column
 from psrvote.tables.table import Batch, Table
@@ -25,7 +24,7 @@ _DOUBTFUL = {("faint", True): 'pulsars noted "faint"', ("harmonic", False): 'non
 class Verdicts:
     """The rows of a batch that have a label."""
 
-    rows: NDArray[np.int64]
+    rows: Integers
     labels: Flags
     sources: list[str]
 

@@ -5,18 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from psrvote.arrays import Floats
 from psrvote.errors import UsageError
 from psrvote.nets.folder import WEIGHTS, Arrays, Card, Extras, fingerprint, read_arrays, write_model
+from psrvote.nets.forward import PackedNets
 from psrvote.nets.model import Model
-from psrvote.nets.scaling import Floats, Scaling
-
-if TYPE_CHECKING:
-    from psrvote.nets.forward import PackedNets
+from psrvote.nets.scaling import Scaling
 
 LARGEST_SCORE = 1e30
 """A value of this size is a fill value or an overflow, not a measurement."""
@@ -59,9 +57,7 @@ class Committee(Model):
         return Scaling(**{name: np.array(values, np.float32) for name, values in self.card.scaling.items()})
 
     @cached_property
-    def _packed(self) -> "PackedNets":
-        from psrvote.nets.forward import PackedNets  # numba is slow to import, and only voting needs it
-
+    def _packed(self) -> PackedNets:
         return PackedNets(self.layers)
 
     def outputs(self, inputs: ArrayLike) -> Floats:

@@ -13,10 +13,9 @@ from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
+from psrvote.arrays import Floats, Integers, aligned_zeros
 from psrvote.compiled import kernel
-from psrvote.nets.scaling import Floats
 
 # Four neurons by three vectors of candidates make twelve running sums, which stay in registers.
 _NEURONS = 4
@@ -44,15 +43,13 @@ class PackedNets:
         if scaled.shape[1:] != (self._widths[0],):
             raise ValueError(f"the nets take {self._widths[0]} inputs, not shape {scaled.shape}")
         logits = np.empty((self._nets, len(scaled)), np.float32)
-        room = np.zeros(3 * (self._widths.max() + _NEURONS) * _LANES + 16, np.float32)
-        aligned = room[-room.ctypes.data % 64 // 4 :][: len(room) - 16]
-        values = aligned.reshape(3, -1, _LANES)
+        values = aligned_zeros(3 * (self._widths.max() + _NEURONS) * _LANES, np.float32).reshape(3, -1, _LANES)
         _forward(np.ascontiguousarray(scaled), self._weights, self._widths, values, logits)
         return logits
 
 
 @kernel
-def _forward(scaled: Floats, weights: Floats, widths: NDArray[np.int64], values: Floats, logits: Floats) -> None:
+def _forward(scaled: Floats, weights: Floats, widths: Integers, values: Floats, logits: Floats) -> None:
     """`values[0]` holds the candidates in hand, a lane each; the layers write to the other two in turn."""
     for start in range(0, len(scaled), _LANES):
         lanes = min(_LANES, len(scaled) - start)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Flags, Integers
 from psrvote.errors import UsageError
 from psrvote.nets.folder import MEMORY, Arrays
-from psrvote.nets.sampling import Flags, Integers
 
 Keys = NDArray[np.uint64]
 

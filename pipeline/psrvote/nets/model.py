@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from psrvote.arrays import Floats
 from psrvote.errors import UsageError
 from psrvote.nets.folder import Arrays, Card
 
@@ -18,17 +19,17 @@ YES_ABOVE = 0.5
 class Votes:
     """A model's verdict on some candidates."""
 
-    outputs: NDArray[np.float32]
+    outputs: Floats
     """A row for each candidate and a column for each net, from 0 to 1. A net says yes above 0.5."""
 
     votes: NDArray[np.uint8]
     """How many nets said yes."""
 
-    probability: NDArray[np.float32]
+    probability: Floats
     """The nets' mean output, for ranking."""
 
     @classmethod
-    def count(cls, outputs: NDArray[np.float32]) -> "Votes":
+    def count(cls, outputs: Floats) -> "Votes":
         votes = np.zeros(len(outputs), np.uint8)
         total = np.zeros(len(outputs), np.float32)
         # Net by net: numpy's own sums choose their order by the array's shape.
@@ -75,7 +76,7 @@ class Model(ABC):
         """A hash of everything that decides the outputs."""
 
     @abstractmethod
-    def outputs(self, inputs: ArrayLike) -> NDArray[np.float32]:
+    def outputs(self, inputs: ArrayLike) -> Floats:
         """Each net's output for each candidate. It does not depend on how candidates are batched."""
 
     @abstractmethod

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+from psrvote.arrays import Flags, Floats
 
 _QUANTILES = 200  # Of each class.
 _NORMAL = np.array([NormalDist().inv_cdf(rank / (4 * _QUANTILES)) for rank in range(1, 4 * _QUANTILES)])
@@ -45,12 +44,12 @@ class Scaling:
         return scaled
 
     @classmethod
-    def fit(cls, scores: Floats, labels: NDArray[np.bool_]) -> "Scaling":
+    def fit(cls, scores: Floats, labels: Flags) -> "Scaling":
         """Bring each column as near as can be to a normal distribution, with both classes counting alike."""
         return cls(*np.array([_fit_column(column, labels) for column in scores.T], np.float32).T.copy())
 
 
-def decorrelation(scaled: Floats, labels: NDArray[np.bool_]) -> Floats:
+def decorrelation(scaled: Floats, labels: Flags) -> Floats:
     """A matrix that partly whitens the columns, so that nets can learn from small differences between them.
 
     With few labels for each column those differences would only be overfitted, and it tends to the identity.
@@ -62,7 +61,7 @@ def decorrelation(scaled: Floats, labels: NDArray[np.bool_]) -> Floats:
     return (axes * np.sqrt((1 + floor) / (variances + floor)) @ axes.T).astype(np.float32)
 
 
-def _fit_column(values: Floats, labels: NDArray[np.bool_]) -> tuple[float, ...]:
+def _fit_column(values: Floats, labels: Flags) -> tuple[float, ...]:
     """Johnson's S_U fit, by a search: it covers logarithmic, two-sidedly heavy-tailed and linear columns."""
     classes = [np.sort(values[members]) for members in (labels, ~labels)]
     picks = [each[((np.arange(_QUANTILES) + 0.5) / _QUANTILES * len(each)).astype(int)] for each in classes]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Integers
 from psrvote.images.panels import GREY_PER_SIGMA, GREY_ZERO, SIDE, Images, has_structure
 from psrvote.report.curves import dm_curve
 from psrvote.sifting.stage import Sifting
@@ -17,7 +18,7 @@ Card = dict[str, Any]
 _SHOWN_SIGMAS = (-1.8, 3.6)  # Faint pulsars need the contrast more than bright ones need the range.
 
 
-def briefs(sifting: Sifting, ids: Sequence[int] | NDArray[np.int64]) -> list[Card]:
+def briefs(sifting: Sifting, ids: Sequence[int] | Integers) -> list[Card]:
     """The rows of the sifting's table with these numbers."""
     rows = sifting.table.take(np.asarray(ids, np.int64)).to_pylist()
     return [row | {"id": int(id_), "path": os.fsdecode(row["path"])} for id_, row in zip(ids, rows, strict=True)]

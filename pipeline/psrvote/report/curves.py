@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Reals
 from psrvote.candidate import DISPERSION
-
-Reals = NDArray[np.float64]
 
 _TRIALS = 81
 _MAX_BINS = 256

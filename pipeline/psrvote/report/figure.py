@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from psrvote.candidate import Candidate, Panel
 from psrvote.report.curves import Curve, dm_curve, drift_curve, standardised
 from psrvote.report.facts import facts
-from psrvote.sifting.signals import SIGNAL_COLUMNS, Signals
+from psrvote.scores.facts import FACTS, facts_of
 
 _INK, _ACCENT, _FAINT = "#1c2430", "#1d5fd1", "#667085"
 _MAX_TITLE, _MAX_LINES, _MAX_VALUE = 110, 13, 28
@@ -47,8 +47,7 @@ class Plotter:
         from_run: Mapping[str, Any] | None = None,
     ) -> None:
         """Write a `png` or a `pdf`. `from_run` has what a run knows of it, by the export's names."""
-        signal = Signals.of([candidate])
-        known = {name: getattr(signal, name).item() for name in SIGNAL_COLUMNS}
+        known: dict[str, Any] = dict(zip(FACTS, facts_of(candidate), strict=True))
         known |= {"telescope": candidate.telescope, **(from_run or {})}
         snr = known["snr"]
         name = _printable(candidate.origin)

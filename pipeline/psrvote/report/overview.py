@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from psrvote.atomic import write_atomically
 from psrvote.report.cards import Card, as_base64, briefs, fold_of
 from psrvote.report.pages import render
 from psrvote.sifting import plane
 from psrvote.sifting.census import DOUBTFUL, KEPT, TURNED_DOWN
 from psrvote.sifting.stage import Sifting
-from psrvote.store import Run, write_atomically
+from psrvote.store import Run
 
 REPORT_FILE = "report.html"
 

@@ -6,15 +6,13 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from psrvote.candidate import Candidate
-from psrvote.pool import in_processes, usable_cores
+from psrvote.cores import on_cores, usable_cores
 from psrvote.report.figure import Plotter
 
-_WORTH_A_POOL = 40  # A process takes as long to start as a dozen plots take to draw.
 _MAX_WORKERS = 16  # Login nodes are shared.
 _MAX_STEM = 150
 
@@ -31,12 +29,8 @@ class Plot:
 
 def draw_all(plots: Iterable[Plot], workers: int | None = 1) -> int:
     """Draw each, holding only a few in memory. Returns their number. None takes a worker for each core."""
-    workers = workers or min(usable_cores(), _MAX_WORKERS)
     plots = (replace(plot, candidate=replace(plot.candidate, native=None)) for plot in plots)
-    first = list(islice(plots, _WORTH_A_POOL))
-    if workers == 1 or len(first) < _WORTH_A_POOL:
-        return sum(map(_draw, chain(first, plots)))
-    return sum(in_processes(_draw, chain(first, plots), workers))
+    return sum(on_cores(_draw, plots, workers or min(usable_cores(), _MAX_WORKERS)))
 
 
 def unique_stem(path: str) -> str:

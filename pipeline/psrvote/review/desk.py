@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from psrvote.arrays import Flags
 from psrvote.errors import PsrvoteError
 from psrvote.formats import read
 from psrvote.images.panels import Images, panel_images
@@ -122,7 +122,7 @@ class Desk:
         ids, words = np.flatnonzero(found >= 0), list(verdicts.values())
         return [(id_, words[at]) for id_, at in zip(ids.tolist(), found[ids].tolist(), strict=True)]
 
-    def _containing(self, column: str, text: str) -> NDArray[np.bool_]:
+    def _containing(self, column: str, text: str) -> Flags:
         return np.asarray(pc.match_substring(self.sifting.table[column], text).fill_null(False))
 
     def _panels(self, card: Card) -> Images | None:

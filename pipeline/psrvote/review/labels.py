@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 
 from psrvote.errors import UsageError
 from psrvote.labelled import FORMAT_VERSION
+from psrvote.store.folder import LABELS
 from psrvote.tables import open_table, write_csv
 from psrvote.tables.cells import plain_name
 
-LABELS_FILE = "labels.csv"
 COLUMNS: tuple[str, ...] = ("path", "label", "verdict", "time", "format_version")
 
 VERDICTS = {"pulsar": "1", "known": "1", "unsure": "", "interference": "0", "noise": "0"}
@@ -26,7 +26,7 @@ class LabelFile:
     """A run's labels.csv. It is replaced whole at each change, so a crash leaves the old file or the new."""
 
     def __init__(self, run_folder: Path) -> None:
-        self.path = run_folder / LABELS_FILE
+        self.path = run_folder / LABELS
         self._table = _as_table([], COLUMNS)
         self._stamp: tuple[int, ...] | None = None
 

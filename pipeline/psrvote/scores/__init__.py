@@ -24,10 +24,4 @@ def get_score_set(name: str) -> ScoreSet:
 def score(candidates: Iterable[Candidate], scores: str = PHYSICAL.name) -> Scores:
     """A row of scores for each candidate. Candidates are taken one at a time, so a generator streams."""
     chosen = get_score_set(scores)
-
-    def row_of(candidate: Candidate) -> Scores:
-        row = np.empty(len(chosen.columns))
-        chosen.fill(candidate, row)
-        return row
-
-    return np.fromiter(map(row_of, candidates), np.dtype((np.float64, (len(chosen.columns),))))
+    return np.fromiter(map(chosen.row, candidates), np.dtype((np.float64, (len(chosen.columns),))))

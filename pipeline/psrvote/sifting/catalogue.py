@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from psrvote.arrays import Reals
 from psrvote.errors import UsageError
-from psrvote.sifting.signals import Reals
 from psrvote.sky import parse_position
 
 MAX_BYTES = 64 << 20

@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from psrvote.sifting.signals import EARTH_DOPPLER, Indices, Signals
-
-Flags = NDArray[np.bool_]
+from psrvote.arrays import Flags, Integers
+from psrvote.sifting.signals import EARTH_DOPPLER, Signals
 
 _SLOTS_A_DAY = 288  # The beams of one pointing start within seconds of each other, so in one slot of five minutes.
 _SAME_BEAM_RAD = 2e-6  # Under half an arcsecond.
@@ -20,7 +19,7 @@ _BACKGROUND_BINS = 201
 _DM_OCTAVES = 10
 
 
-def pointings(signals: Signals) -> Indices:
+def pointings(signals: Signals) -> Integers:
     """A number for each start time, or for each position where there is no time; -1 with neither."""
     dated = signals.mjd > 0
     numbers = 2 * (np.where(dated, signals.mjd, 0).clip(max=1e6) * _SLOTS_A_DAY).astype(np.int64)
@@ -29,14 +28,14 @@ def pointings(signals: Signals) -> Indices:
     return numbers
 
 
-def sky_cells(directions: NDArray[np.floating], side: float, shift: float = 0.0) -> Indices:
+def sky_cells(directions: NDArray[np.floating], side: float, shift: float = 0.0) -> Integers:
     """The cube of a grid in which each unit vector ends; -1 with no position."""
     across = int(2 / side) + 2
     x, y, z = np.nan_to_num((directions + 1) / side + shift).astype(np.int64).T
     return np.where(np.isnan(directions[:, 0]), -1, (x * across + y) * across + z)
 
 
-def in_many_beams(signals: Signals, group: Indices, groups: int) -> Flags:
+def in_many_beams(signals: Signals, group: Integers, groups: int) -> Flags:
     """For each group, whether its S/N fails to fall away from the brightest beam of some pointing."""
     shared = (np.bincount(group, minlength=groups)[group] > _MAX_FAR_BEAMS + 1) & (signals.mjd > 0)
     signals, group = signals[shared], group[shared]
@@ -85,12 +84,12 @@ def in_many_places(signals: Signals) -> Flags:
     return flags
 
 
-def _starts(*sorted_keys: Indices) -> Flags:
+def _starts(*sorted_keys: Integers) -> Flags:
     """Where any of the keys changes."""
     return np.logical_or.reduce([np.diff(key, prepend=key[:1] - 1) != 0 for key in sorted_keys])
 
 
-def _running_sum(counts: Indices, width: int) -> Indices:
+def _running_sum(counts: Integers, width: int) -> Integers:
     """Along each row, over a window of odd width centred on each cell."""
     total = np.cumsum(np.pad(counts, ((0, 0), (width // 2 + 1, width // 2))), axis=1)
     return total[:, width:] - total[:, :-width]

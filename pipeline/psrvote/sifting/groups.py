@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Flags, Integers, Reals
 from psrvote.compiled import kernel
 from psrvote.sifting.coincidence import (
     FRACTIONS,
@@ -17,7 +18,7 @@ from psrvote.sifting.coincidence import (
     period_share,
 )
 from psrvote.sifting.everywhere import in_many_beams, in_many_places, pointings, sky_cells
-from psrvote.sifting.signals import EARTH_DOPPLER, MAX_DRIFT_TURNS, Indices, Reals, Signals
+from psrvote.sifting.signals import EARTH_DOPPLER, MAX_DRIFT_TURNS, Signals
 
 _MAX_CHANCE = 1e-3  # A false join hides a candidate behind another.
 _FIELD_RAD = np.radians(12)  # The widest spread of one pointing's beams.
@@ -30,20 +31,20 @@ _ALWAYS_TRIED_ORDER = 16
 class Groups:
     """One entry for each candidate in each array."""
 
-    group: Indices
+    group: Integers
     """The groups are numbered from 1 in the order of their best members."""
 
-    size: Indices
+    size: Integers
 
-    best: Indices
+    best: Integers
     """The row of the group's best member: most votes, then highest S/N."""
 
-    numerator: Indices
+    numerator: Integers
     """The candidate's period is the best member's times `numerator / denominator`."""
 
-    denominator: Indices
+    denominator: Integers
 
-    many_beams: NDArray[np.bool_]
+    many_beams: Flags
     """Whether the group appears in too many beams or pointings to be on the sky."""
 
 
@@ -88,7 +89,7 @@ def find_groups(signals: Signals, votes: NDArray[np.integer]) -> Groups:
     return _under_the_best(parent, ratio, best_first, flagged[parent])
 
 
-def _records(signals: Signals, snr: Reals, brightest_first: Indices) -> Records:
+def _records(signals: Signals, snr: Reals, brightest_first: Integers) -> Records:
     records = np.empty(len(signals), _SIGNAL)
     records["period_s"], records["period_error"] = signals.period_s, signals.period_error()
     records["turns"], records["dm"], records["dm_error"] = signals.turns(), signals.dm, signals.dm_error()
@@ -101,7 +102,7 @@ def _records(signals: Signals, snr: Reals, brightest_first: Indices) -> Records:
     return records
 
 
-def _passes(signals: Signals, records: Records) -> Iterator[tuple[Indices, float, float]]:
+def _passes(signals: Signals, records: Records) -> Iterator[tuple[Integers, float, float]]:
     """For each pass: who is compared with whom, the least radius, and the leeway in period."""
     yield pointings(signals), _FIELD_RAD, _ACROSS_FIELD
     # Two points within a quarter of a cell of each other share a cell in one of four shifted grids.
@@ -111,14 +112,14 @@ def _passes(signals: Signals, records: Records) -> Iterator[tuple[Indices, float
         yield sky_cells(directions, side, shift / 4), 0.0, 2 * EARTH_DOPPLER
 
 
-def _by_bucket(rows: Indices, buckets: Indices) -> tuple[Indices, Indices]:
+def _by_bucket(rows: Integers, buckets: Integers) -> tuple[Integers, Integers]:
     """The rows that have a bucket, in their present order within each, and where each bucket starts."""
     keys = np.sort((buckets * len(rows) + np.arange(len(rows)))[buckets >= 0])
     buckets, places = np.divmod(keys, max(len(rows), 1))
     return rows[places], np.append(np.flatnonzero(np.diff(buckets, prepend=-1)), len(keys))
 
 
-def _join_in_buckets(signals: Records, edges: Indices, least_radius: float, slack: float) -> tuple[Indices, Indices]:
+def _join_in_buckets(signals: Records, edges: Integers, least_radius: float, slack: float) -> tuple[Integers, Integers]:
     """For each signal, the one that it joins or else itself, and the number of the fraction between them."""
     signals["radius"] = np.maximum(signals["radius"], least_radius)
     order = np.argsort((np.repeat(edges[:-1], np.diff(edges)) << 32) + signals["rank"])
@@ -127,7 +128,7 @@ def _join_in_buckets(signals: Records, edges: Indices, least_radius: float, slac
     return joined, fraction
 
 
-def _under_the_best(parent: Indices, ratio: Indices, best_first: Indices, flagged: NDArray[np.bool_]) -> Groups:
+def _under_the_best(parent: Integers, ratio: Integers, best_first: Integers, flagged: Flags) -> Groups:
     first = np.full(len(parent), len(parent))
     np.minimum.at(first, parent[best_first], np.arange(len(parent)))
     places = first[parent]
@@ -141,7 +142,9 @@ def _under_the_best(parent: Indices, ratio: Indices, best_first: Indices, flagge
 
 
 @kernel
-def _join(signals: Records, edges: Indices, order: Indices, slack: float, joined: Indices, fraction: Indices) -> None:
+def _join(
+    signals: Records, edges: Integers, order: Integers, slack: float, joined: Integers, fraction: Integers
+) -> None:
     """In each bucket, let each signal that is still free, brightest first, claim its fainter detections."""
     for bucket in range(len(edges) - 1):
         start, end = edges[bucket], edges[bucket + 1]

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from psrvote.arrays import Integers, Reals
 from psrvote.compiled import kernel
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.coincidence import FRACTION_TRIALS, SIGMAS, dm_allowance, dm_share, period_share, simplest_fraction
-from psrvote.sifting.signals import EARTH_DOPPLER, Indices, Reals, Signals, directions
+from psrvote.sifting.signals import EARTH_DOPPLER, Signals, directions
 
 SECURE_CHANCE = 1e-3
 """A match with a higher chance probability is weak, and no filter for known pulsars hides it."""
@@ -35,16 +35,16 @@ _ROWS_IN_CACHE = 16_384
 class Matches:
     """The candidates that match a known pulsar, with one entry for each in each array."""
 
-    rows: Indices
+    rows: Integers
     """Which candidates, in ascending order."""
 
-    pulsar: Indices
+    pulsar: Integers
     """An index into the catalogue."""
 
-    numerator: Indices
+    numerator: Integers
     """The candidate's period is the pulsar's times `numerator / denominator`."""
 
-    denominator: Indices
+    denominator: Integers
 
     chance: Reals
     """The probability that an unrelated signal in this beam would match some known pulsar as well."""
@@ -132,9 +132,9 @@ def _pulsars(catalogue: Catalogue) -> _Pulsars:
 def _match(
     candidates: _Candidates,
     pulsars: _Pulsars,
-    first: Indices,
-    last: Indices,
-    found: NDArray[np.int64],
+    first: Integers,
+    last: Integers,
+    found: Integers,
     chances: Reals,
     separations: Reals,
 ) -> None:
@@ -175,7 +175,7 @@ def _match(
 
 @kernel
 def _in_reach(
-    candidates: _Candidates, row: int, pulsars: _Pulsars, first: int, last: int, near: Indices, angles: Reals
+    candidates: _Candidates, row: int, pulsars: _Pulsars, first: int, last: int, near: Integers, angles: Reals
 ) -> int:
     """Fill `near` and `angles` with the pulsars that this beam could see. Returns their number."""
     x, y, z = candidates.direction[row, 0], candidates.direction[row, 1], candidates.direction[row, 2]

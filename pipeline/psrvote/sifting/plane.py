@@ -1,9 +1,8 @@
 """A census of all candidates on the period–DM plane, which blocks can take apart and add up."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from psrvote.sifting.signals import Reals
+from psrvote.arrays import Integers, Reals
 
 SHAPE = (80, 240)
 """Rows of DM and columns of period."""
@@ -17,7 +16,7 @@ def dm_height(dm: Reals) -> Reals:
     return np.arcsinh(dm / 2)
 
 
-def count_on_plane(period_s: Reals, dm: Reals) -> NDArray[np.int64]:
+def count_on_plane(period_s: Reals, dm: Reals) -> Integers:
     """Candidates in each cell. Those off the plane count at its edge."""
     known = (period_s > 0) & np.isfinite(dm)
     row = _cell(dm_height(dm[known]), DM_HEIGHT_RANGE, SHAPE[0])
@@ -25,6 +24,6 @@ def count_on_plane(period_s: Reals, dm: Reals) -> NDArray[np.int64]:
     return np.bincount(row * SHAPE[1] + column, minlength=SHAPE[0] * SHAPE[1]).reshape(SHAPE)
 
 
-def _cell(values: Reals, limits: tuple[float, float], cells: int) -> NDArray[np.int64]:
+def _cell(values: Reals, limits: tuple[float, float], cells: int) -> Integers:
     low, high = limits
     return np.clip((values - low) / (high - low) * cells, 0, cells - 1).astype(np.int64)

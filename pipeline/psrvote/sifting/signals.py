@@ -1,16 +1,13 @@
 """What sifting knows of a candidate, and how far each value can be trusted."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from psrvote.arrays import Flags, Integers, Reals
 from psrvote.candidate import DISPERSION, Candidate
-from psrvote.scores import get_score_set
-
-Reals = NDArray[np.float64]
-Indices = NDArray[np.int64]
+from psrvote.scores.facts import FACTS, facts_of
 
 EARTH_DOPPLER = 1.05e-4
 """The Earth's speed over that of light. Some files give a topocentric period and do not say so."""
@@ -49,15 +46,12 @@ class Signals:
 
     @classmethod
     def of(cls, candidates: Iterable[Candidate]) -> "Signals":
-        physical = get_score_set("physical")
-        scores = np.empty(len(physical.columns))
-        wanted = [physical.columns.index(name) for name in ("snr", "duty_cycle")]
-        rows = []
-        for c in candidates:
-            physical.fill(c, scores)
-            band = (None, None) if c.frequencies_mhz is None else c.frequencies_mhz[[0, -1]]
-            rows.append((c.period_s, c.dm, c.ra_deg, c.dec_deg, c.mjd, c.duration_s, *band, *scores[wanted]))
-        return cls(*np.array(rows, np.float64).reshape(-1, len(SIGNAL_COLUMNS)).T.copy())
+        return cls.from_facts(np.array(list(map(facts_of, candidates)), np.float64).reshape(-1, len(FACTS)))
+
+    @classmethod
+    def from_facts(cls, facts: Reals) -> "Signals":
+        """From a row of `FACTS` for each candidate."""
+        return cls(**dict(zip(FACTS, facts.T.copy(), strict=True)))
 
     def plausible(self) -> "Signals":
         """With NaN for what no observation gives, such as a damaged header's or a table's stray values."""
@@ -69,8 +63,8 @@ class Signals:
     def __len__(self) -> int:
         return len(self.period_s)
 
-    def __getitem__(self, rows: slice | Indices | NDArray[np.bool_]) -> "Signals":
-        return Signals(*(getattr(self, name)[rows] for name in SIGNAL_COLUMNS))
+    def __getitem__(self, rows: slice | Integers | Flags) -> "Signals":
+        return Signals(**{name: values[rows] for name, values in vars(self).items()})
 
     def directions(self) -> Reals:
         return directions(self.ra_deg, self.dec_deg)
@@ -102,9 +96,6 @@ class Signals:
         # A bright pulse is placed to a fraction of its width, until its own shape sets the limit.
         sharpening = 15 / np.clip(np.nan_to_num(self.snr), 15, 30)
         return _positive_or(self.duty_cycle, _USUAL_DUTY_CYCLE) * sharpening
-
-
-SIGNAL_COLUMNS = tuple(field.name for field in fields(Signals))
 
 
 def directions(ra_deg: Reals, dec_deg: Reals) -> Reals:

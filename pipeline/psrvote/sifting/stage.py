@@ -14,14 +14,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from psrvote.arrays import Flags, Integers
+from psrvote.atomic import write_atomically
 from psrvote.images import opinion
+from psrvote.scores.facts import FACTS
 from psrvote.sifting import plane
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.census import KEPT, TURNED_DOWN, KnownPulsar, known_pulsars
 from psrvote.sifting.groups import find_groups
 from psrvote.sifting.known import SECURE_CHANCE, match_known
-from psrvote.sifting.signals import SIGNAL_COLUMNS, Indices, Signals
-from psrvote.store import Block, Run, write_atomically
+from psrvote.sifting.signals import Signals
+from psrvote.store import Block, Run
 from psrvote.tables import write_rows
 
 FORMAT_VERSION = 1
@@ -38,7 +41,7 @@ _SCHEMA = pa.schema(
         "votes": pa.uint8(),
         "probability": pa.float32(),
         "image_probability": pa.float32(),
-        **dict.fromkeys(SIGNAL_COLUMNS, pa.float64()),
+        **dict.fromkeys(FACTS, pa.float64()),
         "known_pulsar": pa.string(),
         "harmonic": pa.string(),
         "chance": pa.float64(),
@@ -71,7 +74,7 @@ class Sifting:
     without_position: int
     """How many of all the candidates no catalogue can match."""
 
-    plane: NDArray[np.int64]
+    plane: Integers
     """All the candidates, counted on the period–DM plane."""
 
     @cached_property
@@ -83,10 +86,10 @@ class Sifting:
         column = self.table[name]
         return np.asarray(column if absent is None else column.fill_null(absent))
 
-    def securely_known(self) -> NDArray[np.bool_]:
+    def securely_known(self) -> Flags:
         return ~self.array("weak_match", True)
 
-    def best_of_each_group(self, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def best_of_each_group(self, chosen: Flags) -> Flags:
         """Of the `chosen` rows, the best in each group, and those in none."""
         rows = self.by_merit[chosen[self.by_merit]]
         group = self.array("group", 0)
@@ -97,11 +100,11 @@ class Sifting:
         return best
 
     @cached_property
-    def by_merit(self) -> Indices:
+    def by_merit(self) -> Integers:
         """The rows in the order that picks a group's best member."""
         return np.lexsort((-self.array("snr", 0), -self.array("votes").astype(np.int16)))
 
-    def columns(self, block: int, rows: Indices) -> dict[str, pa.Array]:
+    def columns(self, block: int, rows: Integers) -> dict[str, pa.Array]:
         """The columns that exports add for these rows of a block."""
         keys, order = self._index
         wanted = (np.int64(block) << 32) + rows
@@ -111,13 +114,13 @@ class Sifting:
         return {name: self.table[name].take(picks).combine_chunks() for name in names}
 
     @cached_property
-    def _index(self) -> tuple[Indices, Indices]:
+    def _index(self) -> tuple[Integers, Integers]:
         """Block and row as one sorted key, with the table's row for each. A last key is past all others."""
         keys = np.append((self.array("block").astype(np.int64) << 32) + self.array("row"), np.iinfo(np.int64).max)
         order = np.argsort(keys)
         return keys[order], order
 
-    def shortlisted_groups(self) -> NDArray[np.bool_]:
+    def shortlisted_groups(self) -> Flags:
         """The best member of each group in the shortlist."""
         return self.best_of_each_group(self.array("votes") >= max(self.shortlist_votes, 1))
 
@@ -211,7 +214,7 @@ def _sift_block(block: Block, catalogue: Catalogue | None) -> _SiftedBlock:
         "votes": votes[rows],
         "probability": block.probability(rows),
         "image_probability": block.image_probability(rows),
-        **{name: getattr(signals, name)[rows] for name in SIGNAL_COLUMNS},
+        **{name: getattr(signals, name)[rows] for name in FACTS},
     }
     if catalogue and matches:
         picks = pa.array(np.searchsorted(matches.rows, rows), mask=~np.isin(rows, matches.rows))
@@ -235,7 +238,7 @@ def _sift_block(block: Block, catalogue: Catalogue | None) -> _SiftedBlock:
     return _SiftedBlock(pa.table(arrays, _SCHEMA), unplaced, cells, counts[cells].astype(np.int32))
 
 
-def _gather(results: Iterable[_SiftedBlock]) -> tuple[pa.Table, int, NDArray[np.int64]]:
+def _gather(results: Iterable[_SiftedBlock]) -> tuple[pa.Table, int, Integers]:
     tables, without_position, on_plane = [], 0, np.zeros(plane.SHAPE, np.int64)
     for table, unplaced, cells, counts in results:
         tables.append(table)
@@ -264,7 +267,7 @@ def _in_order(tables: list[pa.Table]) -> pa.Table:
 def _with_groups(table: pa.Table, map: Map) -> pa.Table:
     votes = np.asarray(table["votes"])
     voted = table.slice(0, np.count_nonzero(votes))
-    signals = Signals(*(np.asarray(voted[name]) for name in SIGNAL_COLUMNS))
+    signals = Signals(**{name: np.asarray(voted[name]) for name in FACTS})
     # Loading compiled code here would take longer than a small run's grouping takes on a worker.
     where = map if len(voted) <= _WORTH_SENDING else builtins.map
     (groups,) = where(partial(find_groups, votes=votes[: len(voted)]), [signals])
@@ -282,7 +285,7 @@ def _with_groups(table: pa.Table, map: Map) -> pa.Table:
     return table
 
 
-def _fractions(numerator: Indices, denominator: Indices) -> pa.Array:
+def _fractions(numerator: Integers, denominator: Integers) -> pa.Array:
     """As text: `1`, `2`, `1/2`, `2/3`."""
     above, below = pa.array(numerator).cast(pa.string()), pa.array(denominator).cast(pa.string())
     return pc.if_else(denominator == 1, above, pc.binary_join_element_wise(above, below, "/"))

@@ -9,8 +9,9 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Flags, Reals
+
 Option = TypeVar("Option")
-Reals = NDArray[np.float64]
 Spectra = NDArray[np.inexact]
 
 
@@ -48,7 +49,7 @@ class Chance(np.random.Generator):
         weights = self.smoother(count, scale)
         return weights @ self.standard_normal(weights.shape[1])
 
-    def stretch(self, count: int, share: float) -> NDArray[np.bool_]:
+    def stretch(self, count: int, share: float) -> Flags:
         """One unbroken run over this share of `count` rows, which often touches an end."""
         length = min(max(round(share * count), 1), count)
         start = int(np.clip(self.integers(-count // 4, count - length + 1 + count // 4), 0, count - length))

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from psrvote.arrays import Reals
 from psrvote.compiled import kernel
-from psrvote.simulate.chance import Reals, Spectra
+from psrvote.simulate.chance import Spectra
 from psrvote.simulate.observation import Observation
 
 Cube = NDArray[np.float32]

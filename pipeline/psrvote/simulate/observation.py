@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from psrvote.arrays import Reals
 from psrvote.candidate import DISPERSION
-from psrvote.simulate.chance import Chance, Reals
+from psrvote.simulate.chance import Chance
 
 _MAX_CELLS = 140_000
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from psrvote.simulate.chance import Chance, Reals, Spectra
+from psrvote.arrays import Reals
+from psrvote.simulate.chance import Chance, Spectra
 from psrvote.simulate.fold import Fold, Signal, gaussian
 from psrvote.simulate.interference import near_mains
 from psrvote.simulate.observation import Observation

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from psrvote.arrays import Reals
 from psrvote.scores.physical.pulse import find_pulse
 from psrvote.scores.physical.spectra import HARMONICS, harmonics_in
 from psrvote.simulate import interference
-from psrvote.simulate.chance import Chance, Reals, Spectra
+from psrvote.simulate.chance import Chance, Spectra
 from psrvote.simulate.fold import Cube, Fold, Signal, to_cube
 from psrvote.simulate.observation import Observation, draw_observation
 from psrvote.simulate.pulsar import draw_pulsar, fold_pulsar

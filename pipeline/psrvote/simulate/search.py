@@ -3,14 +3,12 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
+from psrvote.arrays import Floats, Integers
 from psrvote.compiled import kernel
 from psrvote.simulate.chance import Chance, Spectra
 from psrvote.simulate.fold import Cube, Fold
-
-Shifts = NDArray[np.int64]
 
 
 def receiver_noise(chance: Chance, fold: Fold) -> Spectra:
@@ -73,7 +71,7 @@ def optimise(chance: Chance, fold: Fold, cube: Cube) -> tuple[Cube, float]:
 
 
 @kernel
-def turned(cube: Cube, shifts: Shifts) -> Cube:
+def turned(cube: Cube, shifts: Integers) -> Cube:
     """Each profile of the cube, moved earlier by its own number of bins."""
     result = np.empty_like(cube)
     bins = cube.shape[2]
@@ -88,7 +86,7 @@ def turned(cube: Cube, shifts: Shifts) -> Cube:
 
 
 @kernel
-def _best_trial(rows: NDArray[np.float32], trials: Shifts, boxcars: bool) -> int:
+def _best_trial(rows: Floats, trials: Integers, boxcars: bool) -> int:
     """Which set of shifts makes the rows add up best."""
     count, bins = rows.shape
     twice, profile = np.empty((count, 2 * bins), np.float32), np.empty(2 * bins, np.float32)

@@ -43,14 +43,6 @@ class Simulated:
     position: tuple[float, float]
     mjd: float
 
-    @property
-    def kind(self) -> str:
-        return self.truth.kind
-
-    @property
-    def is_pulsar(self) -> bool:
-        return self.truth.is_pulsar
-
     def file_bytes(self) -> bytes:
         """The file that `suffix` names, before any compression."""
         write = pfd_bytes if self.suffix == ".pfd" else phcx_bytes

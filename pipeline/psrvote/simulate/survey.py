@@ -13,8 +13,8 @@ from isal import igzip
 from threadpoolctl import threadpool_limits
 
 from psrvote.candidate import Candidate
+from psrvote.cores import on_cores
 from psrvote.errors import UsageError
-from psrvote.pool import in_processes
 from psrvote.scores import score
 from psrvote.scores.physical import PHYSICAL
 from psrvote.simulate.scene import draw
@@ -23,12 +23,12 @@ from psrvote.simulate.simulated import Truth
 Result = TypeVar("Result")
 
 _FILES_IN_FOLDER = 1000
-_CHUNK = 250
+_CHUNK = 50
 _TRUTH_COLUMNS = ("label", "kind", *(f"true_{field.name}" for field in fields(Truth)[1:]))
 
 
 def write_survey(
-    folder: str | os.PathLike[str], count: int, seed: int = 0, pulsar_share: float = 0.2, workers: int = 1
+    folder: str | os.PathLike[str], count: int, seed: int = 0, pulsar_share: float = 0.2, workers: int | None = 1
 ) -> int:
     """Write `count` files and labels.csv into a new or empty folder. Returns the number of pulsars."""
     folder = _claim(folder)
@@ -37,7 +37,7 @@ def write_survey(
 
 
 def write_scores(
-    folder: str | os.PathLike[str], count: int, seed: int = 0, pulsar_share: float = 0.2, workers: int = 1
+    folder: str | os.PathLike[str], count: int, seed: int = 0, pulsar_share: float = 0.2, workers: int | None = 1
 ) -> int:
     """Write only the same survey's physical scores, as scores.csv. Returns the number of pulsars."""
     rows = measure_survey(_scores_as_text, count, seed, pulsar_share, workers)
@@ -45,7 +45,7 @@ def write_scores(
 
 
 def measure_survey(
-    measure: Callable[[Candidate], Result], count: int, seed: int, pulsar_share: float, workers: int = 1
+    measure: Callable[[Candidate], Result], count: int, seed: int, pulsar_share: float, workers: int | None = 1
 ) -> Iterator[tuple[Result, Truth]]:
     """`measure` of each candidate, for training on. One in fifty lacks its frequencies, as some files do."""
     return _in_order(partial(_measure_one, measure, seed, pulsar_share), count, workers)
@@ -74,12 +74,9 @@ def _write_file(folder: Path, seed: int, pulsar_share: float, index: int) -> tup
     return [name], simulated.truth
 
 
-def _in_order(work: Callable[[int], Result], count: int, workers: int) -> Iterator[Result]:
-    # Starting a process takes as long as simulating a few hundred candidates.
-    workers = min(workers, count // (2 * _CHUNK))
+def _in_order(work: Callable[[int], Result], count: int, workers: int | None) -> Iterator[Result]:
     chunks = (range(first, min(first + _CHUNK, count)) for first in range(0, count, _CHUNK))
-    each = partial(_each, work)
-    return chain.from_iterable(in_processes(each, chunks, workers) if workers > 1 else map(each, chunks))
+    return chain.from_iterable(on_cores(partial(_each, work), chunks, workers))
 
 
 def _each(work: Callable[[int], Result], indices: range) -> list[Result]:

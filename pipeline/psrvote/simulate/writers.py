@@ -3,8 +3,8 @@
 import struct
 
 import numpy as np
-from numpy.typing import NDArray
 
+from psrvote.arrays import Floats
 from psrvote.candidate import DISPERSION
 from psrvote.formats import pfd
 from psrvote.simulate.fold import Cube, Fold
@@ -48,7 +48,7 @@ def phcx_bytes(cube: Cube, fold: Fold, position: tuple[float, float], mjd: float
 """.encode()
 
 
-def _hex_block(name: str, rows: NDArray[np.float32]) -> str:
+def _hex_block(name: str, rows: Floats) -> str:
     raised = rows - rows.min(axis=1, keepdims=True)
     stretched = np.rint(255 * raised / np.maximum(raised.max(axis=1, keepdims=True), 1e-30))
     digits = stretched.astype(np.uint8).tobytes().hex("\n", -40).upper()

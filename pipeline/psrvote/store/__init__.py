@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from psrvote.store.files import Damaged, write_atomically
+from psrvote.store.files import Damaged
 
 if TYPE_CHECKING:
     from psrvote.store.block import Block
     from psrvote.store.run import Run, open_run
 
-__all__ = ["Block", "Damaged", "Run", "open_run", "write_atomically"]
+__all__ = ["Block", "Damaged", "Run", "open_run"]
 
 
 def __getattr__(name: str) -> Any:

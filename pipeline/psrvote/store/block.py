@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from psrvote.arrays import Flags, Floats, Reals
 from psrvote.images.panels import VERSION as PANELS_VERSION
-from psrvote.inputs.scored import FACTS, Panels
+from psrvote.images.panels import Images
 from psrvote.inputs.source import Fault
+from psrvote.scores.facts import FACTS
 from psrvote.store import objects
 from psrvote.store.objects import Array
 from psrvote.store.records import Entry, Kind, Place
@@ -19,7 +21,7 @@ Rows = ArrayLike | None
 """Row numbers, or None for every row."""
 
 
-def in_table(sources: Array, left_out: str) -> NDArray[np.bool_]:
+def in_table(sources: Array, left_out: str) -> Flags:
     """Which of some rows come from sources that are not left out."""
     packed = int(left_out, 16).to_bytes(max(len(left_out), int(sources.max(initial=0)) // 8 + 1), "little")
     return np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little")[sources] == 0
@@ -61,34 +63,34 @@ class Block:
         """The number, in the block's batch, of each candidate's source."""
         return self._read("scores", "sources", rows)
 
-    def scores(self, rows: Rows = None) -> NDArray[np.float32]:
+    def scores(self, rows: Rows = None) -> Floats:
         return self._read("scores", "scores", rows)
 
-    def facts(self, rows: Rows = None) -> dict[str, NDArray[np.float64]]:
+    def facts(self, rows: Rows = None) -> dict[str, Reals]:
         """Period, DM, S/N, position and the rest of `FACTS`. NaN is absent."""
         return dict(zip(FACTS, np.ascontiguousarray(self._read("scores", "facts", rows).T), strict=True))
 
-    def outputs(self, rows: Rows = None) -> NDArray[np.float32]:
+    def outputs(self, rows: Rows = None) -> Floats:
         """A column for each net."""
         return self._read("votes", "outputs", rows)
 
     def votes(self, rows: Rows = None) -> NDArray[np.uint8]:
         return self._read("votes", "votes", rows)
 
-    def probability(self, rows: Rows = None) -> NDArray[np.float32]:
+    def probability(self, rows: Rows = None) -> Floats:
         return self._read("votes", "probability", rows)
 
-    def image_probability(self, rows: Rows = None) -> NDArray[np.float32]:
+    def image_probability(self, rows: Rows = None) -> Floats:
         """NaN where the image nets were not asked."""
         if self.entry.images is None:
             return np.full(len(self) if rows is None else np.size(rows), np.nan, np.float32)
         return self._read("images", "image_probability", rows)
 
-    def panels(self, rows: Rows = None) -> list[Panels | None]:
+    def panels(self, rows: Rows = None) -> list[Images | None]:
         """Each candidate's compact panels, where they were kept."""
         wanted = self.stored_rows(np.arange(len(self)) if rows is None else rows)
         assert not isinstance(wanted, slice)
-        found: dict[int, Panels] = {}
+        found: dict[int, Images] = {}
         if receipt := self.place("panels").receipt(panels_origin(self.entry.scores)):
             with objects.opened(self.place("panels"), receipt.checksum) as stored:
                 kept = stored.read("rows")

@@ -5,12 +5,14 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from psrvote.atomic import PARTIAL, write_atomically
 from psrvote.errors import UsageError
-from psrvote.store.files import PARTIAL, read_record, write_atomically, write_record
+from psrvote.store.files import read_record, write_record
 
 FORMAT = "psrvote-run"
 FORMAT_VERSION = 1
 
+LABELS = "labels.csv"
 RESULTS = (
     "votes.csv",
     "shortlist.csv",
@@ -58,6 +60,10 @@ class RunFolder:
         if mark.format_version != FORMAT_VERSION:
             raise UsageError(f"{self.path}: run format {mark.format_version}, but this psrvote reads {FORMAT_VERSION}")
         return True
+
+    def owns(self, name: str) -> bool:
+        """Whether this is a run, and a file of this name in it would be taken for one of its own."""
+        return name in (*RESULTS, LABELS, "run.json") and self.exists()
 
     def create(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

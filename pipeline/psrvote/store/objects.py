@@ -19,7 +19,8 @@ from zarr.buffer import cpu
 from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore, ZipStore
 
-from psrvote.store.files import Damaged, write_atomically
+from psrvote.atomic import write_atomically
+from psrvote.store.files import Damaged
 from psrvote.store.records import Place
 
 Array = NDArray[Any]

@@ -18,10 +18,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from psrvote.atomic import write_atomically
 from psrvote.formats import is_candidate_name
 from psrvote.inputs import archives
 from psrvote.inputs.source import NOT_A_FILE, Fault, Source, is_archive_name
-from psrvote.store.files import Damaged, read_record, write_atomically
+from psrvote.store.files import Damaged, read_record
 from psrvote.store.records import Place
 
 _SCHEMA = pa.schema([("path", pa.binary()), *((name, pa.int64()) for name in Source._fields[1:])])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from psrvote.errors import PsrvoteError, UsageError
 from psrvote.inputs.source import Fault
-from psrvote.nets import load_model
+from psrvote.models import NAMED, load_model
 from psrvote.store.block import Block
 from psrvote.store.folder import RunFolder
 from psrvote.store.records import Table, at_least
@@ -99,7 +99,7 @@ def open_run(path: str | os.PathLike[str], model: str | os.PathLike[str] | None 
     fingerprint = None
     if model is not None:
         known = folder.models_with_tables()
-        start = load_model(model).fingerprint if Path(model).is_dir() else os.fspath(model)
+        start = load_model(model).fingerprint if Path(model).is_dir() or model in NAMED else os.fspath(model)
         if len(matches := [each for each in known if each.startswith(start)]) != 1:
             raise UsageError(f"{path} has no table by the model {model}; it has {', '.join(known) or 'none'}")
         (fingerprint,) = matches

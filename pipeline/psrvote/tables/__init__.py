@@ -1,21 +1,25 @@
-"""Tables as people have them: the one reader of CSV, ARFF and Parquet, and the one writer of CSV."""
+"""Tables as people have them: the one reader of CSV, ARFF and Parquet, and the one writer."""
 
 import os
 from pathlib import Path
 
 from psrvote.errors import UsageError
+from psrvote.tables.parquet import ParquetTable
 from psrvote.tables.table import Table
 from psrvote.tables.text import TextTable
-from psrvote.tables.writer import write_csv, write_rows
+from psrvote.tables.writer import write_csv, write_rows, write_table
 
-__all__ = ["Table", "is_table_name", "open_table", "write_csv", "write_rows"]
+__all__ = ["Table", "is_parquet_name", "is_table_name", "open_table", "write_csv", "write_rows", "write_table"]
 
-_PARQUET_SUFFIXES = (".parquet", ".pq")
 _TEXT_SUFFIXES = tuple(suffix + gz for suffix in (".csv", ".tsv", ".arff") for gz in ("", ".gz"))
 
 
+def is_parquet_name(name: str) -> bool:
+    return name.lower().endswith((".parquet", ".pq"))
+
+
 def is_table_name(name: str) -> bool:
-    return name.lower().endswith(_PARQUET_SUFFIXES + _TEXT_SUFFIXES)
+    return is_parquet_name(name) or name.lower().endswith(_TEXT_SUFFIXES)
 
 
 def open_table(path: str | os.PathLike[str]) -> Table:
@@ -23,8 +27,4 @@ def open_table(path: str | os.PathLike[str]) -> Table:
     name = os.fspath(path)
     if not Path(name).is_file():
         raise UsageError(f"{name}: {'not a regular file' if Path(name).exists() else 'no such file'}")
-    if name.lower().endswith(_PARQUET_SUFFIXES):
-        from psrvote.tables.parquet import ParquetTable
-
-        return ParquetTable(name)
-    return TextTable(name)
+    return ParquetTable(name) if is_parquet_name(name) else TextTable(name)

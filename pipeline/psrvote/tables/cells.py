@@ -2,6 +2,8 @@
 
 import re
 
+from psrvote.formats import is_candidate_name
+
 PATH_COLUMNS = ("path", "filename", "file_name", "filepath", "file_path", "file", "fname", "arfile")
 PLOT_COLUMNS = ("png", "png_path")
 LABEL_COLUMNS = ("label", "class", "classification", "target_class", "target", "is_pulsar", "labels")
@@ -18,7 +20,6 @@ _LABELS: dict[str, bool | None] = {
 }
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
-_FILE_NAME = re.compile(r"\.(phcx|pfd|ar2?|rf|sf|fits|psrfits|png)(\.gz)?$", re.IGNORECASE)
 
 
 def plain_name(name: str) -> str:
@@ -31,7 +32,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_file_name(cell: str) -> bool:
-    return _FILE_NAME.search(cell) is not None
+    return is_candidate_name(cell) or cell.lower().endswith(".png")
 
 
 def read_label(cell: str) -> bool | None:

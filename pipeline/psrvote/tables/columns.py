@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from psrvote.errors import UsageError
+from psrvote.scores import SCORE_SETS
 from psrvote.tables.cells import LABEL_COLUMNS, PATH_COLUMNS, is_file_name, is_label, is_number, plain_name, read_label
 from psrvote.tables.table import Table
 
@@ -64,6 +65,12 @@ def named_columns(table: Table, names: Sequence[str]) -> list[int] | None:
     return found if table.has_header and len(found) == len(names) else None
 
 
+def score_set_of(table: Table) -> str | None:
+    """The known set whose columns the header holds, if there is just one."""
+    held = [name for name, each in SCORE_SETS.items() if named_columns(table, each.columns)]
+    return held[0] if len(held) == 1 else None
+
+
 class OtherColumns(UsageError):
     """A table does not hold the scores that were asked of it."""
 
@@ -72,6 +79,8 @@ def match_columns(table: Table, names: Sequence[str], owner: str, by_place: bool
     """Where the scores called `names` are. `by_place` allows a header with other names, in the same order."""
     if (found := named_columns(table, names)) is not None:
         return found
+    if other := score_set_of(table):
+        raise OtherColumns(f"{table.path}: holds the {other} scores, which are not those of {owner}")
     columns = own_score_columns(table, label_column(table))
     theirs, ours = [plain_name(table.columns[column]) for column in columns], list(map(plain_name, names))
     missing = [name for name in names if table.find(name) is None]

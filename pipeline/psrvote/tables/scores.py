@@ -5,30 +5,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from psrvote.arrays import Floats, Integers, Reals
 from psrvote.nets import LARGEST_SCORE, Model
+from psrvote.scores import SCORE_SETS, ScoreSet
+from psrvote.scores.facts import FACTS
 from psrvote.tables import open_table
 from psrvote.tables.cells import is_number
 from psrvote.tables.columns import match_columns, path_column
 from psrvote.tables.table import Batch, Table
-
-FACTS = ("period_s", "dm", "snr", "duty_cycle", "ra_deg", "dec_deg", "mjd", "duration_s")
 
 
 @dataclass(frozen=True)
 class ScoreBlock:
     """Consecutive rows of a score table."""
 
-    scores: NDArray[np.float32]
+    scores: Floats
 
-    lines: NDArray[np.int64]
+    lines: Integers
     """Where each row is in its file, counting from 1."""
 
     paths: list[str] | None
     """As the table gives them, if it does. A cell may be empty."""
 
-    facts: dict[str, NDArray[np.float64]]
+    facts: dict[str, Reals]
     """Those of `FACTS` that the table has. NaN is absent."""
 
     faults: dict[int, str]
@@ -42,16 +42,18 @@ class ScoreTable:
     columns: Sequence[int]
     """Where each score is."""
 
+    score_set: ScoreSet | None = None
+
     def blocks(self, rows: int) -> Iterator[ScoreBlock]:
         """Blocks of `rows` rows, and a shorter one at the end."""
         path = path_column(self.table)
-        facts = {name: column for name in FACTS if (column := self.table.find(name)) is not None}
+        named = {name: column for name in FACTS if (column := self.table.find(name)) is not None}
         held: list[ScoreBlock] = []
         room = rows
         for batch in self.table.batches():
             scores, faults = self.read(batch)
             paths = None if path is None else batch.paths(path)
-            values = {name: self.table.numbers(batch, column) for name, column in facts.items()}
+            values = self._facts(batch, named)
             start = 0
             while start < len(scores):
                 part = slice(start, min(start + room, len(scores)))
@@ -71,7 +73,7 @@ class ScoreTable:
         if held:
             yield _join(held)
 
-    def read(self, batch: Batch) -> tuple[NDArray[np.float32], dict[int, str]]:
+    def read(self, batch: Batch) -> tuple[Floats, dict[int, str]]:
         """A batch's scores, and what is wrong with each row that has a fault."""
         scores = np.empty((len(self.columns), len(batch.lines)), np.float32)
         with np.errstate(over="ignore"):
@@ -86,6 +88,16 @@ class ScoreTable:
         scores[:, list(faults)] = 0
         return np.ascontiguousarray(scores.T), faults
 
+    def _facts(self, batch: Batch, named: dict[str, int]) -> dict[str, Reals]:
+        """A column of its own prevails over what the set's scores imply."""
+        facts = {name: self.table.numbers(batch, column) for name, column in named.items()}
+        if self.score_set is None:
+            return facts
+        places = dict(zip(self.score_set.columns, self.columns, strict=True))
+        with np.errstate(over="ignore"):
+            implied = self.score_set.facts(lambda name: self.table.numbers(batch, places[name]))
+        return facts | {name: each for name, each in implied.items() if name not in named or name in places}
+
 
 def open_scores(path: str | os.PathLike[str], model: Model) -> ScoreTable:
     """The columns of a table that `model` votes on."""
@@ -95,7 +107,9 @@ def open_scores(path: str | os.PathLike[str], model: Model) -> ScoreTable:
 def scores_for(table: Table, model: Model) -> ScoreTable:
     # A published set goes by many headers. A table's own columns are known by their names, if they had any.
     by_place = model.score_set is not None or model.columns[:1] == ("column_1",)
-    return ScoreTable(table, match_columns(table, model.columns, "the model", by_place))
+    return ScoreTable(
+        table, match_columns(table, model.columns, "the model", by_place), SCORE_SETS.get(model.score_set or "")
+    )
 
 
 def _describe(cell: str, value: float) -> str:

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from psrvote.arrays import Integers, Reals
 from psrvote.errors import UsageError
 from psrvote.tables.cells import is_number, plain_name
 from psrvote.tables.writer import unguard
@@ -25,7 +24,7 @@ _NUMBER = r"^(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 class Batch:
     """Consecutive rows."""
 
-    lines: NDArray[np.int64]
+    lines: Integers
     """Where each row starts in the file, counting from 1."""
 
     columns: Sequence[pa.Array]
@@ -100,7 +99,7 @@ class Table(ABC):
         names = [plain_name(name) for name in self.columns]
         return ((line, dict(zip(names, cells, strict=True))) for line, cells in self.records())
 
-    def numbers(self, batch: Batch, column: int) -> NDArray[np.float64]:
+    def numbers(self, batch: Batch, column: int) -> Reals:
         """A column's values, with NaN for each cell that is not a number."""
         cells = batch.columns[column]
         if pa.types.is_binary(cells.type):

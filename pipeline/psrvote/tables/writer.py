@@ -1,4 +1,4 @@
-"""CSV output: UTF-8, empty cells for absent values, and no text that a spreadsheet would run."""
+"""Writing tables. CSV is UTF-8, with empty cells for absent values and no text that a spreadsheet would run."""
 
 import os
 import re
@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from psrvote.store.files import write_atomically
+from psrvote.atomic import write_atomically
 
 _FORMULA = r"'*[=+\-@\t\r]"
 _GUARDED = re.compile("'" + _FORMULA)
@@ -19,6 +20,20 @@ _NOTHING = pa.scalar(b"", pa.large_binary())
 def unguard(cell: str) -> str:
     """Text without the apostrophe that kept it from being a formula."""
     return cell[1:] if cell[:1] == "'" and _GUARDED.match(cell) else cell
+
+
+def write_table(out: Path, schema: pa.Schema, tables: Iterable[pa.Table], parquet: bool) -> None:
+    """Write a stream of tables as one, all or nothing. Their first column is `path`, as bytes."""
+    if not parquet:
+        write_csv(out, schema.names, tables)
+        return
+    with (
+        write_atomically(out.resolve()) as partial,
+        partial.open("wb") as file,
+        pq.ParquetWriter(file, schema.set(0, pa.field("path", pa.string())), use_dictionary=False) as writer,
+    ):
+        for table in tables:
+            writer.write_table(table.set_column(0, "path", _as_unicode(table["path"])))
 
 
 def write_csv(
@@ -44,6 +59,14 @@ def write_rows(path: str | os.PathLike[str], columns: Sequence[str], rows: Itera
         for cells in zip(*rows, strict=True)
     ]
     write_csv(path, columns, [pa.table(arrays, list(columns))] if arrays else [])
+
+
+def _as_unicode(paths: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    """Parquet's text is UTF-8. A byte that is not is written as `\\xNN`."""
+    try:
+        return paths.cast(pa.string())
+    except pa.ArrowInvalid:
+        return pa.array([path.decode(errors="backslashreplace") for path in paths.to_pylist()])
 
 
 def _format(columns: Sequence[pa.Array]) -> pa.Buffer:

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Flags, Reals
 from psrvote.candidate import DISPERSION, Candidate, check_panel_shape
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import Reals, check_values
+from psrvote.formats.cube import check_values
 from psrvote.formats.psrfits import fits, pulsarx
 from psrvote.formats.psrfits.panels import groups_of, summed_panels
 from psrvote.formats.psrfits.spin import DAY_S, Tables, dispersion_measure, folding_periods
@@ -150,7 +151,7 @@ def _channel_frequencies(primary: fits.Header, subint: fits.Table, parts: int, c
     return np.broadcast_to(centre + bandwidth * ((np.arange(channels) + 0.5) / channels - 0.5), (parts, channels))
 
 
-def _channel_centres(frequencies: Reals, known: NDArray[np.bool_]) -> Reals | None:
+def _channel_centres(frequencies: Reals, known: Flags) -> Reals | None:
     """Each channel's mean frequency. One that has none takes it from its neighbours."""
     centres = np.sum(frequencies, axis=0, where=known) / known.sum(axis=0)
     if not len(found := np.flatnonzero(np.isfinite(centres))):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Reals
 from psrvote.errors import BadCandidate
 
 MAGIC = b"SIMPLE  ="
@@ -80,7 +81,7 @@ class Table:
             return None
         return self._view(offset, repeat, np.dtype(_NUMBER_TYPES[code]))
 
-    def scalars(self, name: str) -> NDArray[np.float64] | None:
+    def scalars(self, name: str) -> Reals | None:
         """A column of one number in each row."""
         return None if (column := self.numbers(name)) is None else column[:, 0].astype(np.float64)
 

@@ -6,9 +6,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Integers, Reals
 from psrvote.candidate import Panel
 from psrvote.compiled import kernel
-from psrvote.formats.cube import Reals
 
 MAX_PANEL_ROWS = 256
 """Beyond this, neighbouring channels or sub-integrations are added together."""
@@ -16,17 +16,16 @@ MAX_PANEL_ROWS = 256
 _CHUNK_SAMPLES = 1 << 16
 """Few enough that a chunk and its spectra stay in the processor's cache."""
 
-Groups = NDArray[np.int64]
 Spectra = NDArray[np.complex64]
 
 
-def groups_of(count: int) -> Groups:
+def groups_of(count: int) -> Integers:
     """The row of a panel that each of `count` channels or sub-integrations goes to."""
     return np.arange(count) // math.ceil(count / MAX_PANEL_ROWS)
 
 
 def summed_panels(
-    samples: NDArray[Any], gains: Reals, turns: Reals, channel_rows: Groups
+    samples: NDArray[Any], gains: Reals, turns: Reals, channel_rows: Integers
 ) -> tuple[Panel, Panel, Reals]:
     """Sub-integrations, sub-bands and profile of the samples, each times its gain and `turns` earlier.
 
@@ -71,8 +70,8 @@ def _add_turned(
     spectra: Spectra,
     gains: Reals,
     turns: Reals,
-    part_rows: Groups,
-    channel_rows: Groups,
+    part_rows: Integers,
+    channel_rows: Integers,
     bins: int,
     subints: Spectra,
     subbands: Spectra,

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from numpy.typing import NDArray
 
+from psrvote.arrays import Reals
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import Reals
 from psrvote.formats.psrfits.fits import Header, Table, fortran_number
 
 DAY_S = 86_400

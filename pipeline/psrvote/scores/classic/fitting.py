@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from psrvote.arrays import Reals
 from psrvote.compiled import kernel
-from psrvote.formats.cube import Reals
 
 Range = tuple[float, float, float]
 """A parameter's start, least and greatest value."""

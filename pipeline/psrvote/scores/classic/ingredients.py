@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Reals
 from psrvote.candidate import DISPERSION, Candidate
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import MAX_VALUE, Reals, align, whole_bins
+from psrvote.formats.cube import MAX_VALUE, align, whole_bins
 from psrvote.formats.pfd import Pfd
 from psrvote.formats.phcx import Phcx
 from psrvote.scores.score_set import Scores

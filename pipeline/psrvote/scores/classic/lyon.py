@@ -8,9 +8,12 @@ from psrvote.formats.phcx import Phcx
 from psrvote.scores.classic.ingredients import Fold, check_scores, chi_square_curve, moments
 from psrvote.scores.score_set import Scores, ScoreSet
 
-_COLUMNS = tuple(
-    f"{curve}_{moment}" for curve in ("profile", "dm") for moment in ("mean", "std", "skewness", "excess_kurtosis")
-)
+
+def _columns(curve: str) -> tuple[str, ...]:
+    """The two sets name their DM curves apart, so that a table of one cannot pass for the other."""
+    return tuple(
+        f"{of}_{moment}" for of in ("profile", curve) for moment in ("mean", "std", "skewness", "excess_kurtosis")
+    )
 
 
 def _fill_lyon8(candidate: Candidate, row: Scores) -> None:
@@ -32,5 +35,5 @@ def _fill_htru2(candidate: Candidate, row: Scores) -> None:
     row[:] = moments(candidate.profile) + moments(curve)
 
 
-LYON8 = ScoreSet("lyon8", 1, _COLUMNS, _fill_lyon8)
-HTRU2 = ScoreSet("htru2", 1, _COLUMNS, _fill_htru2)
+LYON8 = ScoreSet("lyon8", 1, _columns("fold_dm"), _fill_lyon8)
+HTRU2 = ScoreSet("htru2", 1, _columns("search_dm"), _fill_htru2)

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from psrvote.arrays import Reals
 from psrvote.candidate import Candidate
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import Reals
 from psrvote.formats.phcx import Phcx
 from psrvote.scores.classic.fitting import fit_dm_response
 from psrvote.scores.classic.ingredients import FULL_SCALE, Fold, check_scores, chi_square_curve, moments
@@ -44,7 +44,7 @@ def _fill(candidate: Candidate, row: Scores) -> None:
     check_scores(row)
 
 
-THORNTON22 = ScoreSet("thornton22", 1, _COLUMNS, _fill)
+THORNTON22 = ScoreSet("thornton22", 1, _COLUMNS, _fill, lambda column: {"period_s": column("period_ms") / 1000})
 
 
 def _response(duty_cycle: float) -> float:

@@ -5,11 +5,13 @@ or on any row's gain or offset. docs/scores.md has the formulae.
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from psrvote.arrays import Floats, Reals
 from psrvote.candidate import DISPERSION, Candidate
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
@@ -19,8 +21,6 @@ from psrvote.scores.physical.rows import NoiseScores, RowScores, noise_scores, r
 from psrvote.scores.physical.spectra import (
     HARMONICS,
     NOISE_FLOOR,
-    Floats,
-    Reals,
     fourier_basis,
     harmonics_in,
     level_rows,
@@ -187,4 +187,8 @@ def _put_panel(scores: Scores, noise: NoiseScores, rows: RowScores) -> None:
         scores[_NOISE_SCORES + column] = value
 
 
-PHYSICAL = ScoreSet("physical", 1, COLUMNS, _fill)
+def _facts(column: Callable[[str], Reals]) -> dict[str, Reals]:
+    return {"period_s": 10 ** column("log_period"), "dm": np.where(column("has_dm"), column("dm"), np.nan)}
+
+
+PHYSICAL = ScoreSet("physical", 1, COLUMNS, _fill, _facts)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from psrvote.arrays import Floats
 from psrvote.compiled import kernel
-from psrvote.scores.physical.spectra import HARMONICS, Floats, add_product, delay_spectrum, inner, power_of
+from psrvote.scores.physical.spectra import HARMONICS, add_product, delay_spectrum, inner, power_of
 
 PHASES = 256
 _HALF = PHASES // 2

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from psrvote.arrays import Floats, Reals
 from psrvote.compiled import kernel
 from psrvote.scores.physical.pulse import Pulse
-from psrvote.scores.physical.spectra import HARMONICS, Floats, Reals, add_product, inner, power_of
+from psrvote.scores.physical.spectra import HARMONICS, add_product, inner, power_of
 
 
 class RowScores(NamedTuple):

@@ -9,8 +9,8 @@ import math
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from psrvote.arrays import Floats, Reals, aligned_zeros
 from psrvote.candidate import Panel
 from psrvote.compiled import kernel
 
@@ -23,9 +23,6 @@ MAX_ROWS = 64
 NOISE_FLOOR = 1e-9
 """The least noise power in a harmonic of a row of unit power, for folds that have no noise at all."""
 
-Floats = NDArray[np.float32]
-Reals = NDArray[np.float64]
-
 
 def harmonics_in(bins: int) -> int:
     # The Nyquist harmonic has no phase, and holds only the artefacts of sampling.
@@ -36,10 +33,7 @@ def harmonics_in(bins: int) -> int:
 def fourier_basis(bins: int) -> Floats:
     """The spectra of a spike in each bin of the first half turn, end to end and padded to fours."""
     count, half = harmonics_in(bins), bins // 2 + 1
-    size = 4 * (bins // 8 + 1) * 2 * HARMONICS
-    # Starting on a cache line saves a third of the transform's time.
-    room = np.zeros(size + 16, np.float32)
-    basis = room[-room.ctypes.data % 64 // 4 :][:size]
+    basis = aligned_zeros(4 * (bins // 8 + 1) * 2 * HARMONICS, np.float32)
     angles = 2 * np.pi / bins * np.outer(np.arange(half), np.arange(1, count + 1))
     spikes = basis.reshape(-1, 2, HARMONICS)[:half, :, :count]
     spikes[:] = math.sqrt(2 / bins) * np.stack([np.cos(angles), -np.sin(angles)], axis=1)

@@ -1,0 +1,93 @@
+"""What every job has in common. A job writes only its own blocks, and may run twice."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+from psrvote.models import load_model
+from psrvote.nets import Model
+from psrvote.scores import PHYSICAL, get_score_set
+from psrvote.store.block import Block
+from psrvote.store.folder import RunFolder
+from psrvote.store.plan import Plan
+from psrvote.store.records import Entry, Kind, Place
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that a worker needs to know of a run."""
+
+    folder: RunFolder
+
+    fingerprint: str
+    """The model's. Workers load the run's own copy, which no retraining can change under them."""
+
+    score_set: str | None
+    """None for a model on a table's own columns."""
+
+    columns: tuple[str, ...]
+
+    scores_key: str
+    """Names the scores' set, version and columns, so that different scores are never mixed."""
+
+    all_panels: bool
+    stall_s: float
+
+    @classmethod
+    def of(cls, folder: RunFolder, model: Model, all_panels: bool, stall_s: float) -> "Setting":
+        name, columns, key = model.score_set, model.columns, "table"
+        if model.input == "panels":
+            name, columns, all_panels = PHYSICAL.name, PHYSICAL.columns, True
+        if name is not None:
+            scores = get_score_set(name)
+            key = f"{name}-{scores.version}"
+            if model.input == "scores":
+                model.check(name, scores.version, scores.columns)
+        key += "-" + hashlib.sha256(repr(tuple(columns)).encode()).hexdigest()[:8]
+        return cls(folder, model.fingerprint, name, columns, key, all_panels, stall_s)
+
+    @property
+    def model(self) -> Model:
+        return _load_model(self.folder.model(self.fingerprint))
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(self.folder.plan)
+
+    @property
+    def scores(self) -> Path:
+        return self.folder.scores(self.scores_key)
+
+    @property
+    def votes(self) -> Path:
+        return self.folder.votes(self.fingerprint)
+
+    def place(self, block: str, kind: Kind) -> Place:
+        return Place(self.votes if kind in ("votes", "images") else self.scores, block, kind)
+
+    def block(self, entry: Entry) -> Block:
+        return Block(self.scores, self.votes, entry)
+
+
+_load_model = cache(load_model)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One task on the dashboard."""
+
+    stage: ClassVar[str]
+    priority: ClassVar[int] = 0
+
+    failures: int = field(default=0, kw_only=True)
+    """How often it has raised or lost its worker."""
+
+    @property
+    def subject(self) -> str:
+        """What it works on, for messages."""
+        raise NotImplementedError
+
+    def run(self) -> Any:
+        raise NotImplementedError

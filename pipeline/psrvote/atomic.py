@@ -1,0 +1,28 @@
+"""Files that are either whole or absent, whenever the writer dies."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+PARTIAL = ".partial"
+
+
+@contextmanager
+def write_atomically(path: Path) -> Iterator[Path]:
+    """A path to write to. What was written reaches the disk, and only then takes the name `path`."""
+    partial = path.with_name(f".{os.urandom(6).hex()}{PARTIAL}")
+    try:
+        yield partial
+        descriptor = os.open(partial, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+        raise
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,52 @@
+"""Votes on labelled candidates from nets that never trained on them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from psrvote.arrays import Flags, Floats, Integers
+from psrvote.labelled.examples import Examples
+from psrvote.nets.folder import MEMORY
+from psrvote.nets.memory import Memory
+from psrvote.nets.model import YES_ABOVE, Model
+
+
+@dataclass(frozen=True)
+class Judgement:
+    outputs: Floats
+    """As [row, net]."""
+
+    judges: Flags
+    """Whether each net's output counts for each row."""
+
+    @property
+    def judged(self) -> Flags:
+        return self.judges.sum(axis=1) > 0
+
+    @property
+    def votes(self) -> Integers:
+        """Where only some nets judge, their share of yes votes is scaled to all, and rounded down."""
+        yes = ((self.outputs > YES_ABOVE) & self.judges).sum(axis=1)
+        return yes * self.judges.shape[1] // np.maximum(self.judges.sum(axis=1), 1)
+
+    @property
+    def probability(self) -> np.ndarray:
+        return (self.outputs * self.judges).sum(axis=1, dtype=float) / np.maximum(self.judges.sum(axis=1), 1)
+
+
+def judge(model: Model, examples: Examples, include_trained: bool = False) -> Judgement:
+    """A model's outputs, counting for each candidate the nets that trained on no detection of its source."""
+    outputs = model.outputs(examples.inputs)
+    if include_trained or MEMORY not in model.extras:
+        return Judgement(outputs, np.ones(outputs.shape, bool))
+    memory = Memory.from_arrays(model.extras[MEMORY])
+    return Judgement(outputs, ~memory.seen(examples.inputs, examples.sources, model.size))
+
+
+def cross_validate(fit: Callable[[Integers], Model], examples: Examples, fold_of: Integers) -> Judgement:
+    """Each fold judged by a whole committee, which `fit` trains on the rows of the other folds."""
+    folds = [np.flatnonzero(fold_of == fold) for fold in np.unique(fold_of)]
+    parts = [fit(np.delete(np.arange(len(fold_of)), rows)).outputs(examples.inputs[rows]) for rows in folds]
+    outputs = np.concatenate(parts)[np.argsort(np.concatenate(folds))]
+    return Judgement(outputs, np.ones(outputs.shape, bool))

@@ -1,0 +1,213 @@
+"""A folder that CandyJar, the candidate viewer of the MeerKAT and Effelsberg surveys, opens."""
+
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from psrvote.atomic import write_atomically
+from psrvote.candidate import Candidate
+from psrvote.errors import UsageError
+from psrvote.images.panels import SIDE
+from psrvote.inputs import read_candidates
+from psrvote.inputs.source import archive_above
+from psrvote.labelled.listings import PLOT_PATHS
+from psrvote.report.plots import Plot, draw_all, unique_stem
+from psrvote.scores.facts import FACTS
+from psrvote.sifting.signals import directions
+from psrvote.sifting.stage import open_sifting
+from psrvote.sky import format_position
+from psrvote.store import Run
+from psrvote.tables import open_table, write_rows
+
+Entry = dict[str, Any]
+
+_MAX_UNASKED = 100_000  # Hours of drawing.
+_MJD_ZERO = datetime(1858, 11, 17)
+_GALACTIC_CENTRE, _GALACTIC_POLE = directions(np.array([266.40499, 192.85948]), np.array([-28.93617, 27.12825]))
+_GALACTIC_AXES = np.array([_GALACTIC_CENTRE, np.cross(_GALACTIC_POLE, _GALACTIC_CENTRE), _GALACTIC_POLE])
+_BEAM_DEG = 0.02  # Files do not give a beam's size, and the viewer needs one to draw it.
+_UNKNOWN = (
+    *("f0_opt_err", "f1_user", "f1_opt", "f1_opt_err", "acc_user", "acc_opt", "acc_opt_err"),
+    *("dm_opt_err", "sn_fft", "maxdm_ymw16", "dist_ymw16", "pics_meerkat_l_sband_combined_best_recall"),
+)
+_HEADER_WORDS = re.compile("(pointing|utc)_(id|start)")  # CandyJar takes a row with one for the header.
+
+
+def export(run: Run, folder: Path, min_votes: int | None = None, workers: int | None = 1) -> int:
+    """Write the candidates with at least `min_votes`, by default all. Returns their number.
+
+    A candidate whose file is gone is drawn from the run's compact panels.
+    """
+    if folder.exists() and not (folder / PLOT_PATHS).exists() and any(folder.iterdir()):
+        raise UsageError(f"{folder} holds other files; export into a new folder")
+    if min_votes is None and sum(run.counts) > _MAX_UNASKED:
+        raise UsageError(
+            f"CandyJar needs a plot of each of these {sum(run.counts):,} candidates; "
+            f"choose some with --min-votes ({run.shortlist_votes} for the shortlist, 0 for all)"
+        )
+    entries = sorted(_entries(run, min_votes or 0), key=_best_first)
+    if unfolded := next((entry for entry in entries if not entry["period_s"] > 0), None):
+        raise UsageError(f"CandyJar needs periods and plots, and {unfolded['path']} has only scores")
+    for name in ("plots", "metafiles"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    _write_paths(folder / PLOT_PATHS, entries)
+    draw_all(_plots(run, entries, folder), workers)
+
+    pointings = defaultdict(list)
+    for entry in entries:
+        pointings[_start(entry)].append(entry)
+    rows = [
+        row
+        for number, (start, members) in enumerate(sorted(pointings.items()))
+        for row in _write_pointing(folder, number, start, members)
+    ]
+    header = rows[0] if rows else ("pointing_id", "utc_start")
+    with write_atomically(folder / "candidates.csv") as temporary:
+        # CandyJar cuts rows at every comma and knows no quoting, so the cells have been made plain.
+        temporary.write_text("".join(",".join(cells) + "\n" for cells in (header, *map(dict.values, rows))))
+    return len(entries)
+
+
+def _entries(run: Run, min_votes: int) -> Iterator[Entry]:
+    sifting = open_sifting(run)
+    for index, block in enumerate(run.blocks):
+        votes = block.votes()
+        if not len(rows := np.flatnonzero(votes >= min_votes)):
+            continue
+        arrays = {
+            "row": rows,
+            "votes": votes[rows],
+            "probability": block.probability(rows),
+            "image_probability": block.image_probability(rows),
+            **block.facts(rows),
+            **(sifting.columns(index, rows) if sifting else {}),
+        }
+        for path, *values in zip(block.paths(rows), *(array.tolist() for array in arrays.values()), strict=True):
+            png = f"plots/{_plain(unique_stem(path))}.png"
+            yield dict(zip(arrays, values, strict=True), path=path, png=png, block=index, nets=run.nets)
+
+
+def _best_first(entry: Entry) -> tuple[int, float, str]:
+    return -entry["votes"], -entry["probability"], entry["path"]
+
+
+def _write_paths(path: Path, entries: list[Entry]) -> None:
+    """An earlier export's rows stay, since labels that were given then still name its plots."""
+    earlier = {cells["png"]: cells["path"] for _, cells in open_table(path).rows()} if path.exists() else {}
+    write_rows(path, ("png", "path"), (earlier | {entry["png"]: entry["path"] for entry in entries}).items())
+
+
+def _plots(run: Run, entries: list[Entry], folder: Path) -> Iterator[Plot]:
+    waiting = {entry["path"]: entry for entry in entries}
+    present = [path for path in waiting if Path(path).is_file() or archive_above(path)]
+    for path, candidate in read_candidates(present):
+        # A file that has been folded again is no longer the candidate that was scored.
+        entry = waiting.get(path)
+        if entry and isinstance(candidate, Candidate) and candidate.period_s == entry["period_s"]:
+            yield Plot(candidate, folder / entry["png"], waiting.pop(path))
+    for entry in waiting.values():
+        yield Plot(_from_panels(run, entry), folder / entry["png"], entry)
+
+
+def _from_panels(run: Run, entry: Entry) -> Candidate:
+    """The candidate as the run keeps it; blank if the run has no panels of it."""
+    (panels,) = run.blocks[entry["block"]].panels([entry["row"]])
+    subints, subbands = np.zeros((2, SIDE, SIDE), np.float32) if panels is None else panels.astype(np.float32)
+    known = {name: entry[name] for name in FACTS if not math.isnan(entry[name])}
+    return Candidate(
+        subints=subints,
+        subbands=subbands,
+        profile=subints.mean(axis=0, dtype=np.float64),
+        period_s=entry["period_s"],
+        dm=known.get("dm"),
+        frequencies_mhz=np.linspace(known["low_mhz"], known["high_mhz"], SIDE) if "low_mhz" in known else None,
+        duration_s=known.get("duration_s"),
+        origin=entry["path"],
+    )
+
+
+def _start(entry: Entry) -> datetime:
+    mjd = entry["mjd"] if 0 < entry["mjd"] < 1e6 else 0
+    return _MJD_ZERO + timedelta(seconds=round(mjd * 86_400))
+
+
+def _write_pointing(folder: Path, number: int, start: datetime, entries: list[Entry]) -> list[dict[str, str]]:
+    """Write the metafile that describes the beams. Returns the pointing's rows of candidates.csv."""
+    positions = [format_position(_or_zero(entry["ra_deg"]), _or_zero(entry["dec_deg"])) for entry in entries]
+    beams = {position: beam for beam, position in enumerate(dict.fromkeys(positions))}
+    source, metafile = f"field{number}", f"metafiles/{start.isoformat()}.meta"
+    low_hz, high_hz = (1e6 * _or_zero(entries[0][name]) for name in ("low_mhz", "high_mhz"))
+    description = {
+        "project_name": "psrvote",
+        "sb_id": source,
+        "output_dir": ".",
+        "utc_start": f"{start:%Y/%m/%d %H:%M:%S}",
+        "centre_frequency": (low_hz + high_hz) / 2,
+        "bandwidth": high_hz - low_hz,
+        "coherent_tsamp": 0.0,
+        "incoherent_tsamp": 0.0,
+        "boresight": ", ".join((source, "radec", *positions[0])),
+        "beams": {f"cfbf{beam:05}": ", ".join((source, "radec", *place)) for place, beam in beams.items()},
+        "beamshape": json.dumps({"x": _BEAM_DEG, "y": _BEAM_DEG, "angle": 0.0}),
+    }
+    (folder / metafile).write_text(json.dumps(description, indent=1))
+    return [
+        {
+            "pointing_id": str(number),
+            "beam_id": str(beams[position]),
+            "beam_name": f"cfbf{beams[position]:05}",
+            "source_name": source,
+            "ra": position[0],
+            "dec": position[1],
+            "utc_start": start.isoformat(),
+            **{name: repr(value) if math.isfinite(value) else "NaN" for name, value in _numbers(entry).items()},
+            "known_pulsar": _plain(entry.get("known_pulsar") or "None"),
+            "png_path": entry["png"],
+            "metafile_path": metafile,
+            "filterbank_path": "None",
+            "candidate_tarball_path": _plain(entry["path"]),
+        }
+        for entry, position in zip(entries, positions, strict=True)
+    ]
+
+
+def galactic(ra_deg: float, dec_deg: float) -> tuple[float, float]:
+    """Longitude and latitude in degrees."""
+    x, y, z = _GALACTIC_AXES @ directions(np.array(ra_deg), np.array(dec_deg))
+    return round(math.degrees(math.atan2(y, x)) % 360, 4), round(math.degrees(math.atan2(z, math.hypot(x, y))), 4)
+
+
+def _numbers(entry: Entry) -> dict[str, float]:
+    return {
+        **dict(zip(("gl", "gb"), galactic(entry["ra_deg"], entry["dec_deg"]), strict=True)),
+        **dict.fromkeys(("mjd_start", "pepoch"), entry["mjd"]),
+        **dict.fromkeys(("f0_user", "f0_opt"), 1 / entry["period_s"]),
+        **dict.fromkeys(("dm_user", "dm_opt"), _or_zero(entry["dm"])),
+        "sn_fold": round(entry["snr"], 2),
+        "tobs": entry["duration_s"],
+        **dict.fromkeys(_UNKNOWN, math.nan),
+        # CandyJar sorts and plots only the scores that have these names.
+        "pics_trapum_ter5": round(entry["probability"], 6),
+        "pics_palfa": entry["votes"] / entry["nets"],
+        "pics_palfa_meerkat_l_sband_best_fscore": round(entry["image_probability"], 6),
+        "votes": entry["votes"],
+        "group": entry.get("group") or math.nan,
+    }
+
+
+def _or_zero(value: float) -> float:
+    return value if math.isfinite(value) else 0.0
+
+
+def _plain(text: str) -> str:
+    """Percent-encoded, so that it splits no row, starts no formula and passes for no header."""
+    encoded = _HEADER_WORDS.sub(r"\1%5F\2", quote(text, safe="/:+", errors="surrogateescape"))
+    return f"%{ord(encoded[0]):X}{encoded[1:]}" if encoded[0] in "+-" else encoded

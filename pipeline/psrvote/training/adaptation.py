@@ -1,0 +1,70 @@
+"""Adapt a committee to new labels without losing what it knew.
+
+The nets go on training on the new labels and, at the same time, are held to their old outputs on a sample of
+their old training rows. A few labels thus change the answers near themselves only, and many labels prevail.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psrvote.errors import UsageError
+from psrvote.nets.committee import Committee
+from psrvote.nets.folder import MEMORY, REHEARSAL
+from psrvote.nets.memory import Memory, group_rows
+from psrvote.training.committee import check_examples, record
+from psrvote.training.descent import Lesson, count_steps, descend
+from psrvote.training.recipe import Recipe
+from psrvote.training.sampling import draw_samples
+
+OLD_LABELS = 1000
+"""All that the committee knew before weighs as much as this many new labels."""
+
+_RECIPE = Recipe(epochs=10, min_steps=300, learning_rate=0.001, weight_decay=0, sparsity=0, noise=0.1)
+_REHEARSED_SHARE = 0.2
+"""Of each batch, at the least."""
+
+
+def adapt(
+    start: Committee, scores: ArrayLike, labels: ArrayLike, *, sources: Sequence[str] | None = None, seed: int = 0
+) -> Committee:
+    """`start` after learning these labels too. The scores are in the order of its columns."""
+    scores, labels = check_examples(scores, labels)
+    old = start.extras.get(REHEARSAL, {}).get("scaled", np.empty(0)).astype(np.float32)
+    if old.shape[1:] != (len(start.columns),) or not len(old) or not np.isfinite(old).all():
+        raise UsageError(f"the model cannot be adapted: its {REHEARSAL} is missing or damaged")
+    if scores.shape[1] != len(start.columns):
+        raise UsageError(f"the model takes rows of {len(start.columns)} scores, not {scores.shape[1]}")
+    recipe = _RECIPE.model_copy(update={"nets": start.size, "seed": seed})
+    drawn = draw_samples(labels, group_rows(scores, sources), recipe)
+
+    # Rows are repeated so that every batch has some of each kind, and weighted to undo that.
+    count = int(drawn.sum(axis=1).max())
+    new_copies = max(1, len(old) // (2 * count))
+    old_copies = max(1, round(_REHEARSED_SHARE * count / len(old)))
+    weights = np.repeat([1 / new_copies, OLD_LABELS / len(old) / old_copies], [len(scores), len(old)])
+    old_rows = np.tile(len(scores) + np.arange(len(old)), old_copies)
+    samples = [np.concatenate([np.tile(np.flatnonzero(rows), new_copies), old_rows]) for rows in drawn]
+    scaled = start.scaling.apply(scores)
+    lesson = Lesson(
+        inputs=np.concatenate([scaled, old]),
+        targets=np.hstack([np.broadcast_to(labels, drawn.shape), start.outputs_of_scaled(old)]),
+        weights=(weights / weights[samples[0]].mean()).astype(np.float32),
+        samples=samples,
+    )
+    random = np.random.default_rng([seed, 0])
+    layers = descend(start.layers, lesson, recipe, random)
+
+    training = record(labels, drawn) | {
+        "steps": count_steps(max(map(len, samples)), recipe),
+        "seed": seed,
+        "adapted_from": {"fingerprint": start.fingerprint, **start.card.training},
+    }
+    memory = Memory.record(scores, sources, drawn)
+    if MEMORY in start.extras:
+        memory |= Memory.from_arrays(start.extras[MEMORY])
+    # The next adaptation rehearses some of these labels too.
+    kept = scaled[random.permutation(len(scaled))[: len(old) // 4]]
+    extras = {REHEARSAL: {"scaled": np.concatenate([old, kept]).astype(np.float16)}, MEMORY: memory.arrays()}
+    return Committee(start.card.model_copy(update={"training": training}), tuple(layers), extras)

@@ -1,0 +1,136 @@
+"""Train a new committee on scores."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psrvote.arrays import Flags, Floats
+from psrvote.errors import UsageError
+from psrvote.nets.committee import Committee, as_scores
+from psrvote.nets.folder import MEMORY, REHEARSAL, Card
+from psrvote.nets.memory import Memory, group_rows
+from psrvote.nets.scaling import Scaling, decorrelation
+from psrvote.scores import get_score_set
+from psrvote.training.descent import Lesson, count_steps, descend
+from psrvote.training.recipe import Recipe
+from psrvote.training.sampling import draw_samples
+
+_REHEARSAL_ROWS = 2048
+"""Of each class."""
+
+
+def train(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    recipe: Recipe | None = None,
+    *,
+    score_set: str | None = None,
+    columns: Sequence[str] | None = None,
+    sources: Sequence[str] | None = None,
+) -> Committee:
+    """A new committee, from a row of scores and a label (1 for a pulsar, else 0) for each candidate.
+
+    `score_set` names the set that the scores are, so that the committee can vote on files. Otherwise
+    `columns` may name them. Rows with the same name in `sources` go to a net together or not at all.
+    """
+    recipe = recipe or Recipe()
+    scores, labels = check_examples(scores, labels)
+    described = _describe_columns(scores.shape[1], score_set, columns)
+    drawn = draw_samples(labels, group_rows(scores, sources), recipe)
+    scaling = Scaling.fit(scores, labels)
+    scaled = scaling.apply(scores)
+    random = np.random.default_rng([recipe.seed, 0])
+    layers = fit_layers(scaled, labels, drawn, recipe, random)
+    card = Card(
+        nets=recipe.nets,
+        scaling={name: values.tolist() for name, values in asdict(scaling).items()},
+        recipe=recipe.model_dump(mode="json"),
+        training=record(labels, drawn) | {"steps": count_steps(int(drawn.sum(axis=1).max()), recipe)},
+        **described,
+    )
+    extras = {REHEARSAL: {"scaled": _rehearsal(scaled, labels, random)}}
+    if recipe.remember:
+        extras[MEMORY] = dict(Memory.record(scores, sources, drawn).arrays())
+    return Committee(card, layers, extras)
+
+
+def fit_layers(
+    scaled: Floats, labels: Flags, drawn: Flags, recipe: Recipe, random: np.random.Generator
+) -> tuple[Floats, ...]:
+    """The layers of a new net for each row of `drawn`."""
+    weights = class_weights(labels, drawn, recipe)
+    shape = (scaled.shape[1], *recipe.hidden, 2 if recipe.loss == "two_outputs" else 1)
+    layers = [
+        random.uniform(-1, 1, (len(drawn), outputs, inputs + 1)).astype(np.float32) / np.float32(inputs**0.5)
+        for inputs, outputs in pairwise(shape)
+    ]
+    if recipe.loss == "cross_entropy":
+        # Starting at the classes' odds spares the first steps from learning nothing else.
+        layers[-1][:, 0, -1] = _logit(np.average(labels, weights=weights * drawn.sum(axis=0)))
+    targets = np.broadcast_to(labels.astype(np.float32), drawn.shape)
+    mixing = decorrelation(scaled, labels) if recipe.decorrelate else np.eye(shape[0], dtype=np.float32)
+    lesson = Lesson(scaled @ mixing, targets, weights, [np.flatnonzero(rows) for rows in drawn])
+    *hidden, last = layers = descend(layers, lesson, recipe, random)
+    layers[0][:, :, :-1] = layers[0][:, :, :-1] @ mixing.T
+    if recipe.loss == "two_outputs":
+        # The first output is the larger exactly when their difference is positive.
+        last = last[:, :1] - last[:, 1:]
+    last[:, 0, -1] -= _logit(recipe.threshold)
+    return (*hidden, last)
+
+
+def class_weights(labels: Flags, drawn: Flags, recipe: Recipe) -> Floats:
+    """Each row's weight in the loss, with a mean of 1 over the nets' samples."""
+    pulsars, others = drawn[:, labels].sum(), drawn[:, ~labels].sum()
+    share = recipe.non_pulsar_share
+    other_weight = 1 if share is None else pulsars * share / (1 - share) / others
+    mean = (pulsars * recipe.pulsar_weight + others * other_weight) / (pulsars + others)
+    return (np.where(labels, recipe.pulsar_weight, other_weight) / mean).astype(np.float32)
+
+
+def check_examples(scores: ArrayLike, labels: ArrayLike) -> tuple[Floats, Flags]:
+    """Scores and labels as training takes them, or a `UsageError`."""
+    scores, labels = np.asarray(scores), np.asarray(labels)
+    if scores.ndim != 2 or not scores.size or labels.shape != scores.shape[:1]:
+        raise UsageError(f"expected a row of scores for each label, not shapes {scores.shape}, {labels.shape}")
+    if not np.isin(labels, (0, 1)).all():
+        raise UsageError("each label must be 1 for a pulsar or 0 for anything else")
+    if labels.all() or not labels.any():
+        raise UsageError(f"all {len(labels):,} labels are {int(labels[0])}; training needs both classes")
+    return as_scores(scores), labels.astype(bool)
+
+
+def record(labels: Flags, drawn: Flags) -> dict[str, Any]:
+    """What a model's card says of its training."""
+    return {
+        "psrvote": version("psrvote"),
+        "pulsars": int(labels.sum()),
+        "non_pulsars": int((~labels).sum()),
+        "pulsars_per_net": drawn[:, labels].sum(axis=1).tolist(),
+        "non_pulsars_per_net": drawn[:, ~labels].sum(axis=1).tolist(),
+    }
+
+
+def _describe_columns(count: int, score_set: str | None, columns: Sequence[str] | None) -> dict[str, Any]:
+    described: dict[str, Any] = {"columns": tuple(columns or (f"column_{n + 1}" for n in range(count)))}
+    if score_set is not None:
+        chosen = get_score_set(score_set)
+        described = {"columns": chosen.columns, "score_set": chosen.name, "score_version": chosen.version}
+    if (wanted := len(described["columns"])) != count:
+        raise UsageError(f"the rows have {count} scores, but {score_set or 'columns'} names {wanted}")
+    return described
+
+
+def _rehearsal(scaled: Floats, labels: Flags, random: np.random.Generator) -> np.ndarray:
+    """Some training rows, on which an adapted committee is held to its old answers."""
+    rows = [random.permutation(np.flatnonzero(members))[:_REHEARSAL_ROWS] for members in (labels, ~labels)]
+    return scaled[np.concatenate(rows)].astype(np.float16)
+
+
+def _logit(probability: float) -> float:
+    return float(np.log(probability / (1 - probability)))

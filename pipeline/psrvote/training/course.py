@@ -1,0 +1,104 @@
+"""What `train` does with some labels, and what `evaluate --folds` therefore does with each fold."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from psrvote import config
+from psrvote.arrays import Integers
+from psrvote.errors import UsageError
+from psrvote.labelled import Examples, load_examples
+from psrvote.labelled.examples import PANELS
+from psrvote.models import SHIPPED, load_model
+from psrvote.nets import Committee, Model
+from psrvote.nets.folder import read_card
+from psrvote.training.adaptation import adapt
+from psrvote.training.committee import train
+from psrvote.training.images.committee import train as train_on_panels
+from psrvote.training.images.recipe import ImageRecipe
+from psrvote.training.recipe import Recipe
+from psrvote.training.sampling import assign_folds
+
+SCRATCH = "scratch"
+
+
+def read_recipe(path: str | os.PathLike[str]) -> Recipe | ImageRecipe:
+    settings = config.read(path)
+    if settings.get("input") == PANELS:
+        return config.validate(settings, ImageRecipe, os.fspath(path))
+    return config.validate(settings, Recipe, os.fspath(path))
+
+
+@dataclass(frozen=True)
+class Course:
+    examples: Examples
+    recipe: Recipe | ImageRecipe
+
+    start: Committee | None
+    """The committee to adapt. Of the recipe, only the seed then counts."""
+
+    @classmethod
+    def plan(
+        cls,
+        labelled: Sequence[Path],
+        score_set: str | None,
+        recipe_path: Path | None,
+        start: str | None,
+        seed: int | None,
+        scratch: Path | None = None,
+    ) -> "Course":
+        """Read the labels. With no recipe and no `start`, physical scores adapt the shipped committee."""
+        recipe = read_recipe(recipe_path) if recipe_path else ImageRecipe() if score_set == PANELS else Recipe()
+        if seed is not None:
+            recipe = recipe.model_copy(update={"seed": seed})
+        if score_set is not None and (score_set == PANELS) != (recipe.input == PANELS):
+            raise UsageError(
+                f"{recipe_path} is a recipe for nets on {recipe.input}, so --scores {score_set} does not fit"
+            )
+        if start not in (None, SCRATCH):
+            model = load_model(start)
+            if recipe_path or not isinstance(model, Committee) or score_set not in (None, model.score_set):
+                raise UsageError("--from adapts a committee on scores, and keeps its recipe and its score set")
+            return cls(load_examples(labelled, model=model), recipe, model)
+        examples = load_examples(labelled, PANELS if recipe.input == PANELS else score_set, scratch=scratch)
+        shipped = Committee.load(SHIPPED, read_card(SHIPPED))
+        if start or recipe_path or examples.score_set != shipped.score_set:
+            return cls(examples, recipe, None)
+        return cls(examples, recipe, shipped)
+
+    def describe(self) -> str:
+        examples = self.examples
+        reads = f"the {examples.score_set} scores" if examples.score_set else f"{len(examples.columns)} columns"
+        if self.start is not None:
+            return f"{self.start.size} nets on {reads}, adapted from the committee {self.start.fingerprint}"
+        nets = self.recipe.nets
+        return f"{nets} new net{'s' * (nets > 1)} on {PANELS if self.recipe.input == PANELS else reads}"
+
+    def folds(self, groups: Integers, count: int) -> Integers:
+        """A fold for each example, for cross-validating `fit`."""
+        return assign_folds(self.examples.labels, groups, count, self.recipe.seed)
+
+    def fit(self, rows: Integers | None = None, checkpoint: Path | None = None) -> Model:
+        """A model trained on these rows, or on all. Nets on panels resume from `checkpoint`."""
+        examples = self.examples
+        if isinstance(self.recipe, ImageRecipe):
+            return train_on_panels(
+                examples.inputs,
+                examples.labels,
+                self.recipe,
+                sources=examples.sources,
+                rows=rows,
+                checkpoint=checkpoint,
+                progress=True,
+            )
+        rows = np.arange(len(examples.labels)) if rows is None else rows
+        scores, labels = examples.inputs[rows], examples.labels[rows]
+        sources = [examples.sources[row] for row in rows.tolist()]
+        if self.start is not None:
+            return adapt(self.start, scores, labels, sources=sources, seed=self.recipe.seed)
+        return train(
+            scores, labels, self.recipe, score_set=examples.score_set, columns=examples.columns, sources=sources
+        )

@@ -1,0 +1,82 @@
+"""The published search for the share of non-pulsars to train with: its figures and its two plots."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from psrvote.errors import UsageError
+from psrvote.labelled import Examples
+from psrvote.nets.forward import PackedNets
+from psrvote.nets.memory import group_rows
+from psrvote.nets.scaling import Scaling
+from psrvote.training.committee import check_examples, fit_layers
+from psrvote.training.recipe import Recipe
+from psrvote.training.sampling import draw_samples
+
+
+@dataclass(frozen=True)
+class Point:
+    """Means and standard deviations over one share's nets, each tested on what it did not draw."""
+
+    non_pulsar_share: float
+    pulsars_drawn: float
+    non_pulsars_drawn: float
+
+    non_pulsar_weight: float
+    """Above 1 where there were too few non-pulsars to reach the share."""
+
+    completeness: float
+    """The share of the pulsars that a net gets right."""
+
+    completeness_std: float
+    non_pulsars_right: float
+    non_pulsars_right_std: float
+    efficiency: float
+    efficiency_std: float
+
+
+def sweep(examples: Examples, recipe: Recipe) -> Iterator[Point]:
+    """For each share, draw a training set for each net, and train and test on it repeatedly."""
+    assert recipe.sweep is not None
+    scores, labels = check_examples(examples.inputs, examples.labels)
+    groups = group_rows(scores, examples.sources)
+    scaled = Scaling.fit(scores, labels).apply(scores)
+    for number, share in enumerate(sorted(set(recipe.sweep.shares))):
+        variant = recipe.model_copy(update={"non_pulsar_share": share})
+        drawn = draw_samples(labels, groups, variant)
+        pulsars, others = (~drawn & labels).sum(axis=1), (~drawn & ~labels).sum(axis=1)
+        if not (pulsars.all() and others.all()):
+            raise UsageError("the sweep needs candidates of both classes that a net does not draw; draw fewer")
+        tests = []
+        for repeat in range(recipe.sweep.repeats):
+            random = np.random.default_rng([recipe.seed, 4, number, repeat])
+            yes = (PackedNets(fit_layers(scaled, labels, drawn, variant, random)).logits(scaled) > 0) & ~drawn
+            found, alarms = (yes & labels).sum(axis=1), (yes & ~labels).sum(axis=1)
+            tests.append([found / pulsars, 1 - alarms / others, found / np.maximum(found + alarms, 1)])
+        sample = float(labels.sum() - pulsars.mean()), float((~labels).sum() - others.mean())
+        figures = np.column_stack([np.mean(tests, axis=(0, 2)), np.std(tests, axis=(0, 2))])
+        yield Point(share, *sample, sample[0] * share / (1 - share) / sample[1], *figures.ravel().tolist())
+
+
+def plot_sweep(points: Sequence[Point], chosen: float | None, classes: Path, completeness: Path) -> None:
+    """Against the share: how much of each class is right, and completeness beside efficiency."""
+    plots = {
+        classes: {"completeness": "Pulsars right", "non_pulsars_right": "Non-pulsars right"},
+        completeness: {"completeness": "Completeness", "efficiency": "Efficiency"},
+    }
+    shares = [100 * point.non_pulsar_share for point in points]
+    for path, curves in plots.items():
+        figure = Figure(figsize=(6.4, 4.2), layout="constrained")
+        axes = figure.subplots()
+        for (name, label), marker in zip(curves.items(), "os", strict=True):
+            means, spreads = ([100 * getattr(point, key) for point in points] for key in (name, f"{name}_std"))
+            axes.errorbar(shares, means, spreads, marker=marker, markersize=4, capsize=2, label=label)
+        if chosen is not None:
+            axes.axvline(100 * chosen, color="0.4", linestyle=":", label="Chosen share")
+        axes.set(xlabel="Non-pulsars in the training set (%)", ylabel="On the test sets (%, mean ± deviation)")
+        axes.grid(alpha=0.3)
+        axes.legend()
+        figure.savefig(path, dpi=130)
