@@ -11,17 +11,17 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
 
 _PATIENCE_S = 120
-_homeless: list[Any] = []
+_SPARE = "PSRVOTE_SPARE_KERNEL_CACHE"  # In the environment, so that child processes have it too.
 
 
 class _SharedCache(FunctionCache):
@@ -87,25 +87,40 @@ def _source(path: str) -> bytes:
     return Path(path).read_bytes()
 
 
+class _DeferredCache(NullCache):
+    """Finding a folder costs numba a trial write, so it waits until the kernel is needed. Few ever are."""
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        _source(function.__code__.co_filename)  # Now, before an upgrade can replace it.
+
+    @cached_property
+    def _cache(self) -> Any:
+        with suppress(RuntimeError):
+            return _SharedCache(self._function)
+        with suppress(KeyError, RuntimeError):
+            os.environ["NUMBA_CACHE_DIR"] = os.environ[_SPARE]
+            numba.config.reload_config()
+            return _SharedCache(self._function)
+        return NullCache()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return self._cache.load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        self._cache.save_overload(signature, compiled)
+
+
 def cache_on_disk(kernel: Any) -> Any:
     """Keep a numba function's code in NUMBA_CACHE_DIR, beside its source or in the user's cache folder."""
     if hasattr(kernel, "py_func"):  # Not so under NUMBA_DISABLE_JIT.
-        try:
-            kernel._cache = _SharedCache(kernel.py_func)
-        except RuntimeError:
-            _homeless.append(kernel)
+        kernel._cache = _DeferredCache(kernel.py_func)
     return kernel
 
 
 def fall_back_to(folder: Path) -> None:
     """Cache in `folder` if none of the usual places can be written, as on nodes with a read-only home."""
-    if _homeless:
-        os.environ["NUMBA_CACHE_DIR"] = str(folder)
-        numba.config.reload_config()
-        waiting = _homeless.copy()
-        _homeless.clear()
-        for kernel in waiting:
-            cache_on_disk(kernel)
+    os.environ[_SPARE] = str(folder)
 
 
 class _Compiling(event.Listener):

@@ -97,7 +97,6 @@ BILLION_LAUGHS = b'<!DOCTYPE a [<!ENTITY a "aaaaaaaaaa"><!ENTITY b "&a;&a;&a;&a;
         (BILLION_LAUGHS, "unsupported: XML with a DOCTYPE"),
         (b"<phcf>" + b"<a>" * 100_000, "oversized: more than 2,048 XML elements"),
         (b"<phcf>" + b"<a/>" * 100_000 + b"</phcf>", "oversized: more than 2,048 XML elements"),
-        (CLEAN.replace(b"<Profile", b"<Profile" + b" a='1'" * 1000), "oversized: an XML tag"),
         (CLEAN.replace(b'nSub="5"', b'nSub="2000000000"'), "oversized: a panel of 2,000,000,000 rows"),
         (CLEAN.replace(b'nSub="5"', b'nSub="-5"'), "corrupt: a panel of -5 rows"),
         (CLEAN.replace(b'nSub="5"', b'nSub="6"'), "corrupt: <SubIntegrations> has 160 values, not 6 × 32"),

@@ -109,6 +109,7 @@ class Driver:
         """Raises unless the run ends complete."""
         self.cluster.check()
         self.folder.create()
+        fall_back_to(self.folder.compiled)
         try:
             with stoppable(mind_walltime=self.request.requeue), driving(self.folder) as (self.status, last):
                 try:
@@ -178,7 +179,6 @@ class Driver:
 
     def _begin(self, selection: Selection) -> None:
         self.table.provenance["inputs"] = abridged(selection.inputs)
-        fall_back_to(self.folder.compiled)
         self.folder.clear_results()
         write_record(self.folder.table(), self.table)
         write_record(self.folder.selection, selection)

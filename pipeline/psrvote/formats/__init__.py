@@ -92,11 +92,13 @@ def _inflate(data: bytes, module: Format) -> bytes:
     for _ in range(_MAX_GZIP_MEMBERS):
         inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
         while not inflater.eof:
+            compressed = b""
             # The inflater copies all that follows its member, so later members get a little at a time.
-            if not (compressed := data[at : at + _GZIP_STEP] if at else data):
+            if inflater.needs_input and not (compressed := data[at : at + _GZIP_STEP] if at else data):
                 raise BadCandidate("truncated: the gzip stream ends early")
             try:
-                pieces.append(inflater.decompress(compressed, room + 1))
+                # It allocates all that it is allowed to give, which for the whole limit takes longer than inflating.
+                pieces.append(inflater.decompress(compressed, min(room + 1, 4 * len(data) + 4096)))
             except igzip_lib.IsalError as error:  # type: ignore[misc]
                 raise BadCandidate(f"corrupt: bad gzip data ({error})") from None
             room, at = room - len(pieces[-1]), at + len(compressed)

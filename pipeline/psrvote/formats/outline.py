@@ -5,6 +5,7 @@ takes longer to build its tree than the rest of a run spends on the candidate.
 """
 
 import re
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -16,12 +17,10 @@ from psrvote.errors import BadCandidate
 
 MAX_ELEMENTS = 2048
 MAX_DEPTH = 32
-MAX_TAG_BYTES = 4096
 DOCUMENT = 0
 """The element that holds all others."""
 
 _NAME, _ATTRIBUTES, _TEXT, _TEXT_END, _PAST_CHILDREN = range(5)
-_ATTRIBUTE = re.compile(rb"""\s([\w:.-]+)\s*=\s*["']([^"']*)""")
 _OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _DASH, _QUOTE, _APOSTROPHE, _SPACE = b"<>/!?-\"' "
 
 _CUT_SHORT, _MISMATCH, _DECLARATION, _TOO_LARGE = range(-4, 0)
@@ -33,44 +32,55 @@ _FAULTS = {
 }
 
 
+Element = Sequence[int]
+"""Its number, and where its attributes start, its text starts and its text ends. All 0 if there is none."""
+
+
 class Outline:
     """A document's elements, numbered in the order of their start tags."""
 
-    __slots__ = ("_names", "_spans", "data")
+    __slots__ = ("_spans", "data")
 
     def __init__(self, data: bytes) -> None:
         self.data = data
         self._spans = np.empty((MAX_ELEMENTS + 1, 5), np.int64)
-        count = _scan(data, self._spans)
-        if count < 0:
+        if (count := _scan(data, self._spans)) < 0:
             raise BadCandidate(_FAULTS[count])
-        self._names: list[int] = self._spans[:count, _NAME].tolist()
 
-    def find(self, name: str, within: int = DOCUMENT, after: int = 0) -> int | None:
-        """The first element of this name at any depth inside `within`, past the element `after`."""
-        try:
-            return self._names.index(_code_of(name), (after or within) + 1, self._spans.item(within, _PAST_CHILDREN))
-        except ValueError:
-            return None
+    def find(self, names: tuple[str, ...], within: int = DOCUMENT, after: int = 0) -> list[Element]:
+        """The first element of each name at any depth inside the one numbered `within`, past that numbered `after`."""
+        return _find(self._spans, _codes_of(names), within, after or within).tolist()
 
-    def span(self, element: int) -> tuple[int, int]:
-        """Where the text between an element's tags starts and ends."""
-        return self._spans.item(element, _TEXT), self._spans.item(element, _TEXT_END)
+    def text(self, element: Element) -> bytes:
+        return self.data[element[_TEXT] : element[_TEXT_END]]
 
-    def text(self, element: int) -> bytes:
-        start, end = self.span(element)
-        return self.data[start:end]
-
-    def attributes(self, element: int) -> dict[bytes, bytes]:
-        start, end = self._spans.item(element, _ATTRIBUTES), self._spans.item(element, _TEXT)
-        if end - start > MAX_TAG_BYTES:
-            raise BadCandidate(f"oversized: an XML tag of more than {MAX_TAG_BYTES:,} bytes")
-        return dict(_ATTRIBUTE.findall(self.data, start, end))
+    def attribute(self, element: Element, name: str) -> bytes:
+        """Empty if there is none."""
+        found = _attribute_pattern(name).search(self.data, element[_ATTRIBUTES], element[_TEXT])
+        return found[1] if found else b""
 
 
 @cache
-def _code_of(name: str) -> int:
-    return _read_name(name.encode(), 0)[0]
+def _codes_of(names: tuple[str, ...]) -> Integers:
+    return np.array([_read_name(name.encode(), 0)[0] for name in names])
+
+
+@cache
+def _attribute_pattern(name: str) -> re.Pattern[bytes]:
+    return re.compile(rb"""\s%b\s*=\s*["']([^"']*)""" % name.encode())
+
+
+@kernel
+def _find(spans: Integers, codes: Integers, within: int, after: int) -> Integers:
+    found = np.zeros((len(codes), 4), np.int64)
+    for wanted in range(len(codes)):
+        for element in range(after + 1, spans[within, _PAST_CHILDREN]):
+            if spans[element, _NAME] == codes[wanted]:
+                found[wanted, 0] = element
+                for column in (_ATTRIBUTES, _TEXT, _TEXT_END):
+                    found[wanted, column] = spans[element, column]
+                break
+    return found
 
 
 @kernel

@@ -18,6 +18,7 @@ from typing import IO, Any, NamedTuple, cast
 import numpy as np
 from isal import igzip, igzip_lib
 
+from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
 from psrvote.formats import check_size, is_candidate_name
 from psrvote.inputs.source import Source, is_archive_name
@@ -30,6 +31,8 @@ _PIECE = 1 << 20
 _DECODING_ERRORS: tuple[Any, ...] = (OSError, igzip_lib.IsalError, zlib.error, lzma.LZMAError)
 _REGULAR, _HARD_LINK, _SYMLINK, _FOLDER = b"0\x007", ord("1"), ord("2"), ord("5")
 _LONG_NAME, _LONG_LINK, _PAX, _PAX_GLOBAL = b"LKxg"
+_SPACE, _ZERO = b" 0"
+_BLANK = bytes(_BLOCK)
 
 
 class _Header(NamedTuple):
@@ -157,7 +160,7 @@ def _headers(stream: _Stream, stop: int = 0) -> Iterator[_Header]:
     extended: dict[bytes, bytes] = {}
     while not stop or stream.position < stop:
         block = stream.read(_BLOCK)
-        if not block.strip(b"\0"):
+        if _BLANK.startswith(block):
             if not block:
                 break
             # Blank blocks close an archive, but `cat` may have put another behind it.
@@ -170,7 +173,7 @@ def _headers(stream: _Stream, stop: int = 0) -> Iterator[_Header]:
                 raise BadCandidate("corrupt: a tar header of absurd size")
             extended |= _extension(kind, stream.take(size + -size % _BLOCK)[:size])
             continue
-        size = _number(extended[b"size"], 10) if b"size" in extended else size
+        size = _decimal(extended[b"size"]) if b"size" in extended else size
         prefix = _text(block[345:500]) if block[257:263] == b"ustar\0" else b""
         name = _name(extended.get(b"path") or prefix + b"/" + _text(block[:100]))
         link = _name(extended.get(b"linkpath") or _text(block[157:257])) if block[157] else ""
@@ -185,10 +188,35 @@ def _headers(stream: _Stream, stop: int = 0) -> Iterator[_Header]:
 def _checked_size(block: bytes) -> int:
     if len(block) < _BLOCK:
         raise BadCandidate("truncated: the archive ends inside a header")
-    if _number(block[148:156], 8) != sum(block.replace(b"\0", b"")) - sum(block[148:156]) + 8 * ord(" "):
-        raise BadCandidate("corrupt: a tar header fails its checksum")
-    # GNU tar writes sizes from 8 GiB in binary, and marks them with the top bit.
-    return int.from_bytes(block[130:136]) if block[124] == 0x80 else _number(block[124:136], 8)
+    if (size := _size_in(block)) < 0:
+        raise BadCandidate("corrupt: not a tar header, or one that fails its checksum")
+    return size
+
+
+@kernel
+def _size_in(header: bytes) -> int:
+    """Negative unless the header's checksum holds."""
+    total = size = 0
+    for at in range(_BLOCK):
+        total += _SPACE if 148 <= at < 156 else header[at]
+    if total != _octal(header, 148, 156):
+        return -1
+    if header[124] != 0x80:  # With this bit, GNU tar marks a size from 8 GiB, which it writes in binary.
+        return _octal(header, 124, 136)
+    for at in range(130, 136):
+        size = size << 8 | header[at]
+    return size
+
+
+@kernel
+def _octal(header: bytes, start: int, end: int) -> int:
+    value = 0
+    for at in range(start, end):
+        if 0 <= header[at] - _ZERO < 8:
+            value = 8 * value + header[at] - _ZERO
+        elif header[at] not in (0, _SPACE):
+            return -1
+    return value
 
 
 def _extension(kind: int, data: bytes) -> dict[bytes, bytes]:
@@ -197,7 +225,7 @@ def _extension(kind: int, data: bytes) -> dict[bytes, bytes]:
         return {} if kind == _PAX_GLOBAL else {b"path" if kind == _LONG_NAME else b"linkpath": _text(data)}
     records, at = {}, 0
     while at < len(data):
-        length = _number(data[at : at + 20].partition(b" ")[0], 10)
+        length = _decimal(data[at : at + 20].partition(b" ")[0])
         key, equals, value = data[at : at + length - 1].partition(b" ")[2].partition(b"=")
         if not equals or not length:
             raise BadCandidate("corrupt: a bad extended tar header")
@@ -206,11 +234,10 @@ def _extension(kind: int, data: bytes) -> dict[bytes, bytes]:
     return records
 
 
-def _number(field: bytes, base: int) -> int:
-    digits = field.strip(b" \0") or b"0"
-    if not digits.isdigit() or len(digits) > 15 or (base == 8 and max(digits) > ord("7")):
-        raise BadCandidate("corrupt: not a tar header")
-    return int(digits, base)
+def _decimal(digits: bytes) -> int:
+    if not digits.isdigit() or len(digits) > 15:
+        raise BadCandidate("corrupt: a bad extended tar header")
+    return int(digits)
 
 
 def _text(field: bytes) -> bytes:

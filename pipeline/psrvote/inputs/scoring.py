@@ -17,13 +17,14 @@ from psrvote.inputs.reading import Item
 from psrvote.inputs.scored import Rejection, Scored
 from psrvote.inputs.source import explain
 from psrvote.nets import LARGEST_SCORE, Model
+from psrvote.products import LANES
 from psrvote.scores import PHYSICAL, get_score_set
 from psrvote.scores.facts import FACTS, facts_of
 
 NEAR_MISSES = 1000
 """How many candidates without a vote keep their panels too. A retrained model's new votes fall on them."""
 
-_ROWS_AT_ONCE = 48  # Enough to spread the cost of a vote, and few enough to stay in the cache.
+_ROWS_AT_ONCE = LANES  # Enough to spread the cost of a vote, and few enough to stay in the cache.
 _BYTES_AT_ONCE = 16 << 20
 
 

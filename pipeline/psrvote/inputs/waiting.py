@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -14,7 +15,8 @@ _THREADS = 48  # Enough to hide 5 ms for each open behind 0.1 ms of scoring.
 _BYTES_AHEAD = 128 << 20
 _SLOW_CALL_S = 2e-4
 _SLOW_CALLS_IN_A_ROW = 4
-_PAUSES_S = (0.1, 0.9)
+_FIRST_STRETCH = 1000
+_PAUSES_S = (0.1, 0.9, None)  # After each try; none follows the last.
 _MAX_STALLS = 3
 
 
@@ -27,26 +29,25 @@ def overlapped(
     """Each item in order, with what `function` returned for it or the `OSError` that it raised.
 
     Calls are made one by one while they are quick, since threads would only fight for the GIL. Once they
-    spend their time waiting, threads make them ahead of need. Only threads can be given up on, so with a
-    timeout they are used from the start.
+    spend their time waiting, threads make them ahead of need, for a stretch that doubles each time. Only
+    threads can be given up on, so with a timeout they are used throughout.
     """
-    remaining = iter(items)
-    patience = Patience()
-    slow_calls = 0
-    if timeout_s is None:
-        for item in remaining:
-            # Reading the CPU clock is a system call, so it is done only after a slow call.
-            began, cpu_before = time.perf_counter(), time.thread_time() if slow_calls else 0
-            result = patience.call(function, item)
-            wall = time.perf_counter() - began
-            waited = wall > _SLOW_CALL_S and (not slow_calls or wall > 2 * (time.thread_time() - cpu_before))
-            yield item, result
-            slow_calls = slow_calls + 1 if waited else 0
-            if slow_calls == _SLOW_CALLS_IN_A_ROW:
-                break
-        else:
-            return
-    yield from _in_threads(lambda item: patience.call(function, item), remaining, size, timeout_s)
+    remaining, call = iter(items), partial(Patience().call, function)
+    if timeout_s is not None:
+        yield from _in_threads(call, remaining, size, timeout_s)
+        return
+    slow_calls, stretch = 0, _FIRST_STRETCH
+    for item in remaining:
+        # Reading the CPU clock is a system call, so it is done only after a slow call.
+        began, cpu_before = time.perf_counter(), time.thread_time() if slow_calls else 0
+        result = call(item)
+        wall = time.perf_counter() - began
+        waited = wall > _SLOW_CALL_S and (not slow_calls or wall > 2 * (time.thread_time() - cpu_before))
+        yield item, result
+        slow_calls = slow_calls + 1 if waited else 0
+        if slow_calls == _SLOW_CALLS_IN_A_ROW:
+            yield from _in_threads(call, islice(remaining, stretch), size, None)
+            slow_calls, stretch = 0, 2 * stretch
 
 
 def _in_threads(
@@ -85,7 +86,7 @@ class Patience:
         self._gave_up = False
 
     def call(self, function: Callable[[Item], Result], item: Item) -> Result | OSError:
-        for pause in (*_PAUSES_S, None):
+        for pause in _PAUSES_S:
             try:
                 return function(item)
             except OSError as error:
@@ -96,7 +97,7 @@ class Patience:
     def stream(self, begin: Callable[[], Iterator[Item]]) -> Iterator[Item | OSError]:
         """The items of a stream that can be begun again. An error that stays is the last item."""
         delivered = 0
-        for pause in (*_PAUSES_S, None):
+        for pause in _PAUSES_S:
             try:
                 for item in islice(begin(), delivered, None):
                     delivered += 1

@@ -56,7 +56,7 @@ def _snr_and_width(candidate: Candidate, profile: Reals) -> tuple[float, float]:
     """Scores 13 and 15: those in a PHCX file where it has them, or else measured."""
     snr = width = None
     if isinstance(document := candidate.native, Phcx):
-        snr, width = (document.number(name, document.optimised) for name in ("Snr", "Width"))
+        snr, width = document.numbers(("Snr", "Width"), document.optimised)
     if width is None or not 0 < width < 1:
         width = _bins_above_half(profile) / len(profile)
     return _boxcar_snr(profile) if snr is None else max(snr, 0.0), width

@@ -7,6 +7,7 @@ import numpy as np
 
 from psrvote.arrays import Floats
 from psrvote.compiled import kernel
+from psrvote.products import multiply
 from psrvote.scores.physical.spectra import HARMONICS, add_product, delay_spectrum, inner, power_of
 
 PHASES = 256
@@ -15,8 +16,8 @@ _WIDTHS = np.array([1, 3, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112])
 _ORDERS = np.arange(1, HARMONICS + 1)
 # The spectrum of each boxcar, centred on phase 0.
 _BOXCARS = (np.sin(np.pi * np.outer(_WIDTHS, _ORDERS) / PHASES) / np.sin(np.pi * _ORDERS / PHASES)).astype(np.float32)
-_COSINES = np.cos(2 * np.pi * np.outer(_ORDERS, np.arange(_HALF) + 0.5) / PHASES).astype(np.float32)
-_SINES = np.sin(2 * np.pi * np.outer(_ORDERS, np.arange(_HALF) + 0.5) / PHASES).astype(np.float32)
+_ANGLES = 2 * np.pi * np.outer(_ORDERS, np.arange(_HALF) + 0.5) / PHASES
+_WAVES = np.array([np.cos(_ANGLES), np.sin(_ANGLES)], np.float32)
 
 
 class Pulse(NamedTuple):
@@ -50,16 +51,15 @@ def _in_phase(spectrum: Floats, weights: Floats) -> tuple[Floats, float]:
     spike, turned = np.empty(2 * HARMONICS, np.float32), np.zeros(2 * HARMONICS, np.float32)
     delay_spectrum(origin, spike)
     add_product(turned, spectrum, spike, -1.0)
-    even, odd = np.zeros(_HALF, np.float32), np.zeros(_HALF, np.float32)
-    for h in range(HARMONICS):
-        real, imaginary = weights[h] * turned[h], weights[h] * turned[HARMONICS + h]
-        if weights[h]:
-            for k in range(_HALF):
-                even[k] += real * _COSINES[h, k]
-                odd[k] += imaginary * _SINES[h, k]
+    parts, halves = np.empty((2, HARMONICS), np.float32), np.empty((2, _HALF), np.float32)
+    for part in range(2):
+        for h in range(HARMONICS):
+            parts[part, h] = weights[h] * turned[part * HARMONICS + h]
+        multiply(parts[part : part + 1], _WAVES[part], halves[part:], -np.inf)
     profile = np.empty(PHASES, np.float32)
     for k in range(_HALF):
-        profile[k], profile[PHASES - 1 - k] = even[k] - odd[k], even[k] + odd[k]
+        even, odd = halves[0, k], halves[1, k]
+        profile[k], profile[PHASES - 1 - k] = even - odd, even + odd
     return profile, origin + 0.5 / PHASES
 
 

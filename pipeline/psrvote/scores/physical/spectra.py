@@ -13,6 +13,7 @@ import numpy as np
 from psrvote.arrays import Floats, Reals, aligned_zeros
 from psrvote.candidate import Panel
 from psrvote.compiled import kernel
+from psrvote.products import multiply
 
 HARMONICS = 64
 """Enough for a pulse of 1 % of the period."""
@@ -31,40 +32,29 @@ def harmonics_in(bins: int) -> int:
 
 @lru_cache(maxsize=16)
 def fourier_basis(bins: int) -> Floats:
-    """The spectra of a spike in each bin of the first half turn, end to end and padded to fours."""
+    """The real and the imaginary harmonics of a spike in each bin of the first half turn."""
     count, half = harmonics_in(bins), bins // 2 + 1
-    basis = aligned_zeros(4 * (bins // 8 + 1) * 2 * HARMONICS, np.float32)
+    basis = aligned_zeros(2 * half * HARMONICS, np.float32).reshape(2, half, HARMONICS)
     angles = 2 * np.pi / bins * np.outer(np.arange(half), np.arange(1, count + 1))
-    spikes = basis.reshape(-1, 2, HARMONICS)[:half, :, :count]
-    spikes[:] = math.sqrt(2 / bins) * np.stack([np.cos(angles), -np.sin(angles)], axis=1)
+    basis[:, :, :count] = math.sqrt(2 / bins) * np.stack([np.cos(angles), -np.sin(angles)])
     if bins % 2 == 0:
-        spikes[-1] /= 2  # This bin is its own mirror image, so `to_spectra` counts it twice.
+        basis[:, -1] /= 2  # This bin is its own mirror image, so `to_spectra` counts it twice.
     return basis
 
 
 @kernel
 def to_spectra(rows: Floats, basis: Floats) -> Floats:
-    """Each row's spectrum. Unlike a BLAS product, it does not depend on the number of threads."""
+    """Each row's spectrum. Its even part gives the real parts and its odd part the imaginary, in half the work."""
     count, bins = rows.shape
-    spectra = np.zeros((count, 2 * HARMONICS), np.float32)
-    even, odd = np.zeros(bins // 2 + 4, np.float32), np.zeros(bins // 2 + 4, np.float32)
+    halves = np.empty((2, count, bins // 2 + 1), np.float32)
     for row in range(count):
-        # A row's even part gives the real parts and its odd part the imaginary ones, in half the work.
-        even[0] = rows[row, 0]
+        halves[0, row, 0], halves[1, row, 0] = rows[row, 0], 0
         for k in range(1, bins // 2 + 1):
             mirrored = rows[row, np.uint64(bins - k)]
-            even[k], odd[k] = rows[row, k] + mirrored, rows[row, k] - mirrored
-        for quad in range(bins // 8 + 1):
-            k = 4 * quad
-            evens = even[k], even[k + 1], even[k + 2], even[k + 3]
-            odds = odd[k], odd[k + 1], odd[k + 2], odd[k + 3]
-            for h in range(HARMONICS):
-                real, imaginary = spectra[row, h], spectra[row, HARMONICS + h]
-                for step in range(4):
-                    at = np.uint64((k + step) * 2 * HARMONICS + h)
-                    real += evens[step] * basis[at]
-                    imaginary += odds[step] * basis[at + np.uint64(HARMONICS)]
-                spectra[row, h], spectra[row, HARMONICS + h] = real, imaginary
+            halves[0, row, k], halves[1, row, k] = rows[row, k] + mirrored, rows[row, k] - mirrored
+    spectra = np.empty((count, 2 * HARMONICS), np.float32)
+    for part in range(2):
+        multiply(halves[part], basis[part], spectra[:, part * HARMONICS :], -np.inf)
     return spectra
 
 
