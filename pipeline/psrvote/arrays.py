@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 Reals = NDArray[np.float64]
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
 Flags = NDArray[np.bool_]
 
 _CACHE_LINE = 64

@@ -98,7 +98,7 @@ BILLION_LAUGHS = b'<!DOCTYPE a [<!ENTITY a "aaaaaaaaaa"><!ENTITY b "&a;&a;&a;&a;
         (b"<phcf>" + b"<a>" * 100_000, "oversized: more than 2,048 XML elements"),
         (b"<phcf>" + b"<a/>" * 100_000 + b"</phcf>", "oversized: more than 2,048 XML elements"),
         (CLEAN.replace(b'nSub="5"', b'nSub="2000000000"'), "oversized: a panel of 2,000,000,000 rows"),
-        (CLEAN.replace(b'nSub="5"', b'nSub="-5"'), "corrupt: a panel of -5 rows"),
+        (CLEAN.replace(b'nSub="5"', b'nSub="-5"'), "corrupt: <SubIntegrations> does not give its size"),
         (CLEAN.replace(b'nSub="5"', b'nSub="6"'), "corrupt: <SubIntegrations> has 160 values, not 6 × 32"),
         (CLEAN.replace(b"\n</Profile>", b"0G</Profile>"), "corrupt: a block of data is not pairs"),
         (CLEAN.replace(b"\n</Profile>", b"0</Profile>"), "corrupt: a block of data is not pairs"),

@@ -3,26 +3,20 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.arrays import Bytes
 from psrvote.compiled import kernel
-from psrvote.errors import BadCandidate
-
-Bytes = NDArray[np.uint8]
 
 _ZERO, _A, _SPACE, _TAB, _FEED, _RETURN = b"0a \t\n\r"
 
 
-def decode_hex(text: bytes) -> Bytes:
-    """The bytes that some digits spell, passing over whitespace."""
-    decoded = np.empty(len(text), np.uint8)
-    if (count := _decode(text, decoded)) < 0:
-        raise BadCandidate("corrupt: a block of data is not pairs of hexadecimal digits")
-    return decoded[:count]
-
-
 @kernel
-def _decode(data: bytes, decoded: Bytes) -> int:
-    """Returns the number of bytes, or -1. Each line is first taken to be as long as the last, which vectorises."""
-    text, digits = np.frombuffer(data, np.uint8), np.empty(len(data), np.uint8)
+def decode_hex(data: bytes, start: int, end: int, decoded: NDArray[np.number]) -> int:
+    """Fill `decoded` as far as it reaches. Returns how many bytes the text spells, or -1 if it is not pairs of digits.
+
+    Each line is first taken to be as long as the last, which vectorises.
+    """
+    text = np.frombuffer(data, np.uint8)[start:end]
+    digits = np.empty(len(text), np.uint8)
     count = at = line = 0
     while at < len(text):
         if _is_space(text[np.uint64(at)]):
@@ -35,7 +29,7 @@ def _decode(data: bytes, decoded: Bytes) -> int:
             if not _read_digits(text, at, line, digits, count):
                 return -1
         at, count = at + line, count + line
-    for k in range(count // 2):
+    for k in range(min(count // 2, len(decoded))):
         decoded[k] = digits[np.uint64(2 * k)] << 4 | digits[np.uint64(2 * k + 1)]
     return -1 if count % 2 else count // 2
 

@@ -4,27 +4,22 @@ A PHCX file is a few dozen tags around 50 kB of digits, most of which no score n
 takes longer to build its tree than the rest of a run spends on the candidate.
 """
 
-import re
-from collections.abc import Sequence
-from functools import cache
-
 import numpy as np
-from numpy.typing import NDArray
+from numba.extending import register_jitable
 
-from psrvote.arrays import Integers
+from psrvote.arrays import Bytes, Integers
 from psrvote.compiled import kernel
-from psrvote.errors import BadCandidate
 
 MAX_ELEMENTS = 2048
 MAX_DEPTH = 32
 DOCUMENT = 0
-"""The element that holds all others."""
+"""The element that holds all others. The rest are numbered in the order of their start tags."""
 
 _NAME, _ATTRIBUTES, _TEXT, _TEXT_END, _PAST_CHILDREN = range(5)
-_OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _DASH, _QUOTE, _APOSTROPHE, _SPACE = b"<>/!?-\"' "
+_OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _DASH, _QUOTE, _APOSTROPHE, _SPACE, _EQUALS = b"<>/!?-\"' ="
 
 _CUT_SHORT, _MISMATCH, _DECLARATION, _TOO_LARGE = range(-4, 0)
-_FAULTS = {
+FAULTS = {
     _CUT_SHORT: "truncated: the XML ends inside an element",
     _MISMATCH: "corrupt: an XML end tag does not match its start tag",
     _DECLARATION: "unsupported: XML with a DOCTYPE, entities or CDATA",
@@ -32,69 +27,68 @@ _FAULTS = {
 }
 
 
-Element = Sequence[int]
-"""Its number, and where its attributes start, its text starts and its text ends. All 0 if there is none."""
-
-
-class Outline:
-    """A document's elements, numbered in the order of their start tags."""
-
-    __slots__ = ("_spans", "data")
-
-    def __init__(self, data: bytes) -> None:
-        self.data = data
-        self._spans = np.empty((MAX_ELEMENTS + 1, 5), np.int64)
-        if (count := _scan(data, self._spans)) < 0:
-            raise BadCandidate(_FAULTS[count])
-
-    def find(self, names: tuple[str, ...], within: int = DOCUMENT, after: int = 0) -> list[Element]:
-        """The first element of each name at any depth inside the one numbered `within`, past that numbered `after`."""
-        return _find(self._spans, _codes_of(names), within, after or within).tolist()
-
-    def text(self, element: Element) -> bytes:
-        return self.data[element[_TEXT] : element[_TEXT_END]]
-
-    def attribute(self, element: Element, name: str) -> bytes:
-        """Empty if there is none."""
-        found = _attribute_pattern(name).search(self.data, element[_ATTRIBUTES], element[_TEXT])
-        return found[1] if found else b""
-
-
-@cache
-def _codes_of(names: tuple[str, ...]) -> Integers:
-    return np.array([_read_name(name.encode(), 0)[0] for name in names])
-
-
-@cache
-def _attribute_pattern(name: str) -> re.Pattern[bytes]:
-    return re.compile(rb"""\s%b\s*=\s*["']([^"']*)""" % name.encode())
+def code_of(name: str) -> int:
+    """The number that stands for a name in kernels."""
+    return _read_name(name.encode(), 0)[0]
 
 
 @kernel
-def _find(spans: Integers, codes: Integers, within: int, after: int) -> Integers:
-    found = np.zeros((len(codes), 4), np.int64)
-    for wanted in range(len(codes)):
-        for element in range(after + 1, spans[within, _PAST_CHILDREN]):
-            if spans[element, _NAME] == codes[wanted]:
-                found[wanted, 0] = element
-                for column in (_ATTRIBUTES, _TEXT, _TEXT_END):
-                    found[wanted, column] = spans[element, column]
-                break
-    return found
+def outline(data: Bytes) -> tuple[Integers, int]:
+    """The spans of a document's elements, and their number or else one of `FAULTS`."""
+    spans = np.empty((MAX_ELEMENTS + 1, 5), np.int64)
+    return spans, _scan(data, spans)
 
 
 @kernel
-def _read_name(data: bytes, at: int) -> tuple[int, int]:
+def find(spans: Integers, name: int, within: int, after: int) -> int:
+    """The first element of this name at any depth inside `within`, past the element `after`; 0 for none."""
+    for element in range(max(after, within) + 1, spans[within, _PAST_CHILDREN]):
+        if spans[element, _NAME] == name:
+            return element
+    return 0
+
+
+@kernel
+def text_of(spans: Integers, element: int) -> tuple[int, int]:
+    """Where the text between an element's tags starts and ends."""
+    return spans[element, _TEXT], spans[element, _TEXT_END]
+
+
+@kernel
+def attribute_of(data: Bytes, spans: Integers, element: int, name: int) -> Bytes:
+    """An attribute's value; empty if there is none."""
+    at, end, last_name = spans[element, _ATTRIBUTES], spans[element, _TEXT], 0
+    while at < end:
+        mark, past = data[at], at + 1
+        if mark in (_QUOTE, _APOSTROPHE):
+            while past < end and data[past] != mark:
+                past += 1
+            if last_name == name:
+                return data[at + 1 : past]
+            past += 1
+        elif _is_in_name(mark):
+            last_name, past = _read_name(data, at)
+        at = past
+    return data[:0]
+
+
+@register_jitable
+def _is_in_name(character: int) -> bool:
+    return character > _SPACE and character != _CLOSE and character != _SLASH and character != _EQUALS
+
+
+@register_jitable
+def _read_name(data: Bytes | bytes, at: int) -> tuple[int, int]:
     """A hash of the name that starts at `at`, whatever its letter case, and where the name ends."""
     code = 0
-    while at < len(data) and data[at] > _SPACE and data[at] != _CLOSE and data[at] != _SLASH:
+    while at < len(data) and _is_in_name(data[at]):
         code = (code * 1_000_003 + (data[at] | 32)) & (2**62 - 1)
         at += 1
     return code, at
 
 
 @kernel
-def _next_tag(data: NDArray[np.uint8], at: int) -> int:
+def _next_tag(data: Bytes, at: int) -> int:
     # Whole stretches are tested without a branch, so that the comparison vectorises.
     while at + 128 <= len(data):
         found = False
@@ -109,7 +103,7 @@ def _next_tag(data: NDArray[np.uint8], at: int) -> int:
 
 
 @kernel
-def _tag_end(data: bytes, at: int) -> int:
+def _tag_end(data: Bytes, at: int) -> int:
     """The position of the first `>` outside quotes, or the document's length."""
     quote = 0
     while at < len(data) and (quote or data[at] != _CLOSE):
@@ -122,13 +116,11 @@ def _tag_end(data: bytes, at: int) -> int:
 
 
 @kernel
-def _scan(data: bytes, spans: Integers) -> int:
-    """Fill a row of `spans` for each element. Returns their number, or a fault."""
+def _scan(data: Bytes, spans: Integers) -> int:
     size = len(data)
-    array = np.frombuffer(data, np.uint8)
     parents = np.zeros(MAX_DEPTH + 1, np.int64)
     count, depth = 1, 0
-    at = _next_tag(array, 0)
+    at = _next_tag(data, 0)
     while at < size:
         if at + 3 > size:
             return _CUT_SHORT
@@ -160,6 +152,6 @@ def _scan(data: bytes, spans: Integers) -> int:
                 depth += 1
                 parents[depth] = count
             count += 1
-        at = _next_tag(array, end + 1)
+        at = _next_tag(data, end + 1)
     spans[DOCUMENT, _NAME], spans[DOCUMENT, _PAST_CHILDREN] = -1, count
     return _CUT_SHORT if depth else count

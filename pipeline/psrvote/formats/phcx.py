@@ -1,112 +1,104 @@
 """PulsarHunter's XML candidates, in the dialects of both HTRU data sets."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from psrvote.arrays import Reals
-from psrvote.candidate import MAX_ROWS, Candidate, check_panel_shape
+from psrvote.arrays import Bytes, Floats, Integers, Reals
+from psrvote.candidate import MAX_ROWS, Candidate, Panel, check_panel_shape
+from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
 from psrvote.formats.cube import band_centres
-from psrvote.formats.hexadecimal import Bytes, decode_hex
-from psrvote.formats.outline import Element, Outline
+from psrvote.formats.hexadecimal import decode_hex
+from psrvote.formats.outline import DOCUMENT, FAULTS, attribute_of, code_of, find, outline, text_of
 
 SUFFIXES: tuple[str, ...] = (".phcx",)
 MAX_BYTES = 32 << 20
 IF_TOO_LARGE = ""
 
+_ANYWHERE, _HEAD, _FOLD, _SEARCH = range(4)
 _PANELS = ("SubIntegrations", "SubBands", "Profile")
-_BEST_VALUES = ("BaryPeriod", "TopoPeriod", "Dm")
 _OBSERVATION = ("CentreFreq", "BandWidth", "RA", "Dec", "MjdStart", "ObservationLength")
+_WANTED = {
+    "Telescope": (_ANYWHERE, "Telescope"),
+    **{name: (_HEAD, name) for name in _OBSERVATION},
+    **{name: (_FOLD, name) for name in (*_PANELS, "BaryPeriod", "TopoPeriod", "Dm", "Snr", "Width", "DmIndex")},
+    "FoldPlane": (_FOLD, "DataBlock"),
+    "SearchPlane": (_SEARCH, "DataBlock"),
+}
+"""By our name for it, the part of the document that an element lies in, and its own name."""
+
+_ROW_OF = {name: row for row, name in enumerate(_WANTED)}
+_QUERY = np.array([(part, code_of(name)) for part, name in _WANTED.values()])
+_PHCF, _HEAD_TAG, _SECTION, _NAME, _N_SUB, _N_BINS = map(code_of, ("phcf", "head", "Section", "name", "nSub", "nBins"))
+_PDMP = int.from_bytes(b"pdmp")
+_ZERO, _SPACE = b"0 "
+
+_NOT_PHCX, _NO_FOLD = 1, 2
+_FAULTS = FAULTS | {
+    _NOT_PHCX: "corrupt: not PHCX, for it has no <phcf> element",
+    _NO_FOLD: "unsupported: no optimised fold, which is a <Section> with 'pdmp' in its name",
+}
 
 
-@dataclass(frozen=True, slots=True)
 class Phcx:
-    """A PHCX document, whose parts are decoded when they are asked for."""
+    """A PHCX document, whose parts are decoded when they are asked for. They go by the names in `_WANTED`."""
 
-    outline: Outline
+    __slots__ = ("_data", "_places")
 
-    head: int
-    """The number of an element, as the others are. 0 if there is none."""
+    def __init__(self, data: bytes) -> None:
+        places = np.zeros((len(_WANTED), 4), np.int64)
+        if fault := _locate(data, places):
+            raise BadCandidate(_FAULTS[fault])
+        self._data, self._places = data, places.tolist()
 
-    optimised: int
-    """The section with the optimised fold."""
+    def text(self, name: str) -> bytes:
+        start, end, _, _ = self._places[_ROW_OF[name]]
+        return self._data[start:end].strip()
 
-    search: int
-    """The section with the search's detection."""
+    def number(self, name: str) -> float | None:
+        """None if it is missing, blank or NaN."""
+        try:
+            value = float(self.text(name) or math.nan)
+        except ValueError:
+            raise BadCandidate(f"corrupt: <{name}> is not a number") from None
+        return value if math.isfinite(value) else None
 
-    telescope: str | None
+    def panel(self, name: str) -> Panel | None:
+        start, end, rows, bins = self._places[_ROW_OF[name]]
+        if not start:
+            return None
+        if rows < 0 or bins < 0:
+            raise BadCandidate(f"corrupt: <{name}> does not give its size")
+        check_panel_shape(rows, bins)
+        values = np.empty(rows * bins, np.float32)
+        if (count := self._decode(start, end, values)) != len(values):
+            raise BadCandidate(f"corrupt: <{name}> has {count:,} values, not {rows} × {bins}")
+        return values.reshape(rows, bins)
 
-    @classmethod
-    def of(cls, data: bytes) -> "Phcx":
-        outline = Outline(data)
-        root, head, telescope, section = outline.find(("phcf", "head", "Telescope", "Section"))
-        if not root[0]:
-            raise BadCandidate("corrupt: not PHCX, for it has no <phcf> element")
-        optimised = search = 0
-        while number := section[0]:
-            if b"pdmp" in outline.attribute(section, "name").lower():
-                optimised = number
-            else:
-                search = search or number
-            (section,) = outline.find(("Section",), after=number)
-        if not optimised:
-            raise BadCandidate("unsupported: no optimised fold, which is a <Section> with 'pdmp' in its name")
-        name = outline.text(telescope).strip()[:80].decode(errors="replace")
-        return cls(outline, head[0], optimised, search, name or None)
-
-    def numbers(self, names: tuple[str, ...], within: int) -> list[float | None]:
-        """Some elements' values, with None for one that is missing, blank or NaN."""
-        if not within:
-            return [None] * len(names)
-        values: list[float | None] = []
-        for text in map(self.outline.text, self.outline.find(names, within)):
-            try:
-                value = float(text.strip() or "nan")
-            except ValueError:
-                raise BadCandidate(f"corrupt: <{names[len(values)]}> is not a number") from None
-            values.append(value if math.isfinite(value) else None)
-        return values
-
-    def snr_plane(self, section: int) -> Bytes | None:
+    def snr_plane(self, name: str) -> Floats | None:
         """A section's S/N, stretched to bytes, for each trial DM (slowest), period, acceleration and jerk."""
-        return plane if section and len(plane := decode_hex(self._text("DataBlock", section))) else None
+        start, end, _, _ = self._places[_ROW_OF[name]]
+        values = np.empty((end - start) // 2, np.float32)
+        return values[:count] if (count := self._decode(start, end, values)) else None
 
     def trial_dms(self) -> Reals | None:
         """The DMs of the optimised section's S/N plane."""
         try:
-            dms = np.fromiter(map(float, self._text("DmIndex", self.optimised).split(maxsplit=MAX_ROWS)), np.float64)
+            dms = np.fromiter(map(float, self.text("DmIndex").split(maxsplit=MAX_ROWS)), np.float64)
         except ValueError:
             raise BadCandidate(f"corrupt: <DmIndex> is not a list of up to {MAX_ROWS:,} numbers") from None
         return dms if len(dms) else None
 
-    def panels(self) -> Iterator[Bytes | None]:
-        """The optimised fold's sub-integrations, sub-bands and profile, each as rows of bytes."""
-        return map(self._rows, _PANELS, self.outline.find(_PANELS, self.optimised))
-
-    def _rows(self, name: str, element: Element) -> Bytes | None:
-        if not element[0]:
-            return None
-        attribute = self.outline.attribute
-        try:
-            rows, bins = int(attribute(element, "nSub") or 1), int(attribute(element, "nBins"))
-        except ValueError:
-            raise BadCandidate(f"corrupt: <{name}> does not give its size") from None
-        check_panel_shape(rows, bins)
-        values = decode_hex(self.outline.text(element))
-        if len(values) != rows * bins:
-            raise BadCandidate(f"corrupt: <{name}> has {len(values):,} values, not {rows} × {bins}")
-        return values.reshape(rows, bins)
-
-    def _text(self, name: str, within: int) -> bytes:
-        return self.outline.text(self.outline.find((name,), within)[0])
+    def _decode(self, start: int, end: int, values: Floats) -> int:
+        if (count := decode_hex(self._data, start, end, values)) < 0:
+            raise BadCandidate("corrupt: a block of data is not pairs of hexadecimal digits")
+        return count
 
 
 def parse(data: bytes, origin: str) -> Candidate:
-    document = Phcx.of(data)
-    subints, subbands, profile = document.panels()
+    document = Phcx(data)
+    subints, subbands, profile = map(document.panel, _PANELS)
     if profile is None:
         if (panel := subbands if subints is None else subints) is None:
             raise BadCandidate("corrupt: the optimised section has no folded data")
@@ -115,29 +107,80 @@ def parse(data: bytes, origin: str) -> Candidate:
     subints = profile if subints is None else subints
     subbands = profile if subbands is None else subbands
 
-    barycentric, topocentric, dm = document.numbers(_BEST_VALUES, document.optimised)
-    centre, bandwidth, ra, dec, mjd, duration = document.numbers(_OBSERVATION, document.head)
+    if (period := document.number("BaryPeriod") or 0.0) <= 0:
+        period = document.number("TopoPeriod") or 0.0
+    centre, bandwidth, ra, dec, mjd, duration = map(document.number, _OBSERVATION)
     frequencies = None
     if centre and bandwidth and abs(bandwidth) < 2 * centre:
         step = abs(bandwidth) / len(subbands)
         frequencies = band_centres(centre - (abs(bandwidth) - step) / 2, step, len(subbands))
         if bandwidth < 0:
-            subbands = subbands[::-1]
+            subbands = subbands[::-1].copy()
     if ra is None or dec is None or abs(ra) > 360 or abs(dec) > 90:
         ra = dec = None
 
     return Candidate(
-        subints=subints.astype(np.float32),
-        subbands=subbands.astype(np.float32, order="C"),
+        subints=subints,
+        subbands=subbands,
         profile=profile[0].astype(np.float64),
-        period_s=barycentric if barycentric and barycentric > 0 else topocentric or 0.0,
-        dm=dm,
+        period_s=period,
+        dm=document.number("Dm"),
         frequencies_mhz=frequencies,
         ra_deg=ra,
         dec_deg=dec,
         mjd=mjd or None,
         duration_s=duration or None,
-        telescope=document.telescope,
+        telescope=document.text("Telescope")[:80].decode(errors="replace") or None,
         origin=origin,
         native=document,
     )
+
+
+@kernel
+def _locate(document: bytes, places: Integers) -> int:
+    """Note where the text of each of `_WANTED` starts and ends, and its rows and bins. Returns a fault, or 0."""
+    data = np.frombuffer(document, np.uint8)
+    spans, count = outline(data)
+    if count < 0:
+        return count
+    if not find(spans, _PHCF, DOCUMENT, 0):
+        return _NOT_PHCX
+    fold = search = 0
+    section = find(spans, _SECTION, DOCUMENT, 0)
+    while section:
+        if _says_pdmp(attribute_of(data, spans, section, _NAME)):
+            fold = section
+        elif not search:
+            search = section
+        section = find(spans, _SECTION, DOCUMENT, section)
+    parts = DOCUMENT, find(spans, _HEAD_TAG, DOCUMENT, 0), fold, search
+    for row in range(len(_QUERY)):
+        part, name = _QUERY[row, 0], _QUERY[row, 1]
+        element = find(spans, name, parts[part], 0) if parts[part] or part == _ANYWHERE else 0
+        if element:
+            places[row, 0], places[row, 1] = text_of(spans, element)
+            places[row, 2] = _count(attribute_of(data, spans, element, _N_SUB), 1)
+            places[row, 3] = _count(attribute_of(data, spans, element, _N_BINS), -1)
+    return 0 if fold else _NO_FOLD
+
+
+@kernel
+def _says_pdmp(text: Bytes) -> bool:
+    last_four = 0
+    for character in text:
+        last_four = (last_four << 8 | character | 32) & 0xFFFF_FFFF
+        if last_four == _PDMP:
+            return True
+    return False
+
+
+@kernel
+def _count(text: Bytes, if_blank: int) -> int:
+    """A whole number of up to 15 digits, or -1."""
+    value = digits = 0
+    for character in text:
+        if 0 <= character - _ZERO < 10 and digits < 15:
+            value, digits = 10 * value + character - _ZERO, digits + 1
+        elif character > _SPACE:
+            return -1
+    return value if digits else if_blank

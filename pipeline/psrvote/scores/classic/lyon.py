@@ -18,7 +18,7 @@ def _columns(curve: str) -> tuple[str, ...]:
 
 def _fill_lyon8(candidate: Candidate, row: Scores) -> None:
     if isinstance(document := candidate.native, Phcx):
-        if (plane := document.snr_plane(document.optimised)) is None:
+        if (plane := document.snr_plane("FoldPlane")) is None:
             raise BadCandidate("unsupported: lyon8 needs a PHCX file's S/N plane, and this one has none")
         row[:] = moments(candidate.profile) + moments(plane)
         return
@@ -30,7 +30,7 @@ def _fill_lyon8(candidate: Candidate, row: Scores) -> None:
 
 def _fill_htru2(candidate: Candidate, row: Scores) -> None:
     document = candidate.native
-    if not isinstance(document, Phcx) or (curve := document.snr_plane(document.search)) is None:
+    if not isinstance(document, Phcx) or (curve := document.snr_plane("SearchPlane")) is None:
         raise BadCandidate("unsupported: htru2 needs the search's S/N block, which only HTRU2's PHCX files have")
     row[:] = moments(candidate.profile) + moments(curve)
 

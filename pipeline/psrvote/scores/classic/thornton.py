@@ -56,7 +56,7 @@ def _snr_and_width(candidate: Candidate, profile: Reals) -> tuple[float, float]:
     """Scores 13 and 15: those in a PHCX file where it has them, or else measured."""
     snr = width = None
     if isinstance(document := candidate.native, Phcx):
-        snr, width = document.numbers(("Snr", "Width"), document.optimised)
+        snr, width = document.number("Snr"), document.number("Width")
     if width is None or not 0 < width < 1:
         width = _bins_above_half(profile) / len(profile)
     return _boxcar_snr(profile) if snr is None else max(snr, 0.0), width
@@ -115,7 +115,7 @@ def _stored_curve(candidate: Candidate) -> tuple[Reals, Reals] | None:
     """A PHCX file's trial DMs, and at each the highest S/N of any period."""
     if not isinstance(document := candidate.native, Phcx):
         return None
-    plane, dms = document.snr_plane(document.optimised), document.trial_dms()
+    plane, dms = document.snr_plane("FoldPlane"), document.trial_dms()
     if plane is None or dms is None:
         return None
     if len(plane) % len(dms):

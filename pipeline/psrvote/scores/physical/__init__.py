@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psrvote.arrays import Floats, Reals
-from psrvote.candidate import DISPERSION, Candidate
+from psrvote.candidate import DISPERSION, Candidate, Panel
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
 from psrvote.scores.physical.dispersion import DispersionScores, remove_undispersed
@@ -62,30 +62,17 @@ _NOISE_SCORES = len(NoiseScores._fields)
 
 
 def _fill(candidate: Candidate, scores: Scores) -> None:
-    frequencies = candidate.frequencies_mhz
-    if frequencies is None:
-        frequencies = _zeros(len(candidate.subbands))
-    subints, _ = standard_rows(candidate.subints, _zeros(len(candidate.subints)))
-    subbands, frequencies = standard_rows(candidate.subbands, frequencies)
-    if not len(subints) and not len(subbands):
-        raise BadCandidate("empty: every row of both panels is blank")
-    bins = subints.shape[1]
-    basis = fourier_basis(bins)
-    # Without rows to compare, the only measure of noise is the profile's own.
-    lone_variance = 0.0
-    if max(len(subints), len(subbands)) < MIN_ROWS:
-        lone_variance = _off_pulse_variance(subints if len(subints) else subbands)
+    subints, subbands, frequencies = candidate.subints, candidate.subbands, candidate.frequencies_mhz
     dm = math.nan if candidate.dm is None else min(max(candidate.dm, -_MAX_DM), _MAX_DM)
-    _score(
-        to_spectra(subints, basis),
-        to_spectra(subbands, basis),
-        frequencies,
-        harmonics_in(bins),
-        lone_variance,
-        float(candidate.period_s),
-        float(dm),
-        scores,
-    )
+    bins = subints.shape[1]
+    fold = subints, subbands, _zeros(len(subbands)) if frequencies is None else frequencies
+    setting = fourier_basis(bins), harmonics_in(bins), float(candidate.period_s), float(dm), scores
+    if not _score(*fold, 0.0, *setting):
+        # Without rows to compare, the only measure of noise is the profile's own.
+        panels = [rows for each in (subints, subbands) if len(rows := standard_rows(each, _zeros(len(each)))[0])]
+        if not panels:
+            raise BadCandidate("empty: every row of both panels is blank")
+        _score(*fold, _off_pulse_variance(panels[0]), *setting)
 
 
 @cache
@@ -103,18 +90,25 @@ def _off_pulse_variance(rows: Floats) -> float:
 
 @kernel
 def _score(
-    subints: Floats,
-    subbands: Floats,
-    frequencies: Reals,
-    count: int,
+    time_panel: Panel,
+    band_panel: Panel,
+    band_centres: Reals,
     lone_variance: float,
+    basis: Floats,
+    count: int,
     period: float,
     dm: float,
     scores: Scores,
-) -> None:
+) -> bool:
+    """False, with nothing scored, if both panels have too few live rows and there is no `lone_variance`."""
+    time_rows, _ = standard_rows(time_panel, np.zeros(len(time_panel)))
+    band_rows, frequencies = standard_rows(band_panel, band_centres)
+    has_time, has_band = len(time_rows) >= MIN_ROWS, len(band_rows) >= MIN_ROWS
+    if not (has_time or has_band or lone_variance):
+        return False
+    subints, subbands = to_spectra(time_rows, basis), to_spectra(band_rows, basis)
     for column in range(len(scores)):
         scores[column] = 0
-    has_time, has_band = len(subints) >= MIN_ROWS, len(subbands) >= MIN_ROWS
     has_dm, frequency = not math.isnan(dm), frequencies[len(frequencies) // 2] if has_band else 0.0
 
     # The time panel leads where there is one, since interference seldom agrees between sub-integrations.
@@ -152,7 +146,7 @@ def _score(
         noise = noise_scores(subints, mean, weights, count, pulse, unevenness)
         _put_panel(scores[_TIME:], noise, row_scores(subints, weights, template))
     if not has_band:
-        return
+        return True
 
     if has_dm and frequency > 0:
         delays = np.empty(len(subbands))
@@ -165,6 +159,7 @@ def _score(
     pulse = find_pulse(mean, weights, len(subbands))
     noise = noise_scores(subbands, mean, weights, count, pulse, unevenness)
     _put_panel(scores[_BAND:], noise, row_scores(subbands, weights, template))
+    return True
 
 
 @kernel
