@@ -26,6 +26,18 @@ def test_any_bytes_come_back_with_the_lowest_band_first(data, bins, bandwidth):
     assert np.array_equal(candidate.profile, subints[0])
 
 
+@given(st.binary(min_size=4, max_size=300), st.lists(st.tuples(st.integers(0, 600), st.sampled_from(" \t\r\n"))))
+def test_digits_may_be_broken_by_whitespace_anywhere(values, breaks):
+    digits = list(values.hex())
+    for place, space in breaks:
+        digits.insert(place, space)
+    profile = f"<Profile nBins='{len(values)}'>{''.join(digits)}</Profile>".encode()
+    document = without(b"SubBands", without(b"SubIntegrations", without(b"Profile")))
+    assert parse(document.replace(b"</Section></phcf>", profile + b"</Section></phcf>"), "a.phcx").profile.tolist() == [
+        *values
+    ]
+
+
 def test_values_come_from_the_head_and_the_optimised_section():
     found = parse(CLEAN, "a.phcx")
     assert (found.period_s, found.dm, found.ra_deg, found.dec_deg) == (0.25, 50, 120.5, -45.25)
@@ -59,6 +71,8 @@ def test_the_htru2_dialect_is_read(data):
         pytest.param(CLEAN.replace(b"<Dm>50", b"<!-- <Dm>1</Dm> --><Empty/><Dm>50"), id="comment"),
         pytest.param(CLEAN.replace(b"units='MHz'", b"units='a>b'"), id="bracket in an attribute"),
         pytest.param(CLEAN.replace(b"FFT-pdmpd", b"PDMP"), id="section name"),
+        pytest.param(CLEAN.replace(b"nBins='32'", b"NBINS = ' 32 '"), id="attribute's case and spaces"),
+        pytest.param(CLEAN.replace(b" nBins", b" note=\"nBins='9'\" xnBins='9' nBins"), id="look-alike attributes"),
     ],
 )
 def test_other_spellings_of_the_xml_give_the_same_candidate(respelt):

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from psrvote.errors import UsageError
-from psrvote.inputs import discovery
+from psrvote.inputs import discovery, waiting
 from psrvote.inputs.discovery import Discovery
 from psrvote.inputs.waiting import overlapped
 
@@ -85,6 +85,17 @@ def test_a_named_file_of_no_known_kind_is_refused(tmp_path, content):
     (tmp_path / "odd").write_bytes(content)
     with pytest.raises(UsageError, match="not a candidate"):
         found(tmp_path / "odd")
+
+
+def test_calls_come_back_from_the_threads_once_they_are_quick(monkeypatch):
+    monkeypatch.setattr(waiting, "_FIRST_STRETCH", 10)
+
+    def call(number):
+        time.sleep(0.005) if number < 8 else None
+        return threading.current_thread() is threading.main_thread()
+
+    here = [result for _, result in overlapped(call, range(30))]
+    assert not any(here[4:14]) and all(here[14:18])
 
 
 def test_calls_that_wait_are_overlapped_and_stay_in_order():

@@ -51,7 +51,14 @@ def align(cube: NDArray[np.floating], part_shifts: Reals, band_shifts: Reals) ->
 
 
 @kernel
-def without_baselines(rows: Reals) -> Panel:
+def aligned_panels(cube: Reals, part_shifts: Reals, band_shifts: Reals) -> tuple[Panel, Panel, Reals]:
+    """`align`, with the panels as a candidate holds them."""
+    subints, subbands, profile = align(cube, part_shifts, band_shifts)
+    return _without_baselines(subints), _without_baselines(subbands), profile
+
+
+@kernel
+def _without_baselines(rows: Reals) -> Panel:
     """Each row less its first bin, which single precision can hold, and in which a zapped row stays flat."""
     panel = np.empty(rows.shape, np.float32)
     for row in range(rows.shape[0]):

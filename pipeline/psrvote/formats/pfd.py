@@ -10,7 +10,7 @@ from psrvote.arrays import Reals
 from psrvote.candidate import DISPERSION, Candidate, check_panel_shape
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import align, band_centres, check_values, without_baselines
+from psrvote.formats.cube import aligned_panels, band_centres, check_values
 from psrvote.sky import parse_position
 
 SUFFIXES: tuple[str, ...] = (".pfd",)
@@ -163,14 +163,13 @@ def parse(data: bytes, origin: str) -> Candidate:
     frequencies = fold.band_centres_mhz()
     if fold.cube.shape[1] > 1 and (frequencies is None or fold.channels < fold.cube.shape[1]):
         raise BadCandidate("corrupt: the .pfd has sub-bands but no valid frequencies for them")
-    subints, subbands, profile = align(fold.cube, fold.part_shifts(), fold.band_shifts(fold.dm, fold.doppler))
-    panels = without_baselines(subints), without_baselines(subbands)
-    check_values(*panels, profile)
+    subints, subbands, profile = aligned_panels(fold.cube, fold.part_shifts(), fold.band_shifts(fold.dm, fold.doppler))
+    check_values(subints, subbands, profile)
     ra, dec = fold.position or (None, None)
     duration = sum(fold.statistics[:, 0, 0].tolist()) * fold.sample_time_s
     return Candidate(
-        subints=panels[0],
-        subbands=panels[1],
+        subints=subints,
+        subbands=subbands,
         profile=profile,
         period_s=fold.period_s,
         # Folds of photon events have no radio frequency, and a DM of 0 that stands for none.

@@ -32,10 +32,7 @@ def panel_images(candidate: Candidate) -> Images:
     the pulse lies in `PULSE_COLUMN`. No row's gain or offset changes them.
     """
     images = np.empty(PANEL_SHAPE, np.uint8)
-    subints, subbands = _running_sums(_plain(candidate.subints)), _running_sums(_plain(candidate.subbands))
-    edges = _column_edges(subints, subbands)
-    _draw(subints, edges, images[0])
-    _draw(subbands, edges, images[1])
+    _draw_both(_plain(candidate.subints), _plain(candidate.subbands), images)
     return images
 
 
@@ -50,6 +47,14 @@ def has_structure(images: Images) -> Flags:
 
 def _plain(panel: Panel) -> Panel:
     return np.ascontiguousarray(panel, np.float32)
+
+
+@kernel
+def _draw_both(time_panel: Panel, band_panel: Panel, images: Images) -> None:
+    sums = _running_sums(time_panel), _running_sums(band_panel)
+    edges = _column_edges(*sums)
+    for index in range(len(sums)):
+        _draw(sums[index], edges, images[index])
 
 
 @kernel

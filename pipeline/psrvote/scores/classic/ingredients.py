@@ -34,7 +34,7 @@ class Fold:
         if isinstance(native, Pfd):
             # The published values leave out PRESTO's corrections for the best period and the Doppler shift.
             summed = native.cube.sum(axis=0, keepdims=True)
-            summed.flags.writeable = False  # The reader's compiled kernel then serves here too.
+            summed.flags.writeable = False  # As the reader's cube is, so that `align` is compiled once.
             _, subbands, profile = align(summed, np.zeros(1), native.band_shifts(native.dm, doppler=0))
             return cls(_stretched(profile), subbands)
         profile = candidate.profile if isinstance(native, Phcx) else _stretched(candidate.profile)

@@ -65,14 +65,14 @@ def _fill(candidate: Candidate, scores: Scores) -> None:
     subints, subbands, frequencies = candidate.subints, candidate.subbands, candidate.frequencies_mhz
     dm = math.nan if candidate.dm is None else min(max(candidate.dm, -_MAX_DM), _MAX_DM)
     bins = subints.shape[1]
-    fold = subints, subbands, _zeros(len(subbands)) if frequencies is None else frequencies
-    setting = fourier_basis(bins), harmonics_in(bins), float(candidate.period_s), float(dm), scores
-    if not _score(*fold, 0.0, *setting):
+    frequencies = _zeros(len(subbands)) if frequencies is None else frequencies
+    fold = subints, subbands, frequencies, float(candidate.period_s), float(dm), fourier_basis(bins), harmonics_in(bins)
+    if not _score(*fold, 0.0, scores):
         # Without rows to compare, the only measure of noise is the profile's own.
         panels = [rows for each in (subints, subbands) if len(rows := standard_rows(each, _zeros(len(each)))[0])]
         if not panels:
             raise BadCandidate("empty: every row of both panels is blank")
-        _score(*fold, _off_pulse_variance(panels[0]), *setting)
+        _score(*fold, _off_pulse_variance(panels[0]), scores)
 
 
 @cache
@@ -93,11 +93,11 @@ def _score(
     time_panel: Panel,
     band_panel: Panel,
     band_centres: Reals,
-    lone_variance: float,
-    basis: Floats,
-    count: int,
     period: float,
     dm: float,
+    basis: Floats,
+    count: int,
+    lone_variance: float,
     scores: Scores,
 ) -> bool:
     """False, with nothing scored, if both panels have too few live rows and there is no `lone_variance`."""
