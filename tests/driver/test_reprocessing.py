@@ -1,8 +1,11 @@
 import os
 import shutil
 import tarfile
+from pathlib import Path
 
+from formats.builders import CANDS, small_psrfits
 from psrvote.models import load_model
+from psrvote.tables import write_rows
 from running import candidates_in, copy_of, exported, outcome, psrvote, rows_of, shifted_model
 
 
@@ -32,6 +35,7 @@ def test_a_new_model_needs_no_file_and_the_earlier_votes_stay(survey, tmp_path):
     assert outcome(run) == outcome(tmp_path / "fresh")
     assert [row["probability"] for row in rows_of(exported(run))] != first
     assert [row["probability"] for row in rows_of(exported(run, "--model", load_model().fingerprint[:6]))] == first
+    assert exported(run, "--model", "shipped") == exported(run, "--model", load_model().fingerprint)
     assert f"Earlier model {load_model().fingerprint}" in psrvote("status", run).stdout
     shutil.rmtree(tmp_path / "in")
     psrvote("run", "--out", run)
@@ -114,3 +118,28 @@ def test_one_lost_block_of_a_compressed_archive_is_made_again_alone(survey, tmp_
     next((tmp_path / "run").rglob("*-00001.scores.zarr.zip")).unlink()
     assert "Scored 10 candidates" in psrvote(*command).stderr
     assert outcome(tmp_path / "run") == before
+
+
+def test_an_archive_is_scored_again_when_its_pulsarx_table_arrives_or_changes(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "beam_00002.ar").write_bytes(small_psrfits())
+    for table, dm in (None, "30"), (CANDS, "30.25"), (CANDS.replace("30.25", "31.5"), "31.5"):
+        if table:
+            (tmp_path / "in" / "beam.cands").write_text(table)
+        psrvote("run", tmp_path / "in", "--out", tmp_path / "run", "--images", "none")
+        assert rows_of(exported(tmp_path / "run"))[0]["dm"] == dm
+
+
+def test_labels_given_in_a_run_train_the_same_model_without_the_files(survey, tmp_path):
+    copy_of(survey, tmp_path / "in")
+    psrvote("run", tmp_path / "in", "--out", tmp_path / "run", "--block-size", 20, "--images", "none")
+    rows = rows_of(exported(tmp_path / "run"))
+    voted, other = [row["path"] for row in rows if row["votes"] != "0"], min(rows, key=lambda row: int(row["votes"]))
+    labels = [*zip(voted, ["", *"10" * len(voted)], strict=False), (other["path"], "0")]
+    for folder in tmp_path, tmp_path / "run":
+        write_rows(folder / "labels.csv", ("path", "label"), labels)
+    psrvote("train", tmp_path / "labels.csv", "--out", tmp_path / "from-files")
+    for path in voted:
+        Path(path).unlink()
+    psrvote("train", tmp_path / "run", "--out", tmp_path / "from-run")
+    assert load_model(tmp_path / "from-run").fingerprint == load_model(tmp_path / "from-files").fingerprint

@@ -34,7 +34,7 @@ def fuzz(target, first, seconds):
                 faults.add(kind)
                 print(f"Case {case}:", *traceback.format_exception(error, limit=-3), flush=True)
         slowest = max(slowest, (time.process_time() - case_began, case))
-        if time.monotonic() - began >= seconds:
+        if time.process_time() - cpu_began >= seconds:
             break
     print(
         f"{target}: cases {first:,} to {case:,} in {time.monotonic() - began:.0f} s "
@@ -47,7 +47,7 @@ def fuzz(target, first, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", help="a name in fuzz.targets.TARGETS")
-    parser.add_argument("--seconds", type=float, default=600, help="0 runs one case")
+    parser.add_argument("--seconds", type=float, default=600, help="of CPU time; 0 runs one case")
     parser.add_argument("--first", type=int, default=0, help="the number of the first case")
     options = parser.parse_args()
     faulthandler.enable()

@@ -1,6 +1,8 @@
 """What is fuzzed. To add a parser, give `TARGETS` a maker of sound files and a function that uses one."""
 
 import gzip
+import io
+import tarfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +16,9 @@ from formats import builders
 from psrvote import BadCandidate
 from psrvote.formats import parse
 from psrvote.formats.psrfits import pulsarx
+from psrvote.images.panels import panel_images
+from psrvote.inputs.archives import members
+from psrvote.inputs.source import Source
 from psrvote.nets import LARGEST_SCORE
 from psrvote.scores import SCORE_SETS, score
 from psrvote.sifting import load_catalogue
@@ -77,9 +82,25 @@ def _read_and_score(name, data):
         value = getattr(candidate, field)
         assert value is None or np.isfinite(value).all(), f"{field} is not finite"
     assert candidate.ra_deg is None or (abs(candidate.ra_deg) <= 360 and abs(candidate.dec_deg) <= 90)
+    panel_images(candidate)
     for scores in SCORE_SETS:
         with suppress(BadCandidate):
             assert np.abs(score([candidate], scores)).max() < LARGEST_SCORE, f"no net could take its {scores}"
+
+
+def _tar(rng):
+    dialect = (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)[rng.integers(3)]
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w", format=dialect) as archive:
+        for name in ("a.pfd", "deep/" * 25 + "é.phcx", "notes.txt"):
+            member = tarfile.TarInfo(name)
+            member.size, member.mtime = rng.integers(1200), 1.5e9 + rng.random()
+            archive.addfile(member, io.BytesIO(bytes(member.size)))
+    return packed.getvalue()[:8192]
+
+
+def _read_tar(data):
+    for _, content in members(io.BytesIO(data), Source("/a.tar", len(data), 0)):
+        assert isinstance(content, bytes | BadCandidate)
 
 
 def _read_cands(data):
@@ -150,6 +171,7 @@ TARGETS = {
     "gzip": Target(_gzipped_phcx, partial(_read_and_score, "a.phcx.gz")),
     "pfd": Target(_pfd, partial(_read_and_score, "a.pfd")),
     "psrfits": Target(_psrfits, partial(_read_and_score, "a.ar")),
+    "tar": Target(_tar, _read_tar),
     "cands": Target(lambda rng: builders.CANDS.encode(), _read_cands),
     "catalogue": Target(
         lambda rng: (_PSRCAT, _CATALOGUE_EXPORT)[rng.integers(2)].encode(),

@@ -14,7 +14,7 @@ from psrvote.labelled import load_examples
 from psrvote.review.desk import Desk
 from psrvote.review.labels import LabelFile
 from psrvote.review.server import ReviewServer
-from psrvote.sifting.stage import open_sifting
+from psrvote.sifting.outcome import open_sifting
 from psrvote.store import open_run
 
 expect = pytest.importorskip("playwright.sync_api").expect

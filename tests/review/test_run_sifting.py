@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from psrvote.sifting import load_catalogue
-from psrvote.sifting.stage import open_sifting, sift
+from psrvote.sifting.outcome import open_sifting
+from psrvote.sifting.stage import sift
 from psrvote.store import open_run
 
 

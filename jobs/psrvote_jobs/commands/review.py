@@ -19,7 +19,7 @@ def review(folder: Path, port: int) -> None:
     """
     from psrvote.review.desk import Desk
     from psrvote.review.server import ReviewServer
-    from psrvote.sifting.stage import open_sifting
+    from psrvote.sifting.outcome import open_sifting
     from psrvote.store import open_run
     from psrvote_jobs.console import tunnel_directions
 

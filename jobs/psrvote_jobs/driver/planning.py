@@ -13,7 +13,8 @@ from psrvote.inputs.score_tables import holds_scores
 from psrvote.inputs.source import Source
 from psrvote.inputs.spool import Spool
 from psrvote.nets import Model
-from psrvote.store.plan import Batch, Comparison, Selection, Weighed, cut, estimate, is_table, weigh
+from psrvote.store.comparison import Comparison
+from psrvote.store.plan import Batch, Selection, Weighed, cut, estimate, is_table, weigh
 from psrvote_jobs.clusters.base import Cluster
 from psrvote_jobs.console import Meter, counted, say
 from psrvote_jobs.status import Status

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from psrvote.export.table import annotated, candidates_in, no_candidates
 from psrvote.images import opinion
 from psrvote.inputs.source import Fault
-from psrvote.sifting.stage import Sifting
+from psrvote.sifting.outcome import Sifting
 from psrvote.store import Block, Run
 from psrvote.store.records import Entry, add_counts, at_least
 from psrvote.tables import write_csv, write_rows

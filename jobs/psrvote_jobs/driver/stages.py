@@ -18,7 +18,8 @@ from psrvote.models import load_model
 from psrvote.nets import Model
 from psrvote.report.overview import write_report
 from psrvote.sifting import load_catalogue
-from psrvote.sifting.stage import Sifting, sift
+from psrvote.sifting.outcome import Sifting
+from psrvote.sifting.stage import sift
 from psrvote.store import Run
 from psrvote.store.files import write_record
 from psrvote.store.folder import RunFolder

@@ -1,6 +1,5 @@
 """What every job has in common. A job writes only its own blocks, and may run twice."""
 
-import hashlib
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -10,7 +9,7 @@ from psrvote.models import load_model
 from psrvote.nets import Model
 from psrvote.scores import PHYSICAL, get_score_set
 from psrvote.store.block import Block
-from psrvote.store.folder import RunFolder
+from psrvote.store.folder import RunFolder, scores_key
 from psrvote.store.plan import Plan
 from psrvote.store.records import Entry, Kind, Place
 
@@ -30,23 +29,20 @@ class Setting:
     columns: tuple[str, ...]
 
     scores_key: str
-    """Names the scores' set, version and columns, so that different scores are never mixed."""
-
     all_panels: bool
     stall_s: float
 
     @classmethod
     def of(cls, folder: RunFolder, model: Model, all_panels: bool, stall_s: float) -> "Setting":
-        name, columns, key = model.score_set, model.columns, "table"
+        name, version, columns = model.score_set, None, model.columns
         if model.input == "panels":
             name, columns, all_panels = PHYSICAL.name, PHYSICAL.columns, True
         if name is not None:
             scores = get_score_set(name)
-            key = f"{name}-{scores.version}"
+            version = scores.version
             if model.input == "scores":
-                model.check(name, scores.version, scores.columns)
-        key += "-" + hashlib.sha256(repr(tuple(columns)).encode()).hexdigest()[:8]
-        return cls(folder, model.fingerprint, name, columns, key, all_panels, stall_s)
+                model.check(name, version, scores.columns)
+        return cls(folder, model.fingerprint, name, columns, scores_key(name, version, columns), all_panels, stall_s)
 
     @property
     def model(self) -> Model:

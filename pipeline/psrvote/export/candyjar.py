@@ -21,8 +21,8 @@ from psrvote.inputs.source import archive_above
 from psrvote.labelled.listings import PLOT_PATHS
 from psrvote.report.plots import Plot, draw_all, unique_stem
 from psrvote.scores.facts import FACTS
+from psrvote.sifting.outcome import open_sifting
 from psrvote.sifting.signals import directions
-from psrvote.sifting.stage import open_sifting
 from psrvote.sky import format_position
 from psrvote.store import Run
 from psrvote.tables import open_table, write_rows

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from psrvote.sifting.stage import Sifting, open_sifting
+from psrvote.sifting.outcome import Sifting, open_sifting
 from psrvote.store.block import Block
 from psrvote.store.folder import RunFolder
 from psrvote.store.plan import Plan

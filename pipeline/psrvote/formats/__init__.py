@@ -1,7 +1,8 @@
 """Candidate files. A format is a module with `SUFFIXES` and `parse`, named in `FORMATS`."""
 
 import os
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol, cast
 
 from isal import igzip_lib
 
@@ -11,6 +12,8 @@ from psrvote.formats import pfd, phcx, psrfits
 
 
 class Format(Protocol):
+    """A format whose `parse` may read a second file also has `companion(origin)`, which says where that would be."""
+
     SUFFIXES: tuple[str, ...]
     """File name endings, in lower case. Each may be followed by `.gz`."""
 
@@ -27,6 +30,7 @@ FORMATS: tuple[Format, ...] = (phcx, pfd, psrfits)
 
 _BY_SUFFIX = {suffix: module for module in FORMATS for suffix in module.SUFFIXES}
 SUFFIXES = tuple(suffix + gz for suffix in _BY_SUFFIX for gz in ("", ".gz"))
+_WITH_COMPANIONS = tuple(each for each in SUFFIXES if hasattr(_BY_SUFFIX[each.removesuffix(".gz")], "companion"))
 _GZIP_MAGIC = b"\x1f\x8b"
 _MAX_GZIP_MEMBERS = 8192
 _GZIP_STEP = 1 << 16
@@ -35,6 +39,11 @@ _GZIP_STEP = 1 << 16
 def is_candidate_name(name: str) -> bool:
     """Whether a file of this name holds a candidate."""
     return name.lower().endswith(SUFFIXES)
+
+
+def companion_of(path: str) -> Path | None:
+    """The other file, present or not, on which the candidate at this path depends."""
+    return cast(Any, _format_of(path)).companion(path) if path.lower().endswith(_WITH_COMPANIONS) else None
 
 
 def read(path: str | os.PathLike[str]) -> Candidate:

@@ -8,12 +8,13 @@ import heapq
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from psrvote.errors import UsageError
-from psrvote.formats import is_candidate_name
+from psrvote.formats import companion_of, is_candidate_name
 from psrvote.inputs.lists import lines_of, listed_paths
 from psrvote.inputs.source import NOT_A_FILE, Fault, Source, explain, is_archive_name
 from psrvote.inputs.spool import Spool
@@ -101,13 +102,17 @@ class Discovery:
 
     def _stat(self, paths: list[str]) -> list[Source | Fault]:
         found: list[Source | Fault] = []
+        companions = cache(_mtime_if_any)  # A beam's archives share theirs.
         for path in paths:
             status = self._patience.call(os.stat, path)
+            beside = self._patience.call(companions, companion) if (companion := companion_of(path)) else 0
             if isinstance(status, OSError):
                 found.append((path, explain(status)))
+            elif isinstance(beside, OSError):
+                found.append((path, f"{companion}: {explain(beside)}"))
             else:
                 size = status.st_size if stat.S_ISREG(status.st_mode) else NOT_A_FILE
-                found.append(Source(path, size, status.st_mtime_ns))
+                found.append(Source(path, size, status.st_mtime_ns, 0, 0, beside))
         return found
 
     def _note(self, path: str, reason: str) -> None:
@@ -118,6 +123,10 @@ class Discovery:
 
 def _is_wanted(name: str) -> bool:
     return is_candidate_name(name) or is_archive_name(name)
+
+
+def _mtime_if_any(path: Path) -> int:
+    return path.stat().st_mtime_ns if path.is_file() else 0
 
 
 def _identity(folder: str | Path) -> tuple[int, int]:

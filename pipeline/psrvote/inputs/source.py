@@ -25,6 +25,14 @@ class Source(NamedTuple):
     stop: int = 0
     """0 for the end of the file."""
 
+    companion_mtime_ns: int = 0
+    """Of a file that is read along with it, such as PulsarX's .cands. 0 if there is none."""
+
+    @property
+    def version(self) -> tuple[int, int, int]:
+        """What shows a change."""
+        return self.size, self.mtime_ns, self.companion_mtime_ns
+
     @property
     def key(self) -> str:
         """Sorts sources by path, and an archive's slices by their place in it."""

@@ -2,14 +2,17 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from psrvote.arrays import Flags, Reals
 from psrvote.errors import PsrvoteError, UsageError
 from psrvote.images.panels import PANEL_SHAPE
-from psrvote.inputs import score_inputs
+from psrvote.inputs import Scored, score_inputs
 from psrvote.labelled.examples import PANELS, Examples, some
 from psrvote.labelled.listings import Entry
 from psrvote.scores import get_score_set
@@ -17,15 +20,21 @@ from psrvote.sifting.groups import find_groups
 from psrvote.sifting.signals import Signals
 
 
-def measure_entries(entries: Sequence[Entry], score_set: str, scratch: Path | None) -> tuple[Examples, list[str]]:
-    """The files' examples and paths. Panels are mapped from a nameless file in the folder `scratch`."""
+def measure_entries(
+    entries: Sequence[Entry], stored: Sequence[Scored], score_set: str, scratch: Path | None
+) -> tuple[Examples, list[str]]:
+    """The files' examples and paths. Only those not among `stored` are read.
+
+    Panels are mapped from a nameless file in the folder `scratch`.
+    """
     by_path: dict[str, Entry] = {}
     for entry in entries:
         _check_agreement(entry.path, by_path.setdefault(entry.path, entry), entry)
+    known = {path for each in stored for path in each.paths}
     paths: list[str] = []
     scores, facts, rejected = [], [], []
     with tempfile.TemporaryFile(dir=scratch) as file:
-        for scored in score_inputs(by_path, score_set):
+        for scored in chain(stored, score_inputs(by_path.keys() - known, score_set)):
             for path, reason in scored.unread:
                 raise OSError(None, reason, path)
             paths += scored.paths
@@ -37,15 +46,20 @@ def measure_entries(entries: Sequence[Entry], score_set: str, scratch: Path | No
             why = f"; {rejected[0][0]}: {rejected[0][1]}" if rejected else ""
             raise PsrvoteError(f"none of the labelled candidates could be scored{why}")
         file.flush()
-        inputs = (
+        inputs: NDArray[Any] = (
             np.memmap(file, np.uint8, "r", shape=(len(paths), *PANEL_SHAPE))
             if score_set == PANELS
             else np.concatenate(scores)
         )
 
+    all_facts = np.concatenate(facts)
+    if stored:  # As if all had been read now: each once, in path order, and only those with a verdict.
+        row_of = {path: row for row, path in enumerate(paths) if path in by_path or path not in known}
+        rows = [row_of[path] for path in sorted(row_of)]
+        paths, inputs, all_facts = [paths[row] for row in rows], inputs[rows], all_facts[rows]
     found = [_entry_of(path, by_path) for path in paths]
     labels = np.array([entry.label for entry in found])
-    sources = _name_pulsars(np.concatenate(facts), labels, [entry.source for entry in found])
+    sources = _name_pulsars(all_facts, labels, [entry.source for entry in found])
     remarks = []
     for name, label in ("pulsars", True), ("non-pulsars", False):
         if lost := [f"{path} ({why})" for path, why in rejected if _entry_of(path, by_path).label == label]:

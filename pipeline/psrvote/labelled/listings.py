@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -35,8 +35,11 @@ class Entry(NamedTuple):
     """Where the label was given, for messages."""
 
 
-def entries_of_table(table: Table) -> tuple[list[Entry], list[str]]:
-    """The rows of a `path,label` table, SGAN's labels or CandyJar's classifications, and remarks on them."""
+def entries_of_table(table: Table, stored: Container[str]) -> tuple[list[Entry], list[str]]:
+    """The rows of a `path,label` table, SGAN's labels or CandyJar's classifications, and remarks on them.
+
+    The paths in `stored` need no file.
+    """
     reader = VerdictReader(table)
     plot = None if table.find("path") is not None else table.find(*PLOT_COLUMNS)
     column = path_column(table) if plot is None else plot
@@ -52,7 +55,8 @@ def entries_of_table(table: Table) -> tuple[list[Entry], list[str]]:
             where = table.where(batch.lines[row])
             if not names[row]:
                 raise UsageError(f"{where}: a label without a path")
-            found = finder.file(names[row]) if plot is None else finder.plotted(names[row])
+            find = finder.file if plot is None else finder.plotted
+            found = [names[row]] if names[row] in stored else find(names[row])
             if len(found) != 1:
                 problem = f"could be any of {some(found)}" if found else "matches no candidate file"
                 raise UsageError(f"{where}: {names[row]} {problem}")

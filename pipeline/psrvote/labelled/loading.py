@@ -12,10 +12,11 @@ from psrvote.inputs.source import is_archive_name
 from psrvote.labelled.examples import PANELS, Examples, some
 from psrvote.labelled.files import measure_entries
 from psrvote.labelled.listings import entries_of_folder, entries_of_table
+from psrvote.labelled.reviewed import stored_scores
 from psrvote.labelled.score_tables import Rows, holds_scores, read_score_table
 from psrvote.nets import Model
 from psrvote.nets.memory import content_keys
-from psrvote.scores import get_score_set
+from psrvote.scores import PHYSICAL, get_score_set
 from psrvote.tables import Table, open_table
 
 Location = str | os.PathLike[str]
@@ -42,7 +43,7 @@ def load_examples(
     parts = [_from_table(table, score_set, model) for table in tables]
     if listings := [each for each in places if each not in tables]:
         if model is not None and model.score_set is None:
-            model.check("physical", None, ())
+            model.check(PHYSICAL.name, None, ())
         parts.append(_from_files(listings, score_set or (parts[0][0].score_set if parts else None), scratch))
     examples = _join([part for part, _ in parts])
     if not len(examples.labels):
@@ -78,14 +79,17 @@ def _from_table(table: Table, score_set: str | None, model: Model | None) -> tup
 def _from_files(
     listings: Sequence[Table | str], score_set: str | None, scratch: Path | None
 ) -> tuple[Examples, Callable[[int], str]]:
+    score_set = score_set or PHYSICAL.name
+    stored = [each for table in listings if isinstance(table, Table) for each in stored_scores(table, score_set)]
+    known = {path for each in stored for path in each.paths}
     entries, remarks = [], []
     for listing in listings:
-        found, said = (entries_of_folder(listing), []) if isinstance(listing, str) else entries_of_table(listing)
+        found, said = (entries_of_folder(listing), []) if isinstance(listing, str) else entries_of_table(listing, known)
         if not found:
             raise UsageError(f"{getattr(listing, 'path', listing)}: no candidate has a label")
         entries += found
         remarks += said
-    examples, paths = measure_entries(entries, score_set or "physical", scratch)
+    examples, paths = measure_entries(entries, stored, score_set, scratch)
     return replace(examples, remarks=(*remarks, *examples.remarks)), paths.__getitem__
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from psrvote.arrays import Integers
 from psrvote.images.panels import GREY_PER_SIGMA, GREY_ZERO, SIDE, Images, has_structure
 from psrvote.report.curves import dm_curve
-from psrvote.sifting.stage import Sifting
+from psrvote.sifting.outcome import Sifting
 
 Card = dict[str, Any]
 

@@ -12,7 +12,7 @@ from psrvote.report.cards import Card, as_base64, briefs, fold_of
 from psrvote.report.pages import render
 from psrvote.sifting import plane
 from psrvote.sifting.census import DOUBTFUL, KEPT, TURNED_DOWN
-from psrvote.sifting.stage import Sifting
+from psrvote.sifting.outcome import Sifting
 from psrvote.store import Run
 
 REPORT_FILE = "report.html"

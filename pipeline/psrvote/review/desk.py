@@ -18,7 +18,7 @@ from psrvote.inputs import read_candidate
 from psrvote.report.cards import Card, briefs, fold_of
 from psrvote.report.facts import facts
 from psrvote.review.labels import LabelFile
-from psrvote.sifting.stage import Sifting
+from psrvote.sifting.outcome import Sifting
 from psrvote.store import Run
 
 if TYPE_CHECKING:

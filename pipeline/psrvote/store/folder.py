@@ -1,7 +1,9 @@
 """Where everything lies in a run's folder."""
 
+import hashlib
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +26,12 @@ RESULTS = (
     "report.html",
 )
 """What a command makes anew. Nothing else in the folder is ever removed, least of all a reviewer's labels."""
+
+
+def scores_key(score_set: str | None, version: int | None, columns: Sequence[str]) -> str:
+    """Names the folder of these scores, so that different ones are never mixed. None is a table's own columns."""
+    digest = hashlib.sha256(repr(tuple(columns)).encode()).hexdigest()[:8]
+    return f"{score_set}-{version}-{digest}" if score_set else f"table-{digest}"
 
 
 @dataclass(frozen=True)

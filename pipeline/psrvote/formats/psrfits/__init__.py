@@ -1,5 +1,6 @@
 """Fold-mode PSRFITS archives, as dspsr, PulsarX and PSRCHIVE write them."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,10 @@ def parse(data: bytes, origin: str) -> Candidate:
     # Damaged numbers are found by what they lead to.
     with np.errstate(all="ignore"):
         return _candidate(primary, tables, origin)
+
+
+def companion(origin: str) -> Path | None:
+    return place[0] if (place := pulsarx.table_and_row(origin)) else None
 
 
 def _primary_header(data: bytes) -> fits.Header:

@@ -27,15 +27,18 @@ class Listing:
     position: tuple[float, float] | None
 
 
+def table_and_row(archive: str) -> tuple[Path, int] | None:
+    """The archive `NAME_nnnnn.ar` would be row n of `NAME.cands`."""
+    return (Path(name[1] + ".cands"), int(name[2])) if (name := _ARCHIVE_NAME.fullmatch(archive)) else None
+
+
 def listing_for(archive: str, folded_period_s: float) -> Listing | None:
-    """Row n of `NAME.cands` for the archive `NAME_nnnnn.ar`, if there is one and it is of this signal."""
-    if not (name := _ARCHIVE_NAME.fullmatch(archive)):
+    """An archive's row, if there is one and it is of this signal."""
+    if (place := table_and_row(archive)) is None or not place[0].is_file():
         return None
-    table = Path(name[1] + ".cands")
-    if not table.is_file():
-        return None
+    table, row = place
     status = table.stat()
-    listing = _read(table, status.st_size, status.st_mtime_ns).get(int(name[2]))
+    listing = _read(table, status.st_size, status.st_mtime_ns).get(row)
     return listing if listing and abs(listing.period_s / folded_period_s - 1) < _SAME_SIGNAL else None
 
 
