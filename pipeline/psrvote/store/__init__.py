@@ -1,4 +1,4 @@
-"""A run on disk. docs/store.md describes every file."""
+"""A run on disk. docs/reference/stored-formats.md describes every file."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,1 +1,1 @@
-"""The score sets of the literature. docs/classic-scores.md defines each score."""
+"""The score sets of the literature. docs/reference/classic-scores.md defines each score."""

@@ -1,7 +1,7 @@
 """Scores that mean the same for every format, telescope and bin count.
 
 They come from the two panels, the frequencies, the period and the DM. None depends on the pulse's phase,
-or on any row's gain or offset. docs/scores.md has the formulae.
+or on any row's gain or offset. docs/reference/scores.md has the formulae.
 """
 
 import math

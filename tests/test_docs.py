@@ -1,0 +1,33 @@
+import re
+import subprocess
+import sys
+from textwrap import indent
+
+import pytest
+
+from running import ROOT, psrvote
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {"", *(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert target.suffix != ".md" or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_python_page_runs(survey, tmp_path):
+    (tmp_path / "survey").symlink_to(survey)
+    psrvote("run", tmp_path / "survey", "--out", tmp_path / "run", "--images", "none")
+    (tmp_path / "psrcat.db").write_text("PSRJ J0100-0030\nRAJ 01:00:08\nDECJ -00:30:59\nP0 0.69\n")
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
+    (tmp_path / "examples.py").write_text('if __name__ == "__main__":\n' + indent("\n".join(examples), "    "))
+    printed = subprocess.check_output([sys.executable, "examples.py"], cwd=tmp_path, text=True)
+    assert "Candidate(period_s=" in printed and "Rate(value=" in printed
