@@ -1,7 +1,6 @@
 import re
 import subprocess
 import sys
-from textwrap import indent
 
 import pytest
 
@@ -28,6 +27,6 @@ def test_the_python_page_runs(survey, tmp_path):
     psrvote("run", tmp_path / "survey", "--out", tmp_path / "run", "--images", "none")
     (tmp_path / "psrcat.db").write_text("PSRJ J0100-0030\nRAJ 01:00:08\nDECJ -00:30:59\nP0 0.69\n")
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
-    (tmp_path / "examples.py").write_text('if __name__ == "__main__":\n' + indent("\n".join(examples), "    "))
+    (tmp_path / "examples.py").write_text("\n".join(examples))
     printed = subprocess.check_output([sys.executable, "examples.py"], cwd=tmp_path, text=True)
     assert "Candidate(period_s=" in printed and "Rate(value=" in printed

@@ -1,24 +1,30 @@
 """Work shared among this machine's cores, outside a run."""
 
-import multiprocessing
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future
 from typing import TypeVar
 
-from threadpoolctl import threadpool_limits
+from loky import ProcessPoolExecutor, cpu_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+WORKER_ENVIRONMENT = {
+    # By default, each large file's buffer is given back to the kernel, and the next is paged in anew.
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    # Otherwise each thread that reads ahead would keep that much for itself.
+    "MALLOC_ARENA_MAX": "1",
+    # Each worker has one core.
+    **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")},
+    # A user's own `signal.py`, in the folder where they work, must not be imported.
+    "PYTHONSAFEPATH": "1",
+}
+
 START_S = 0.6
 """About how long another process takes to start."""
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def on_cores(function: Callable[[Item], Result], items: Iterable[Item], workers: int | None) -> Iterator[Result]:
@@ -26,7 +32,7 @@ def on_cores(function: Callable[[Item], Result], items: Iterable[Item], workers:
 
     The first items are done here, and others start only once the work has proved long enough to repay that.
     """
-    remaining, workers = iter(items), workers or usable_cores()
+    remaining, workers = iter(items), workers or cpu_count()
     spent_s = 0.0
     for number, item in enumerate(remaining):
         began = time.perf_counter()
@@ -39,19 +45,15 @@ def on_cores(function: Callable[[Item], Result], items: Iterable[Item], workers:
 
 def _in_processes(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
     """Only a few items are taken ahead, so that memory stays small."""
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_start_process)
+    # Unlike the standard library's, these processes do not run the user's script again.
+    pool = ProcessPoolExecutor(workers, env=WORKER_ENVIRONMENT)
     ahead: deque[Future[Result]] = deque()
     try:
         for item in items:
             ahead.append(pool.submit(function, item))
             if len(ahead) > 2 * workers:
                 yield ahead.popleft().result()
-        yield from (future.result() for future in ahead)
+        while ahead:
+            yield ahead.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _start_process() -> None:
-    import numpy  # noqa: F401 (only libraries that are loaded can be limited)
-
-    threadpool_limits(1)
+        pool.shutdown(kill_workers=bool(ahead))

@@ -17,11 +17,11 @@ import psutil
 from distributed import Client, Security, SpecCluster
 from distributed.scheduler import WorkerState
 
+from psrvote.cores import WORKER_ENVIRONMENT
 from psrvote.errors import UsageError
 from psrvote.store.folder import RunFolder
 from psrvote_jobs.clusters import tls
 from psrvote_jobs.clusters.config import ClusterConfig
-from psrvote_jobs.clusters.head_start import WORKER_ENVIRONMENT
 from psrvote_jobs.console import tunnel_directions
 
 LOOPBACK = "127.0.0.1"

@@ -6,17 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-WORKER_ENVIRONMENT = {
-    # By default, each large file's buffer is given back to the kernel, and the next is paged in anew.
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    # Otherwise each thread that reads ahead would keep that much for itself.
-    "MALLOC_ARENA_MAX": "1",
-    # Each worker has one core.
-    **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")},
-    # A user's own `signal.py`, in the folder where they work, must not be imported.
-    "PYTHONSAFEPATH": "1",
-}
+from psrvote.cores import WORKER_ENVIRONMENT
 
 
 def prepare_workers() -> str:

@@ -33,7 +33,7 @@ def score_inputs(inputs: Inputs, scores: str = PHYSICAL.name, workers: int | Non
     """Score files, folders, archives, archives' members and lists of paths, in path order, a chunk at a time.
 
     With `scores="panels"`, every candidate's panels come too. Large inputs are shared among `workers`
-    processes (by default one for each core), so a script needs the usual `if __name__ == "__main__"`.
+    processes, by default one for each core.
     """
     panels = scores == "panels"
     score = partial(_score, scores=PHYSICAL.name if panels else get_score_set(scores).name, keep_panels=panels)
