@@ -28,6 +28,7 @@ benchmarks: $(READY)  ## The figures of docs/performance.md that need no other p
 	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/run.py --workers 1
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/matrix.py
 	$(BIN)/python benchmarks/image_run.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/training.py --votes 2000000

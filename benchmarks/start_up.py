@@ -1,42 +1,88 @@
-"""How long the commands take on little input, and what the first run after installing costs."""
+"""The first run after installing and later ones, and many workers that start at once from a read-only install.
 
+That install is a copy of the packages whose cache folders cannot be made, with no home folder either.
+"""
+
+import argparse
 import os
+import shutil
 import statistics
+import subprocess
 import tempfile
-from itertools import count
+import time
+from collections import Counter
 from pathlib import Path
 
 from common import REAL_DATA
-from whole_run import psrvote
+from whole_run import PSRVOTE, link_survey, psrvote
+
+ROOT = Path(__file__).parents[1]
+
+# Each process notes every kernel that it compiles.
+NOTE_COMPILATIONS = """
+import os
+from numba.core import event
+
+class Note(event.Listener):
+    def on_start(self, _):
+        pass
+
+    def on_end(self, ended):
+        function = ended.data["dispatcher"].py_func
+        if ended.data["dispatcher"]._cache.__module__.startswith("psrvote"):
+            with open(os.environ["COMPILATIONS"], "a") as file:
+                print(function.__module__, function.__name__, ended.data["args"], file=file)
+
+event.register("numba:compile", Note())
+"""
+
+
+def first_and_later(work):
+    env = os.environ | {"NUMBA_CACHE_DIR": str(work / "compiled")}
+    first, *later = (
+        psrvote("run", REAL_DATA / "candidates", "--out", work / f"run{n}", env=env).wall_s for n in range(4)
+    )
+    print(
+        f"A run on 108 real files: {first:.1f} s the first time after installing, then {statistics.median(later):.1f} s"
+    )
+
+
+def many_workers(work, workers):
+    install = work / "install"
+    for package in "pipeline/psrvote", "jobs/psrvote_jobs":
+        shutil.copytree(ROOT / package, install / Path(package).name, ignore=shutil.ignore_patterns("__pycache__"))
+    for package in list(install.rglob("__init__.py")):
+        package.with_name("__pycache__").touch()  # Root may write anywhere, but not into a file.
+    (install / "sitecustomize.py").write_text(NOTE_COMPILATIONS)
+    env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    env |= {"PYTHONPATH": str(install), "HOME": "/dev/null", "XDG_CACHE_HOME": "/dev/null"}
+    env["COMPILATIONS"] = str(work / "compilations")
+    link_survey(sorted(REAL_DATA.glob("candidates/[hl]*/*.p*")), work / "survey", 100 * workers)
+
+    def seconds(out, **more):
+        began = time.perf_counter()
+        command = [PSRVOTE, "run", work / "survey", "--out", out, "--workers", str(workers)]
+        subprocess.run(command, env=env | more, check=True, capture_output=True)
+        return time.perf_counter() - began
+
+    cold = seconds(work / "cold")
+    warm = seconds(work / "warm", NUMBA_CACHE_DIR=str(work / "cold" / "store" / "compiled"))
+    compiled = Counter((work / "compilations").read_text().splitlines())
+    same = len({(work / run / "shortlist.csv").read_bytes() for run in ("cold", "warm")}) == 1
+    print(
+        f"{workers} workers from a read-only install: {cold:.0f} s with nothing compiled, then {warm:.0f} s. "
+        f"{len(compiled)} kernels took {compiled.total()} compilations in all, "
+        f"and the shortlists {'agree' if same else 'DIFFER'}"
+    )
 
 
 def main():
-    candidates = REAL_DATA / "candidates"
-    one = min(candidates.glob("htru/*.gz"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, default=100, help="each takes about 100 MiB")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        work, numbers = Path(scratch), count()
-        # A cache of compiled code that starts empty, as after installing.
-        env = os.environ | {"NUMBA_CACHE_DIR": str(work / "compiled")}
-
-        def fresh(suffix=""):
-            return work / f"{next(numbers)}{suffix}"
-
-        def report(name, command, repeats=3):
-            seconds = statistics.median(psrvote(*command(), env=env).wall_s for _ in range(repeats))
-            print(f"| {name} | {seconds:.2f} |", flush=True)
-
-        run = fresh()
-        print("| Command | Seconds |\n|---|--:|")
-        report("`run` on 108 real files, the first after installing", lambda: ("run", candidates, "--out", run), 1)
-        report("`run` on 108 real files", lambda: ("run", candidates, "--out", fresh()))
-        report("`run` on one file", lambda: ("run", one, "--out", fresh()))
-        report("`--help`", lambda: ("--help",))
-        report("`status`", lambda: ("status", run))
-        report("`export` of 108 candidates", lambda: ("export", run, "--out", fresh(".csv")))
-        report("`score` on 108 real files", lambda: ("score", candidates, "--out", fresh(".csv")))
-        report("`evaluate` on 108 real files", lambda: ("evaluate", candidates / "labels.csv"))
-        report("`train` on 108 real files", lambda: ("train", candidates / "labels.csv", "--out", fresh()))
-        report("`plot` of one file", lambda: ("plot", one, "--out", fresh()))
+        first_and_later(Path(scratch))
+        many_workers(Path(scratch), options.workers)
 
 
 if __name__ == "__main__":

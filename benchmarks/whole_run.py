@@ -1,6 +1,7 @@
-"""Running the `psrvote` command and measuring all of its processes, for run.py and scale.py."""
+"""Running the `psrvote` command, measuring all of its processes, and the floor to compare them with."""
 
 import os
+import select
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
+from isal import isal_zlib
 
 PSRVOTE = str(Path(sys.executable).with_name("psrvote"))
 
@@ -31,25 +34,41 @@ def psrvote(*arguments: object, env: dict[str, str] | None = None, cores: int | 
     with tempfile.TemporaryFile("w+") as log:
         began = time.perf_counter()
         driver = psutil.Popen([*pin, PSRVOTE, *map(str, arguments)], stdout=log, stderr=log, env=env)
-        while driver.poll() is None:
-            with suppress(psutil.Error):
-                for process in (driver, *driver.children(recursive=True)):
-                    cpu[process.pid] = sum(process.cpu_times()[:2])
-                    memory[process.pid] = max(memory.get(process.pid, 0), _peak_kib(process.pid))
-            for _ in range(20):
-                if driver.poll() is None:
-                    time.sleep(0.005)
+        # Sampling takes a core from a worker, so it is seldom; the end is seen at once all the same.
+        with open(os.pidfd_open(driver.pid)) as ended:  # noqa: PTH123
+            while not select.select([ended], [], [], 0.2)[0]:
+                with suppress(psutil.Error):
+                    for process in (driver, *driver.children(recursive=True)):
+                        cpu[process.pid] = sum(process.cpu_times()[:2])
+                        memory[process.pid] = max(memory.get(process.pid, 0), _peak_kib(process.pid))
         wall = time.perf_counter() - began
+        driver.wait()
         if driver.returncode:
             log.seek(0)
             raise subprocess.CalledProcessError(driver.returncode, log.read())
-    return Cost(wall, sum(cpu.values()), memory.pop(driver.pid) / 1024, max(memory.values(), default=0) / 1024)
+    return Cost(wall, sum(cpu.values()), memory.pop(driver.pid, 0) / 1024, max(memory.values(), default=0) / 1024)
 
 
 def _peak_kib(pid: int) -> int:
     with suppress(OSError, IndexError):
         return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
     return 0
+
+
+def floor_us(paths: list[str]) -> float:
+    """CPU µs for one core to read a file and inflate it with ISA-L or, if it is not gzipped, to sum it once."""
+    times = []
+    for _ in range(3):
+        began = time.process_time()
+        for path in paths:
+            with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+                data = file.read()
+            if path.endswith(".gz"):
+                isal_zlib.decompress(data, 31)
+            else:
+                np.frombuffer(data, np.uint64, len(data) // 8).sum()
+        times.append(time.process_time() - began)
+    return 1e6 * min(times) / len(paths)
 
 
 def link_survey(originals: list[Path], folder: Path, count: int) -> list[str]:

@@ -1,0 +1,242 @@
+"""Every command and Python entry point on every kind of input, with 1, 1,000 and 100,000 candidates.
+
+Files are links to real ones or to simulated ones, whose shapes are random, from a seed that nothing was tuned on,
+with 3 % pulsars. A ratio is of the wall time for each candidate and core, start-up aside, to the floor.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+from isal import igzip
+
+import psrvote as api
+from common import REAL_DATA
+from psrvote.evaluation import judge
+from psrvote.labelled import load_examples
+from psrvote.simulate import draw
+from psrvote.training import adapt
+from whole_run import PSRVOTE, floor_us, link_survey, psrvote
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from formats.builders import psrfits
+
+CORES = len(os.sched_getaffinity(0))
+ORIGINALS = 60
+
+
+def seconds(function, *arguments):
+    began = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - began
+
+
+def command(*arguments, out=None, env=None):
+    """Its wall time. `out` is removed first."""
+    if out is not None:
+        shutil.rmtree(out) if out.is_dir() else out.unlink(missing_ok=True)
+    return psrvote(*arguments, *(("--out", out) if out else ()), env=env).wall_s
+
+
+def figure(value):
+    return "" if value is None else np.format_float_positional(value, 3 if value >= 100 else 2, False, False, trim="-")
+
+
+def print_row(*cells):
+    print("|", " | ".join(cell if isinstance(cell, str) else figure(cell) for cell in cells), "|", flush=True)
+
+
+def print_header(*names):
+    print("\n|", " | ".join(names), "|\n|---|" + "--:|" * (len(names) - 1))
+
+
+def as_psrfits(drawn):
+    fold, band = drawn.fold, drawn.fold.observation.frequencies_mhz
+    periods = np.full(len(drawn.cube), fold.period_s)
+    delays = np.rint(fold.dm * fold.observation.delays_s / fold.period_s * drawn.cube.shape[2]).astype(int)
+    cube = np.stack([np.roll(drawn.cube[:, row], delay, axis=1) for row, delay in enumerate(delays)], axis=1)
+    return psrfits(
+        cube[:, None], band, periods, primary={"OBSFREQ": fold.observation.centre_mhz}, cards={"DM": fold.dm}
+    )
+
+
+def originals(work):
+    """Each kind of file, with those that its surveys link to."""
+    drawn = [draw(7077, index, 0.03) for index in range(600)]
+
+    def written(name, suffix, chosen, encode=None):
+        paths = [work / f"{name}{number}{suffix}" for number in range(ORIGINALS)]
+        for path, each in zip(paths, chosen, strict=False):
+            data = encode(each) if encode else replace(each, suffix=suffix).file_bytes()
+            path.write_bytes(igzip.compress(data) if suffix.endswith(".gz") else data)
+        return paths
+
+    return {
+        "HTRU2 `.phcx.gz`, real": sorted(REAL_DATA.glob("candidates/htru-beam/*.gz")),
+        "HTRU1 `.phcx`, real": sorted(REAL_DATA.glob("formats/pulsarfeaturelab/*.phcx")),
+        "`.phcx`": written("plain", ".phcx", drawn),
+        "`.pfd` under 100 kB": written("small", ".pfd", (each for each in drawn if each.cube.size < 11_000)),
+        "`.pfd` over 700 kB": written("large", ".pfd", (each for each in drawn if each.cube.size > 90_000)),
+        "PSRFITS": written("archive", ".ar", drawn, as_psrfits),
+    }
+
+
+def surveys(work, sizes):
+    """Each kind of input's name and floor in µs, and for each size its path."""
+    for number, (name, files) in enumerate(originals(work).items()):
+        folders = [work / f"survey{number}-{size}" for size in sizes]
+        *_, paths = (link_survey(files, folder, size) for folder, size in zip(folders, sizes, strict=True))
+        yield name, floor_us(paths[:5000]), folders
+        if number < 2:
+            suffix = (".tar", ".tar.gz")[number]
+            packed = [pack(folder, suffix) for folder in folders]
+            floor = floor_us(paths[:5000]) if suffix == ".tar" else 1e6 * seconds(inflate, packed[-1]) / sizes[-1]
+            yield f"The same in a `{suffix}`", floor, packed
+            packed[-1].unlink()
+
+
+def pack(folder, suffix):
+    path = folder.with_name(folder.name + suffix)
+    with (
+        (igzip.open if suffix == ".tar.gz" else open)(path, "wb") as file,
+        tarfile.open(fileobj=file, mode="w", dereference=True, format=tarfile.GNU_FORMAT) as archive,
+    ):
+        archive.add(folder, "survey")
+    return path
+
+
+def inflate(path):
+    with igzip.open(path) as file:
+        while file.read(1 << 20):
+            pass
+
+
+def score_inputs(source):
+    for _ in api.score_inputs([source]):
+        pass
+
+
+def read_score_vote(folder):
+    api.load_model().vote(api.score(map(api.read, sorted(map(str, folder.glob("*/*"))))))
+
+
+def time_files(work, sizes):
+    print_header("Input", "Floor, µs", "Interface", *(f"{size:,}" for size in sizes), "× floor")
+    for name, floor, sources in surveys(work, sizes):
+        interfaces = {
+            "`run`": (CORES, lambda source: command("run", source, "--images", "none", out=work / "run")),
+            "`score`": (CORES, lambda source: command("score", source, out=work / "scores.parquet")),
+            "`score_inputs`": (CORES, partial(seconds, score_inputs)),
+        }
+        if sources[0].is_dir():
+            interfaces["`read`, `score`, `vote`"] = 1, partial(seconds, read_score_vote)
+        for row, (interface, (cores, timed)) in enumerate(interfaces.items()):
+            timed(sources[0])  # Compiles, if nothing has yet.
+            times = list(map(timed, sources))
+            ratio = 1e6 * (times[-1] - times[0]) * cores / (sizes[-1] - sizes[0]) / floor
+            print_row(*(("", "") if row else (name, floor)), interface, *times, ratio)
+
+
+def labelled_tables(work, sizes):
+    """For each size, simulated scores with jitter and labels, as CSV and as Parquet."""
+    drawn = [draw(7078, index, 0.03 + 0.97 * (index == 0)) for index in range(1000)]
+    scores, labels = api.score(each.candidate() for each in drawn), np.array([each.truth.is_pulsar for each in drawn])
+    for size in sizes:
+        rows = np.arange(size) % len(drawn)
+        jittered = scores[rows] * (1 + 1e-3 * np.random.default_rng(0).random((size, scores.shape[1])))
+        table = pa.table([*jittered.T, labels[rows].astype(int)], [*api.load_model().columns, "label"])
+        pyarrow.csv.write_csv(table, work / f"{size}.csv")
+        pq.write_table(table, work / f"{size}.parquet")
+        yield work / f"{size}.csv", work / f"{size}.parquet"
+
+
+def until_first_line(*arguments, env=None):
+    began = time.perf_counter()
+    with subprocess.Popen([PSRVOTE, *map(str, arguments)], stdout=subprocess.PIPE, env=env) as server:
+        server.stdout.readline()
+        server.kill()
+    return time.perf_counter() - began
+
+
+def read_run(run):
+    for block in api.open_run(run).blocks:
+        block.paths(), block.votes(), block.facts(), block.scores()
+
+
+def time_the_rest(work, sizes):
+    """What starts from a table or a run. None stands for a size that makes no sense for it."""
+    files = sorted(REAL_DATA.glob("candidates/htru*/*.gz"))
+    shipped, one_thread = api.load_model(), pyarrow.csv.ReadOptions(use_threads=False)
+    replace(shipped, layers=tuple(layer * np.float32(1.001) for layer in shipped.layers)).save(work / "other")
+
+    def commands(size, csv, parquet):
+        survey, run, out, few = work / f"mixed{size}", work / f"run{size}", work / "out", size <= 1000
+        if not survey.exists():
+            link_survey(files, survey, size)
+        return {
+            "`--help`": partial(command, "--help"),
+            "`run`, with the images": partial(command, "run", survey, out=run),
+            "`status`": partial(command, "status", run),
+            "`export` to CSV": partial(command, "export", run, out=work / "out.csv"),
+            "`export` to Parquet": partial(command, "export", run, out=work / "out.parquet"),
+            "`export` for CandyJar": few and partial(command, "export", run, "--format", "candyjar", out=out),
+            "`review`, until it serves": partial(until_first_line, "review", run),
+            "`run` with a new model": partial(command, "run", "--out", run, "--model", work / "other"),
+            "`run` on a CSV table": partial(command, "run", csv, out=out),
+            "`run` on a Parquet table": partial(command, "run", parquet, out=out),
+            "`evaluate` on a CSV table": partial(command, "evaluate", csv),
+            "`train` on a CSV table": size > 1 and partial(command, "train", csv, out=out),
+            "`plot`": few and partial(command, "plot", survey, out=out),
+            "`simulate`": few and partial(command, "simulate", "--count", size, out=out),
+        }
+
+    def calls(size, csv, parquet):
+        examples = load_examples(csv)
+        return {
+            "`open_run`, and all its arrays": partial(seconds, read_run, work / f"run{size}"),
+            "`load_examples` of a CSV table": partial(seconds, load_examples, csv),
+            "Floor: Arrow reading it": partial(seconds, pyarrow.csv.read_csv, csv, one_thread),
+            "`vote`": partial(seconds, shipped.vote, examples.inputs),
+            "`judge`": partial(seconds, judge, shipped, examples),
+            "`adapt`": size > 1 and partial(seconds, adapt, shipped, examples.inputs, examples.labels),
+        }
+
+    cases = list(zip(sizes, labelled_tables(work, sizes), strict=True))
+    times = {}
+    for size, tables in (cases[1], *cases):  # The first round only compiles.
+        for name, timed in (commands(size, *tables) | calls(size, *tables)).items():
+            times.setdefault(name, {})[size] = timed() if timed else None
+    cold = {}
+    for number, (name, timed) in enumerate(commands(sizes[1], *cases[1][1]).items()):
+        cold[name] = timed(env=os.environ | {"NUMBA_CACHE_DIR": str(work / f"compiled{number}")})
+    print_header("Command or call", *(f"{size:,}" for size in sizes), f"{sizes[1]:,}, first after installing")
+    for name, by_size in times.items():
+        print_row(name, *(by_size[size] for size in sizes), cold.get(name))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs=3, default=[1, 1000, 100_000])
+    parser.add_argument("--only", choices=["files", "rest"])
+    options = parser.parse_args()
+    print(f"Seconds, on {CORES} cores")
+    for name, benchmark in ("files", time_files), ("rest", time_the_rest):
+        if options.only in (None, name):
+            with tempfile.TemporaryDirectory() as scratch:
+                benchmark(Path(scratch), options.sizes)
+
+
+if __name__ == "__main__":
+    main()
