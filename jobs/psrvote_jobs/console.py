@@ -30,8 +30,8 @@ def announce(examples: "Examples") -> None:
     for remark in examples.remarks:
         print(f"Note: {remark}", file=sys.stderr)
     pulsars = int(examples.labels.sum())
-    named = {source for source, label in zip(examples.sources, examples.labels, strict=True) if source and label}
-    sources = f" ({len(named):,} known sources, each kept on one side of a split)" if named else ""
+    known = examples.known_sources()
+    sources = f" ({known:,} known sources, each kept on one side of a split)" if known else ""
     print(f"{pulsars:,} pulsars{sources} and {len(examples.labels) - pulsars:,} non-pulsars")
 
 

@@ -21,6 +21,7 @@ from numba.core import event
 from numba.core.caching import FunctionCache, NullCache
 
 _PATIENCE_S = 120
+_OPTIONS = hashlib.sha256(Path(__file__).with_name("compiled.py").read_bytes()).digest()
 _SPARE = "PSRVOTE_SPARE_KERNEL_CACHE"  # In the environment, so that child processes have it too.
 
 
@@ -50,7 +51,7 @@ class _SharedCache(FunctionCache):
                 self.flush()  # A damaged index would otherwise stay for ever.
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return (*super()._index_key(signature, codegen), _ingredients(self._py_func))
+        return (*super()._index_key(signature, codegen), _ingredients(self._py_func), _OPTIONS)
 
     def _take(self, mode: int) -> None:
         """Where locks do not work, or their holder has stalled, go on without."""

@@ -67,6 +67,7 @@ def _tile(rows: int) -> Any:
 
     @intrinsic
     def tile(_: Any, left: Any, right: Any, product: Any, row: Any, column: Any, floor: Any) -> Any:
+        assert left.dtype == right.dtype == product.dtype == types.float32
         return types.void(left, right, product, types.intp, types.intp, types.float32), emit
 
     return tile

@@ -1,7 +1,6 @@
 import os
 import shutil
 import tarfile
-from pathlib import Path
 
 from formats.builders import CANDS, small_psrfits
 from psrvote.models import load_model
@@ -139,7 +138,17 @@ def test_labels_given_in_a_run_train_the_same_model_without_the_files(survey, tm
     for folder in tmp_path, tmp_path / "run":
         write_rows(folder / "labels.csv", ("path", "label"), labels)
     psrvote("train", tmp_path / "labels.csv", "--out", tmp_path / "from-files")
-    for path in voted:
-        Path(path).unlink()
+    shutil.rmtree(tmp_path / "in")
     psrvote("train", tmp_path / "run", "--out", tmp_path / "from-run")
     assert load_model(tmp_path / "from-run").fingerprint == load_model(tmp_path / "from-files").fingerprint
+
+
+def test_a_requeued_script_that_runs_again_on_more_files_counts_them(survey, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "77")
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    first, *_ = copy_of(survey, tmp_path / "in", 3)
+    aside = first.rename(tmp_path / first.name)
+    psrvote("run", tmp_path / "in", "--out", tmp_path / "run", "--images", "none")
+    aside.rename(first)
+    psrvote("run", tmp_path / "in", "--out", tmp_path / "run", "--images", "none")
+    assert len(rows_of(exported(tmp_path / "run"))) == 3

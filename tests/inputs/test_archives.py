@@ -44,8 +44,13 @@ def test_archives_joined_by_cat_are_read_to_the_end():
 
 
 def test_a_copy_counts_once_and_a_new_version_is_not_lost():
-    files = [("a.pfd", b"1"), ("./a.pfd", b"1"), ("a.pfd", b"22")]
-    assert unpacked(packed(files)) == [("/x/a.pfd", b"1"), ("/x/~2/a.pfd", b"22")]
+    files = [("a.pfd", b"1"), ("./a.pfd", b"1"), ("a.pfd", b"2")]
+    assert unpacked(packed(files)) == [("/x/a.pfd", b"1"), ("/x/~2/a.pfd", b"2")]
+
+
+def test_an_unfinished_copy_that_ends_in_zeros_says_so():
+    *whole, (_, fault) = unpacked(packed(FILES.items())[:1536] + bytes(2 << 20))
+    assert whole == WANTED[:1] and str(fault).startswith("truncated")
 
 
 def test_links_and_inner_archives_made_by_gnu_tar_are_rejected_by_name(tmp_path):

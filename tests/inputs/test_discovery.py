@@ -44,11 +44,12 @@ def test_links_are_followed_but_not_resolved_and_a_loop_ends(tree, tmp_path):
 
 
 def test_what_cannot_be_reached_is_named_and_not_passed_over(tree, tmp_path):
-    (tree / "disk2").symlink_to(tmp_path / "unmounted")
+    for name in ("disk2.01", "lost.png"):
+        (tree / name).symlink_to(tmp_path / "unmounted")
     (tmp_path / "list").write_text("in\nin/gone.pfd\nin/beam9\n")
     search = Discovery([tmp_path / "list"])
     assert len(list(search)) == len(NAMES)
-    assert sorted(path for path, _ in search.unread) == [f"{tree}/{name}" for name in ("beam9", "disk2", "gone.pfd")]
+    assert sorted(path for path, _ in search.unread) == [f"{tree}/{name}" for name in ("beam9", "disk2.01", "gone.pfd")]
 
 
 @pytest.mark.parametrize(

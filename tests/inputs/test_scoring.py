@@ -39,6 +39,8 @@ def test_a_member_of_an_archive_is_read_back_by_its_path(survey, tmp_path):
     with tarfile.open(tmp_path / "a.tgz", "w:gz") as tar:
         tar.add(tmp_path / "in", "beam")
     assert read_candidate(tmp_path / "a.tgz" / "beam" / files[3].name).period_s == read(files[3]).period_s
+    both = [tmp_path, tmp_path / "a.tgz" / "beam" / files[3].name]
+    assert sum(len(chunk.paths) for chunk in score_inputs(both)) == 10, "naming a member must not hide the others"
     with pytest.raises(OSError, match="not in the archive"):
         read_candidate(tmp_path / "a.tgz" / "none.pfd")
 

@@ -65,6 +65,11 @@ def test_nets_do_not_judge_another_detection_of_what_they_trained_on(cli, evalua
     assert evaluate(second, "--model", "model")["average_precision"] < 0.7
 
 
+def test_folds_do_not_flatter_a_model_that_has_learnt_their_rows_before(cli, evaluate):
+    cli("train", meaningless("table.csv", named=False), "--out", "model", "--config", "by_heart.yaml")
+    assert evaluate("table.csv", "--folds", 3, "--from", "model")["average_precision"] < 0.7
+
+
 def test_folds_keep_a_source_on_one_side(evaluate):
     options = "--folds", 3, "--config", "by_heart.yaml"
     assert evaluate(meaningless("named.csv", 3), *options)["average_precision"] < 0.7

@@ -6,6 +6,7 @@ import pytest
 
 from psrvote.errors import UsageError
 from psrvote.labelled import load_examples
+from psrvote.nets.memory import Memory
 from psrvote.tables import open_table
 
 
@@ -127,3 +128,18 @@ def test_panels_are_mapped_from_disk(files, tmp_path):
     assert isinstance(examples.inputs, np.memmap)
     assert examples.inputs.shape == (6, 2, 48, 48)
     assert examples.inputs.reshape(6, -1).std(axis=1).min() > 0
+
+
+@pytest.mark.parametrize("given", [".", "pulsars"])
+def test_a_folder_named_for_no_verdict_is_left_out(files, tmp_path, given):
+    (tmp_path / "pulsars" / "unsure").mkdir()
+    shutil.move(tmp_path / files[0][0], tmp_path / "pulsars" / "unsure")
+    examples = load_examples(tmp_path / given)
+    assert examples.labels.sum() == 2 and "no verdict: 1" in examples.remarks[0]
+
+
+def test_a_pulsar_is_recognised_whether_or_not_its_source_was_named(files, tmp_path):
+    unnamed = load_examples(table(tmp_path / "a.csv", "path,label", [f"{files[0][0]},1"]))
+    named = load_examples(table(tmp_path / "b.csv", "path,label,source", [f"{files[0][0]},1,Vela"]))
+    memory = Memory.record(unnamed.inputs, unnamed.sources, np.ones((1, 1), bool))
+    assert memory.seen(named.inputs + 1, named.sources, 1).all()

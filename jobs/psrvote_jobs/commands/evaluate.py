@@ -99,13 +99,14 @@ def evaluate(
 
     groups = group_rows(examples.inputs, examples.sources)
     if folds:
-        judgement = cross_validate(course.fit, examples, course.folds(groups, folds))
+        judgement = cross_validate(course.fit, examples, course.folds(groups, folds), course.start)
     else:
         judgement = judge(chosen, examples, include_trained)
     if not (judged := judgement.judged).any():
         raise UsageError("every net trained on all of these candidates; use --folds 5, or other labels")
     caveats = ["nets judge candidates that they trained on, which flatters them"] if include_trained else []
-    if model not in (None, *NAMED) and not chosen.card.recipe.get("remember", True):
+    earlier = course.start if folds else chosen
+    if earlier and (model or start) not in (None, *NAMED) and not earlier.card.recipe.get("remember", True):
         caveats.append("the model does not remember its training rows; if they are among these, they flatter it")
     caveats += _caveats(judgement)
     for caveat in caveats:
@@ -134,5 +135,5 @@ def _caveats(judgement: "Judgement") -> Iterator[str]:
         yield (
             f"the model trained on {partly.sum():,} of these candidates. Each is judged by the nets that did "
             f"not ({judges[partly].mean():.1f} on average), with their votes scaled to {nets}. "
-            "--folds measures whole committees"
+            "--folds, without --from, measures whole committees"
         )

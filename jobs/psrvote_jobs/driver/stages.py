@@ -115,7 +115,7 @@ class Driver:
             with stoppable(mind_walltime=self.request.requeue), driving(self.folder) as (self.status, last):
                 try:
                     self._take_over(last)
-                    self._stages()
+                    self._stages(interrupted=last is not None and last.state != "complete")
                 except OutOfTime:
                     self._ask_for_more_time(last)
                     raise
@@ -132,9 +132,9 @@ class Driver:
         except Stopped as stop:
             raise PsrvoteError(f"the run is incomplete: {stop}; the same command goes on from here") from None
 
-    def _stages(self) -> None:
+    def _stages(self, interrupted: bool) -> None:
         with self._stage("plan"):
-            selection = self._select(store=True)
+            selection = self._select(store=True, interrupted=interrupted)
             self._begin(selection)
         blocks = max(sum(batch.blocks for batch in selection.batches), 1)
         say(f"{counted(blocks, 'block')}. {self.cluster.describe(blocks)}")
@@ -158,9 +158,11 @@ class Driver:
             write_report(self._results, sifting)
         self._end(counts)
 
-    def _select(self, store: bool) -> Selection:
+    def _select(self, store: bool, interrupted: bool = False) -> Selection:
         last = Selection.read(self.folder.selection)
-        if last and (not self.request.inputs or was_requeued(last.job)):
+        # A script that is requeued starts from its top, so the last command need not have been this one.
+        resumed = last and interrupted and was_requeued(last.job) and last.inputs == self.discovery.inputs
+        if last and (resumed or not self.request.inputs):
             say("Going on with the last command's candidates, without looking for changes")
             return last
         if not self.request.inputs:

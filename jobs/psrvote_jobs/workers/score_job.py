@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import chain, count, islice
+from itertools import chain, compress, count, islice
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from psrvote.inputs.source import Fault, Source, explain
 from psrvote.inputs.waiting import Patience
 from psrvote.scores.facts import FACTS
 from psrvote.store import objects
+from psrvote.store.bits import are_among
 from psrvote.store.plan import Batch, is_table
 from psrvote.store.records import Receipt
 from psrvote_jobs.workers.job import Job, Setting
@@ -173,8 +174,7 @@ def _origin(setting: Setting, block: str) -> str:
 
 def _lacking(batch: Batch, receipt: Receipt) -> list[int]:
     """The sources that are selected and yet missing."""
-    left_out = int(batch.left_out, 16)
-    return [number for number in receipt.missing if not left_out >> number & 1]
+    return list(compress(receipt.missing, ~are_among(receipt.missing, batch.left_out)))
 
 
 def _size(scored: Scored) -> int:

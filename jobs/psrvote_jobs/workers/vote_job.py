@@ -8,7 +8,8 @@ import numpy as np
 
 from psrvote.nets import Votes
 from psrvote.store import Damaged, objects
-from psrvote.store.block import in_table, rejected_in
+from psrvote.store.bits import are_among, with_added
+from psrvote.store.block import rejected_in
 from psrvote.store.objects import Array, Stored
 from psrvote.store.plan import Batch
 from psrvote.store.records import Entry, Place, Receipt
@@ -34,10 +35,10 @@ class VoteJob(Job):
         return self.block
 
     def run(self) -> Entry:
-        left_out = f"{int(self.batch.left_out, 16) | sum(1 << number for number in self.scores.missing):x}"
+        left_out = with_added(self.batch.left_out, self.scores.missing)
         place = self.setting.place(self.block, "votes")
         with objects.opened(self.setting.place(self.block, "scores"), self.scores.checksum) as stored:
-            kept = slice(None) if left_out == "0" else in_table(stored.read("sources"), left_out)
+            kept = slice(None) if left_out == "0" else ~are_among(stored.read("sources"), left_out)
             checksum, votes = self._stored(place, left_out) or self._vote(place, left_out, stored, kept)
             causes = Counter(reason.partition(":")[0] for _, reason in rejected_in(stored, left_out))
             stored.verify()

@@ -38,15 +38,23 @@ class Judgement:
 def judge(model: Model, examples: Examples, include_trained: bool = False) -> Judgement:
     """A model's outputs, counting for each candidate the nets that trained on no detection of its source."""
     outputs = model.outputs(examples.inputs)
-    if include_trained or MEMORY not in model.extras:
-        return Judgement(outputs, np.ones(outputs.shape, bool))
-    memory = Memory.from_arrays(model.extras[MEMORY])
-    return Judgement(outputs, ~memory.seen(examples.inputs, examples.sources, model.size))
+    return Judgement(outputs, _unseen_by(None if include_trained else model, examples, model.size))
 
 
-def cross_validate(fit: Callable[[Integers], Model], examples: Examples, fold_of: Integers) -> Judgement:
-    """Each fold judged by a whole committee, which `fit` trains on the rows of the other folds."""
+def cross_validate(
+    fit: Callable[[Integers], Model], examples: Examples, fold_of: Integers, start: Model | None = None
+) -> Judgement:
+    """Each fold judged by a committee that `fit` trains on the rows of the other folds.
+
+    If `fit` adapts the model `start`, a net does not judge what it learnt there either.
+    """
     folds = [np.flatnonzero(fold_of == fold) for fold in np.unique(fold_of)]
     parts = [fit(np.delete(np.arange(len(fold_of)), rows)).outputs(examples.inputs[rows]) for rows in folds]
     outputs = np.concatenate(parts)[np.argsort(np.concatenate(folds))]
-    return Judgement(outputs, np.ones(outputs.shape, bool))
+    return Judgement(outputs, _unseen_by(start, examples, outputs.shape[1]))
+
+
+def _unseen_by(model: Model | None, examples: Examples, nets: int) -> Flags:
+    if model is None or MEMORY not in model.extras:
+        return np.ones((len(examples.labels), nets), bool)
+    return ~Memory.from_arrays(model.extras[MEMORY]).seen(examples.inputs, examples.sources, nets)

@@ -16,7 +16,7 @@ from itertools import pairwise
 from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
-from isal import igzip, igzip_lib
+from isal import igzip, igzip_lib, isal_zlib
 
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
@@ -27,6 +27,7 @@ MAX_SLICE = 250
 _FEWEST_SLICES = 64
 _BLOCK = 512
 _MAX_NAME_BYTES = 1 << 20
+_MAX_PADDING = (1 << 20) + 2 * _BLOCK  # Of `tar -b 2048`.
 _PIECE = 1 << 20
 _DECODING_ERRORS: tuple[Any, ...] = (OSError, igzip_lib.IsalError, zlib.error, lzma.LZMAError)
 _REGULAR, _HARD_LINK, _SYMLINK, _FOLDER = b"0\x007", ord("1"), ord("2"), ord("5")
@@ -97,20 +98,23 @@ def _decompressed(file: IO[bytes]) -> IO[bytes]:
 def members(file: IO[bytes], source: Source) -> Iterator[tuple[str, bytes | BadCandidate]]:
     """The path and bytes of each candidate in an archive. Damage is a last item, under its own path."""
     stream = _Stream(file, source.start)
-    versions: dict[str, list[tuple[int, bytes]]] = {}
+    versions: dict[str, set[tuple[int, bytes, int]]] = {}
     last = "its start"
     try:
         for header in _headers(stream, source.stop):
             last = name = header.name
             if header.kind == _FOLDER or not (is_candidate_name(name) or is_archive_name(name)):
                 continue
-            # `tar -r` leaves several members of one name. A copy counts once; a new version gets a name.
-            stamps = versions.setdefault(name, [])
-            if (header.size, header.mtime) in stamps or (stamps and header.link == name):
+            if name in versions and header.link == name:  # How GNU tar stores a file that was named twice.
                 continue
-            stamps.append((header.size, header.mtime))
-            folder = source.path if len(stamps) == 1 else f"{source.path}/~{len(stamps)}"
-            yield f"{folder}/{name}", _refusal(header) or stream.take(header.size)
+            content = _refusal(header) or stream.take(header.size)
+            # `tar -r` leaves several members of one name. A copy counts once; a new version gets a name.
+            # Two beams' folds may agree in name, size and second, so the bytes decide. A slice repeats no name.
+            compared = content if isinstance(content, bytes) and not (source.start or source.stop) else b""
+            stamp = header.size, header.mtime, isal_zlib.crc32(compared)
+            if stamp not in (stamps := versions.setdefault(name, set())):
+                stamps.add(stamp)
+                yield f"{source.path}/{name}" if len(stamps) == 1 else f"{source.path}/~{len(stamps)}/{name}", content
     except BadCandidate as fault:
         yield source.path, BadCandidate(f"{fault}; nothing past {last} could be read")
 
@@ -156,7 +160,7 @@ def slices(source: Source, most: int) -> list[tuple[Source, int]] | None:
 
 def _headers(stream: _Stream, stop: int = 0) -> Iterator[_Header]:
     """Each member's header. The stream is then at its data, which the caller may read or leave."""
-    start, closed = stream.position, False
+    start, blank = stream.position, 0
     extended: dict[bytes, bytes] = {}
     while not stop or stream.position < stop:
         block = stream.read(_BLOCK)
@@ -164,9 +168,9 @@ def _headers(stream: _Stream, stop: int = 0) -> Iterator[_Header]:
             if not block:
                 break
             # Blank blocks close an archive, but `cat` may have put another behind it.
-            start, closed = stream.position, True
+            start, blank = stream.position, blank + len(block)
             continue
-        size, closed = _checked_size(block), False
+        size, blank = _checked_size(block), 0
         kind = block[156]
         if kind in (_LONG_NAME, _LONG_LINK, _PAX, _PAX_GLOBAL):
             if size > _MAX_NAME_BYTES:
@@ -181,7 +185,9 @@ def _headers(stream: _Stream, stop: int = 0) -> Iterator[_Header]:
         yield _Header(name, link, kind, size, extended.get(b"mtime") or block[136:148], start)
         stream.skip_to(end)
         start, extended = end, {}
-    if not closed and not stop:
+    if blank > _MAX_PADDING and not stop:
+        raise BadCandidate(f"truncated: the archive ends in {blank:,} zeros, as an unfinished copy does")
+    if not blank and not stop:
         raise BadCandidate("truncated: the archive has no end mark" if start else "empty: no tar data")
 
 

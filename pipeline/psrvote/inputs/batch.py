@@ -1,5 +1,6 @@
 """Reading and scoring outside a run: on this machine's cores, with nothing stored."""
 
+import heapq
 import os
 import sys
 from collections import defaultdict
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from typing import TypeVar
 
 from psrvote.candidate import Candidate
@@ -17,7 +19,7 @@ from psrvote.inputs.discovery import Discovery
 from psrvote.inputs.reading import Item, contents
 from psrvote.inputs.scored import Scored
 from psrvote.inputs.scoring import Scorer
-from psrvote.inputs.source import Source, archive_above, is_archive_name
+from psrvote.inputs.source import Fault, Source, archive_above, is_archive_name
 from psrvote.scores import PHYSICAL, get_score_set
 
 Inputs = Iterable[str | os.PathLike[str]]
@@ -37,24 +39,24 @@ def score_inputs(inputs: Inputs, scores: str = PHYSICAL.name, workers: int | Non
     """
     panels = scores == "panels"
     score = partial(_score, scores=PHYSICAL.name if panels else get_score_set(scores).name, keep_panels=panels)
-    discovery, chosen = _discover(inputs)
+    found = _Found(inputs)
     try:
-        yield from on_cores(score, _chunks(discovery, chosen), workers)
+        yield from on_cores(score, _chunks(found, found.chosen), workers)
     except BrokenProcessPool:
         raise PsrvoteError("a scoring process died; `psrvote run` finds a file that does this") from None
-    if discovery.unread:
-        yield score([(0, path, OSError(reason)) for path, reason in discovery.unread])
+    if found.unread:
+        yield score([(0, path, OSError(reason)) for path, reason in found.unread])
 
 
 def read_candidates(inputs: Inputs) -> Iterator[tuple[str, Candidate | BadCandidate | OSError]]:
     """Each candidate's path, in order, with the candidate or with why there is none."""
-    discovery, chosen = _discover(inputs)
-    for _, path, content in _chosen_contents(discovery, chosen):
+    found = _Found(inputs)
+    for _, path, content in _chosen_contents(found, found.chosen):
         try:
             yield path, parse(content, path) if isinstance(content, bytes) else content
         except BadCandidate as fault:
             yield path, fault
-    yield from ((path, OSError(None, reason, path)) for path, reason in discovery.unread)
+    yield from ((path, OSError(None, reason, path)) for path, reason in found.unread)
 
 
 def read_candidate(path: str | os.PathLike[str]) -> Candidate:
@@ -67,15 +69,31 @@ def read_candidate(path: str | os.PathLike[str]) -> Candidate:
     return candidate
 
 
-def _discover(inputs: Inputs) -> tuple[Discovery, Chosen]:
-    whole: set[str] = set()
-    chosen: Chosen = defaultdict(set)
-    for path in map(os.path.abspath, inputs):
-        if not os.path.lexists(path) and (archive := archive_above(path)):
-            chosen[archive].add(path)
-        else:
-            whole.add(path)
-    return Discovery(sorted({*whole, *chosen})), {path: chosen[path] for path in chosen.keys() - whole}
+class _Found:
+    """The sources among some inputs, in path order. Unlike a run's, these may name members of archives."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.chosen: Chosen = defaultdict(set)
+        whole = []
+        for path in map(os.path.abspath, inputs):
+            if not os.path.lexists(path) and (archive := archive_above(path)):
+                self.chosen[archive].add(path)
+            else:
+                whole.append(path)
+        self._whole, self._in_part = Discovery(whole), Discovery(self.chosen)
+
+    def __iter__(self) -> Iterator[Source]:
+        whole = ((each.path, False, each) for each in self._whole)
+        in_part = ((each.path, True, each) for each in self._in_part)
+        for path, same in groupby(heapq.merge(whole, in_part), itemgetter(0)):
+            _, only_in_part, source = next(same)
+            if not only_in_part:
+                self.chosen.pop(path, None)
+            yield source
+
+    @property
+    def unread(self) -> list[Fault]:
+        return self._whole.unread + self._in_part.unread
 
 
 def _chosen_contents(sources: Iterable[Source], chosen: Chosen) -> Iterator[Item]:

@@ -24,6 +24,7 @@ from psrvote.tables import is_table_name, open_table
 MAX_NAMED_FAULTS = 10_000
 _SORTED_AT_ONCE = 500_000
 _STATS_AT_ONCE = 32
+_SIDE_FILES = (".bestprof", ".cands", ".csv", ".inf", ".log", ".pdf", ".png", ".ps", ".txt")
 
 
 class _Listing(NamedTuple):
@@ -142,16 +143,18 @@ def _list(folder: str) -> _Listing:
             # Asking a link what it is costs a stat, which a candidate's name makes needless.
             if _is_wanted(name) and not entry.is_dir(follow_symlinks=False):
                 names.append(name)
-            elif entry.is_dir() or (entry.is_symlink() and "." not in name and not _leads_anywhere(entry)):
-                names.append(name + "/")  # A dead link may be a folder on a lost disk: listing it will tell.
+            elif entry.is_dir() or (entry.is_symlink() and _may_be_a_lost_folder(entry)):
+                names.append(name + "/")
             else:
                 others += 1
     names.sort()
     return _Listing(_identity(folder), names, others)
 
 
-def _leads_anywhere(link: os.DirEntry[str]) -> bool:
-    return os.path.exists(link)  # noqa: PTH110
+def _may_be_a_lost_folder(link: os.DirEntry[str]) -> bool:
+    """Listing it then fails, and leaves the run incomplete. Beams' folders often have dots in their names."""
+    is_side_file = link.name.startswith(".") or link.name.lower().endswith(_SIDE_FILES)
+    return not is_side_file and not os.path.exists(link)  # noqa: PTH110
 
 
 def _outermost(folders: list[str]) -> Iterator[str]:

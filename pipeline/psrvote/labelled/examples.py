@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.arrays import Flags
+from psrvote.nets.memory import Sources, group_rows
 
 PANELS = "panels"
 """In place of a score set's name, this asks for the candidates' two panels."""
@@ -20,8 +22,7 @@ class Examples:
     labels: Flags = field(repr=False)
     """True for a pulsar."""
 
-    sources: Sequence[str] = field(repr=False)
-    """A name shared by the detections of one source, or "" where it is not known."""
+    sources: Sources = field(repr=False)
 
     score_set: str | None
     """None for a table's own columns."""
@@ -30,6 +31,11 @@ class Examples:
 
     remarks: tuple[str, ...] = ()
     """What was left out or assumed on the way, for the user to read."""
+
+    def known_sources(self) -> int:
+        """How many different sources the pulsars that have a name are."""
+        rows = [row for row in np.flatnonzero(self.labels).tolist() if self.sources[row]]
+        return len(set(group_rows(self.inputs[rows], [self.sources[row] for row in rows]))) if rows else 0
 
 
 def some(items: Sequence[object], most: int = 3) -> str:

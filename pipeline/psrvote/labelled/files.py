@@ -15,6 +15,7 @@ from psrvote.images.panels import PANEL_SHAPE
 from psrvote.inputs import Scored, score_inputs
 from psrvote.labelled.examples import PANELS, Examples, some
 from psrvote.labelled.listings import Entry
+from psrvote.nets.memory import Sources
 from psrvote.scores import get_score_set
 from psrvote.sifting.groups import find_groups
 from psrvote.sifting.signals import Signals
@@ -88,16 +89,15 @@ def _check_agreement(path: str, first: Entry, second: Entry) -> None:
         raise UsageError(f"conflicting labels: {path} is a pulsar ({yes.origin}) and is not ({no.origin})")
 
 
-def _name_pulsars(facts: Reals, labels: Flags, given: list[str]) -> list[str]:
-    """Give one name to the pulsars that sifting takes for detections of one source, harmonics included."""
+def _name_pulsars(facts: Reals, labels: Flags, given: list[str]) -> Sources:
+    """Give a further name to the pulsars that sifting takes for detections of one source, harmonics included."""
     rows = np.flatnonzero(labels)
     if not len(rows):
         return given
     signals = Signals.from_facts(facts[rows])
     best = find_groups(signals, np.zeros(len(rows), np.uint8)).best.tolist()
-    named = {head: given[row] for row, head in zip(rows, best, strict=True) if given[row]}
-    names = given.copy()
+    names: list[str | tuple[str, ...]] = list(given)
     for row, head in zip(rows, best, strict=True):
         # Rounded, so that a detection in another set of labels is likely to get the same name.
-        names[row] = given[row] or named.get(head) or f"{signals.period_s[head]:.4g} s, DM {signals.dm[head]:.0f}"
+        names[row] = given[row], f"{signals.period_s[head]:.4g} s, DM {signals.dm[head]:.0f}"
     return names

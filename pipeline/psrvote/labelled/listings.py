@@ -64,36 +64,38 @@ def entries_of_table(table: Table, stored: Container[str]) -> tuple[list[Entry],
     return entries, reader.remarks()
 
 
-def entries_of_folder(folder: str) -> list[Entry]:
-    """Everything in a folder or archive, labelled by names such as pulsars/ and RFI/ on the way to it."""
+def entries_of_folder(folder: str) -> tuple[list[Entry], list[str]]:
+    """Everything in a folder or archive, labelled by names such as pulsars/ and RFI/ on the way to it, and remarks."""
     root = Path(os.path.abspath(folder))  # noqa: PTH100
-    labels = {path: _label_by_name(Path(path).relative_to(root).parts) for path in _files_in(root)}
-    if not labels:
+    words = {path: _class_by_name(Path(path).relative_to(root).parts) for path in _files_in(root)}
+    if not words:
         raise UsageError(f"{folder}: holds no candidate files")
-    if all(label is None for label in labels.values()):
-        labels = dict.fromkeys(labels, _class_of(root.name))
-    if unlabelled := [path for path, label in labels.items() if label is None]:
+    if not any(word and read_label(word) is not None for word in words.values()):
+        words = {path: word or _class_in(root.name) for path, word in words.items()}
+    if unlabelled := [path for path, word in words.items() if not word]:
         raise UsageError(
             f"{folder}: no label for {some(unlabelled, 1)}; sort the files into folders named pulsars "
             "and non-pulsars, or give a table of path and label"
         )
-    return [Entry(path, bool(label), "", os.path.dirname(path)) for path, label in labels.items()]  # noqa: PTH120
+    labels = {path: label for path, word in words.items() if (label := read_label(word)) is not None}
+    undecided = len(words) - len(labels)
+    remarks = [f"{folder}: left out files in folders named for no verdict: {undecided:,}"] if undecided else []
+    return [Entry(path, label, "", os.path.dirname(path)) for path, label in labels.items()], remarks  # noqa: PTH120
 
 
-def _label_by_name(parts: Sequence[str]) -> bool | None:
+def _class_by_name(parts: Sequence[str]) -> str:
     """The innermost folder or archive that names a class decides, or else HTRU Medlat's file names."""
     holders = parts if parts and is_archive_name(parts[-1]) else parts[:-1]
-    for name in reversed(holders):
-        if (label := _class_of(name)) is not None:
-            return label
+    if word := next(filter(None, map(_class_in, reversed(holders))), ""):
+        return word
     medlat = _MEDLAT_NAME.fullmatch(parts[-1]) if len(parts) == 1 else None
-    return medlat[1] == "pulsar" if medlat else None
+    return medlat[1].replace("cand", "non-pulsar") if medlat else ""
 
 
-def _class_of(name: str) -> bool | None:
-    """Of "pulsars", "RFI_03" or "negatives.tar.gz". A number is no class: it could be a beam's."""
+def _class_in(name: str) -> str:
+    """The label in "pulsars", "RFI_03", "unsure" or "negatives.tar.gz", if any. A number could be a beam's."""
     word = re.sub(r"[\W\d_]*(\.t(ar|gz).*)?$", "", name)
-    return read_label(word) if len(word) > 1 and is_label(word) else None
+    return word if len(word) > 1 and is_label(word) else ""
 
 
 def _files_in(root: Path) -> Iterator[str]:

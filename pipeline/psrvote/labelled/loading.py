@@ -84,7 +84,7 @@ def _from_files(
     known = {path for each in stored for path in each.paths}
     entries, remarks = [], []
     for listing in listings:
-        found, said = (entries_of_folder(listing), []) if isinstance(listing, str) else entries_of_table(listing, known)
+        found, said = entries_of_folder(listing) if isinstance(listing, str) else entries_of_table(listing, known)
         if not found:
             raise UsageError(f"{getattr(listing, 'path', listing)}: no candidate has a label")
         entries += found

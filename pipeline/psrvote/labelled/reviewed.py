@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from psrvote.errors import UsageError
 from psrvote.inputs import Scored
 from psrvote.scores import SCORE_SETS
-from psrvote.sifting.outcome import open_sifting
 from psrvote.store import open_run
 from psrvote.store.folder import RunFolder, scores_key
 from psrvote.tables import Table
@@ -18,19 +16,20 @@ from psrvote.tables.columns import path_column
 
 
 def stored_scores(labels: Table, score_set: str) -> Iterator[Scored]:
-    """If the labels lie in a run on these scores, the rows of those that its review page can show."""
+    """If the labels lie in a run on these scores, the rows of the candidates that they name."""
     folder, column = RunFolder(Path(labels.path).absolute().parent), path_column(labels)
     if column is None or score_set not in SCORE_SETS or not (folder.exists() and folder.table().exists()):
         return
     run, chosen = open_run(folder.path), SCORE_SETS[score_set]
     if run.record.scores != scores_key(chosen.name, chosen.version, chosen.columns):
         return
-    if (sifting := open_sifting(run)) is None:
-        return
-    named = [os.fsencode(path) for batch in labels.batches() for path in batch.paths(column)]
-    found = np.asarray(pc.is_in(sifting.table["path"], pa.array(named, pa.large_binary())))
-    blocks, rows = sifting.array("block")[found], sifting.array("row")[found]
-    for index in np.unique(blocks):
-        block, wanted = run.blocks[index], np.sort(rows[blocks == index])
-        facts = np.column_stack(list(block.facts(wanted).values()))
-        yield Scored(block.paths(wanted), block.sources(wanted), block.scores(wanted), facts, [])
+    named = {os.fsencode(path) for batch in labels.batches() for path in batch.paths(column)}
+    seen: dict[str, bytes] = {}
+    for block in run.blocks:
+        if not (rows := [row for row, path in enumerate(block.raw_paths()) if path in named]):
+            continue
+        paths, scores = block.paths(rows), block.scores(rows)
+        for path, values in zip(paths, map(np.ndarray.tobytes, scores), strict=True):
+            if seen.setdefault(path, values) != values:
+                raise UsageError(f"{labels.path}: {path} names several of the run's candidates; give them full paths")
+        yield Scored(paths, block.sources(rows), scores, np.column_stack(list(block.facts(rows).values())), [])

@@ -15,7 +15,7 @@ class PackedNets:
     def __init__(self, layers: Sequence[Floats]) -> None:
         self._nets = len(layers[0])
         self._widths = np.array([layers[0].shape[2] - 1, *(layer.shape[1] for layer in layers)])
-        self._weights = np.concatenate([layer.reshape(self._nets, -1) for layer in layers], axis=1).ravel()
+        self._weights = np.concatenate([layer.reshape(self._nets, -1) for layer in layers], 1, dtype=np.float32).ravel()
         self._room = 3 * (int(self._widths.max()) + 1) * LANES
 
     def logits(self, scaled: Floats) -> Floats:
@@ -24,7 +24,7 @@ class PackedNets:
             raise ValueError(f"the nets take {self._widths[0]} inputs, not shape {scaled.shape}")
         logits = np.empty((self._nets, len(scaled)), np.float32)
         values = aligned_zeros(self._room, np.float32).reshape(3, -1, LANES)
-        _forward(np.ascontiguousarray(scaled), self._weights, self._widths, values, logits)
+        _forward(np.ascontiguousarray(scaled, np.float32), self._weights, self._widths, values, logits)
         return logits
 
 

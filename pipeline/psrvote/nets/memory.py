@@ -13,6 +13,8 @@ from psrvote.errors import UsageError
 from psrvote.nets.folder import MEMORY, Arrays
 
 Keys = NDArray[np.uint64]
+Sources = Sequence[str | tuple[str, ...]]
+"""For each row, a name that the detections of its source share, or several such names. "" is none."""
 
 _COARSE_VALUES = 64
 
@@ -26,7 +28,7 @@ class Memory:
     """For each key, bit n is set if net n trained on it."""
 
     @classmethod
-    def record(cls, inputs: NDArray[Any], sources: Sequence[str] | None, drawn: Flags) -> "Memory":
+    def record(cls, inputs: NDArray[Any], sources: Sources | None, drawn: Flags) -> "Memory":
         bits = np.zeros(len(inputs), np.uint64)
         for net, rows in enumerate(drawn):
             bits[rows] |= np.uint64(1 << net)
@@ -46,7 +48,7 @@ class Memory:
     def __or__(self, other: "Memory") -> "Memory":
         return self._merge(np.concatenate([self.keys, other.keys]), np.concatenate([self.nets, other.nets]))
 
-    def seen(self, inputs: NDArray[Any], sources: Sequence[str] | None, nets: int) -> Flags:
+    def seen(self, inputs: NDArray[Any], sources: Sources | None, nets: int) -> Flags:
         """Whether each net trained on each row, or on another detection of its source, as [row, net]."""
         rows, keys = _keys(inputs, sources)
         places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
@@ -79,7 +81,7 @@ def row_keys(inputs: NDArray[Any]) -> Keys:
     return keys ^ np.arange(len(keys), dtype=np.uint64) if _is_coarse(inputs) else keys
 
 
-def group_rows(inputs: NDArray[Any], sources: Sequence[str] | None) -> Integers:
+def group_rows(inputs: NDArray[Any], sources: Sources | None) -> Integers:
     """A number for each row, shared by the detections of one source and by copies of one candidate."""
     rows, keys = _keys(inputs, sources)
     _, key_of = np.unique(keys, return_inverse=True)
@@ -95,11 +97,16 @@ def group_rows(inputs: NDArray[Any], sources: Sequence[str] | None) -> Integers:
         groups = joined[joined]
 
 
-def _keys(inputs: NDArray[Any], sources: Sequence[str] | None) -> tuple[Integers, Keys]:
+def _keys(inputs: NDArray[Any], sources: Sources | None) -> tuple[Integers, Keys]:
     """Each row's own key, then a key for each named source, with the row that each belongs to."""
-    names = {row: name.casefold().encode(errors="replace") for row, name in enumerate(sources or ()) if name}
-    rows = np.concatenate([np.arange(len(inputs)), np.fromiter(names, np.int64)])
-    return rows, np.concatenate([row_keys(inputs), _hashes(names.values())])
+    names = [
+        (row, name.casefold().encode(errors="replace"))
+        for row, source in enumerate(sources or ())
+        for name in ([source] if isinstance(source, str) else source)
+        if name
+    ]
+    rows = np.concatenate([np.arange(len(inputs)), np.array([row for row, _ in names], np.int64)])
+    return rows, np.concatenate([row_keys(inputs), _hashes(name for _, name in names)])
 
 
 def _hashes(items: Any) -> Keys:

@@ -8,23 +8,18 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from psrvote.arrays import Flags, Floats, Reals
+from psrvote.arrays import Floats, Reals
 from psrvote.images.panels import VERSION as PANELS_VERSION
 from psrvote.images.panels import Images
 from psrvote.inputs.source import Fault
 from psrvote.scores.facts import FACTS
 from psrvote.store import objects
+from psrvote.store.bits import are_among
 from psrvote.store.objects import Array
 from psrvote.store.records import Entry, Kind, Place
 
 Rows = ArrayLike | None
 """Row numbers, or None for every row."""
-
-
-def in_table(sources: Array, left_out: str) -> Flags:
-    """Which of some rows come from sources that are not left out."""
-    packed = int(left_out, 16).to_bytes(max(len(left_out), int(sources.max(initial=0)) // 8 + 1), "little")
-    return np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little")[sources] == 0
 
 
 def panels_origin(scores_checksum: str) -> str:
@@ -119,7 +114,7 @@ class Block:
         if self.entry.left_out == "0":
             return None
         with objects.opened(self.place("scores"), self.entry.scores) as stored:
-            return np.flatnonzero(in_table(stored.read("sources"), self.entry.left_out))
+            return np.flatnonzero(~are_among(stored.read("sources"), self.entry.left_out))
 
     def _read(self, kind: Kind, name: str, rows: Rows) -> Array:
         with objects.opened(self.place(kind), getattr(self.entry, kind)) as stored:
@@ -128,7 +123,7 @@ class Block:
 
 
 def rejected_in(scores: objects.Stored, left_out: str) -> list[Fault]:
-    kept = in_table(scores.read("rejected_sources"), left_out)
+    kept = ~are_among(scores.read("rejected_sources"), left_out)
     if not kept.any():
         return []
     faults = zip(scores.text("rejected_paths"), scores.text("rejected_reasons"), kept, strict=True)

@@ -10,9 +10,10 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import compress, groupby
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -20,6 +21,7 @@ from psrvote.atomic import write_atomically
 from psrvote.formats import is_candidate_name
 from psrvote.inputs import archives
 from psrvote.inputs.source import NOT_A_FILE, Fault, Source, is_archive_name
+from psrvote.store.bits import are_among
 from psrvote.store.files import Damaged, read_record
 
 _SCHEMA = pa.schema([("path", pa.binary()), *((name, pa.int64()) for name in Source._fields[1:])])
@@ -150,8 +152,7 @@ class Plan:
         return list(_sources_in(self._table(batch)))
 
     def selected_sources(self, batch: Batch) -> Iterator[tuple[int, Source]]:
-        bits = f"{int(batch.left_out, 16):0{batch.sources}b}"[::-1]
-        return (each for each, bit in zip(enumerate(self.sources(batch.name)), bits, strict=True) if bit == "0")
+        return compress(enumerate(self.sources(batch.name)), ~are_among(np.arange(batch.sources), batch.left_out))
 
     def generations(self) -> list[Iterator[tuple[Batch, Iterator[Source]]]]:
         return [self._read(list(names)) for _, names in groupby(self._names(), lambda name: name.partition("-")[0])]

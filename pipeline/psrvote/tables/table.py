@@ -73,13 +73,19 @@ class Table(ABC):
 
     def find(self, *names: str) -> int | None:
         """The column with the first of these names that there is, whatever its case and spacing."""
-        plain = [plain_name(name) for name in self.columns]
         for name in map(plain_name, names):
-            if plain.count(name) > 1:
-                raise UsageError(f"{self.path}: {plain.count(name)} columns are called {name!r}")
-            if name in plain:
-                return plain.index(name)
+            if len(columns := self._columns_called.get(name, [])) > 1:
+                raise UsageError(f"{self.path}: {len(columns)} columns are called {name!r}")
+            if columns:
+                return columns[0]
         return None
+
+    @cached_property
+    def _columns_called(self) -> dict[str, list[int]]:
+        columns: dict[str, list[int]] = {}
+        for column, name in enumerate(self.columns):
+            columns.setdefault(plain_name(name), []).append(column)
+        return columns
 
     def where(self, line: int) -> str:
         return f"{self.path}, {self.row_word} {line}"

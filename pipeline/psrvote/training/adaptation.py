@@ -4,15 +4,13 @@ The nets go on training on the new labels and, at the same time, are held to the
 their old training rows. A few labels thus change the answers near themselves only, and many labels prevail.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from psrvote.errors import UsageError
 from psrvote.nets.committee import Committee
 from psrvote.nets.folder import MEMORY, REHEARSAL
-from psrvote.nets.memory import Memory, group_rows
+from psrvote.nets.memory import Memory, Sources, group_rows
 from psrvote.training.committee import check_examples, record
 from psrvote.training.descent import Lesson, count_steps, descend
 from psrvote.training.recipe import Recipe
@@ -27,7 +25,7 @@ _REHEARSED_SHARE = 0.2
 
 
 def adapt(
-    start: Committee, scores: ArrayLike, labels: ArrayLike, *, sources: Sequence[str] | None = None, seed: int = 0
+    start: Committee, scores: ArrayLike, labels: ArrayLike, *, sources: Sources | None = None, seed: int = 0
 ) -> Committee:
     """`start` after learning these labels too. The scores are in the order of its columns."""
     scores, labels = check_examples(scores, labels)

@@ -13,7 +13,7 @@ from psrvote.arrays import Flags, Floats
 from psrvote.errors import UsageError
 from psrvote.nets.committee import Committee, as_scores
 from psrvote.nets.folder import MEMORY, REHEARSAL, Card
-from psrvote.nets.memory import Memory, group_rows
+from psrvote.nets.memory import Memory, Sources, group_rows
 from psrvote.nets.scaling import Scaling, decorrelation
 from psrvote.scores import get_score_set
 from psrvote.training.descent import Lesson, count_steps, descend
@@ -31,7 +31,7 @@ def train(
     *,
     score_set: str | None = None,
     columns: Sequence[str] | None = None,
-    sources: Sequence[str] | None = None,
+    sources: Sources | None = None,
 ) -> Committee:
     """A new committee, from a row of scores and a label (1 for a pulsar, else 0) for each candidate.
 

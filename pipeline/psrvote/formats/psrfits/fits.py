@@ -94,11 +94,15 @@ class Table:
         return b" ".join(map(bytes, lines)).replace(b"\0", b" ").decode("latin-1").split()
 
     def _view(self, offset: int, repeat: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        rows, width = self.header.count("NAXIS2"), self.header.count("NAXIS1")
+        rows, width = self._shape
         start = self.header.end + offset
         if offset + repeat * dtype.itemsize > width or self.header.end + rows * width > len(self.data):
             raise BadCandidate("corrupt: a FITS table's columns are wider than its rows")
         return np.ndarray((rows, repeat), dtype, self.data, start, (width, dtype.itemsize))
+
+    @cached_property
+    def _shape(self) -> tuple[int, int]:
+        return self.header.count("NAXIS2"), self.header.count("NAXIS1")
 
     @cached_property
     def _columns(self) -> dict[str, tuple[int, int, str]]:

@@ -1,6 +1,5 @@
 """Train a committee on panels."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from psrvote.errors import UsageError
 from psrvote.images.model import ImageCommittee, as_images, sigmoid
 from psrvote.images.panels import VERSION, Images
 from psrvote.nets.folder import MEMORY, Card
-from psrvote.nets.memory import Memory, group_rows
+from psrvote.nets.memory import Memory, Sources, group_rows
 from psrvote.nets.model import YES_ABOVE
 from psrvote.training.committee import record
 from psrvote.training.images.descent import train_net
@@ -27,7 +26,7 @@ def train(
     labels: ArrayLike,
     recipe: ImageRecipe | None = None,
     *,
-    sources: Sequence[str] | None = None,
+    sources: Sources | None = None,
     rows: ArrayLike | None = None,
     checkpoint: Path | None = None,
     progress: bool = False,
