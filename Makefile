@@ -6,9 +6,12 @@ TORCH := torch==2.13.0
 
 .PHONY: demo test lint model benchmarks
 
-demo: $(READY)  ## Simulate a small survey and run the main job on it
-	test -f demo/survey/labels.csv || $(BIN)/psrvote simulate --out demo/survey --count 1000 --pulsar-share 0.03
+demo: $(READY) demo/survey/labels.csv  ## Simulate a small survey and run the main job on it
 	$(BIN)/psrvote run demo/survey --out demo/run
+
+demo/survey/labels.csv: | $(READY)
+	rm -rf demo/survey
+	$(BIN)/psrvote simulate --out demo/survey --count 1000 --pulsar-share 0.03
 
 test: $(READY)
 	$(BIN)/pytest

@@ -57,6 +57,8 @@ training_seed = seed(help="In place of the recipe's, or of 0.")
 
 def check_output(path: Path, inputs: Iterable[str | Path] = ()) -> None:
     """Refuse at once a file that could not be written after all the work, or that must not be."""
+    from psrvote.tables import holds_annotations
+
     if path.is_dir():
         raise UsageError(f"{path}: a folder, where a file is to be written")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
@@ -67,3 +69,7 @@ def check_output(path: Path, inputs: Iterable[str | Path] = ()) -> None:
         raise UsageError(f"{path}: an input, which this would overwrite")
     if RunFolder(path.resolve().parent).owns(path.resolve().name):
         raise UsageError(f"{path}: one of the run's own files; choose another name")
+    if holds_annotations(path):
+        raise UsageError(
+            f"{path}: it holds labels or notes, which this would overwrite; remove it or choose another name"
+        )

@@ -1,5 +1,7 @@
 """Work shared among this machine's cores, outside a run."""
 
+import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -43,10 +45,21 @@ def on_cores(function: Callable[[Item], Result], items: Iterable[Item], workers:
             yield from _in_processes(function, remaining, workers)
 
 
+def die_with(parent: int) -> None:
+    """End this process soon after its parent, which may be killed with no chance to do so."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def _in_processes(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
     """Only a few items are taken ahead, so that memory stays small."""
     # Unlike the standard library's, these processes do not run the user's script again.
-    pool = ProcessPoolExecutor(workers, env=WORKER_ENVIRONMENT)
+    pool = ProcessPoolExecutor(workers, env=WORKER_ENVIRONMENT, initializer=die_with, initargs=(os.getpid(),))
     ahead: deque[Future[Result]] = deque()
     try:
         for item in items:

@@ -67,14 +67,16 @@ def test_a_live_run_shows_its_progress_refuses_a_second_driver_and_outlives_a_wo
     assert outcome(tmp_path / "run") == expected
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_says_that_it_is_incomplete_and_leaves_no_process(survey, tmp_path, how):
     env, held = holding(tmp_path, candidates_in(survey)[120].name)
-    driver = start("run", survey, "--out", tmp_path / "run", "--workers", 1, "--block-size", 50, env=env)
+    driver = start(
+        "run", survey, "--out", tmp_path / "run", "--workers", 1, "--block-size", 50, env=env, process_group=0
+    )
     wait_until(held.exists)
     children = psutil.Process(driver.pid).children(recursive=True)
-    driver.send_signal(how)
-    assert "Traceback" not in finish(driver, status=1 if how == signal.SIGTERM else -how)
+    (os.killpg if how == signal.SIGINT else os.kill)(driver.pid, how)  # Ctrl-C reaches the workers too.
+    assert "Traceback" not in finish(driver, status=-how if how == signal.SIGKILL else 1)
     assert "State: incomplete" in psrvote("status", tmp_path / "run", status=1).stdout
     assert len(rows_of(exported(tmp_path / "run", status=1))) <= 100
     _, alive = psutil.wait_procs(children, timeout=0)

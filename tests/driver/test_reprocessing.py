@@ -5,6 +5,7 @@ import tarfile
 from formats.builders import CANDS, small_psrfits
 from psrvote.models import load_model
 from psrvote.tables import write_rows
+from psrvote.tables.cells import RESULT_COLUMNS
 from running import candidates_in, copy_of, exported, outcome, psrvote, rows_of, shifted_model
 
 
@@ -61,7 +62,7 @@ def test_a_changed_survey_gives_what_a_fresh_run_gives_and_only_changes_are_scor
     files[2].write_bytes(b"")
     shutil.copy(next(path for path in candidates_in(survey)[60:] if path.suffixes == files[3].suffixes), files[3])
     said = psrvote("run", tmp_path / "in", "--out", run, "--block-size", 5).stderr
-    assert f"Scored {len(aside) + 2} candidates" in said and "leaves out 1 file" in said
+    assert f"Scored {len(aside) + 1} candidates" in said and "leaves out 1 file" in said
     assert stamps(run, "scores").items() >= before.items()
     psrvote("run", tmp_path / "in", "--out", tmp_path / "fresh")
     assert outcome(run) == outcome(tmp_path / "fresh")
@@ -152,3 +153,20 @@ def test_a_requeued_script_that_runs_again_on_more_files_counts_them(survey, tmp
     aside.rename(first)
     psrvote("run", tmp_path / "in", "--out", tmp_path / "run", "--images", "none")
     assert len(rows_of(exported(tmp_path / "run"))) == 3
+
+
+def test_notes_added_to_a_shortlist_are_its_labels_and_are_never_overwritten(survey, run):
+    shortlist = run / "shortlist.csv"
+    assert set(rows_of(shortlist)[0]) <= set(RESULT_COLUMNS)
+    assert "no column of labels" in psrvote("evaluate", shortlist, status=2).stderr
+    header, *lines = shortlist.read_text().splitlines()
+    notes = ["my view", "rfi", *["pulsar"] * (len(lines) - 1)]
+    annotated = "".join(
+        line.replace(",", f",{note},", 1) + "\n" for line, note in zip([header, *lines], notes, strict=True)
+    )
+    shortlist.write_text(annotated)
+    said = psrvote("evaluate", shortlist)
+    assert "column 'my view'" in said.stderr and "and 1 non-pulsars" in said.stdout
+    psrvote("run", survey, "--out", run)
+    assert "labels or notes" in psrvote("export", run, "--out", run / "shortlist-annotated-1.csv", status=2).stderr
+    assert (run / "shortlist-annotated-1.csv").read_text() == annotated != shortlist.read_text()

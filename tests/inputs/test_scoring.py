@@ -39,6 +39,10 @@ def test_a_member_of_an_archive_is_read_back_by_its_path(survey, tmp_path):
     with tarfile.open(tmp_path / "a.tgz", "w:gz") as tar:
         tar.add(tmp_path / "in", "beam")
     assert read_candidate(tmp_path / "a.tgz" / "beam" / files[3].name).period_s == read(files[3]).period_s
+    (tmp_path / "list.txt").write_text("".join(f"a.tgz/beam/{path.name}\n" for path in files[1:3]))
+    (listed,) = score_inputs([tmp_path / "list.txt"])
+    assert np.array_equal(listed.scores, scores_of(files[1:3]))
+    assert "whole archives" in psrvote("run", tmp_path / "list.txt", "--out", tmp_path / "run", status=2).stderr
     both = [tmp_path, tmp_path / "a.tgz" / "beam" / files[3].name]
     assert sum(len(chunk.paths) for chunk in score_inputs(both)) == 10, "naming a member must not hide the others"
     with pytest.raises(OSError, match="not in the archive"):

@@ -9,7 +9,7 @@ from psrvote_jobs.clusters import CLUSTERS
 
 
 @click.command()
-@options.inputs(required=False)
+@options.inputs(required=False, metavar="[INPUT]...")
 @options.out(metavar="RUN", help="A new folder, or a run to go on with.")
 @options.model(type=options.PATH, help="A trained model.  [default: the shipped committee]")
 @click.option("--config", type=options.PATH, metavar="FILE", help="A cluster config.  [default: this machine]")

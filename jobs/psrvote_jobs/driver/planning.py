@@ -26,7 +26,10 @@ _PIECES = 4
 
 
 def discover(inputs: Sequence[str], setting: Setting, model: Model) -> Discovery:
-    return Discovery(inputs, partial(holds_scores, model=model), avoid=setting.folder.path)
+    discovery = Discovery(inputs, partial(holds_scores, model=model), avoid=setting.folder.path)
+    for archive, members in discovery.members.items():
+        raise UsageError(f"{min(members)}: a run takes whole archives, not their members; name {archive}")
+    return discovery
 
 
 def plan(

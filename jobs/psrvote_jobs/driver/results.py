@@ -1,5 +1,6 @@
 """The stages after the vote: the table, the second opinion and the shortlist."""
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -15,13 +16,24 @@ from psrvote.images import opinion
 from psrvote.inputs.source import Fault
 from psrvote.sifting.outcome import Sifting
 from psrvote.store import Block, Run
+from psrvote.store.folder import RESULTS, RunFolder
 from psrvote.store.records import Entry, add_counts, at_least
-from psrvote.tables import write_csv, write_rows
+from psrvote.tables import holds_annotations, write_csv, write_rows
 from psrvote_jobs.console import say
 from psrvote_jobs.driver.pool import Pool
 from psrvote_jobs.workers.image_job import ImageJob
 from psrvote_jobs.workers.job import Setting
 from psrvote_jobs.workers.panel_job import PanelJob
+
+
+def clear(folder: RunFolder) -> None:
+    """An earlier command's results must not pass for those of a command that then dies."""
+    for path in (folder.path / name for name in RESULTS):
+        if path.name in ("shortlist.csv", "disagreements.csv") and holds_annotations(path):
+            names = (path.with_stem(f"{path.stem}-annotated-{number}") for number in itertools.count(1))
+            kept = path.rename(next(name for name in names if not name.exists()))
+            say(f"{path.name} has columns of yours, and is kept as {kept.name}")
+        path.unlink(missing_ok=True)
 
 
 def reduce(pool: Pool, run: Run, unread: Sequence[Fault]) -> list[int]:

@@ -182,7 +182,9 @@ class Driver:
 
     def _begin(self, selection: Selection) -> None:
         self.table.provenance["inputs"] = abridged(selection.inputs)
-        self.folder.clear_results()
+        results.clear(self.folder)
+        if (earlier := Table.read(self.folder.table())) and earlier.model != self.table.model:
+            say(f"The model is now {self.table.provenance['model']}, and was {earlier.provenance['model']}")
         write_record(self.folder.table(), self.table)
         write_record(self.folder.selection, selection)
         self.setting.scores.mkdir(parents=True, exist_ok=True)

@@ -59,7 +59,7 @@ class Voting:
             pool.submit(ScoreJob(self.setting, batch))
         self._finish(pool, checkpoint, mending=True)
         self._report(pool)
-        stored = max(self._counted - self._fresh, 0)
+        stored = max(sum(self.status.counts) - self._fresh, 0)
         say(f"Scored {counted(self._fresh, 'candidate')}; {stored:,} were stored already")
 
     @property
@@ -114,10 +114,6 @@ class Voting:
                 pool.submit(ScoreJob(self.setting, piece, failures=job.failures + 1))
         else:
             pool.retry(job, loss)
-
-    @property
-    def _counted(self) -> int:
-        return sum(self.status.counts) + sum(self.status.rejections.values())
 
     def _report(self, pool: Pool) -> tuple[int, int, str]:
         status = self.status

@@ -34,7 +34,7 @@ class Scores:
     unread: list[Fault] = field(default_factory=list)
 
     fresh: int = 0
-    """How many of the candidates had to be read now."""
+    """How many of the rows were scored now."""
 
 
 def receipts_of(setting: Setting, batch: Batch) -> dict[str, Receipt]:
@@ -90,7 +90,7 @@ class ScoreJob(Job):
             scored = self._scorer(watch).score(watch.contents(sources.items()))
         watch.rest()
         missing = set(range(self.batch.sources)) - sources.keys() | {each.source for each in scored.failures}
-        return Scores({name: self._store(name, scored, sorted(missing), last=True)}, scored.unread, _size(scored))
+        return Scores({name: self._store(name, scored, sorted(missing), last=True)}, scored.unread, len(scored.paths))
 
     def _gather(self, tables: Iterable[tuple[int, Source, Iterable[Scored | OSError]]], watch: Watch) -> Scored:
         parts, failures = [], []
@@ -127,7 +127,7 @@ class ScoreJob(Job):
                 ahead = list(islice(pieces, 1))
                 watch.rest()
                 receipt = self._store(name, scored, [], last=not ahead)
-                fresh += _size(scored)
+                fresh += len(scored.paths)
             blocks[name] = receipt
             if receipt.last:
                 return Scores(blocks, [], fresh)

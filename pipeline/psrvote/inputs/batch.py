@@ -1,9 +1,9 @@
 """Reading and scoring outside a run: on this machine's cores, with nothing stored."""
 
+import errno
 import heapq
 import os
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
@@ -56,13 +56,13 @@ def read_candidates(inputs: Inputs) -> Iterator[tuple[str, Candidate | BadCandid
             yield path, parse(content, path) if isinstance(content, bytes) else content
         except BadCandidate as fault:
             yield path, fault
-    yield from ((path, OSError(None, reason, path)) for path, reason in found.unread)
+    yield from ((path, OSError(reason)) for path, reason in found.unread)
 
 
 def read_candidate(path: str | os.PathLike[str]) -> Candidate:
     """The candidate at a path as a run gives it, which may lead into an archive."""
     if not os.path.lexists(path) and not archive_above(path):
-        raise FileNotFoundError(2, os.strerror(2), os.fspath(path))
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
     _, candidate = next(read_candidates([path]), (path, BadCandidate("empty: it holds no candidate")))
     if isinstance(candidate, Exception):
         raise candidate
@@ -73,14 +73,9 @@ class _Found:
     """The sources among some inputs, in path order. Unlike a run's, these may name members of archives."""
 
     def __init__(self, inputs: Inputs) -> None:
-        self.chosen: Chosen = defaultdict(set)
-        whole = []
-        for path in map(os.path.abspath, inputs):
-            if not os.path.lexists(path) and (archive := archive_above(path)):
-                self.chosen[archive].add(path)
-            else:
-                whole.append(path)
-        self._whole, self._in_part = Discovery(whole), Discovery(self.chosen)
+        self._whole = Discovery(inputs)
+        self.chosen: Chosen = self._whole.members
+        self._in_part = Discovery(self.chosen)
 
     def __iter__(self) -> Iterator[Source]:
         whole = ((each.path, False, each) for each in self._whole)
@@ -107,7 +102,7 @@ def _chosen_contents(sources: Iterable[Source], chosen: Chosen) -> Iterator[Item
                 yield item
             if not wanted:
                 break
-        yield from ((0, path, OSError(None, "not in the archive", path)) for path in sorted(wanted))
+        yield from ((0, path, FileNotFoundError(errno.ENOENT, "not in the archive", path)) for path in sorted(wanted))
 
 
 def _chunks(sources: Iterable[Source], chosen: Chosen) -> Iterator[list[Source] | list[Item]]:

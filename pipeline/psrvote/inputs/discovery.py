@@ -16,7 +16,7 @@ from typing import NamedTuple
 from psrvote.errors import UsageError
 from psrvote.formats import companion_of, is_candidate_name
 from psrvote.inputs.lists import lines_of, listed_paths
-from psrvote.inputs.source import NOT_A_FILE, Fault, Source, explain, is_archive_name
+from psrvote.inputs.source import NOT_A_FILE, Fault, Source, archive_above, explain, is_archive_name
 from psrvote.inputs.spool import Spool
 from psrvote.inputs.waiting import Patience, overlapped
 from psrvote.tables import is_table_name, open_table
@@ -49,12 +49,15 @@ class Discovery:
         self.passed_over = 0
         self.unread: list[Fault] = []
         self.unread_count = 0
+        self.members: dict[str, set[str]] = {}
+        """By archive, the paths that lead into it. They are not among the sources."""
+
         self._holds_scores = holds_scores
         self._avoid = avoid
         self._folders: list[str] = []
         self._patience = Patience()
         for path in self.inputs:
-            if not os.path.lexists(path):
+            if not os.path.lexists(path) and not archive_above(path):
                 raise UsageError(f"{path}: no such file or folder")
         self._files = _sorted(chain.from_iterable(map(self._files_named_by, self.inputs)))
 
@@ -72,12 +75,16 @@ class Discovery:
 
     def _files_named_by(self, path: str) -> Iterator[str]:
         """The files that one input names. Folders are put aside for the walk."""
+        if self._is_member(path):
+            return
         if os.path.isdir(path):  # noqa: PTH112
             self._folders.append(path.rstrip("/") + "/")
         elif _is_wanted(path) or (is_table_name(path) and self._holds_scores(path)):
             yield path
         else:
             for entry in listed_paths(path, _path_column(path) if is_table_name(path) else lines_of(path)):
+                if self._is_member(entry):
+                    continue
                 if _is_wanted(entry) or not os.path.lexists(entry):
                     yield entry
                 elif os.path.isdir(entry):  # noqa: PTH112
@@ -86,6 +93,11 @@ class Discovery:
                     yield entry
                 else:
                     self.passed_over += 1
+
+    def _is_member(self, path: str) -> bool:
+        if archive := archive_above(path):
+            self.members.setdefault(archive, set()).add(path)
+        return archive is not None
 
     def _walk(self, folder: str, names: list[str], above: frozenset[tuple[int, int]]) -> Iterator[str]:
         """Links to folders are followed, except back to one of the folders `above`."""

@@ -3,10 +3,10 @@
 import multiprocessing
 import os
 import signal
-import threading
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
+from psrvote.cores import die_with
 from psrvote.errors import BadCandidate
 from psrvote.inputs.scoring import Measured, measure, panels_of
 from psrvote.kernel_cache import telling_of_compilation
@@ -60,15 +60,15 @@ def _answer(pipe: Connection, timeout_s: float) -> Measured | Exception:
 def _start() -> tuple[BaseProcess, Connection]:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_serve, args=(theirs,), daemon=True)
+    process = context.Process(target=_serve, args=(theirs, os.getpid()), daemon=True)
     process.start()
     theirs.close()
     ours.recv()  # A child that cannot even start raises here, and no file is blamed.
     return process, ours
 
 
-def _serve(pipe: Connection) -> None:
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+def _serve(pipe: Connection, parent: int) -> None:
+    die_with(parent)
     pipe.send(None)
     while True:
         request = pipe.recv()
@@ -79,12 +79,6 @@ def _serve(pipe: Connection) -> None:
             pipe.send(measured)
         except Exception as error:
             pipe.send(error)
-
-
-def _die_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
 
 
 def _ending(code: int) -> str:

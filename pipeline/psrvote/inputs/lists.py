@@ -7,7 +7,7 @@ from pathlib import Path
 
 from psrvote.errors import UsageError
 from psrvote.formats import SUFFIXES, is_candidate_name
-from psrvote.inputs.source import is_archive_name
+from psrvote.inputs.source import archive_above, is_archive_name
 
 _MAX_LINE = 1 << 16
 _SAMPLE = 100
@@ -24,13 +24,17 @@ def listed_paths(path: str, entries: Iterable[str]) -> Iterator[str]:
     if not sample:
         raise UsageError(f"{path}: neither a candidate nor a list with any path in it")
     bases = (str(Path(path).parent), str(Path.cwd()))
-    found = [sum(os.path.lexists(os.path.join(base, entry)) for entry in sample) for base in bases]  # noqa: PTH118
+    found = [sum(_exists(os.path.join(base, entry)) for entry in sample) for base in bases]  # noqa: PTH118
     if not any(found) and not any(is_candidate_name(entry) or is_archive_name(entry) for entry in sample):
         raise UsageError(
             f"{path}: not a candidate ({', '.join(SUFFIXES[::2])}), an archive, a table or a list of paths"
         )
     base = bases[found[1] > found[0]]
     return (os.path.normpath(os.path.join(base, entry)) for entry in chain(sample, remaining))  # noqa: PTH118
+
+
+def _exists(path: str) -> bool:
+    return os.path.lexists(path) or archive_above(path) is not None
 
 
 def lines_of(path: str) -> Iterator[str]:

@@ -1,10 +1,12 @@
 """The files that candidates come from."""
 
 import os
-from pathlib import Path
+import re
 from typing import NamedTuple
 
 ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")
+
+_ARCHIVE_ON_THE_WAY = re.compile(f"(?:{'|'.join(map(re.escape, ARCHIVE_SUFFIXES))})(?=/)", re.IGNORECASE)
 
 Fault = tuple[str, str]
 """A path, and what is wrong with it."""
@@ -49,7 +51,9 @@ def is_archive_name(name: str) -> bool:
 
 def archive_above(path: str | os.PathLike[str]) -> str | None:
     """The archive that a member's path leads into, if it does."""
-    return next((str(up) for up in Path(path).parents if is_archive_name(up.name) and up.is_file()), None)
+    name = os.fspath(path)
+    above = (name[: found.end()] for found in _ARCHIVE_ON_THE_WAY.finditer(name))
+    return next(filter(os.path.isfile, above), None)
 
 
 def explain(error: OSError) -> str:

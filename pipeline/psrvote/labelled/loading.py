@@ -17,6 +17,7 @@ from psrvote.labelled.score_tables import Rows, holds_scores, read_score_table
 from psrvote.nets import Model
 from psrvote.nets.memory import content_keys
 from psrvote.scores import PHYSICAL, get_score_set
+from psrvote.store.folder import LABELS, RunFolder
 from psrvote.tables import Table, open_table
 
 Location = str | os.PathLike[str]
@@ -65,6 +66,8 @@ def load_examples(
 def _open(name: str) -> Table | str:
     """A table, or the name of a folder or archive that has none."""
     path = Path(name)
+    if RunFolder(path).exists() and not (path / LABELS).exists():
+        raise UsageError(f"{name}: a run with no labels yet; give some with `psrvote review {name}`")
     if path.is_dir():
         return next((open_table(path / each) for each in _TABLES_IN_A_FOLDER if (path / each).is_file()), name)
     return name if is_archive_name(name) and path.is_file() else open_table(name)

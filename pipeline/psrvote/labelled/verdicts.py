@@ -68,8 +68,11 @@ class VerdictReader:
             f"{table.path}: left out {why}: {len(lines):,} ({table.row_word} {some(lines)})"
             for why, lines in self._passed_over.items()
         ]
-        if table.find(*LABEL_COLUMNS) is None and any(map(any, table.head[self.label_column + 1 :])):
-            remarks.append(f"{table.path}: the labels are taken from column {self.label_column + 1}")
+        if table.find(*LABEL_COLUMNS) is None and (
+            table.has_header or any(map(any, table.head[self.label_column + 1 :]))
+        ):
+            name = repr(table.columns[self.label_column]) if table.has_header else self.label_column + 1
+            remarks.append(f"{table.path}: the labels are taken from column {name}")
         return remarks
 
     def _meaning(self, cell: str, line: int) -> bool | None:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from isal import igzip
 from threadpoolctl import threadpool_limits
 
+from psrvote.atomic import write_atomically
 from psrvote.candidate import Candidate
 from psrvote.cores import on_cores
 from psrvote.errors import UsageError
@@ -94,7 +95,7 @@ def _claim(folder: str | os.PathLike[str]) -> Path:
 
 def _write_table(path: Path, columns: tuple[str, ...], rows: Iterator[tuple[list[Any], Truth]]) -> int:
     pulsars = 0
-    with path.open("w", newline="") as file:
+    with write_atomically(path) as whole, whole.open("w", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow((*columns, *_TRUTH_COLUMNS))
         for cells, truth in rows:

@@ -84,11 +84,6 @@ class RunFolder:
         for partial in self.store.rglob(f".*{PARTIAL}"):
             partial.unlink(missing_ok=True)
 
-    def clear_results(self) -> None:
-        """An earlier command's results must not pass for those of a command that then dies."""
-        for name in RESULTS:
-            (self.path / name).unlink(missing_ok=True)
-
     def keep_catalogue(self, original: Path) -> None:
         """Later commands name known pulsars from this copy, unless they are given another."""
         if original.is_file():

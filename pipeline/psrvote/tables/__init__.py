@@ -4,12 +4,22 @@ import os
 from pathlib import Path
 
 from psrvote.errors import UsageError
+from psrvote.tables.columns import is_annotated
 from psrvote.tables.parquet import ParquetTable
 from psrvote.tables.table import Table
 from psrvote.tables.text import TextTable
 from psrvote.tables.writer import write_csv, write_rows, write_table
 
-__all__ = ["Table", "is_parquet_name", "is_table_name", "open_table", "write_csv", "write_rows", "write_table"]
+__all__ = [
+    "Table",
+    "holds_annotations",
+    "is_parquet_name",
+    "is_table_name",
+    "open_table",
+    "write_csv",
+    "write_rows",
+    "write_table",
+]
 
 _TEXT_SUFFIXES = tuple(suffix + gz for suffix in (".csv", ".tsv", ".arff") for gz in ("", ".gz"))
 
@@ -28,3 +38,11 @@ def open_table(path: str | os.PathLike[str]) -> Table:
     if not Path(name).is_file():
         raise UsageError(f"{name}: {'not a regular file' if Path(name).exists() else 'no such file'}")
     return ParquetTable(name) if is_parquet_name(name) else TextTable(name)
+
+
+def holds_annotations(path: Path) -> bool:
+    """Whether this is a table with someone's work in it, which must not be overwritten."""
+    try:
+        return is_table_name(path.name) and is_annotated(open_table(path))
+    except UsageError:
+        return False

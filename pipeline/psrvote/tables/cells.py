@@ -6,10 +6,16 @@ from psrvote.formats import is_candidate_name
 
 PATH_COLUMNS = ("path", "filename", "file_name", "filepath", "file_path", "file", "fname", "arfile")
 PLOT_COLUMNS = ("png", "png_path")
-LABEL_COLUMNS = ("label", "class", "classification", "target_class", "target", "is_pulsar", "labels")
+LABEL_COLUMNS = ("label", "class", "classification", "target_class", "target", "is_pulsar", "labels", "verdict")
+RESULT_COLUMNS = (
+    *("path", "votes", "probability", "period_s", "dm", "snr", "image_probability"),
+    *("known_pulsar", "harmonic", "chance", "weak_match"),
+    *("group", "group_size", "group_best", "group_harmonic", "many_beams"),
+)
+"""Of a shortlist or an export. Some look like labels, and none is."""
 
 # The last few of each are CandyJar's.
-_PULSAR = "yes y true t pulsar pulsars psr positive positives pos known_pulsar t1_cand known_psr nb_psr"
+_PULSAR = "yes y true t pulsar pulsars psr positive positives pos known known_pulsar t1_cand known_psr nb_psr"
 _OTHER = """no n false f non_pulsar non_pulsars nonpulsar nonpulsars not_pulsar not_a_pulsar no_pulsar non_psr
 negative negatives neg interference rfi noise"""
 _UNDECIDED = "? na n/a nan none null unknown unsure maybe unlabelled unlabeled t2_cand uncat"

@@ -4,7 +4,16 @@ from collections.abc import Callable, Sequence
 
 from psrvote.errors import UsageError
 from psrvote.scores import SCORE_SETS
-from psrvote.tables.cells import LABEL_COLUMNS, PATH_COLUMNS, is_file_name, is_label, is_number, plain_name, read_label
+from psrvote.tables.cells import (
+    LABEL_COLUMNS,
+    PATH_COLUMNS,
+    RESULT_COLUMNS,
+    is_file_name,
+    is_label,
+    is_number,
+    plain_name,
+    read_label,
+)
 from psrvote.tables.table import Table
 
 SOURCE_COLUMNS = ("source", "known_pulsar", "pulsar_name", "psrj", "jname", "psr", "pulsar", "group")
@@ -30,12 +39,23 @@ def label_column(table: Table) -> int | None:
     if (named := table.find(*LABEL_COLUMNS)) is not None:
         return named
     path = path_column(table)
-    used = [column for column, cells in enumerate(table.head) if any(cells) and column != path]
+    ours = {*RESULT_COLUMNS, *(SCORE_SETS[name].columns if (name := score_set_of(table)) else ())}
+    used = [
+        column
+        for column, (name, cells) in enumerate(zip(table.columns, table.head, strict=True))
+        if any(cells) and column != path and plain_name(name) not in ours
+    ]
     verdicts = [column for column in used if holds_labels(table.head[column])]
     words = [column for column in verdicts if not _mostly(is_number, table.head[column])]
     numeric = [column for column in used if _mostly(is_number, table.head[column])]
     ends = [column for column in (*used[-1:], *numeric[-1:], *words[-1:], *used[:1]) if column in verdicts]
     return next(iter(ends), None)
+
+
+def is_annotated(table: Table) -> bool:
+    """Whether a table holds someone's work: labels, or a column that was added to a shortlist or an export."""
+    names = {plain_name(name) for name in table.columns} - {""}
+    return bool(names & {*LABEL_COLUMNS} or ({"path", "votes"} <= names and names - {*RESULT_COLUMNS}))
 
 
 def source_column(table: Table) -> int | None:
