@@ -47,4 +47,4 @@ def lines_of(path: str) -> Iterator[str]:
             if len(entry) > 1 and entry[0] == entry[-1] in "\"'":
                 entry = entry[1:-1]
             if entry and not line.lstrip().startswith("#"):
-                yield os.path.expanduser(entry)  # noqa: PTH111
+                yield os.path.expanduser(os.fsdecode(entry.encode(errors="surrogateescape")))  # noqa: PTH111

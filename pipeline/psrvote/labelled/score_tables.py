@@ -113,4 +113,4 @@ def _own_names(table: Table, columns: Sequence[int]) -> tuple[str, ...]:
         return tuple(f"column_{place + 1}" for place in range(len(columns)))
     for name in names:
         table.find(name)  # Refuses a name that is there twice.
-    return tuple(os.fsencode(name).decode(errors="replace") for name in names)
+    return tuple(name.encode(errors="surrogateescape").decode(errors="replace") for name in names)

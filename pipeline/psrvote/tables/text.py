@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +21,11 @@ MAX_COLUMNS = 2_000
 _LAYOUT_LINES = 200
 _FIRST_BATCH_LINES = 256
 _BATCH_CELLS = 400_000
+
+
+def _as_read(text: str) -> bytes:
+    """The file's own bytes, whatever the locale."""
+    return text.encode(errors="surrogateescape")
 
 
 class TextTable(Table):
@@ -68,7 +72,7 @@ class TextTable(Table):
         text = "".join([chunk[place] for place in kept])
         if not kept or ('"' in text and (' "' in text or chunk[kept[-1]].count('"') % 2)):
             return None
-        data = os.fsencode(text)
+        data = _as_read(text)
         names = [str(place) for place in range(self._layout.width)]
         try:
             parsed = pyarrow.csv.read_csv(
@@ -102,7 +106,7 @@ class TextTable(Table):
                 lengths[len(rows)] = len(row)
             lines.append(line)
             rows.append(row[:width] + [""] * (width - len(row)))
-        columns = [pa.array(map(os.fsencode, cells), pa.binary()) for cells in zip(*rows, strict=True)]
+        columns = [pa.array(map(_as_read, cells), pa.binary()) for cells in zip(*rows, strict=True)]
         return Batch(np.array(lines, np.int64), columns, lengths), reader.line_num
 
     @contextmanager
