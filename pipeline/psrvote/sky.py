@@ -1,6 +1,8 @@
-"""Positions as astronomers write them."""
+"""Positions and times as astronomers write them."""
 
 import re
+
+DAY_S = 86_400
 
 _SEXAGESIMAL = re.compile(r"\s*([+-]?)(\d+(?:\.\d*)?)(?::(\d+(?:\.\d*)?)(?::\s?(\d+(?:\.\d*)?))?)?\s*")
 

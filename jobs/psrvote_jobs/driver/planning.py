@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from psrvote.errors import PsrvoteError, UsageError
-from psrvote.formats import SUFFIXES
+from psrvote.formats import SUFFIXES_IN_WORDS
 from psrvote.inputs.discovery import Discovery
 from psrvote.inputs.score_tables import holds_scores
 from psrvote.inputs.source import Source
@@ -42,7 +42,7 @@ def plan(
     found = comparison.new + comparison.changed + comparison.unchanged
     if not found and not discovery.unread:
         raise PsrvoteError(
-            f"nothing to read: the inputs hold no candidate file ({', '.join(SUFFIXES[::2])}) "
+            f"nothing to read: the inputs hold no candidate file ({SUFFIXES_IN_WORDS}) "
             f"and no archive; {discovery.passed_over:,} other files were passed over"
         )
     candidates = comparison.new_candidates

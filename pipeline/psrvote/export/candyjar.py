@@ -23,7 +23,7 @@ from psrvote.report.plots import Plot, draw_all, unique_stem
 from psrvote.scores.facts import FACTS
 from psrvote.sifting.outcome import open_sifting
 from psrvote.sifting.signals import directions
-from psrvote.sky import format_position
+from psrvote.sky import DAY_S, format_position
 from psrvote.store import Run
 from psrvote.tables import open_table, write_rows
 
@@ -136,7 +136,7 @@ def _from_panels(run: Run, entry: Entry) -> Candidate:
 
 def _start(entry: Entry) -> datetime:
     mjd = entry["mjd"] if 0 < entry["mjd"] < 1e6 else 0
-    return _MJD_ZERO + timedelta(seconds=round(mjd * 86_400))
+    return _MJD_ZERO + timedelta(seconds=round(mjd * DAY_S))
 
 
 def _write_pointing(folder: Path, number: int, start: datetime, entries: list[Entry]) -> list[dict[str, str]]:

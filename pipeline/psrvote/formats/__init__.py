@@ -30,6 +30,7 @@ FORMATS: tuple[Format, ...] = (phcx, pfd, psrfits)
 
 _BY_SUFFIX = {suffix: module for module in FORMATS for suffix in module.SUFFIXES}
 SUFFIXES = tuple(suffix + gz for suffix in _BY_SUFFIX for gz in ("", ".gz"))
+SUFFIXES_IN_WORDS = ", ".join(_BY_SUFFIX)
 _WITH_COMPANIONS = tuple(each for each in SUFFIXES if hasattr(_BY_SUFFIX[each.removesuffix(".gz")], "companion"))
 _GZIP_MAGIC = b"\x1f\x8b"
 _MAX_GZIP_MEMBERS = 8192
@@ -91,7 +92,7 @@ def _format_of(name: str) -> Format:
     try:
         return _BY_SUFFIX[stem[stem.rfind(".") :]]
     except KeyError:
-        raise BadCandidate(f"unsupported: the name ends in none of {', '.join(_BY_SUFFIX)}") from None
+        raise BadCandidate(f"unsupported: the name ends in none of {SUFFIXES_IN_WORDS}") from None
 
 
 def _inflate(data: bytes, module: Format) -> bytes:

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from psrvote.errors import UsageError
-from psrvote.formats import SUFFIXES, is_candidate_name
+from psrvote.formats import SUFFIXES_IN_WORDS, is_candidate_name
 from psrvote.inputs.source import archive_above, is_archive_name
 
 _MAX_LINE = 1 << 16
@@ -26,9 +26,7 @@ def listed_paths(path: str, entries: Iterable[str]) -> Iterator[str]:
     bases = (str(Path(path).parent), str(Path.cwd()))
     found = [sum(_exists(os.path.join(base, entry)) for entry in sample) for base in bases]  # noqa: PTH118
     if not any(found) and not any(is_candidate_name(entry) or is_archive_name(entry) for entry in sample):
-        raise UsageError(
-            f"{path}: not a candidate ({', '.join(SUFFIXES[::2])}), an archive, a table or a list of paths"
-        )
+        raise UsageError(f"{path}: not a candidate ({SUFFIXES_IN_WORDS}), an archive, a table or a list of paths")
     base = bases[found[1] > found[0]]
     return (os.path.normpath(os.path.join(base, entry)) for entry in chain(sample, remaining))  # noqa: PTH118
 

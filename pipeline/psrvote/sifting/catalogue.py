@@ -13,11 +13,10 @@ import numpy as np
 
 from psrvote.arrays import Reals
 from psrvote.errors import UsageError
-from psrvote.sky import parse_position
+from psrvote.sky import DAY_S, parse_position
 
 MAX_BYTES = 64 << 20
 
-_DAY_S = 86_400
 _OBLIQUITY = math.radians(23.4392911)
 _UNKNOWN_ORBIT = 1e-3  # v/c in all but the tightest orbits
 _SPECTRAL_INDEX = -1.6
@@ -213,7 +212,7 @@ def _equatorial(longitude_deg: float, latitude_deg: float) -> tuple[float, float
 def _orbital_doppler(record: Record) -> float:
     orbit_hz = _number(record, "FB0")
     if (days := _number(record, "PB")) > 0:
-        orbit_hz = 1 / (days * _DAY_S)
+        orbit_hz = 1 / (days * DAY_S)
     eccentricity = _number(record, "ECC")
     eccentricity = eccentricity if 0 <= eccentricity < 1 else 0.0
     doppler = 2 * math.pi * _number(record, "A1") * orbit_hz * math.sqrt((1 + eccentricity) / (1 - eccentricity))

@@ -11,6 +11,7 @@ from psrvote.compiled import kernel
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.coincidence import FRACTION_TRIALS, SIGMAS, dm_allowance, dm_share, period_share, simplest_fraction
 from psrvote.sifting.signals import EARTH_DOPPLER, Signals, directions
+from psrvote.sky import DAY_S
 
 SECURE_CHANCE = 1e-3
 """A match with a higher chance probability is weak, and no filter for known pulsars hides it."""
@@ -196,7 +197,7 @@ def _in_reach(
 def _harmonic(candidates: _Candidates, row: int, pulsars: _Pulsars, pulsar: int) -> tuple[int, int, float]:
     """The simplest fraction that the periods allow, or zeros, and how closely they are known to fit it."""
     frequency = pulsars.frequency_hz[pulsar]
-    slowing = pulsars.spin_down[pulsar] * (candidates.mjd[row] - pulsars.epoch_mjd[pulsar]) * 86_400
+    slowing = pulsars.spin_down[pulsar] * (candidates.mjd[row] - pulsars.epoch_mjd[pulsar]) * DAY_S
     if math.isnan(slowing):
         doubt = abs(pulsars.spin_down[pulsar]) * _UNDATED_S / frequency
     else:

@@ -12,8 +12,8 @@ from psrvote.errors import BadCandidate
 from psrvote.formats.cube import check_values
 from psrvote.formats.psrfits import fits, pulsarx
 from psrvote.formats.psrfits.panels import groups_of, summed_panels
-from psrvote.formats.psrfits.spin import DAY_S, Tables, dispersion_measure, folding_periods
-from psrvote.sky import parse_position
+from psrvote.formats.psrfits.spin import Tables, dispersion_measure, folding_periods
+from psrvote.sky import DAY_S, parse_position
 
 SUFFIXES: tuple[str, ...] = (".ar", ".ar2", ".rf", ".sf", ".fits", ".psrfits")
 MAX_BYTES = 256 << 20

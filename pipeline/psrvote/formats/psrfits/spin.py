@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from psrvote.arrays import Reals
 from psrvote.errors import BadCandidate
 from psrvote.formats.psrfits.fits import Header, Table, fortran_number
+from psrvote.sky import DAY_S
 
-DAY_S = 86_400
 MAX_PREDICTOR_TERMS = 64
 MAX_SEGMENTS = 1024
 _MAX_TEXT_BYTES = 4 << 20
