@@ -2,13 +2,12 @@ import json
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import psrvote
+import running
 from psrvote.models import load_model
 from psrvote.scores import PHYSICAL, SCORE_SETS
 from psrvote.tables import open_table, write_rows
-from psrvote_jobs.cli import main
 
 # Enough for nets to learn a small table by heart.
 BY_HEART = "{hidden: [48], min_steps: 250, learning_rate: 0.03, sparsity: 0, weight_decay: 0}"
@@ -19,12 +18,7 @@ def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "by_heart.yaml").write_text(BY_HEART)
 
-    def run(*words, status=0):
-        result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result.output
-
-    return run
+    return lambda *words, status=0: running.psrvote(*words, status=status).output
 
 
 @pytest.fixture
