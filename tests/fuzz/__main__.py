@@ -17,23 +17,30 @@ MEMORY_BYTES = 1 << 30
 HANG_S = 300
 """Long enough to compile on a busy machine."""
 
+SLOW_S = 0.5
+"""Of CPU time, compiling aside. These files are so small that only a cost that grows too fast reaches it."""
+
 
 def fuzz(target, first, seconds):
     from fuzz.cases import run_case
+    from psrvote.kernel_cache import telling_of_compilation
 
     faults, accepted, slowest = set(), 0, (0.0, first)
     began, cpu_began = time.monotonic(), time.process_time()
     for case in itertools.count(first):
         faulthandler.dump_traceback_later(HANG_S, exit=True)
-        case_began = time.process_time()
+        case_began, compiled = time.process_time(), []
         try:
-            accepted += run_case(target, case)
+            with telling_of_compilation(compiled.append):
+                accepted += run_case(target, case)
+            if not compiled and case > first:
+                slowest = max(slowest, (seconds_taken := time.process_time() - case_began, case))
+                assert seconds_taken < SLOW_S, f"it took {seconds_taken:.1f} s"
         except Exception as error:
             where = traceback.extract_tb(error.__traceback__)[-1]
             if (kind := (type(error), where.filename, where.lineno)) not in faults:
                 faults.add(kind)
                 print(f"Case {case}:", *traceback.format_exception(error, limit=-3), flush=True)
-        slowest = max(slowest, (time.process_time() - case_began, case))
         if time.process_time() - cpu_began >= seconds:
             break
     print(

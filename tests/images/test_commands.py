@@ -10,14 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
+import running
 from psrvote.images import opinion
 from psrvote.images.panels import panel_images
 from psrvote.inputs import read_candidate
 from psrvote.models import load_model, shipped_images
 from psrvote.simulate import draw
-from psrvote_jobs.cli import main
 
 RECIPE = """
 input: panels
@@ -30,9 +29,7 @@ split: {pulsars: 6, non_pulsars: 8, test_pulsars: 4, test_non_pulsars: 4}
 
 
 def psrvote(*arguments):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
+    return running.psrvote(*arguments).output
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,7 @@ _OBLIQUITY = math.radians(23.4392911)
 _UNKNOWN_ORBIT = 1e-3  # v/c in all but the tightest orbits
 _SPECTRAL_INDEX = -1.6
 _FLUX_KEYS = {f"S{mhz}": mhz for mhz in (1400, 1600, 2000, 900, 800, 600, 400, 350, 300, 150)}
-_NUMBER = re.compile(r"[+-]?(?:\d+\.?(\d*)|\.(\d+))(?:[eEdD]([+-]?\d{1,2}))?")
+_NUMBER = re.compile(r"[+-]?(?:\d+(?:\.(\d*))?|\.(\d+))(?:[eEdD]([+-]?\d{1,2}))?")
 _VERSION = re.compile(r"#\s*CATALOGUE\s+(\S+)", re.IGNORECASE)
 _NAME_KEYS = ("PSRJ", "JNAME", "NAME", "PSRB")
 
