@@ -62,6 +62,6 @@ def test_panels_are_kept_for_the_voted_and_the_nearest_misses(survey, monkeypatc
     scored = scoring.Scorer("physical", load_model()).score(contents(enumerate(Discovery([survey]))))
     votes = load_model().vote(scored.scores)
     misses = np.argsort(np.where(votes.votes > 0, 1, -votes.probability))[:10]
-    assert scored.panel_rows.tolist() == sorted([*np.flatnonzero(votes.votes), *misses])
+    assert sorted(scored.panel_rows) == sorted([*np.flatnonzero(votes.votes), *misses])
     everything = np.concatenate([chunk.panels for chunk in score_inputs([survey], "panels")])
     assert np.array_equal(scored.panels, everything[scored.panel_rows])

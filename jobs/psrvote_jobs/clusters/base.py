@@ -50,6 +50,7 @@ _DASK_SETTINGS = {
     "distributed.worker.use-file-locking": False,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",  # Fifty ticks a second would each take the GIL from a job.
     "distributed.admin.tick.limit": "1h",
     "distributed.nanny.pre-spawn-environ": WORKER_ENVIRONMENT,
 }

@@ -39,7 +39,7 @@ class Scored:
     """Sources that could not be read to their end. Another try may do better."""
 
     panel_rows: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
-    """The rows, in order, whose panels were kept."""
+    """The row of each of `panels`. They are in order if all were kept."""
 
     panels: Images = field(default_factory=lambda: np.empty((0, *PANEL_SHAPE), np.uint8))
 

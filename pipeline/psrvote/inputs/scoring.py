@@ -109,9 +109,12 @@ class _Rows:
     facts: list[Reals] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
     unread: list[Rejection] = field(default_factory=list)
-    panels: dict[int, Images] = field(default_factory=dict)
+    panel_rows: list[int] = field(default_factory=list)
+    pixels: bytearray = field(default_factory=bytearray)
+    """The kept panels, end to end. They may be most of a worker's memory, so they are never copied."""
+
     near_misses: list[tuple[float, int]] = field(default_factory=list)
-    """A heap of (probability, row)."""
+    """A heap of (probability, place among the kept panels)."""
 
     def settle(self) -> None:
         """Turn the waiting candidates into rows."""
@@ -130,17 +133,26 @@ class _Rows:
 
     def _keep_panels(self, measured: list[Measured], first_row: int) -> None:
         if isinstance(self.keep_panels, bool):
-            if self.keep_panels:
-                self.panels.update(enumerate(map(panels_of, measured), first_row))
+            for row, each in enumerate(measured if self.keep_panels else (), first_row):
+                self._keep(row, each, len(self.panel_rows))
             return
-        votes = self.keep_panels.vote(self.scores[-1])
-        floor = self.near_misses[0][0] if len(self.near_misses) == NEAR_MISSES else -1
+        votes, misses = self.keep_panels.vote(self.scores[-1]), self.near_misses
+        floor = misses[0][0] if len(misses) == NEAR_MISSES else -1
         for index in np.flatnonzero((votes.votes > 0) | (votes.probability > floor)).tolist():
-            self.panels[first_row + index] = panels_of(measured[index])
+            place, probability = len(self.panel_rows), float(votes.probability[index])
             if not votes.votes[index]:
-                heapq.heappush(self.near_misses, (float(votes.probability[index]), first_row + index))
-                if len(self.near_misses) > NEAR_MISSES:
-                    del self.panels[heapq.heappop(self.near_misses)[1]]
+                if len(misses) == NEAR_MISSES:
+                    if probability <= misses[0][0]:
+                        continue
+                    _, place = heapq.heappop(misses)
+                heapq.heappush(misses, (probability, place))
+            self._keep(first_row + index, measured[index], place)
+
+    def _keep(self, row: int, measured: Measured, place: int) -> None:
+        """At the end, or instead of an earlier candidate."""
+        panels = panels_of(measured)
+        self.panel_rows[place : place + 1] = [row]
+        self.pixels[place * panels.size : (place + 1) * panels.size] = panels.data
 
     def finish(self) -> Scored:
         return Scored(
@@ -150,6 +162,6 @@ class _Rows:
             facts=np.concatenate(self.facts),
             rejections=self.rejected,
             failures=self.unread,
-            panel_rows=np.array(list(self.panels), np.int32),
-            panels=np.array(list(self.panels.values()), np.uint8).reshape(-1, *PANEL_SHAPE),
+            panel_rows=np.array(self.panel_rows, np.int32),
+            panels=np.frombuffer(self.pixels, np.uint8).reshape(-1, *PANEL_SHAPE),
         )
