@@ -4,6 +4,7 @@ import tarfile
 import numpy as np
 import pytest
 
+from formats import builders
 from psrvote import cores, read
 from psrvote.inputs import batch, read_candidate, score_inputs, scoring
 from psrvote.inputs.discovery import Discovery
@@ -65,3 +66,12 @@ def test_panels_are_kept_for_the_voted_and_the_nearest_misses(survey, monkeypatc
     assert sorted(scored.panel_rows) == sorted([*np.flatnonzero(votes.votes), *misses])
     everything = np.concatenate([chunk.panels for chunk in score_inputs([survey], "panels")])
     assert np.array_equal(scored.panels, everything[scored.panel_rows])
+
+
+def test_rejections_keep_the_files_order_whichever_step_finds_the_fault(survey):
+    sound, blank = candidates_in(survey)[0], builders.pfd(np.ones((4, 4, 32)))
+    files = [("a.pfd", blank), ("b.pfd", b""), (sound.name, sound.read_bytes()), ("c.pfd", blank), ("d.pfd", b"x")]
+    scored = scoring.Scorer("physical").score((number, *file) for number, file in enumerate(files))
+    assert (scored.paths, scored.sources.tolist()) == ([sound.name], [2])
+    assert [path for path, _ in scored.rejected] == ["a.pfd", "b.pfd", "c.pfd", "d.pfd"]
+    assert scored.rejected[0][1] == "empty: every row of both panels is blank"

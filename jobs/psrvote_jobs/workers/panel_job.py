@@ -86,7 +86,7 @@ def fetch_panels(
         for _, row, path, data in items:
             if isinstance(data, bytes) and setting.score_set:
                 with suppress(BadCandidate):
-                    by_row[row] = panels_of(watch.measure(path, data, setting.score_set))
+                    by_row[row] = panels_of(watch.prepare(path, data, setting.score_set))
         if len(by_row) > len(kept):
             watch.rest()
             rows = np.array(sorted(by_row))

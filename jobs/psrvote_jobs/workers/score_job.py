@@ -144,7 +144,7 @@ class ScoreJob(Job):
         if here.scores_key != self.setting.scores_key:
             raise UsageError("a worker has other scores than the driver; was psrvote upgraded during the run?")
         keep = self.setting.all_panels or self.setting.model
-        return Scorer(self.setting.score_set, keep, watch.measure, watch.advance)
+        return Scorer(self.setting.score_set, keep, watch.prepare, watch.advance)
 
     def _intact(self, name: str) -> Receipt | None:
         place = self.setting.place(name, "scores")

@@ -10,7 +10,7 @@ from distributed import get_worker
 
 from psrvote.inputs.isolation import Isolated
 from psrvote.inputs.reading import Item, contents
-from psrvote.inputs.scoring import Measure, measure
+from psrvote.inputs.scoring import Prepare, prepare
 from psrvote.inputs.source import Source
 from psrvote.kernel_cache import telling_of_compilation
 
@@ -27,7 +27,7 @@ class Watch:
 
     def __init__(self, subject: str, stall_s: float, careful: bool) -> None:
         self.isolated = Isolated(stall_s) if careful else None
-        self.measure: Measure = self.isolated or measure
+        self.prepare: Prepare = self.isolated or prepare
         self._subject = subject
         self._timeout_s = stall_s if careful else None
         # When careful, all that is left to stall is an archive's stream.

@@ -8,14 +8,14 @@ from multiprocessing.process import BaseProcess
 
 from psrvote.cores import die_with
 from psrvote.errors import BadCandidate
-from psrvote.inputs.scoring import Measured, measure, panels_of
+from psrvote.inputs.scoring import Measured, measure, panels_of, prepare
 from psrvote.kernel_cache import telling_of_compilation
 
 _TRIES = 2  # Once may be chance, such as the kernel looking for memory.
 
 
 class Isolated:
-    """`measure`, one file at a time, in a child that is replaced when it dies or stalls."""
+    """`prepare` and `measure`, one file at a time, in a child that is replaced when it dies or stalls."""
 
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
@@ -71,10 +71,10 @@ def _serve(pipe: Connection, parent: int) -> None:
     die_with(parent)
     pipe.send(None)
     while True:
-        request = pipe.recv()
+        path, data, scores = pipe.recv()
         try:
             with telling_of_compilation(pipe.send):
-                measured = measure(*request)
+                measured = measure(prepare(path, data, scores), scores)
                 measured = measured._replace(plots=panels_of(measured))
             pipe.send(measured)
         except Exception as error:

@@ -3,7 +3,8 @@
 import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import wraps
+from typing import NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 from numba.core.errors import NumbaError
@@ -20,6 +21,10 @@ from psrvote.nets import LARGEST_SCORE, Model
 from psrvote.products import LANES
 from psrvote.scores import PHYSICAL, get_score_set
 from psrvote.scores.facts import FACTS, facts_of
+from psrvote.scores.score_set import ScoreSet
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 NEAR_MISSES = 1000
 """How many candidates without a vote keep their panels too. A retrained model's new votes fall on them."""
@@ -37,27 +42,48 @@ class Measured(NamedTuple):
     """The compact panels, or the candidate to make them from if they turn out to be wanted."""
 
 
-Measure = Callable[[str, bytes, str], Measured]
+Prepared = Candidate | Measured
+Prepare = Callable[[str, bytes, str], Prepared]
 
 
-def measure(path: str, data: bytes, scores: str) -> Measured:
-    """Parse and score one candidate. Whatever its content does to our code, it is a `BadCandidate`."""
-    score_set = get_score_set(scores)
-    try:
-        candidate = parse(data, path)
-        row = score_set.row(candidate)
-        facts = facts_of(candidate, row if score_set is PHYSICAL else None)
-    except (BadCandidate, OSError, MemoryError, ImportError, NumbaError):
-        raise  # All but the first are the machine's faults, and must reject nothing.
-    except Exception as error:
-        raise BadCandidate(f"crashed: {type(error).__name__}: {error}") from error
-    # The file's bytes are let go at once, so that the next file is read into memory that is still cached.
+def _blaming_content(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Whatever a file's content does to our code, it is a `BadCandidate`."""
+
+    @wraps(step)
+    def guarded(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+        try:
+            return step(*arguments, **named)
+        except (BadCandidate, OSError, MemoryError, ImportError, NumbaError):
+            raise  # All but the first are the machine's faults, and must reject nothing.
+        except Exception as error:
+            raise BadCandidate(f"crashed: {type(error).__name__}: {error}") from error
+
+    return guarded
+
+
+@_blaming_content
+def prepare(path: str, data: bytes, scores: str) -> Prepared:
+    """Do all that needs a file's bytes, so that the next file is read into memory that is still cached.
+
+    The physical scores do not, and are quicker when many follow each other.
+    """
+    candidate = parse(data, path)
+    prepared = candidate if scores == PHYSICAL.name else measure(candidate, scores)
     object.__setattr__(candidate, "native", None)
-    return Measured(row, facts, candidate)
+    return prepared
 
 
-def panels_of(measured: Measured) -> Images:
-    return panel_images(measured.plots) if isinstance(measured.plots, Candidate) else measured.plots
+@_blaming_content
+def measure(prepared: Prepared, scores: str) -> Measured:
+    if isinstance(prepared, Measured):
+        return prepared
+    row = get_score_set(scores).row(prepared)
+    return Measured(row, facts_of(prepared, row if scores == PHYSICAL.name else None), prepared)
+
+
+def panels_of(prepared: Prepared) -> Images:
+    plots = prepared.plots if isinstance(prepared, Measured) else prepared
+    return panel_images(plots) if isinstance(plots, Candidate) else plots
 
 
 @dataclass(frozen=True)
@@ -69,23 +95,23 @@ class Scorer:
     keep_panels: Model | bool = False
     """For all, for none, or for those that this model votes for or nearly does."""
 
-    measure: Measure = measure
+    prepare: Prepare = prepare
 
     on_progress: Callable[[int], None] = lambda _: None
     """Told of every few candidates that have been dealt with."""
 
     def score(self, items: Iterable[Item]) -> Scored:
-        rows = _Rows(len(get_score_set(self.scores).columns), self.keep_panels)
+        rows = _Rows(get_score_set(self.scores), self.keep_panels)
         count = size = 0
         for source, path, content in items:
             if isinstance(content, bytes):
                 size += len(content)
                 try:
-                    rows.waiting.append((source, path, self.measure(path, content, self.scores)))
+                    rows.waiting.append((source, path, self.prepare(path, content, self.scores)))
                 except BadCandidate as fault:
-                    rows.rejected.append(Rejection(source, path, str(fault)))
+                    rows.waiting.append((source, path, str(fault)))
             elif isinstance(content, BadCandidate):
-                rows.rejected.append(Rejection(source, path, str(content)))
+                rows.waiting.append((source, path, str(content)))
             else:
                 rows.unread.append(Rejection(source, path, explain(content)))
             count += 1
@@ -100,9 +126,11 @@ class Scorer:
 
 @dataclass
 class _Rows:
-    width: int
+    score_set: ScoreSet
     keep_panels: Model | bool
-    waiting: list[tuple[int, str, Measured]] = field(default_factory=list)
+    waiting: list[tuple[int, str, Prepared | str]] = field(default_factory=list)
+    """A reason stands for a rejected file, which waits its turn so that rejections keep the files' order."""
+
     paths: list[str] = field(default_factory=list)
     sources: list[int] = field(default_factory=list)
     scores: list[Reals] = field(default_factory=list)
@@ -118,18 +146,30 @@ class _Rows:
 
     def settle(self) -> None:
         """Turn the waiting candidates into rows."""
-        waiting, self.waiting = self.waiting, []
-        scores = np.array([each.scores for _, _, each in waiting]).reshape(-1, self.width)
-        if not (sound := (np.abs(scores) < LARGEST_SCORE).all(axis=1)).all():
-            for source, path, _ in (waiting[row] for row in np.flatnonzero(~sound)):
+        outcomes = [self._outcome(each) for _, _, each in self.waiting]
+        scores = np.array([each.scores for each in outcomes if isinstance(each, Measured)])
+        scores = scores.reshape(-1, len(self.score_set.columns))
+        sound = (np.abs(scores) < LARGEST_SCORE).all(axis=1)
+        measured, is_sound, first_row = [], iter(sound.tolist()), len(self.paths)
+        for (source, path, _), outcome in zip(self.waiting, outcomes, strict=True):
+            if isinstance(outcome, str):
+                self.rejected.append(Rejection(source, path, outcome))
+            elif not next(is_sound):
                 self.rejected.append(Rejection(source, path, "corrupt: its values are too large to score"))
-            waiting, scores = [waiting[row] for row in np.flatnonzero(sound)], scores[sound]
-        measured = [each for _, _, each in waiting]
-        self.scores.append(scores)
+            else:
+                measured.append(outcome)
+                self.paths.append(path)
+                self.sources.append(source)
+        self.waiting = []
+        self.scores.append(scores[sound])
         self.facts.append(np.array([each.facts for each in measured], np.float64).reshape(-1, len(FACTS)))
-        self._keep_panels(measured, first_row=len(self.paths))
-        self.paths += [path for _, path, _ in waiting]
-        self.sources += [source for source, _, _ in waiting]
+        self._keep_panels(measured, first_row)
+
+    def _outcome(self, prepared: Prepared | str) -> Measured | str:
+        try:
+            return prepared if isinstance(prepared, str) else measure(prepared, self.score_set.name)
+        except BadCandidate as fault:
+            return str(fault)
 
     def _keep_panels(self, measured: list[Measured], first_row: int) -> None:
         if isinstance(self.keep_panels, bool):
