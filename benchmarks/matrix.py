@@ -35,6 +35,7 @@ from formats.builders import psrfits
 
 CORES = len(os.sched_getaffinity(0))
 ORIGINALS = 60
+FIRST_SIZE = 100
 
 
 def seconds(function, *arguments):
@@ -213,15 +214,14 @@ def time_the_rest(work, sizes):
             "`adapt`": size > 1 and partial(seconds, adapt, shipped, examples.inputs, examples.labels),
         }
 
-    cases = list(zip(sizes, labelled_tables(work, sizes), strict=True))
-    times = {}
-    for size, tables in (cases[1], *cases):  # The first round only compiles.
+    cases = list(zip((FIRST_SIZE, *sizes), labelled_tables(work, (FIRST_SIZE, *sizes)), strict=True))
+    times, cold = {}, {}
+    for number, (name, timed) in enumerate(commands(FIRST_SIZE, *cases[0][1]).items()):
+        cold[name] = timed(env=os.environ | {"NUMBA_CACHE_DIR": str(work / f"compiled{number}")})
+    for size, tables in cases:  # The first round only compiles.
         for name, timed in (commands(size, *tables) | calls(size, *tables)).items():
             times.setdefault(name, {})[size] = timed() if timed else None
-    cold = {}
-    for number, (name, timed) in enumerate(commands(sizes[1], *cases[1][1]).items()):
-        cold[name] = timed(env=os.environ | {"NUMBA_CACHE_DIR": str(work / f"compiled{number}")})
-    print_header("Command or call", *(f"{size:,}" for size in sizes), f"{sizes[1]:,}, first after installing")
+    print_header("Command or call", *(f"{size:,}" for size in sizes), f"{FIRST_SIZE}, first after installing")
     for name, by_size in times.items():
         print_row(name, *(by_size[size] for size in sizes), cold.get(name))
 

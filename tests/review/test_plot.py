@@ -46,6 +46,13 @@ def test_a_plot_does_not_depend_on_the_one_before(field, tmp_path):
     assert (tmp_path / "alone" / "b.pfd.png").read_bytes() == (tmp_path / "after" / "b.pfd.png").read_bytes()
 
 
+def test_a_png_has_its_phase_axes_on_white_paper(field, tmp_path):
+    plot(field / "candidates" / "a.pfd", "--out", tmp_path)
+    grey = imread(tmp_path / "a.pfd.png").mean(axis=2)
+    under_the_panels = grey[705:740, 60:730]
+    assert grey[0, 0] == 1 and 0.005 < (under_the_panels < 0.6).mean() < 0.1
+
+
 def test_nothing_to_draw_is_a_failure(field, tmp_path):
     assert plot(field / "candidates" / "<b>cut.pfd", "--out", tmp_path).exit_code == 1
     assert plot(tmp_path / "missing.pfd", "--out", tmp_path).exit_code == 2

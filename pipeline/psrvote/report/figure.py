@@ -6,9 +6,12 @@ from itertools import chain, repeat
 from typing import Any, BinaryIO
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
 from psrvote.candidate import Candidate, Panel
 from psrvote.report.curves import Curve, dm_curve, drift_curve, standardised
@@ -16,14 +19,17 @@ from psrvote.report.facts import facts
 from psrvote.scores.facts import FACTS, facts_of
 
 _INK, _ACCENT, _FAINT = "#1c2430", "#1d5fd1", "#667085"
-_MAX_TITLE, _MAX_LINES, _MAX_VALUE = 110, 13, 28
+_MAX_TITLE, _MAX_LINES, _MAX_VALUE = 104, 13, 28
+_STYLE: Any = {"text.hinting": "none"}  # Hinting the glyphs would take a fifth of the time.
 
 
 class Plotter:
     """Draws candidates one after another on the same figure, since building the axes is most of the cost."""
 
+    @rc_context(_STYLE)
     def __init__(self) -> None:
         self._figure = figure = Figure(figsize=(11, 7.5), dpi=100)
+        self._canvas = FigureCanvasAgg(figure)  # It remembers the size of each text.
         self._title = figure.text(0.065, 0.96, "", size=11, weight="bold", color=_INK, parse_math=False)
         self._lines = [
             (
@@ -38,7 +44,9 @@ class Plotter:
         self._subbands = _Image(self._axes((0.395, 0.07, 0.255, 0.55), "Phase", "Frequency (MHz)"))
         self._dm = _Line(self._axes((0.72, 0.335, 0.26, 0.19), "DM (pc cm⁻³)", "S/N"))
         self._period = _Line(self._axes((0.72, 0.07, 0.26, 0.19), "", "S/N"))
+        self._backdrop = self._draw_backdrop()
 
+    @rc_context(_STYLE)
     def save(
         self,
         candidate: Candidate,
@@ -58,9 +66,21 @@ class Plotter:
         self._draw_fold(candidate)
         self._draw_curves(candidate, snr)
         if kind == "png":
-            self._figure.savefig(target, format=kind, pil_kwargs={"compress_level": 3})
+            self._canvas.restore_region(self._backdrop)
+            self._figure.draw(self._canvas.get_renderer())
+            Image.fromarray(np.asarray(self._canvas.buffer_rgba())).convert("RGB").save(target, kind, compress_level=1)
         else:
             self._figure.savefig(target, format=kind)
+
+    def _draw_backdrop(self) -> Any:
+        """The pixels of the paper and of the phase axes, which every PNG starts from and does not draw again."""
+        self._figure.draw_artist(self._figure.patch)
+        self._figure.set_frameon(False)
+        for part in (self._profile, self._subints, self._subbands):
+            part.axes.set_xlim(0, 2)
+            self._figure.draw_artist(part.axes.xaxis)
+            part.axes.xaxis.set_animated(True)
+        return self._canvas.copy_from_bbox(self._figure.bbox)
 
     def _axes(self, box: tuple[float, float, float, float], x_label: str, y_label: str) -> Axes:
         axes = self._figure.add_axes(box, xlabel=x_label, ylabel=y_label)
@@ -126,7 +146,7 @@ class _Line:
 class _Image:
     def __init__(self, axes: Axes) -> None:
         self.axes = axes
-        self._image = axes.imshow([[0]], cmap="gray_r", origin="lower", aspect="auto")
+        self._image = axes.imshow([[0]], cmap="gray_r", origin="lower", aspect="auto", interpolation_stage="rgba")
 
     def show(self, panel: Panel, roll: int, bottom: float, top: float) -> None:
         rows = standardised(panel)
