@@ -115,6 +115,7 @@ def pack(folder, suffix):
         tarfile.open(fileobj=file, mode="w", dereference=True, format=tarfile.GNU_FORMAT) as archive,
     ):
         archive.add(folder, "survey")
+    os.sync()  # Writing it out would take a core from the first command.
     return path
 
 

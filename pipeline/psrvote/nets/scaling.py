@@ -6,6 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from psrvote.arrays import Flags, Floats
+from psrvote.compiled import kernel
 
 _QUANTILES = 200  # Of each class.
 _NORMAL = np.array([NormalDist().inv_cdf(rank / (4 * _QUANTILES)) for rank in range(1, 4 * _QUANTILES)])
@@ -14,6 +15,7 @@ _OCTAVES = np.arange(-12, 4)  # Of the width, from the interquartile range.
 _COST_OF_OCTAVE = 0.001  # In correlation. It stops a column being bent sharply for next to nothing.
 _WIDEST_SPAN = 10  # Standard deviations, so that the rare values of a nearly constant column do not shout.
 _SMALLEST = 1e-30
+_SAFE_TO_SQUARE = np.float32(1e9)
 _LABELS_A_COLUMN = 12  # Of the rarer class. With fewer, decorrelation does little.
 _LEAST_VARIANCE = 0.05
 
@@ -34,19 +36,40 @@ class Scaling:
     deviation: Floats
 
     def apply(self, scores: Floats) -> Floats:
-        scaled = np.maximum(scores, self.low)
-        np.minimum(scaled, self.high, out=scaled)
-        scaled -= self.centre
-        scaled /= self.width
-        np.arcsinh(scaled, out=scaled)
-        scaled -= self.mean
-        scaled /= self.deviation
+        if scores.shape[1:] != self.low.shape:
+            raise ValueError(f"the scaling takes {len(self.low)} columns, not shape {scores.shape}")
+        # NumPy's arcsinh is ten times slower without AVX-512, whereas its logarithm vectorises everywhere.
+        scores = np.require(scores, np.float32, ["C", "W"])
+        signs, scaled = np.empty_like(scores), np.empty_like(scores)
+        _before_logarithm(scores, self.low, self.high, self.centre, self.width, signs, scaled)
+        np.log(scaled, out=scaled)
+        _after_logarithm(self.mean, self.deviation, signs, scaled)
         return scaled
 
     @classmethod
     def fit(cls, scores: Floats, labels: Flags) -> "Scaling":
         """Bring each column as near as can be to a normal distribution, with both classes counting alike."""
         return cls(*np.array([_fit_column(column, labels) for column in scores.T], np.float32).T.copy())
+
+
+@kernel
+def _before_logarithm(
+    scores: Floats, low: Floats, high: Floats, centre: Floats, width: Floats, signs: Floats, scaled: Floats
+) -> None:
+    """asinh x = sign x · log(|x| + √(x² + 1))."""
+    for row in range(len(scores)):
+        for column in range(len(low)):
+            x = (min(max(scores[row, column], low[column]), high[column]) - centre[column]) / width[column]
+            size = abs(x)
+            signs[row, column] = np.float32(1 if x >= 0 else -1)
+            scaled[row, column] = size + (np.sqrt(size * size + np.float32(1)) if size < _SAFE_TO_SQUARE else size)
+
+
+@kernel
+def _after_logarithm(mean: Floats, deviation: Floats, signs: Floats, scaled: Floats) -> None:
+    for row in range(len(scaled)):
+        for column in range(len(mean)):
+            scaled[row, column] = (signs[row, column] * scaled[row, column] - mean[column]) / deviation[column]
 
 
 def decorrelation(scaled: Floats, labels: Flags) -> Floats:
