@@ -22,17 +22,18 @@ SLOW_S = 0.5
 
 
 def fuzz(target, first, seconds):
-    from fuzz.cases import run_case
+    from fuzz.cases import damaged, is_accepted
     from psrvote.kernel_cache import telling_of_compilation
 
     faults, accepted, slowest = set(), 0, (0.0, first)
     began, cpu_began = time.monotonic(), time.process_time()
     for case in itertools.count(first):
         faulthandler.dump_traceback_later(HANG_S, exit=True)
+        data = damaged(target, case)
         case_began, compiled = time.process_time(), []
         try:
             with telling_of_compilation(compiled.append):
-                accepted += run_case(target, case)
+                accepted += is_accepted(target, data)
             if not compiled and case > first:
                 slowest = max(slowest, (seconds_taken := time.process_time() - case_began, case))
                 assert seconds_taken < SLOW_S, f"it took {seconds_taken:.1f} s"

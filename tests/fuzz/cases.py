@@ -18,9 +18,12 @@ def _sample(target, number):
     return TARGETS[target].sample(np.random.default_rng(number))
 
 
-def run_case(target, case):
-    """Whether the damaged file was accepted. Any exception, a warning included, is a fault."""
-    data = mutated(random.Random(case), _sample(target, case // CASES_PER_SAMPLE))
+def damaged(target, case):
+    return mutated(random.Random(case), _sample(target, case // CASES_PER_SAMPLE))
+
+
+def is_accepted(target, data):
+    """Any exception but a psrvote error, a warning included, is a fault."""
     with warnings.catch_warnings(action="error"):
         try:
             TARGETS[target].use(data)
