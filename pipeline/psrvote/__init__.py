@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from psrvote.formats import read as read
     from psrvote.inputs import score_inputs as score_inputs
     from psrvote.models import load_model as load_model
+    from psrvote.refining import Refined as Refined
+    from psrvote.refining import refine as refine
     from psrvote.scores import score as score
     from psrvote.store import open_run as open_run
 
@@ -18,9 +20,11 @@ _HOMES = {
     "BadCandidate": "errors",
     "Candidate": "candidate",
     "PsrvoteError": "errors",
+    "Refined": "refining",
     "load_model": "models",
     "open_run": "store",
     "read": "formats",
+    "refine": "refining",
     "score": "scores",
     "score_inputs": "inputs",
 }

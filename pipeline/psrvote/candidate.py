@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote.compiled import kernel
+from psrvote.cube import Cube
 from psrvote.errors import BadCandidate
 
 Panel = NDArray[np.float32]
 
 DISPERSION = 1 / 0.000241
 """Delay in seconds at 1 MHz for a DM of 1 pc cm⁻³, by the convention of pulsar software."""
+
+LIGHT_M_S = 299_792_458.0
 
 MIN_BINS = 4
 MAX_BINS = 16_384
@@ -20,7 +24,7 @@ MAX_PANEL_CELLS = 4_194_304
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Candidate:
-    """A folded signal, aligned at its best period and dedispersed at its best DM.
+    """A folded signal, aligned at its period and dedispersed at its DM.
 
     Each row of a panel has a gain and an offset of its own, because some formats stretch rows one by one.
     A zapped row is constant. What a file does not say is None.
@@ -62,6 +66,20 @@ class Candidate:
     native: object = field(default=None, repr=False)
     """The format's own view of the file, for the score sets that are defined on one format's contents."""
 
+    cube: Cube | None = field(default=None, repr=False)
+    """What the panels are sums of, if the file has it. Refining then starts from this, and not from them."""
+
+    snr: float | None = None
+
+    p_dot: float | None = None
+    """The period's derivative. In a binary, the orbit causes nearly all of it."""
+
+    p_dot_dot: float | None = None
+    """Its second derivative, in s⁻¹."""
+
+    epoch: float = 0.5
+    """When the period and its derivatives hold, from 0 at the observation's start to 1 at its end."""
+
     def __post_init__(self) -> None:
         # Compiled code relies on these checks.
         if self.subints.ndim != 2 or self.subbands.ndim != 2:
@@ -72,8 +90,23 @@ class Candidate:
             raise BadCandidate("corrupt: the panels and the profile differ in their number of phase bins")
         if self.frequencies_mhz is not None and len(self.frequencies_mhz) != len(self.subbands):
             raise BadCandidate("corrupt: the sub-bands and their frequencies differ in number")
+        if self.cube is not None and self.cube.profiles.shape != (len(self.subints), *self.subbands.shape):
+            raise BadCandidate("corrupt: the panels are not those of the cube; give cube=None with other panels")
         if not 0 < self.period_s < np.inf:
             raise BadCandidate(f"corrupt: the period is {self.period_s}")
+
+    @property
+    def acceleration_m_s2(self) -> float | None:
+        """Along the line of sight and away from us, if that is what changes the period."""
+        return None if self.p_dot is None else LIGHT_M_S * self.p_dot / self.period_s
+
+
+@kernel
+def band_centres(first_mhz: float, step_mhz: float, bands: int) -> NDArray[np.float64]:
+    centres = np.empty(bands)
+    for band in range(bands):
+        centres[band] = first_mhz + band * step_mhz
+    return centres
 
 
 def check_panel_shape(rows: int, bins: int) -> None:

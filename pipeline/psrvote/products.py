@@ -4,6 +4,7 @@ BLAS rounds a row differently according to its place in a batch and the number o
 vote. Plain loops would do, but LLVM vectorises only the innermost, and takes each running sum through memory.
 """
 
+import math
 from typing import Any
 
 from llvmlite import ir
@@ -13,11 +14,12 @@ from numba.extending import intrinsic
 
 from psrvote.arrays import Floats
 from psrvote.compiled import kernel
+from psrvote.vectors import WIDTH
 
 LANES = 64
 """A product's number of columns is a multiple of this."""
 
-_ROWS = 4
+_ROWS, _NARROW_ROWS = 4, 8
 
 
 @kernel
@@ -31,14 +33,24 @@ def multiply(left: Floats, right: Floats, product: Floats, floor: float) -> None
             _one_row(left, right, product, row, column, floor)
 
 
-def _tile(rows: int) -> Any:
-    """The step that makes `rows` rows and `LANES` columns of a product, with its sums in registers."""
+@kernel
+def multiply_narrow(left: Floats, right: Floats, product: Floats) -> None:
+    """The plain product, where it has just `WIDTH` columns."""
+    whole = len(left) - len(left) % _NARROW_ROWS
+    for row in range(0, whole, _NARROW_ROWS):
+        _several_narrow_rows(left, right, product, row, 0, -math.inf)
+    for row in range(whole, len(left)):
+        _one_narrow_row(left, right, product, row, 0, -math.inf)
+
+
+def _tile(rows: int, columns: int) -> Any:
+    """The step that makes so many rows and columns of a product, with its sums in registers."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         left, right, product = (context.make_array(signature.args[n])(context, builder, arguments[n]) for n in range(3))
         first_row, first_column, floor = arguments[3:]
         _, _, features = context.codegen().magic_tuple()
-        width = LANES if "+avx512f" in features or rows == 1 else LANES // rows
+        width = columns if "+avx512f" in features or rows == 1 else LANES // rows
         index, vector = cgutils.intp_t, ir.VectorType(ir.FloatType(), width)
         multiply_add = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{width}f32"
@@ -53,7 +65,7 @@ def _tile(rows: int) -> Any:
             return builder.shuffle_vector(one, one, ir.VectorType(cgutils.int32_t, width)(None))
 
         numbers, lowest = [builder.add(first_row, index(row)) for row in range(rows)], spread(floor)
-        for offset in range(0, LANES, width):
+        for offset in range(0, columns, width):
             column = builder.add(first_column, index(offset))
             sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in numbers]
             with cgutils.for_range(builder, builder.extract_value(left.shape, 1)) as term:
@@ -73,4 +85,5 @@ def _tile(rows: int) -> Any:
     return tile
 
 
-_several_rows, _one_row = _tile(_ROWS), _tile(1)
+_several_rows, _one_row = _tile(_ROWS, LANES), _tile(1, LANES)
+_several_narrow_rows, _one_narrow_row = _tile(_NARROW_ROWS, WIDTH), _tile(1, WIDTH)

@@ -81,12 +81,12 @@ def write_shortlist(pool: Pool, run: Run, sifting: Sifting, everyone: bool) -> t
     """Write shortlist.csv and disagreements.csv, best first, and return their lengths."""
     schema = no_candidates(run, sifting).schema
     ranked, votes = sifting.table.select(schema.names), sifting.array("votes")
-    listed = ranked.filter(votes >= run.shortlist_votes).cast(schema)
+    listed = ranked.filter(votes >= run.shortlist_votes).cast(schema, safe=False)
     write_csv(run.path / "shortlist.csv", schema.names, [listed])
     if not run.has_images:
         return len(listed), 0
     gaps = opinion.disagreement(sifting.array("probability"), sifting.array("image_probability"))
-    parts = [ranked.filter(gaps & (votes > 0)).cast(schema)]
+    parts = [ranked.filter(gaps & (votes > 0)).cast(schema, safe=False)]
     if everyone:  # Sifting holds those with a vote, and here the images have judged the others too.
         for index, (rows, table) in enumerate(pool.map("reduce", _disputed_without_a_vote, run.blocks)):
             parts.append(annotated(table, run, sifting, index, rows))

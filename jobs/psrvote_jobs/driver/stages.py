@@ -77,6 +77,8 @@ class Driver:
         settings |= {"cluster": request.cluster} if request.cluster else {}
         self.config = config.validate(settings, ClusterConfig, str(request.config))
         self.setting = Setting.of(self.folder, self.model, self._everyone, self.config.stall_seconds)
+        if not request.inputs:
+            self.setting = self.setting.on_stored_scores(Table.read(self.folder.table()), self.model)
         self.discovery = planning.discover(request.inputs, self.setting, self.model)
         if not request.inputs and not self.folder.selection.exists():
             raise UsageError("name at least one INPUT: a candidate file, a folder, an archive, a list or a table")

@@ -1,6 +1,6 @@
 """What every job has in common. A job writes only its own blocks, and may run twice."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,7 +11,7 @@ from psrvote.scores import PHYSICAL, get_score_set
 from psrvote.store.block import Block
 from psrvote.store.folder import RunFolder, scores_key
 from psrvote.store.plan import Plan
-from psrvote.store.records import Entry, Kind, Place
+from psrvote.store.records import Entry, Kind, Place, Table
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,24 @@ class Setting:
     def of(cls, folder: RunFolder, model: Model, all_panels: bool, stall_s: float) -> "Setting":
         name, version, columns = model.score_set, None, model.columns
         if model.input == "panels":
-            name, columns, all_panels = PHYSICAL.name, PHYSICAL.columns, True
+            name, all_panels = PHYSICAL.name, True
         if name is not None:
             scores = get_score_set(name)
-            version = scores.version
+            version, columns = scores.version, scores.columns
             if model.input == "scores":
-                model.check(name, version, scores.columns)
+                model.check(name, version, columns)
         return cls(folder, model.fingerprint, name, columns, scores_key(name, version, columns), all_panels, stall_s)
+
+    def on_stored_scores(self, last: Table | None, model: Model) -> "Setting":
+        """With the last command's scores if they are all that the model needs, though the set has grown since."""
+        if (
+            last
+            and last.complete
+            and model.input == "scores"
+            and last.holds(model.score_set, model.score_version, model.columns)
+        ):
+            return replace(self, columns=tuple(last.columns), scores_key=last.scores)
+        return self
 
     @property
     def model(self) -> Model:

@@ -13,12 +13,13 @@ from urllib.parse import quote
 import numpy as np
 
 from psrvote.atomic import write_atomically
-from psrvote.candidate import Candidate
+from psrvote.candidate import LIGHT_M_S, Candidate
 from psrvote.errors import UsageError
 from psrvote.images.panels import SIDE
 from psrvote.inputs import read_candidates
 from psrvote.inputs.source import archive_above
 from psrvote.labelled.listings import PLOT_PATHS
+from psrvote.refining import as_it_is
 from psrvote.report.plots import Plot, draw_all, unique_stem
 from psrvote.scores.facts import FACTS
 from psrvote.sifting.outcome import open_sifting
@@ -35,8 +36,7 @@ _GALACTIC_CENTRE, _GALACTIC_POLE = directions(np.array([266.40499, 192.85948]), 
 _GALACTIC_AXES = np.array([_GALACTIC_CENTRE, np.cross(_GALACTIC_POLE, _GALACTIC_CENTRE), _GALACTIC_POLE])
 _BEAM_DEG = 0.02  # Files do not give a beam's size, and the viewer needs one to draw it.
 _UNKNOWN = (
-    *("f0_opt_err", "f1_user", "f1_opt", "f1_opt_err", "acc_user", "acc_opt", "acc_opt_err"),
-    *("dm_opt_err", "sn_fft", "maxdm_ymw16", "dist_ymw16", "pics_meerkat_l_sband_combined_best_recall"),
+    *("f1_user", "acc_user", "sn_fft", "maxdm_ymw16", "dist_ymw16", "pics_meerkat_l_sband_combined_best_recall"),
 )
 _HEADER_WORDS = re.compile("(pointing|utc)_(id|start)")  # CandyJar takes a row with one for the header.
 
@@ -111,7 +111,7 @@ def _plots(run: Run, entries: list[Entry], folder: Path) -> Iterator[Plot]:
     for path, candidate in read_candidates(present):
         # A file that has been folded again is no longer the candidate that was scored.
         entry = waiting.get(path)
-        if entry and isinstance(candidate, Candidate) and candidate.period_s == entry["period_s"]:
+        if entry and isinstance(candidate, Candidate) and candidate.period_s == entry["file_period_s"]:
             yield Plot(candidate, folder / entry["png"], waiting.pop(path))
     for entry in waiting.values():
         yield Plot(_from_panels(run, entry), folder / entry["png"], entry)
@@ -122,7 +122,7 @@ def _from_panels(run: Run, entry: Entry) -> Candidate:
     (panels,) = run.blocks[entry["block"]].panels([entry["row"]])
     subints, subbands = np.zeros((2, SIDE, SIDE), np.float32) if panels is None else panels.astype(np.float32)
     known = {name: entry[name] for name in FACTS if not math.isnan(entry[name])}
-    return Candidate(
+    stored = Candidate(
         subints=subints,
         subbands=subbands,
         profile=subints.mean(axis=0, dtype=np.float64),
@@ -132,6 +132,7 @@ def _from_panels(run: Run, entry: Entry) -> Candidate:
         duration_s=known.get("duration_s"),
         origin=entry["path"],
     )
+    return as_it_is(stored)
 
 
 def _start(entry: Entry) -> datetime:
@@ -186,11 +187,21 @@ def galactic(ra_deg: float, dec_deg: float) -> tuple[float, float]:
 
 
 def _numbers(entry: Entry) -> dict[str, float]:
+    frequency = 1 / entry["period_s"]
     return {
         **dict(zip(("gl", "gb"), galactic(entry["ra_deg"], entry["dec_deg"]), strict=True)),
-        **dict.fromkeys(("mjd_start", "pepoch"), entry["mjd"]),
-        **dict.fromkeys(("f0_user", "f0_opt"), 1 / entry["period_s"]),
-        **dict.fromkeys(("dm_user", "dm_opt"), _or_zero(entry["dm"])),
+        "mjd_start": entry["mjd"],
+        "pepoch": entry["mjd"] + _or_zero(entry["duration_s"]) / 2 / DAY_S,
+        "f0_user": 1 / entry["file_period_s"],
+        "f0_opt": frequency,
+        "f0_opt_err": entry["period_sigma_s"] * frequency**2,
+        "f1_opt": -entry["p_dot"] * frequency**2,
+        "f1_opt_err": entry["p_dot_sigma"] * frequency**2,
+        "acc_opt": entry["acceleration_m_s2"],
+        "acc_opt_err": entry["p_dot_sigma"] * frequency * LIGHT_M_S,
+        "dm_user": _or_zero(entry["file_dm"]),
+        "dm_opt": _or_zero(entry["dm"]),
+        "dm_opt_err": entry["dm_sigma"],
         "sn_fold": round(entry["snr"], 2),
         "tobs": entry["duration_s"],
         **dict.fromkeys(_UNKNOWN, math.nan),

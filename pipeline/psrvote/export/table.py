@@ -8,12 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from psrvote.scores.facts import FROM_REFINING
 from psrvote.sifting.outcome import Sifting, open_sifting
 from psrvote.store.block import Block
 from psrvote.store.folder import RunFolder
 from psrvote.store.plan import Plan
 from psrvote.store.run import Run
 from psrvote.tables import write_table
+
+_LAST = (*FROM_REFINING, "duty_cycle")
+"""These follow the columns that sifting adds, whose places scripts may rely on."""
 
 _SCHEMA = pa.schema(
     {
@@ -24,6 +28,9 @@ _SCHEMA = pa.schema(
         "dm": pa.float64(),
         "snr": pa.float32(),
         "image_probability": pa.float32(),
+        **dict.fromkeys(_LAST, pa.float32()),
+        **dict.fromkeys(("file_period_s", "file_dm", "p_dot"), pa.float64()),
+        "file_pulses": pa.uint8(),
     }
 )
 _NO_ROWS = np.empty(0, np.intp)
@@ -39,7 +46,7 @@ def candidates_in(block: Block, rows: NDArray[np.intp]) -> pa.Table:
         "image_probability": block.image_probability(rows),
         **block.facts(rows),
     }
-    arrays = (pa.array(numbers[name], from_pandas=True).cast(kind) for name, kind in _fields(_SCHEMA)[1:])
+    arrays = (pa.array(numbers[name], from_pandas=True).cast(kind, safe=False) for name, kind in _fields(_SCHEMA)[1:])
     return pa.table([pa.array(block.raw_paths(rows), pa.binary()), *arrays], schema=_SCHEMA)
 
 
@@ -49,7 +56,7 @@ def annotated(table: pa.Table, run: Run, sifting: Sifting | None, block: int, ro
         table = table.drop_columns("image_probability")
     for name, column in (sifting.columns(block, rows) if sifting else {}).items():
         table = table.append_column(name, column)
-    return table
+    return table.select([*(name for name in table.column_names if name not in _LAST), *_LAST])
 
 
 def no_candidates(run: Run, sifting: Sifting | None) -> pa.Table:

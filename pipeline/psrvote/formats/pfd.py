@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from psrvote.arrays import Reals
-from psrvote.candidate import DISPERSION, Candidate, check_panel_shape
+from psrvote.candidate import DISPERSION, Candidate, band_centres, check_panel_shape
 from psrvote.compiled import kernel
+from psrvote.cube import align
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import aligned_panels, band_centres, check_values
 from psrvote.sky import parse_position
 
 SUFFIXES: tuple[str, ...] = (".pfd",)
@@ -117,9 +117,9 @@ class Pfd:
         )
 
     @property
-    def period_s(self) -> float:
+    def spin(self) -> Spin:
         """Barycentric, unless the fold followed an ephemeris and so has none."""
-        return self.barycentric[0] if self.barycentric[0] > 0 else self.topocentric[0]
+        return self.barycentric if self.barycentric[0] > 0 else self.topocentric
 
     def band_shifts(self, dm: float, doppler: float) -> Reals:
         """The bins by which each sub-band lags the highest. PRESTO refers each to its top channel."""
@@ -146,7 +146,7 @@ class Pfd:
 
     def profile_variance(self) -> float:
         """The variance that noise alone would give a bin of the summed profile."""
-        return float(self.statistics[:, :, 5].sum())
+        return float(np.nansum(self.statistics[:, :, 5]))
 
     def band_centres_mhz(self) -> Reals | None:
         """None for a time series, whose header gives the bottom of a band of unknown width."""
@@ -163,15 +163,15 @@ def parse(data: bytes, origin: str) -> Candidate:
     frequencies = fold.band_centres_mhz()
     if fold.cube.shape[1] > 1 and (frequencies is None or fold.channels < fold.cube.shape[1]):
         raise BadCandidate("corrupt: the .pfd has sub-bands but no valid frequencies for them")
-    subints, subbands, profile = aligned_panels(fold.cube, fold.part_shifts(), fold.band_shifts(fold.dm, fold.doppler))
-    check_values(subints, subbands, profile)
+    cube, subints, subbands, profile = align(fold.cube, fold.part_shifts(), fold.band_shifts(fold.dm, fold.doppler))
+    period, p_dot, p_dot_dot = fold.spin
     ra, dec = fold.position or (None, None)
     duration = sum(fold.statistics[:, 0, 0].tolist()) * fold.sample_time_s
     return Candidate(
         subints=subints,
         subbands=subbands,
         profile=profile,
-        period_s=fold.period_s,
+        period_s=period,
         # Folds of photon events have no radio frequency, and a DM of 0 that stands for none.
         dm=fold.dm if fold.dm or fold.lowest_channel_mhz > 0 else None,
         frequencies_mhz=frequencies,
@@ -182,6 +182,10 @@ def parse(data: bytes, origin: str) -> Candidate:
         telescope=fold.telescope or None,
         origin=origin,
         native=fold,
+        cube=cube,
+        p_dot=p_dot,
+        p_dot_dot=p_dot_dot,
+        epoch=0.0,
     )
 
 

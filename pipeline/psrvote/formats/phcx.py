@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from psrvote.arrays import Bytes, Floats, Integers, Reals
-from psrvote.candidate import MAX_ROWS, Candidate, Panel, check_panel_shape
+from psrvote.candidate import LIGHT_M_S, MAX_ROWS, Candidate, Panel, band_centres, check_panel_shape
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import band_centres
 from psrvote.formats.hexadecimal import decode_hex
 from psrvote.formats.outline import DOCUMENT, FAULTS, attribute_of, code_of, find, outline, text_of
 
@@ -22,7 +21,9 @@ _OBSERVATION = ("CentreFreq", "BandWidth", "RA", "Dec", "MjdStart", "Observation
 _WANTED = {
     "Telescope": (_ANYWHERE, "Telescope"),
     **{name: (_HEAD, name) for name in _OBSERVATION},
-    **{name: (_FOLD, name) for name in (*_PANELS, "BaryPeriod", "TopoPeriod", "Dm", "Snr", "Width", "DmIndex")},
+    **{name: (_FOLD, name) for name in (*_PANELS, "BaryPeriod", "TopoPeriod", "Dm", "Accn", "Snr", "Width", "DmIndex")},
+    "SearchAccn": (_SEARCH, "Accn"),
+    "SpectralSnr": (_SEARCH, "SpectralSnr"),
     "FoldPlane": (_FOLD, "DataBlock"),
     "SearchPlane": (_SEARCH, "DataBlock"),
 }
@@ -118,6 +119,8 @@ def parse(data: bytes, origin: str) -> Candidate:
             subbands = subbands[::-1].copy()
     if ra is None or dec is None or abs(ra) > 360 or abs(dec) > 90:
         ra = dec = None
+    # HTRU1, the dialect with a SpectralSnr, has a meaningless acceleration in its optimised section.
+    acceleration = document.number("SearchAccn" if document.text("SpectralSnr") else "Accn")
 
     return Candidate(
         subints=subints,
@@ -133,6 +136,8 @@ def parse(data: bytes, origin: str) -> Candidate:
         telescope=document.text("Telescope")[:80].decode(errors="replace") or None,
         origin=origin,
         native=document,
+        snr=document.number("Snr"),
+        p_dot=None if acceleration is None else acceleration * period / LIGHT_M_S,
     )
 
 

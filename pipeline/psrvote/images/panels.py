@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from psrvote import refining
 from psrvote.arrays import Flags, Reals
 from psrvote.candidate import Candidate, Panel
 from psrvote.compiled import kernel
@@ -25,12 +26,14 @@ GREY_PER_SIGMA = 32
 """Black is 3 standard deviations below a row's mean and white is 5 above it."""
 
 
-def panel_images(candidate: Candidate) -> Images:
-    """The time–phase and the frequency–phase image, as uint8[2, 48, 48].
+def panel_images(candidate: Candidate, refine: bool = True) -> Images:
+    """The refined candidate's time–phase and frequency–phase image, as uint8[2, 48, 48].
 
     Row 0 is the earliest time or the lowest frequency. One turn of phase runs across, rotated so that
     the pulse lies in `PULSE_COLUMN`. No row's gain or offset changes them.
     """
+    if refine:
+        candidate = refining.refine(candidate)
     images = np.empty(PANEL_SHAPE, np.uint8)
     _draw_both(_plain(candidate.subints), _plain(candidate.subbands), images)
     return images

@@ -19,7 +19,8 @@ from psrvote.inputs.scored import Rejection, Scored
 from psrvote.inputs.source import explain
 from psrvote.nets import LARGEST_SCORE, Model
 from psrvote.products import LANES
-from psrvote.scores import PHYSICAL, get_score_set
+from psrvote.refining import Refined, refine
+from psrvote.scores import get_score_set
 from psrvote.scores.facts import FACTS, facts_of
 from psrvote.scores.score_set import ScoreSet
 
@@ -38,7 +39,7 @@ class Measured(NamedTuple):
     facts: tuple[float | None, ...]
     """In the order of `FACTS`."""
 
-    plots: Candidate | Images
+    plots: Refined | Images
     """The compact panels, or the candidate to make them from if they turn out to be wanted."""
 
 
@@ -63,22 +64,23 @@ def _blaming_content(step: Callable[Arguments, Result]) -> Callable[Arguments, R
 
 @_blaming_content
 def prepare(path: str, data: bytes, scores: str) -> Prepared:
-    """Do all that needs a file's bytes, so that the next file is read into memory that is still cached.
+    """Do all that needs a file's bytes or its cube, so that the next is read into memory that is still cached.
 
-    The physical scores do not, and are quicker when many follow each other.
+    The rest is quicker when many follow each other.
     """
     candidate = parse(data, path)
-    prepared = candidate if scores == PHYSICAL.name else measure(candidate, scores)
+    if not get_score_set(scores).refined:
+        return measure(candidate, scores)
     object.__setattr__(candidate, "native", None)
-    return prepared
+    return candidate if candidate.cube is None else refine(candidate)
 
 
 @_blaming_content
 def measure(prepared: Prepared, scores: str) -> Measured:
     if isinstance(prepared, Measured):
         return prepared
-    row = get_score_set(scores).row(prepared)
-    return Measured(row, facts_of(prepared, row if scores == PHYSICAL.name else None), prepared)
+    chosen, refined = get_score_set(scores), refine(prepared)
+    return Measured(chosen.row(refined if chosen.refined else prepared), facts_of(refined), refined)
 
 
 def panels_of(prepared: Prepared) -> Images:

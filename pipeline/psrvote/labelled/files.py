@@ -16,13 +16,12 @@ from psrvote.inputs import Scored, score_inputs
 from psrvote.labelled.examples import PANELS, Examples, some
 from psrvote.labelled.listings import Entry
 from psrvote.nets.memory import Sources
-from psrvote.scores import get_score_set
 from psrvote.sifting.groups import find_groups
 from psrvote.sifting.signals import Signals
 
 
 def measure_entries(
-    entries: Sequence[Entry], stored: Sequence[Scored], score_set: str, scratch: Path | None
+    entries: Sequence[Entry], stored: Sequence[Scored], score_set: str, columns: tuple[str, ...], scratch: Path | None
 ) -> tuple[Examples, list[str]]:
     """The files' examples and paths. Only those not among `stored` are read.
 
@@ -39,7 +38,7 @@ def measure_entries(
             for path, reason in scored.unread:
                 raise OSError(None, reason, path)
             paths += scored.paths
-            scores.append(scored.scores)
+            scores.append(scored.scores[:, : len(columns)])
             facts.append(scored.facts)
             rejected += scored.rejected
             file.write(scored.panels.tobytes())
@@ -65,7 +64,6 @@ def measure_entries(
     for name, label in ("pulsars", True), ("non-pulsars", False):
         if lost := [f"{path} ({why})" for path, why in rejected if _entry_of(path, by_path).label == label]:
             remarks.append(f"left out {name} that could not be scored: {len(lost):,}; {some(lost, 2)}")
-    columns = () if score_set == PANELS else get_score_set(score_set).columns
     return Examples(inputs, labels, sources, score_set, columns, tuple(remarks)), paths
 
 

@@ -45,7 +45,10 @@ def load_examples(
     if listings := [each for each in places if each not in tables]:
         if model is not None and model.score_set is None:
             model.check(PHYSICAL.name, None, ())
-        parts.append(_from_files(listings, score_set or (parts[0][0].score_set if parts else None), scratch))
+        like = model or (parts[0][0] if parts and parts[0][0].score_set else None)
+        score_set = score_set or (like and like.score_set) or PHYSICAL.name
+        columns = () if score_set == PANELS else (like or get_score_set(score_set)).columns
+        parts.append(_from_files(listings, score_set, columns, scratch))
     examples = _join([part for part, _ in parts])
     if not len(examples.labels):
         raise UsageError(f"{some(names)}: no candidate has a label")
@@ -80,10 +83,10 @@ def _from_table(table: Table, score_set: str | None, model: Model | None) -> tup
 
 
 def _from_files(
-    listings: Sequence[Table | str], score_set: str | None, scratch: Path | None
+    listings: Sequence[Table | str], score_set: str, columns: tuple[str, ...], scratch: Path | None
 ) -> tuple[Examples, Callable[[int], str]]:
-    score_set = score_set or PHYSICAL.name
-    stored = [each for table in listings if isinstance(table, Table) for each in stored_scores(table, score_set)]
+    tables = [each for each in listings if isinstance(each, Table)]
+    stored = [each for table in tables for each in stored_scores(table, score_set, columns)]
     known = {path for each in stored for path in each.paths}
     entries, remarks = [], []
     for listing in listings:
@@ -92,7 +95,7 @@ def _from_files(
             raise UsageError(f"{getattr(listing, 'path', listing)}: no candidate has a label")
         entries += found
         remarks += said
-    examples, paths = measure_entries(entries, stored, score_set, scratch)
+    examples, paths = measure_entries(entries, stored, score_set, columns, scratch)
     return replace(examples, remarks=(*remarks, *examples.remarks)), paths.__getitem__
 
 

@@ -1,7 +1,7 @@
 """The scores that a run already holds of the candidates that were labelled in it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +10,18 @@ from psrvote.errors import UsageError
 from psrvote.inputs import Scored
 from psrvote.scores import SCORE_SETS
 from psrvote.store import open_run
-from psrvote.store.folder import RunFolder, scores_key
+from psrvote.store.folder import RunFolder
 from psrvote.tables import Table
 from psrvote.tables.columns import path_column
 
 
-def stored_scores(labels: Table, score_set: str) -> Iterator[Scored]:
+def stored_scores(labels: Table, score_set: str, columns: Sequence[str]) -> Iterator[Scored]:
     """If the labels lie in a run on these scores, the rows of the candidates that they name."""
     folder, column = RunFolder(Path(labels.path).absolute().parent), path_column(labels)
     if column is None or score_set not in SCORE_SETS or not (folder.exists() and folder.table().exists()):
         return
-    run, chosen = open_run(folder.path), SCORE_SETS[score_set]
-    if run.record.scores != scores_key(chosen.name, chosen.version, chosen.columns):
+    run = open_run(folder.path)
+    if not run.record.holds(score_set, SCORE_SETS[score_set].version, columns):
         return
     named = {os.fsencode(path) for batch in labels.batches() for path in batch.paths(column)}
     seen: dict[str, bytes] = {}

@@ -13,6 +13,7 @@ from psrvote.nets import Model
 from psrvote.scores import get_score_set
 from psrvote.tables.cells import PLOT_COLUMNS
 from psrvote.tables.columns import (
+    columns_held,
     label_column,
     match_columns,
     named_columns,
@@ -47,7 +48,7 @@ def holds_scores(table: Table, score_set: str | None, model: Model | None) -> bo
         return False
     if model is not None and model.score_set is None:
         return True
-    wanted = get_score_set(score_set).columns if score_set else None
+    wanted = columns_held(table, get_score_set(score_set)) if score_set else None
     if named_columns(table, wanted) if wanted else score_set_of(table):
         return True
     folder = os.path.dirname(table.path)  # noqa: PTH120
@@ -76,7 +77,7 @@ def read_score_table(table: Table, score_set: str | None, model: Model | None) -
             unused = [name for n, name in enumerate(table.columns) if name and n not in (*columns, reader.label_column)]
             remarks += [f"{table.path}: columns not used as scores: {some(unused, 8)}"] if unused else []
         else:
-            names = get_score_set(score_set).columns
+            names = columns_held(table, get_score_set(score_set))
             columns = match_columns(table, names, f"the set {score_set}", by_place=True)
         chosen = ScoreTable(table, columns)
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from psrvote.arrays import Floats
 from psrvote.errors import UsageError
@@ -15,6 +16,7 @@ from psrvote.nets.folder import WEIGHTS, Arrays, Card, Extras, fingerprint, read
 from psrvote.nets.forward import PackedNets
 from psrvote.nets.model import Model
 from psrvote.nets.scaling import Scaling
+from psrvote.scores import SCORE_SETS
 
 LARGEST_SCORE = 1e30
 """A value of this size is a fill value or an overflow, not a measurement."""
@@ -60,10 +62,15 @@ class Committee(Model):
     def _packed(self) -> PackedNets:
         return PackedNets(self.layers)
 
-    def outputs(self, inputs: ArrayLike) -> Floats:
-        scores = np.asarray(inputs)
-        if scores.ndim != 2 or scores.shape[1] != len(self.columns):
+    def own_columns(self, rows: ArrayLike) -> NDArray[Any]:
+        """Rows of scores without the columns that the set has gained since the nets were trained."""
+        scores, known = np.asarray(rows), SCORE_SETS.get(self.score_set or "")
+        if scores.ndim != 2 or not len(self.columns) <= scores.shape[1] <= len((known or self).columns):
             raise UsageError(f"the model takes rows of {len(self.columns)} scores, not shape {scores.shape}")
+        return scores[:, : len(self.columns)]
+
+    def outputs(self, inputs: ArrayLike) -> Floats:
+        scores = self.own_columns(inputs)
         outputs = np.empty((self.size, len(scores)), np.float32)
         for start in range(0, len(scores), _CHUNK):
             chunk = slice(start, start + _CHUNK)

@@ -87,7 +87,10 @@ class Model(ABC):
         return Votes.count(self.outputs(inputs))
 
     def check(self, score_set: str | None, version: int | None, columns: Sequence[str]) -> None:
-        """Refuse scores that the model was not trained on. `score_set` is None for a table's own columns."""
+        """Refuse scores that the model was not trained on. `score_set` is None for a table's own columns.
+
+        A set may have grown since.
+        """
         if score_set != self.score_set:
             raise UsageError(
                 f"the model was trained on {_describe(self.score_set)}, not on {_describe(score_set)}"
@@ -98,7 +101,7 @@ class Model(ABC):
                 f"the model was trained on version {self.score_version} of the {score_set} scores, "
                 f"and these are version {version}; train it again"
             )
-        if tuple(columns) != self.columns:
+        if tuple(columns[: len(self.columns)] if score_set else columns) != self.columns:
             odd = sorted(set(columns) ^ set(self.columns))
             detail = f"they differ in {', '.join(odd[:5])}" if odd else "their order differs"
             raise UsageError(f"the model was trained on other columns than these: {detail}")

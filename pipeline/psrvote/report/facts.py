@@ -7,6 +7,7 @@ from psrvote.sky import format_position
 
 _LINES = (
     ("Period", "period_ms", "{period_ms:.10g} ms"),
+    ("Folded at", "multiple", "{multiple:.0f} × this period"),
     ("DM", "dm", "{dm:.2f} pc cm⁻³"),
     ("S/N", "snr", "{snr:.1f}"),
     ("Duty cycle", "duty_cycle", "{duty_cycle:.1%}"),
@@ -29,4 +30,6 @@ def facts(values: Mapping[str, Any]) -> list[tuple[str, str]]:
         known["ra"], known["dec"] = format_position(known["ra_deg"], known["dec_deg"])
     if "period_s" in known:
         known["period_ms"] = 1000 * known["period_s"]
+    if known.get("file_pulses", 1) > 1:
+        known["multiple"] = known["file_pulses"]
     return [(name, form.format_map(known)) for name, key, form in _LINES if key in known]

@@ -14,12 +14,13 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from psrvote.candidate import Candidate, Panel
+from psrvote.refining import refine
 from psrvote.report.curves import Curve, dm_curve, drift_curve, standardised
 from psrvote.report.facts import facts
 from psrvote.scores.facts import FACTS, facts_of
 
 _INK, _ACCENT, _FAINT = "#1c2430", "#1d5fd1", "#667085"
-_MAX_TITLE, _MAX_LINES, _MAX_VALUE = 104, 13, 28
+_MAX_TITLE, _MAX_LINES, _MAX_VALUE = 104, 15, 28
 _STYLE: Any = {"text.hinting": "none"}  # Hinting the glyphs would take a fifth of the time.
 
 
@@ -54,7 +55,8 @@ class Plotter:
         kind: str = "png",
         from_run: Mapping[str, Any] | None = None,
     ) -> None:
-        """Write a `png` or a `pdf`. `from_run` has what a run knows of it, by the export's names."""
+        """Write a `png` or a `pdf`, refined. `from_run` has what a run knows of it, by the export's names."""
+        candidate = refine(candidate)
         known: dict[str, Any] = dict(zip(FACTS, facts_of(candidate), strict=True))
         known |= {"telescope": candidate.telescope, **(from_run or {})}
         snr = known["snr"]

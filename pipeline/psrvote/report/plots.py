@@ -13,6 +13,7 @@ from loky import cpu_count
 
 from psrvote.candidate import Candidate
 from psrvote.cores import on_cores
+from psrvote.refining import refine
 from psrvote.report.figure import Plotter
 
 _MAX_WORKERS = 16  # Login nodes are shared.
@@ -31,7 +32,7 @@ class Plot:
 
 def draw_all(plots: Iterable[Plot], workers: int | None = 1) -> int:
     """Draw each, holding only a few in memory. Returns their number. None takes a worker for each core."""
-    plots = (replace(plot, candidate=replace(plot.candidate, native=None)) for plot in plots)
+    plots = (replace(plot, candidate=refine(plot.candidate)) for plot in plots)
     return sum(on_cores(_draw, plots, workers or min(cpu_count(), _MAX_WORKERS)))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from psrvote import refining
 from psrvote.candidate import Candidate
 from psrvote.errors import UsageError
 from psrvote.scores.classic.lyon import HTRU2, LYON8
@@ -21,7 +22,12 @@ def get_score_set(name: str) -> ScoreSet:
         raise UsageError(f"there is no score set {name!r}; choose from {', '.join(SCORE_SETS)}") from None
 
 
-def score(candidates: Iterable[Candidate], scores: str = PHYSICAL.name) -> Scores:
-    """A row of scores for each candidate. Candidates are taken one at a time, so a generator streams."""
+def score(candidates: Iterable[Candidate], scores: str = PHYSICAL.name, refine: bool = True) -> Scores:
+    """A row of scores for each candidate. Candidates are taken one at a time, so a generator streams.
+
+    As in a run, the physical scores are of the refined candidate, unless `refine` is False.
+    """
     chosen = get_score_set(scores)
+    if refine and chosen.refined:
+        candidates = map(refining.refine, candidates)
     return np.fromiter(map(chosen.row, candidates), np.dtype((np.float64, (len(chosen.columns),))))

@@ -1,35 +1,24 @@
 """What is kept of every candidate, whatever the score set."""
 
-import math
+from operator import attrgetter
 
-from psrvote.candidate import Candidate
-from psrvote.errors import BadCandidate
-from psrvote.scores.physical import PHYSICAL
-from psrvote.scores.score_set import Scores
+from psrvote.refining import Refined
 
-FACTS = ("period_s", "dm", "snr", "duty_cycle", "ra_deg", "dec_deg", "mjd", "duration_s", "low_mhz", "high_mhz")
+_ATTRIBUTES = ("period_s", "dm", "snr", "duty_cycle", "ra_deg", "dec_deg", "mjd", "duration_s")
 
-_SNR, _DUTY_CYCLE = map(PHYSICAL.columns.index, ("snr", "duty_cycle"))
+FROM_REFINING = (
+    *("file_period_s", "file_dm", "file_snr", "file_pulses"),
+    *("period_sigma_s", "dm_sigma", "p_dot", "p_dot_sigma", "acceleration_m_s2"),
+)
+
+FACTS = (*_ATTRIBUTES, "low_mhz", "high_mhz", *FROM_REFINING)
+"""New ones go at the end, so that an older run holds the first of them."""
+
+_attributes, _from_refining = attrgetter(*_ATTRIBUTES), attrgetter(*FROM_REFINING)
 
 
-def facts_of(candidate: Candidate, physical: Scores | None = None) -> tuple[float | None, ...]:
-    """In the order of `FACTS`. The physical scores are worked out unless they are given."""
-    try:
-        physical = PHYSICAL.row(candidate) if physical is None else physical
-        snr, duty_cycle = physical.item(_SNR), physical.item(_DUTY_CYCLE)
-    except BadCandidate:
-        snr = duty_cycle = math.nan
+def facts_of(candidate: Refined) -> tuple[float | None, ...]:
+    """In the order of `FACTS`."""
     band = candidate.frequencies_mhz
-    low, high = (None, None) if band is None else (band.item(0), band.item(-1))
-    return (
-        candidate.period_s,
-        candidate.dm,
-        snr,
-        duty_cycle,
-        candidate.ra_deg,
-        candidate.dec_deg,
-        candidate.mjd,
-        candidate.duration_s,
-        low,
-        high,
-    )
+    edges = (None, None) if band is None else (band.item(0), band.item(-1))
+    return _attributes(candidate) + edges + _from_refining(candidate)

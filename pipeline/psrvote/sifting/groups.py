@@ -25,6 +25,7 @@ _FIELD_RAD = np.radians(12)  # The widest spread of one pointing's beams.
 _ACROSS_FIELD = 5e-6  # Beams 3° apart have barycentric corrections that differ by this much.
 _FAINTEST_SNR = 3.0
 _ALWAYS_TRIED_ORDER = 16
+_PLAIN_SNR = 15.0  # Above it, refining does not miss a second pulse.
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Groups:
     size: Integers
 
     best: Integers
-    """The row of the group's best member: most votes, then highest S/N."""
+    """The row of the group's best member: most votes, then the fundamental, then highest S/N."""
 
     numerator: Integers
     """The candidate's period is the best member's times `numerator / denominator`."""
@@ -85,8 +86,20 @@ def find_groups(signals: Signals, votes: NDArray[np.integer]) -> Groups:
     is_head = parent == np.arange(len(parent))
     flagged = in_many_beams(signals[at_home], parent[at_home], len(parent))
     flagged[is_head] |= in_many_places(signals[is_head])
-    best_first = brightest_first[np.argsort(-votes[brightest_first].astype(np.int16), kind="stable")]
+    best_first = np.lexsort((-snr, ~_are_fundamentals(signals, parent, ratio), -votes.astype(np.int16)))
     return _under_the_best(parent, ratio, best_first, flagged[parent])
+
+
+def _are_fundamentals(signals: Signals, parent: Integers, ratio: Integers) -> Flags:
+    """Which have their group's true period: the longest at which one pulse is plain, or else the brightest's.
+
+    A harmonic can be the brighter, as when it lies in a nearer beam or a file's bytes cannot hold the S/N.
+    """
+    multiple = np.where(ratio[:, 0] % ratio[:, 1] == 0, ratio[:, 0] // ratio[:, 1], 0)
+    plain = (signals.file_pulses > 0) & (signals.snr >= _PLAIN_SNR)
+    longest = np.ones(len(parent), np.int64)
+    np.maximum.at(longest, parent[plain], multiple[plain])
+    return multiple == longest[parent]
 
 
 def _records(signals: Signals, snr: Reals, brightest_first: Integers) -> Records:

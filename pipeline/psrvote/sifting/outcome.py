@@ -70,7 +70,8 @@ class Sifting:
     @cached_property
     def by_merit(self) -> Integers:
         """The rows in the order that picks a group's best member."""
-        return np.lexsort((-self.array("snr", 0), -self.array("votes").astype(np.int16)))
+        votes, best = self.array("votes").astype(np.int16), self.array("group_best", False)
+        return np.lexsort((-self.array("snr", 0), ~best, -votes))
 
     def columns(self, block: int, rows: Integers) -> dict[str, pa.Array]:
         """The columns that exports add for these rows of a block."""

@@ -1,12 +1,14 @@
 """What sifting knows of a candidate, and how far each value can be trusted."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from psrvote.arrays import Flags, Integers, Reals
 from psrvote.candidate import DISPERSION, Candidate
+from psrvote.refining import refine
 from psrvote.scores.facts import FACTS, facts_of
 
 EARTH_DOPPLER = 1.05e-4
@@ -44,14 +46,27 @@ class Signals:
     snr: Reals
     duty_cycle: Reals
 
+    file_pulses: Reals = field(default_factory=lambda: np.empty(0))
+    """Where it is not NaN, refining has made sure that the period is no multiple of the true one."""
+
+    def __post_init__(self) -> None:
+        if not len(self.file_pulses):
+            object.__setattr__(self, "file_pulses", np.full(len(self), np.nan))
+
     @classmethod
     def of(cls, candidates: Iterable[Candidate]) -> "Signals":
-        return cls.from_facts(np.array(list(map(facts_of, candidates)), np.float64).reshape(-1, len(FACTS)))
+        facts = [facts_of(refine(candidate)) for candidate in candidates]
+        return cls.from_facts(np.array(facts, np.float64).reshape(-1, len(FACTS)))
 
     @classmethod
     def from_facts(cls, facts: Reals) -> "Signals":
         """From a row of `FACTS` for each candidate."""
-        return cls(**dict(zip(FACTS, facts.T.copy(), strict=True)))
+        return cls.from_columns(dict(zip(FACTS, facts.T.copy(), strict=True)))
+
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, ArrayLike]) -> "Signals":
+        """From those of some named columns that are wanted."""
+        return cls(**{each.name: np.asarray(columns[each.name]) for each in fields(cls)})
 
     def plausible(self) -> "Signals":
         """With NaN for what no observation gives, such as a damaged header's or a table's stray values."""

@@ -81,7 +81,8 @@ class _SiftedBlock(NamedTuple):
 
 
 def _sift_block(block: Block, catalogue: Catalogue | None) -> _SiftedBlock:
-    signals, votes = Signals(**block.facts()).plausible(), block.votes()
+    facts, votes = block.facts(), block.votes()
+    signals = Signals.from_columns(facts).plausible()
     matches = match_known(signals, catalogue) if catalogue else None
     rows = np.flatnonzero(votes) if matches is None else np.union1d(np.flatnonzero(votes), matches.rows)
     columns: dict[str, Any] = {
@@ -90,7 +91,7 @@ def _sift_block(block: Block, catalogue: Catalogue | None) -> _SiftedBlock:
         "votes": votes[rows],
         "probability": block.probability(rows),
         "image_probability": block.image_probability(rows),
-        **{name: getattr(signals, name)[rows] for name in FACTS},
+        **{name: values[rows] for name, values in (facts | vars(signals)).items()},
     }
     if catalogue and matches:
         picks = pa.array(np.searchsorted(matches.rows, rows), mask=~np.isin(rows, matches.rows))
@@ -143,7 +144,7 @@ def _in_order(tables: list[pa.Table]) -> pa.Table:
 def _with_groups(table: pa.Table, map: Map) -> pa.Table:
     votes = np.asarray(table["votes"])
     voted = table.slice(0, np.count_nonzero(votes))
-    signals = Signals(**{name: np.asarray(voted[name]) for name in FACTS})
+    signals = Signals.from_columns(voted)
     # Loading compiled code here would take longer than a small run's grouping takes on a worker.
     where = map if len(voted) <= _WORTH_SENDING else builtins.map
     (groups,) = where(partial(find_groups, votes=votes[: len(voted)]), [signals])

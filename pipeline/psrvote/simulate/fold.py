@@ -31,8 +31,11 @@ class Fold:
     @cached_property
     def sampling(self) -> Reals:
         """What is left of each harmonic once it is averaged over a sample and over a bin."""
-        sample = min(self.observation.sample_time_s / self.period_s, 0.3)
-        return np.sinc(self.orders / self.observation.bins) * np.sinc(self.orders * sample)
+        return np.sinc(self.orders / self.observation.bins) * np.sinc(self.orders * self._sample_turns)
+
+    @property
+    def _sample_turns(self) -> float:
+        return min(self.observation.sample_time_s / self.period_s, 0.3)
 
     @cached_property
     def noise_power(self) -> Reals:
@@ -43,8 +46,12 @@ class Fold:
     def response(self) -> Reals:
         """What folding does to each harmonic of signal and noise alike."""
         observation = self.observation
-        sample = min(observation.sample_time_s / self.period_s, 2 / observation.bins)
-        response = np.exp(-2.2 * observation.like_prepfold * (sample * self.orders) ** 2)
+        response = np.ones(len(self.orders))
+        if observation.shares_samples:
+            shared = np.sinc(self.orders / observation.bins) * np.sinc(self.orders * self._sample_turns)
+            # Each harmonic has its alias beside it, so with many samples to a bin the noise stays white.
+            alone = np.sinc(self.orders / observation.bins)
+            response = np.hypot(shared, shared[::-1]) / np.hypot(alone, alone[::-1])
         response[0] *= 1 - observation.detrending
         return response
 
@@ -53,7 +60,12 @@ class Fold:
         """The turns by which prepfold leaves each sub-band late, since it moves them by whole bins."""
         observation = self.observation
         bins = (observation.delays_s - observation.delays_s[-1]) * self.dm / self.period_s * observation.bins
-        return observation.like_prepfold * (bins - np.rint(bins)) / observation.bins
+        return observation.whole_bins * (bins - np.rint(bins)) / observation.bins
+
+    def drifted(self, turns: float) -> "Fold":
+        """With the period at which the same pulse comes so many turns later over the observation."""
+        frequency = 1 / self.period_s
+        return replace(self, period_s=1 / max(frequency + turns / self.observation.duration_s, frequency / 2))
 
     def delayed(self, turns: Reals) -> Spectra:
         """For each of these delays, the factor on each harmonic."""

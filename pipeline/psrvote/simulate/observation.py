@@ -10,7 +10,7 @@ from psrvote.arrays import Reals
 from psrvote.candidate import DISPERSION
 from psrvote.simulate.chance import Chance
 
-_MAX_CELLS = 140_000
+_USUAL_SAMPLES, _MOST_SAMPLES = 140_000, 530_000  # In a cube.
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,11 @@ class Observation:
     red_knee: float
     """The harmonic below which each channel's own noise is more red than white."""
 
-    like_prepfold: bool
-    """Whether samples are shared between the bins that they span, and sub-bands moved by whole bins."""
+    shares_samples: bool
+    """Whether a sample is shared between the bins that it spans, as by prepfold and PulsarX."""
+
+    whole_bins: bool
+    """Whether sub-bands are moved by whole bins."""
 
     detrending: float
     """The share of the fundamental that a running baseline takes away."""
@@ -61,23 +64,33 @@ class Observation:
 def draw_observation(chance: Chance) -> Observation:
     centre = chance.pick({chance.log_uniform(100, 3000): 5, chance.uniform(1200, 1500): 3, chance.uniform(300, 400): 1})
     bandwidth = centre * chance.log_uniform(0.06, 0.7)
-    bins = chance.pick({32: 4, 50: 6, 64: 34, 100: 12, 128: 30, 256: 4, int(chance.integers(20, 130)): 10})
+    bins = chance.pick({32: 5, 50: 6, 64: 32, 100: 10, 128: 28, 256: 4, int(chance.log_uniform(16, 130)): 15})
     parts = chance.pick({16: 10, 32: 25, 64: 25, int(chance.integers(8, 65)): 30, 120: 4, 4: 3, 6: 3})
     bands = chance.pick({4: 3, 8: 6, 16: 32, 32: 38, 64: 12, int(chance.integers(6, 49)): 7, 128: 2})
-    while parts * bands * bins > _MAX_CELLS:
+    most_samples, duration = _USUAL_SAMPLES, chance.log_uniform(100, 7200)
+    if chance.happens(0.2):
+        # Today's receivers span an octave, and a globular cluster is observed for hours.
+        centre = chance.pick({chance.uniform(1200, 1500): 3, chance.log_uniform(600, 2800): 2})
+        bandwidth, duration = centre * chance.uniform(0.35, 0.7), chance.log_uniform(300, 20_000)
+        bins, bands = chance.pick({32: 1, 64: 6, 128: 3}), chance.pick({32: 2, 64: 6, 128: 1, 256: 1})
+        parts, most_samples = chance.pick({32: 2, 64: 3, int(chance.integers(40, 65)): 3, 120: 1}), _MOST_SAMPLES
+    while parts * bands * bins > most_samples:
         parts, bands = (parts // 2, bands) if chance.random() < parts / (parts + bands) else (parts, bands // 2)
+    # A search at a high DM adds samples together, and may then fold into many more bins than are left.
+    sample_time = chance.log_uniform(4e-5, 1e-4 if centre > 500 else 5e-4) * chance.pick({1: 14, 2: 3, 4: 2, 8: 1})
     # Surveys choose channels narrow enough for their frequency: this is the smearing at a DM of 100.
     channel_mhz = chance.around(2.5e-4 * (1400 / centre) ** 1.1, 0.4) * centre**3 / (200 * DISPERSION)
     return Observation(
         centre_mhz=centre,
         bandwidth_mhz=bandwidth,
         channels=bands * min(math.ceil(bandwidth / channel_mhz / bands), 512),
-        duration_s=chance.log_uniform(100, 7200),
-        sample_time_s=chance.log_uniform(4e-5, 1e-4 if centre > 500 else 5e-4),
+        duration_s=duration,
+        sample_time_s=sample_time,
         parts=parts,
         bands=bands,
         bins=bins,
         red_knee=chance.happens(0.25) * chance.log_uniform(0.3, 3),
-        like_prepfold=chance.happens(0.5),
+        shares_samples=chance.happens(0.65),
+        whole_bins=chance.happens(0.5),
         detrending=chance.happens(0.08) * chance.uniform(0.2, 0.8),
     )

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -34,26 +35,30 @@ class Pulsar:
 
 def draw_pulsar(chance: Chance, observation: Observation) -> Pulsar:
     """A pulsar from the Galaxy's population, among those whose pulse this observation leaves standing."""
-    kind = chance.pick({"ordinary": 56, "millisecond": 28, "young": 12, "slow": 4})
-    while True:
+    kind = chance.pick({"ordinary": 47, "millisecond": 36, "young": 11, "slow": 6})
+    nearby, wide = chance.happens(0.04), chance.happens(0.04)
+    for attempt in count():
         period = {
             "ordinary": chance.around(0.6, 0.36),
             "millisecond": 0.001 + chance.around(0.003, 0.35),
             "young": chance.log_uniform(0.015, 0.2),
-            "slow": chance.log_uniform(2, 25),
+            "slow": chance.log_uniform(2, min(120, observation.duration_s / 5)),
         }[kind]
         if kind == "young" and chance.happens(0.1):
             period = near_mains(chance)
         # Low frequencies and short periods see the nearby sky.
-        typical_dm = (45 if kind == "millisecond" else 130) * min(observation.centre_mhz / 1400, 1.5) ** 0.5
+        typical_dm = (70 if kind == "millisecond" else 140) * min(observation.centre_mhz / 1400, 1.5) ** 0.5
         dm = float(np.clip(chance.around(typical_dm, 0.48), 2 + chance.random(), 2000 + 500 * chance.random()))
         duty = min(chance.around(0.025 * period ** (-0.3 if period < 1 else -0.45), 0.27), chance.uniform(0.2, 0.4))
+        dm = chance.log_uniform(1.5, 8) if nearby else dm
+        duty = chance.uniform(0.2, 0.5) if wide else max(duty, 0.002)
         # The relation of Bhat et al. (2004), with its scatter.
         x = math.log10(dm)
         scattering_ms = 10 ** (-6.46 + 0.154 * x + 1.07 * x * x) * (observation.centre_mhz / 1000) ** -3.86
         pulsar = Pulsar(period, dm, duty, chance.around(scattering_ms / 1000, 0.8))
-        if pulsar.broadening(observation) < chance.uniform(0.15, 0.55):
-            return pulsar
+        if pulsar.broadening(observation) < chance.uniform(0.15, 0.55) + attempt / 1000:
+            break
+    return pulsar
 
 
 def fold_pulsar(chance: Chance, observation: Observation, pulsar: Pulsar) -> tuple[Fold, Signal]:
@@ -70,9 +75,11 @@ def fold_pulsar(chance: Chance, observation: Observation, pulsar: Pulsar) -> tup
     orders = fold.orders * divisor / multiple
     shape = _emitted(chance, observation, pulsar, orders) * (orders % 1 == 0)
     in_band = shape * _propagated(observation, pulsar, orders) * fold.dispersed(pulsar.dm) * fold.sampling
-    in_time = fold.delayed(chance.random() + _timing_errors(chance, observation, pulsar) * width / multiple)
+    drift = chance.normal() * chance.log_uniform(0.06, 1.2) * width / multiple
+    lags = drift * observation.times / 2 + _timing_errors(chance, observation, pulsar) * width / multiple
+    in_time = fold.delayed(chance.random() + lags)
     gains = np.outer(_brightness(chance, observation, pulsar), _spectrum(chance, observation))
-    return fold, Signal(in_time, in_band, gains * _scintles(chance, observation, pulsar))
+    return fold.drifted(drift), Signal(in_time, in_band, gains * _scintles(chance, observation, pulsar))
 
 
 def _emitted(chance: Chance, observation: Observation, pulsar: Pulsar, orders: Reals) -> Spectra:
@@ -100,9 +107,9 @@ def _propagated(observation: Observation, pulsar: Pulsar, orders: Reals) -> Spec
 
 
 def _timing_errors(chance: Chance, observation: Observation, pulsar: Pulsar) -> Reals:
-    """Each sub-integration's lag in pulse widths: period error, acceleration, an orbit and jitter."""
+    """Each sub-integration's lag in pulse widths: acceleration, an orbit and jitter."""
     t = observation.times
-    lags = chance.normal() * chance.log_uniform(0.03, 0.6) * t
+    lags = np.zeros(len(t))
     if chance.happens(0.3 if pulsar.period_s < 0.1 else 0.04):
         lags += chance.normal() * chance.log_uniform(0.2, 2) * (t**2 - 1 / 3)
         lags += chance.happens(0.4) * chance.normal() * chance.log_uniform(0.2, 2) * (t**3 - 0.6 * t)
@@ -115,7 +122,9 @@ def _brightness(chance: Chance, observation: Observation, pulsar: Pulsar) -> Rea
     steadiness = _pulses_in_part(observation, pulsar) / chance.log_uniform(0.4, 4) ** 2
     brightness = chance.gamma(max(steadiness, 0.7), size=parts)
     brightness *= np.exp(chance.log_uniform(0.02, 0.5) * chance.wobble(parts, chance.log_uniform(1, parts)))
-    match chance.pick({"steady": 82, "nulling": 9, "eclipsed": 6, "drifting": 3}):
+    match chance.pick({"steady": 78, "nulling": 8, "intermittent": 4, "eclipsed": 7, "drifting": 3}):
+        case "intermittent":
+            brightness *= chance.stretch(parts, max(chance.log_uniform(0.06, 0.4), 2 / parts))
         case "nulling":
             activity = chance.wobble(parts, chance.log_uniform(0.5, parts / 5))
             brightness *= activity >= np.quantile(activity, chance.uniform(0.1, 0.65))

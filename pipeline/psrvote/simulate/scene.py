@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from psrvote.arrays import Reals
-from psrvote.scores.physical.pulse import find_pulse
-from psrvote.scores.physical.spectra import HARMONICS, harmonics_in
+from psrvote.matched_filter import find_pulse
 from psrvote.simulate import interference
 from psrvote.simulate.chance import Chance, Spectra
+from psrvote.simulate.dirt import soil
 from psrvote.simulate.fold import Cube, Fold, Signal, to_cube
 from psrvote.simulate.observation import Observation, draw_observation
 from psrvote.simulate.pulsar import draw_pulsar, fold_pulsar
-from psrvote.simulate.search import optimise, receiver_noise, select_noise
+from psrvote.simulate.search import optimise, receiver_noise, rough_offsets, roughened, select_noise
 from psrvote.simulate.simulated import Simulated, Truth
+from psrvote.spectra import HARMONICS, harmonics_in
 
 _CAUSES = {
     "noise": 30,
@@ -26,8 +27,8 @@ _CAUSES = {
     "noisy_channels": 4,
 }
 _BYSTANDERS = {"red_noise": 45, "periodic": 17, "impulsive": 12, "narrow_band": 11, "noisy_channels": 15}
-_SNR_RANGES = {(8.5, 10): 2, (10, 15): 28, (15, 30): 28, (30, 150): 30, (150, 3000): 12}
-"""Few pulsars are under S/N 10, where the best of a survey's noise and faint interference lie."""
+_SNR_RANGES = {(6, 7.5): 6, (7.5, 10): 22, (10, 15): 25, (15, 30): 22, (30, 150): 17, (150, 3000): 8}
+"""The pulsars still to be found are faint."""
 
 
 def draw(seed: int, index: int, pulsar_share: float = 0.5, snr: float | None = None) -> Simulated:
@@ -39,6 +40,7 @@ def draw(seed: int, index: int, pulsar_share: float = 0.5, snr: float | None = N
     is_pulsar = chance.happens(pulsar_share)
     observation = draw_observation(chance)
     live = _unzapped_cells(chance, observation)
+    suffix = chance.pick({".phcx.gz": 5, ".phcx": 1, ".pfd": 4})
     if is_pulsar:
         fold, cube, truth = _pulsar(chance, observation, live, snr)
     else:
@@ -46,13 +48,18 @@ def draw(seed: int, index: int, pulsar_share: float = 0.5, snr: float | None = N
     # Dedispersed time series have one sub-band, and some archives one sub-integration. More pulsars come
     # that way, so that the nets learn to give the benefit of the doubt where evidence is missing.
     axes = chance.pick({(): 80 if is_pulsar else 170, (1,): 10, (0,): 3, (0, 1): 0.7})
+    only_panels = suffix != ".pfd" or bool(axes)
+    if chance.happens(0.25) and not axes:
+        fold, cube = _rough(chance, fold, cube, truth, only_panels)
+    elif chance.happens(0.15) and not axes:
+        soil(chance, fold, cube, only_panels)
     bandpass = np.exp(chance.normal(0, 0.1, (observation.bands, 1))).astype(np.float32)
     cube = (cube * bandpass).sum(axis=axes, keepdims=True) if axes else cube * bandpass
     return Simulated(
         truth=truth,
         cube=cube,
         fold=replace(fold, observation=replace(observation, parts=cube.shape[0], bands=cube.shape[1])),
-        suffix=chance.pick({".phcx.gz": 5, ".phcx": 1, ".pfd": 4}),
+        suffix=suffix,
         position=(chance.uniform(0, 360), math.degrees(math.asin(chance.uniform(-1, 1)))),
         mjd=chance.uniform(55_000, 61_000),
     )
@@ -74,9 +81,9 @@ def _pulsar(chance: Chance, observation: Observation, live: Reals, snr: float | 
     cube = _observed(chance, fold, [signal.times(gain), *others], live, selected=False)
     # Where the interference is the stronger, an optimiser would leave the pulsar for it.
     if np.linalg.norm(gain * profile) ** 2 > 3 * clutter.sum() and chance.happens(0.85):
-        optimised, dm = optimise(chance, fold, cube)
-        if dm > 0.3 * pulsar.dm:
-            cube, fold = optimised, replace(fold, dm=dm)
+        optimised = optimise(chance, fold, cube)
+        if optimised[0].dm > 0.3 * pulsar.dm:
+            fold, cube = optimised
     duty = math.hypot(pulsar.duty_cycle, pulsar.broadening(observation))
     return fold, cube, Truth("pulsar", snr, duty, pulsar.period_s, pulsar.dm)
 
@@ -88,10 +95,21 @@ def _non_pulsar(chance: Chance, observation: Observation, live: Reals) -> tuple[
     if kind != "noise":
         signals.append(interference.KINDS[kind](chance, fold, True).times(live))
     cube = _observed(chance, fold, signals, live, selected=kind == "noise" or chance.happens(0.25))
-    if chance.happens(0.92):
-        cube, dm = optimise(chance, fold, cube)
-        fold = replace(fold, dm=dm)
+    if chance.happens(0.85):
+        fold, cube = optimise(chance, fold, cube)
     return fold, cube, Truth(kind)
+
+
+def _rough(chance: Chance, fold: Fold, cube: Cube, truth: Truth, only_panels: bool) -> tuple[Fold, Cube]:
+    """Off by up to a turn, but no further than leaves a pulsar to be found."""
+    offsets = rough_offsets(chance)
+    if truth.snr and truth.duty_cycle and only_panels:
+        # Each panel is smeared for good by the other's error.
+        smear = min(abs(offsets[0]) + abs(offsets[1]), abs(offsets[2]))
+        offsets *= min(truth.duty_cycle * max((truth.snr / 9) ** 2 - 1, 0.3) / (smear + 1e-9), 0.4 / (smear + 1e-9), 1)
+    elif truth.snr:
+        offsets *= min((truth.snr / 11) ** 4, 1)
+    return roughened(fold, cube, offsets)
 
 
 def _false_alarm(chance: Chance, observation: Observation, kind: str) -> Fold:
@@ -101,7 +119,7 @@ def _false_alarm(chance: Chance, observation: Observation, kind: str) -> Fold:
         period = chance.log_uniform(0.3, 20)
     elif kind != "noise" and chance.happens(0.3):
         period = interference.near_mains(chance)
-    top_dm = 1500 * min(observation.centre_mhz / 1400, 1.5) ** 0.5
+    top_dm = chance.pick({1500: 4, 4500: 1}) * min(observation.centre_mhz / 1400, 1.5) ** 0.5
     dm = chance.pick({chance.uniform(0, top_dm): 1, chance.log_uniform(1, top_dm): 1})
     if kind in ("periodic", "red_noise", "impulsive") and chance.happens(0.55):
         # Undispersed signals are strongest where the sweep is under a turn.

@@ -1,11 +1,12 @@
 """What a search does to the data: it keeps the luckiest noise, and then polishes it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-from psrvote.arrays import Floats, Integers
+from psrvote.arrays import Floats, Integers, Reals
 from psrvote.compiled import kernel
 from psrvote.simulate.chance import Chance, Spectra
 from psrvote.simulate.fold import Cube, Fold
@@ -45,8 +46,8 @@ def select_noise(chance: Chance, fold: Fold, noise: Spectra) -> None:
     noise[:, :, 1:] += (change * deviation / math.sqrt(cells)).astype(np.complex64)
 
 
-def optimise(chance: Chance, fold: Fold, cube: Cube) -> tuple[Cube, float]:
-    """Search the nearby periods and DMs as a folding program does. Returns the best cube and its DM."""
+def optimise(chance: Chance, fold: Fold, cube: Cube) -> tuple[Fold, Cube]:
+    """Search the nearby periods and DMs as a folding program does."""
     observation, bins = fold.observation, fold.observation.bins
     # prepfold maximises χ²; pdmp and PulsarX maximise a boxcar's S/N.
     boxcars = chance.happens(0.45)
@@ -67,7 +68,23 @@ def optimise(chance: Chance, fold: Fold, cube: Cube) -> tuple[Cube, float]:
     if chance.happens(0.6):
         drifts = drifts + steps[::4, None] * (observation.times**2 / 4)
     trials = np.rint(drifts).astype(np.int64).reshape(-1, observation.parts)
-    return turned(cube, trials[_best_trial(subints, trials, boxcars)][:, None] + band_shifts), dm
+    best = _best_trial(subints, trials, boxcars)
+    fold = replace(fold.drifted(-steps[best % len(steps), 0] / bins), dm=dm)
+    return fold, turned(cube, trials[best][:, None] + band_shifts)
+
+
+def rough_offsets(chance: Chance) -> Reals:
+    """The drift, bend and sweep, in turns, of a fold that kept a search's own values or was left at a grid's edge."""
+    present = chance.random(3) < (0.75, 0.3, 0.55)
+    return present * chance.uniform(-1, 1, 3) * chance.pick({0.25: 3, 0.5: 2, 1.1: 2})
+
+
+def roughened(fold: Fold, cube: Cube, offsets: Reals) -> tuple[Fold, Cube]:
+    observation, (drift, bend, sweep) = fold.observation, offsets
+    in_time = drift * observation.times / 2 + bend * observation.times**2
+    turns = in_time[:, None] + sweep * observation.delays_s / observation.sweep_s
+    dm = fold.dm - sweep * fold.period_s / observation.sweep_s
+    return replace(fold.drifted(drift), dm=dm), turned(cube, np.rint(-turns * observation.bins).astype(np.int64))
 
 
 @kernel

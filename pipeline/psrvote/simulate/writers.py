@@ -3,6 +3,7 @@
 import struct
 
 import numpy as np
+from scipy import fft
 
 from psrvote.arrays import Floats
 from psrvote.candidate import DISPERSION
@@ -65,7 +66,11 @@ def pfd_bytes(cube: Cube, fold: Fold, position: tuple[float, float], mjd: float,
     bins_per_dm = bins / fold.period_s * DISPERSION * (tops_mhz**-2 - tops_mhz[-1] ** -2)
     shifts = np.floor(fold.dm * bins_per_dm + 0.5).astype(np.int64)
     live = cube.any(axis=2, keepdims=True)
-    stored = turned(cube, np.tile(-shifts, (parts, 1))) + _BASELINE * live
+    fractions = (fold.dm * bins_per_dm - shifts) / bins
+    ramps = np.exp(-2j * np.pi * np.outer(fractions, np.arange(bins // 2 + 1))).astype(np.complex64)
+    if bins % 2 == 0:
+        ramps[:, -1] = 1  # The Nyquist term has no phase to turn.
+    stored = turned(fft.irfft(fft.rfft(cube) * ramps, bins), np.tile(-shifts, (parts, 1))) + _BASELINE * live
 
     steps = np.arange(_TRIALS) - _TRIALS // 2
     trial_dms = fold.dm + steps * bins / _TRIALS / bins_per_dm[0] if bands > 1 else np.empty(0)

@@ -63,7 +63,11 @@ class Block:
 
     def facts(self, rows: Rows = None) -> dict[str, Reals]:
         """Period, DM, S/N, position and the rest of `FACTS`. NaN is absent."""
-        return dict(zip(FACTS, np.ascontiguousarray(self._read("scores", "facts", rows).T), strict=True))
+        stored = np.ascontiguousarray(self._read("scores", "facts", rows).T)
+        facts = dict(zip(FACTS, stored, strict=False))
+        # Release 0.1.0 did not refine, so its values are the file's.
+        earlier = {"file_period_s": facts["period_s"], "file_dm": facts["dm"]}
+        return facts | {name: earlier.get(name, np.full(stored.shape[1], np.nan)) for name in FACTS[len(stored) :]}
 
     def outputs(self, rows: Rows = None) -> Floats:
         """A column for each net."""

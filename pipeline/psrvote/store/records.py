@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from psrvote.store.files import read_record, write_record
+from psrvote.store.folder import scores_key
 
 Kind = Literal["scores", "panels", "votes", "images"]
 
@@ -111,6 +112,11 @@ class Table:
         if table := read_record(path, cls):
             return cls(**{**vars(table), "entries": [Entry(**entry) for entry in table.entries]})  # type: ignore[arg-type]
         return None
+
+    def holds(self, score_set: str | None, version: int | None, columns: Sequence[str]) -> bool:
+        """Whether the stored scores are of this set, and begin with these columns."""
+        begins = tuple(self.columns[: len(columns)]) == tuple(columns)
+        return begins and self.scores == scores_key(score_set, version, self.columns)
 
     @property
     def counts(self) -> list[int]:

@@ -3,6 +3,7 @@
 import re
 
 from psrvote.formats import is_candidate_name
+from psrvote.scores.facts import FROM_REFINING
 
 PATH_COLUMNS = ("path", "filename", "file_name", "filepath", "file_path", "file", "fname", "arfile")
 PLOT_COLUMNS = ("png", "png_path")
@@ -11,6 +12,8 @@ RESULT_COLUMNS = (
     *("path", "votes", "probability", "period_s", "dm", "snr", "image_probability"),
     *("known_pulsar", "harmonic", "chance", "weak_match"),
     *("group", "group_size", "group_best", "group_harmonic", "many_beams"),
+    *FROM_REFINING,
+    "duty_cycle",
 )
 """Of a shortlist or an export. Some look like labels, and none is."""
 

@@ -1,9 +1,10 @@
 """Which columns of a table hold its paths, its labels and its scores."""
 
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 from psrvote.errors import UsageError
-from psrvote.scores import SCORE_SETS
+from psrvote.scores import SCORE_SETS, ScoreSet
 from psrvote.tables.cells import (
     LABEL_COLUMNS,
     PATH_COLUMNS,
@@ -87,8 +88,14 @@ def named_columns(table: Table, names: Sequence[str]) -> list[int] | None:
 
 def score_set_of(table: Table) -> str | None:
     """The known set whose columns the header holds, if there is just one."""
-    held = [name for name, each in SCORE_SETS.items() if named_columns(table, each.columns)]
+    held = [name for name, each in SCORE_SETS.items() if named_columns(table, columns_held(table, each))]
     return held[0] if len(held) == 1 else None
+
+
+def columns_held(table: Table, score_set: ScoreSet) -> tuple[str, ...]:
+    """A set's columns, but for those that it has gained since the table was written."""
+    held = tuple(takewhile(lambda name: table.find(name) is not None, score_set.columns))
+    return held if score_set.had(held) else score_set.columns
 
 
 class OtherColumns(UsageError):
@@ -100,6 +107,11 @@ def match_columns(table: Table, names: Sequence[str], owner: str, by_place: bool
     if (found := named_columns(table, names)) is not None:
         return found
     if other := score_set_of(table):
+        if tuple(names[: len(held := columns_held(table, SCORE_SETS[other]))]) == held:
+            raise OtherColumns(
+                f"{table.path}: holds an earlier release's {other} scores, without {names[len(held)]}, which {owner} "
+                "needs; score the files again, or use a model of that release"
+            )
         raise OtherColumns(f"{table.path}: holds the {other} scores, which are not those of {owner}")
     columns = own_score_columns(table, label_column(table))
     theirs, ours = [plain_name(table.columns[column]) for column in columns], list(map(plain_name, names))

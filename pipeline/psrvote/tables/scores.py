@@ -93,9 +93,9 @@ class ScoreTable:
         facts = {name: self.table.numbers(batch, column) for name, column in named.items()}
         if self.score_set is None:
             return facts
-        places = dict(zip(self.score_set.columns, self.columns, strict=True))
+        places = dict(zip(self.score_set.columns, self.columns, strict=False))
         with np.errstate(over="ignore"):
-            implied = self.score_set.facts(lambda name: self.table.numbers(batch, places[name]))
+            implied = self.score_set.facts(lambda name: self.table.numbers(batch, places[name]), places)
         return facts | {name: each for name, each in implied.items() if name not in named or name in places}
 
 

@@ -32,8 +32,7 @@ def adapt(
     old = start.extras.get(REHEARSAL, {}).get("scaled", np.empty(0)).astype(np.float32)
     if old.shape[1:] != (len(start.columns),) or not len(old) or not np.isfinite(old).all():
         raise UsageError(f"the model cannot be adapted: its {REHEARSAL} is missing or damaged")
-    if scores.shape[1] != len(start.columns):
-        raise UsageError(f"the model takes rows of {len(start.columns)} scores, not {scores.shape[1]}")
+    scores = start.own_columns(scores)
     recipe = _RECIPE.model_copy(update={"nets": start.size, "seed": seed})
     drawn = draw_samples(labels, group_rows(scores, sources), recipe)
 

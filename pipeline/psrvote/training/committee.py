@@ -120,7 +120,8 @@ def _describe_columns(count: int, score_set: str | None, columns: Sequence[str] 
     described: dict[str, Any] = {"columns": tuple(columns or (f"column_{n + 1}" for n in range(count)))}
     if score_set is not None:
         chosen = get_score_set(score_set)
-        described = {"columns": chosen.columns, "score_set": chosen.name, "score_version": chosen.version}
+        held = chosen.columns[:count] if chosen.had(chosen.columns[:count]) else chosen.columns
+        described = {"columns": held, "score_set": chosen.name, "score_version": chosen.version}
     if (wanted := len(described["columns"])) != count:
         raise UsageError(f"the rows have {count} scores, but {score_set or 'columns'} names {wanted}")
     return described

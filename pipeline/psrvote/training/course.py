@@ -65,7 +65,7 @@ class Course:
             return cls(load_examples(labelled, model=model), recipe, model)
         examples = load_examples(labelled, PANELS if recipe.input == PANELS else score_set, scratch=scratch)
         shipped = Committee.load(SHIPPED, read_card(SHIPPED))
-        if start or recipe_path or examples.score_set != shipped.score_set:
+        if start or recipe_path or examples.columns != shipped.columns:
             return cls(examples, recipe, None)
         return cls(examples, recipe, shipped)
 

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from psrvote.arrays import Flags, Reals
 from psrvote.candidate import DISPERSION, Candidate, check_panel_shape
+from psrvote.cube import align
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import check_values
 from psrvote.formats.psrfits import fits, pulsarx
-from psrvote.formats.psrfits.panels import groups_of, summed_panels
+from psrvote.formats.psrfits.dedispersion import dedispersed, groups_of
 from psrvote.formats.psrfits.spin import Tables, dispersion_measure, folding_periods
 from psrvote.sky import DAY_S, parse_position
 
@@ -82,20 +82,23 @@ def _candidate(primary: fits.Header, tables: Tables, origin: str) -> Candidate:
     if dm and not _is_dedispersed(tables):
         delays = DISPERSION * dm * (1 / frequencies**2 - 1 / np.square(reference))
         turns = np.where(known, delays, 0) / periods[:, None]
-    subints, subbands, profile = summed_panels(samples, gains, turns, bands)
-    profile += baseline
-    check_values(subints, subbands, profile)
+    profiles = dedispersed(samples, gains, turns, bands)
+    cube, subints, subbands, profile = align(profiles, *map(np.zeros, profiles.shape[:2]))
 
-    period, position = float(periods[parts // 2]), _position(primary)
+    period, position, snr = float(periods[parts // 2]), _position(primary), None
+    span_s = float(mjds[-1] - mjds[0]) * DAY_S
+    p_dot = float(periods[-1] - periods[0]) / span_s if span_s > 0 else None
+    epoch = (parts // 2 + 0.5) / parts
     if listing := pulsarx.listing_for(origin, period):
-        period, dm, position = listing.period_s, listing.dm, listing.position or position
+        period, dm, position, snr = listing.period_s, listing.dm, listing.position or position, listing.snr
+        epoch = 0.5
     ra, dec = position or (None, None)
     lengths = subint.scalars("TSUBINT")
     duration = 0.0 if lengths is None else float(lengths.sum())
     return Candidate(
         subints=subints,
         subbands=subbands,
-        profile=profile,
+        profile=profile + baseline,
         period_s=period,
         dm=dm,
         frequencies_mhz=None if centres is None else np.bincount(bands, centres) / np.bincount(bands),
@@ -105,6 +108,10 @@ def _candidate(primary: fits.Header, tables: Tables, origin: str) -> Candidate:
         duration_s=duration if 0 < duration < np.inf else None,
         telescope=primary.text("TELESCOP").strip("*") or None,
         origin=origin,
+        cube=cube,
+        snr=snr,
+        p_dot=p_dot,
+        epoch=epoch,
     )
 
 

@@ -25,6 +25,7 @@ class Listing:
     period_s: float
     dm: float
     position: tuple[float, float] | None
+    snr: float | None
 
 
 def table_and_row(archive: str) -> tuple[Path, int] | None:
@@ -65,7 +66,7 @@ def parse(data: bytes) -> dict[int, Listing]:
         elif columns and fields and not line.startswith("#"):
             number += 1
             row = dict(zip(columns, fields, strict=True)) if len(fields) == len(columns) else {}
-            f0, dm = (fortran_number(row.get(name, "")) for name in ("f0_new", "dm_new"))
+            f0, dm, snr = (fortran_number(row.get(name, "")) for name in ("f0_new", "dm_new", "s/n_new"))
             if f0 and dm is not None:
-                listings[number] = Listing(1 / f0, dm, parse_position(keys.get("ra", ""), keys.get("dec", "")))
+                listings[number] = Listing(1 / f0, dm, parse_position(keys.get("ra", ""), keys.get("dec", "")), snr)
     return listings

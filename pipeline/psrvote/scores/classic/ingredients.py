@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from psrvote.arrays import Reals
 from psrvote.candidate import DISPERSION, Candidate
 from psrvote.compiled import kernel
+from psrvote.cube import whole_bins
 from psrvote.errors import BadCandidate
-from psrvote.formats.cube import MAX_VALUE, align, whole_bins
 from psrvote.formats.pfd import Pfd
 from psrvote.formats.phcx import Phcx
 from psrvote.scores.score_set import Scores
 
 FULL_SCALE = 255.0
+MAX_VALUE = 1e30
 _TRIAL_STEPS = np.linspace(0, 1, 100)
 
 
@@ -33,10 +34,8 @@ class Fold:
         native = candidate.native
         if isinstance(native, Pfd):
             # The published values leave out PRESTO's corrections for the best period and the Doppler shift.
-            summed = native.cube.sum(axis=0, keepdims=True)
-            summed.flags.writeable = False  # As the reader's cube is, so that `align` is compiled once.
-            _, subbands, profile = align(summed, np.zeros(1), native.band_shifts(native.dm, doppler=0))
-            return cls(_stretched(profile), subbands)
+            subbands = _dedispersed(native.cube, native.band_shifts(native.dm, doppler=0))
+            return cls(_stretched(subbands.sum(axis=0)), subbands)
         profile = candidate.profile if isinstance(native, Phcx) else _stretched(candidate.profile)
         return cls(profile, candidate.subbands.astype(np.float64))
 
@@ -95,6 +94,25 @@ def moments(values: NDArray[np.number]) -> tuple[float, float, float, float]:
 def _stretched(profile: Reals) -> Reals:
     above = profile - profile.min()
     return above / (above.max() or 1) * FULL_SCALE
+
+
+@kernel
+def _dedispersed(cube: Reals, shifts: Reals) -> Reals:
+    """The sub-bands of a stored .pfd cube, each earlier by whole bins, without the profiles that are not numbers."""
+    parts, bands, bins = cube.shape
+    summed, subbands = np.zeros((bands, bins)), np.empty((bands, bins))
+    for part in range(parts):
+        for band in range(bands):
+            sound = True
+            for k in range(bins):
+                sound &= abs(cube[part, band, k]) < MAX_VALUE
+            for k in range(bins * sound):
+                summed[band, k] += cube[part, band, k]
+    for band in range(bands):
+        shift = whole_bins(shifts[band], bins)
+        for k in range(bins):
+            subbands[band, k] = summed[band, k + shift - (bins if k + shift >= bins else 0)]
+    return subbands
 
 
 @kernel

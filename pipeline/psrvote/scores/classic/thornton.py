@@ -44,7 +44,7 @@ def _fill(candidate: Candidate, row: Scores) -> None:
     check_scores(row)
 
 
-THORNTON22 = ScoreSet("thornton22", 1, _COLUMNS, _fill, lambda column: {"period_s": column("period_ms") / 1000})
+THORNTON22 = ScoreSet("thornton22", 1, _COLUMNS, _fill, lambda column, _: {"period_s": column("period_ms") / 1000})
 
 
 def _response(duty_cycle: float) -> float:

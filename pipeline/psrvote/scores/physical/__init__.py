@@ -5,7 +5,7 @@ or on any row's gain or offset. docs/reference/scores.md has the formulae.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cache
 from typing import NamedTuple
 
@@ -15,11 +15,15 @@ from psrvote.arrays import Floats, Reals
 from psrvote.candidate import DISPERSION, Candidate, Panel
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
+from psrvote.matched_filter import find_pulse
+from psrvote.refining import as_it_is
 from psrvote.scores.physical.dispersion import DispersionScores, remove_undispersed
-from psrvote.scores.physical.pulse import ShapeScores, find_pulse, shape_scores, template_of
+from psrvote.scores.physical.pulse import ShapeScores, shape_scores, template_of
 from psrvote.scores.physical.rows import NoiseScores, RowScores, noise_scores, row_scores, white_level
-from psrvote.scores.physical.spectra import (
+from psrvote.scores.score_set import Scores, ScoreSet
+from psrvote.spectra import (
     HARMONICS,
+    MIN_ROWS,
     NOISE_FLOOR,
     fourier_basis,
     harmonics_in,
@@ -28,10 +32,8 @@ from psrvote.scores.physical.spectra import (
     standard_rows,
     to_spectra,
 )
-from psrvote.scores.score_set import Scores, ScoreSet
 
-MIN_ROWS = 3
-"""A panel with fewer live rows says nothing of persistence or of noise. Its scores are 0."""
+_MOST_ROWS = 64
 
 # Far outside anything real. They keep the scores of a damaged header finite.
 _MAX_DM = 1e5
@@ -49,6 +51,13 @@ class BasicScores(NamedTuple):
     harmonics: float
 
 
+class RefiningScores(NamedTuple):
+    profile_snr: float
+    pulses: float
+    time_focus: float
+    band_focus: float
+
+
 _PANEL = NoiseScores._fields + RowScores._fields
 COLUMNS = (
     *BasicScores._fields,
@@ -56,8 +65,10 @@ COLUMNS = (
     *(f"time_{name}" for name in _PANEL),
     *(f"band_{name}" for name in _PANEL),
     *DispersionScores._fields,
+    *RefiningScores._fields,
 )
 _SHAPE, _TIME, _BAND, _DISPERSION = (COLUMNS.index(first) for first in ("dip", "time_rows", "band_rows", "sweep"))
+_REFINING = COLUMNS.index("profile_snr")
 _NOISE_SCORES = len(NoiseScores._fields)
 
 
@@ -69,10 +80,16 @@ def _fill(candidate: Candidate, scores: Scores) -> None:
     fold = subints, subbands, frequencies, float(candidate.period_s), float(dm), fourier_basis(bins), harmonics_in(bins)
     if not _score(*fold, 0.0, scores):
         # Without rows to compare, the only measure of noise is the profile's own.
-        panels = [rows for each in (subints, subbands) if len(rows := standard_rows(each, _zeros(len(each)))[0])]
+        panels = [
+            rows for each in (subints, subbands) if len(rows := standard_rows(each, _zeros(len(each)), _MOST_ROWS)[0])
+        ]
         if not panels:
             raise BadCandidate("empty: every row of both panels is blank")
         _score(*fold, _off_pulse_variance(panels[0]), scores)
+    refined = as_it_is(candidate)
+    scores[_REFINING:] = RefiningScores(
+        refined.snr, math.log2(refined.file_pulses), refined.time_focus, refined.band_focus
+    )
 
 
 @cache
@@ -101,8 +118,8 @@ def _score(
     scores: Scores,
 ) -> bool:
     """False, with nothing scored, if both panels have too few live rows and there is no `lone_variance`."""
-    time_rows, _ = standard_rows(time_panel, np.zeros(len(time_panel)))
-    band_rows, frequencies = standard_rows(band_panel, band_centres)
+    time_rows, _ = standard_rows(time_panel, np.zeros(len(time_panel)), _MOST_ROWS)
+    band_rows, frequencies = standard_rows(band_panel, band_centres, _MOST_ROWS)
     has_time, has_band = len(time_rows) >= MIN_ROWS, len(band_rows) >= MIN_ROWS
     if not (has_time or has_band or lone_variance):
         return False
@@ -182,8 +199,11 @@ def _put_panel(scores: Scores, noise: NoiseScores, rows: RowScores) -> None:
         scores[_NOISE_SCORES + column] = value
 
 
-def _facts(column: Callable[[str], Reals]) -> dict[str, Reals]:
-    return {"period_s": 10 ** column("log_period"), "dm": np.where(column("has_dm"), column("dm"), np.nan)}
+def _facts(column: Callable[[str], Reals], names: Container[str]) -> dict[str, Reals]:
+    facts = {"period_s": 10 ** column("log_period"), "dm": np.where(column("has_dm"), column("dm"), np.nan)}
+    if "pulses" in names:
+        facts |= {"snr": column("profile_snr"), "file_pulses": np.rint(2 ** column("pulses"))}
+    return facts
 
 
-PHYSICAL = ScoreSet("physical", 1, COLUMNS, _fill, _facts)
+PHYSICAL = ScoreSet("physical", 1, COLUMNS, _fill, _facts, refined=True, first_size=_REFINING)

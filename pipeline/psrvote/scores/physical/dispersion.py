@@ -7,9 +7,9 @@ import numpy as np
 
 from psrvote.arrays import Floats, Reals
 from psrvote.compiled import kernel
-from psrvote.scores.physical.pulse import find_pulse
+from psrvote.matched_filter import find_pulse
 from psrvote.scores.physical.rows import centred, dot, project
-from psrvote.scores.physical.spectra import HARMONICS, add_product, delay_spectrum, inner, mean_and_weights, power_of
+from psrvote.spectra import HARMONICS, add_product, delay_spectrum, inner, mean_and_weights, power_of
 
 _LEAST_CONTRAST = 0.3
 """Where dedispersion changes a harmonic by less than this, its undispersed part is only partly removed."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from psrvote.arrays import Floats, Reals
 from psrvote.compiled import kernel
-from psrvote.scores.physical.pulse import Pulse
-from psrvote.scores.physical.spectra import HARMONICS, add_product, inner, power_of
+from psrvote.matched_filter import Pulse
+from psrvote.spectra import HARMONICS, add_product, inner, power_of
 
 
 class RowScores(NamedTuple):

@@ -1,0 +1,148 @@
+"""A fold that is resolved in time and in frequency at once, and its sums along either."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from psrvote.arrays import Floats, Integers, Reals
+from psrvote.compiled import kernel
+from psrvote.errors import BadCandidate
+from psrvote.vectors import WIDTH, load, load_some, load_turned, spread, store, total
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cube:
+    """A profile for each cell, which is one sub-band of one sub-integration."""
+
+    profiles: Floats
+    """Sub-integrations × sub-bands × phase bins, aligned and dedispersed. Each has an offset of its own."""
+
+    variances: Floats
+    """Of each profile. It is 0 for one that is zapped or was not numbers."""
+
+    subint_lags: Reals
+    """The turns by which each sub-integration is still late, where a format moves them by whole bins."""
+
+    subband_lags: Reals
+
+
+def align(stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals) -> tuple[Cube, Floats, Floats, Reals]:
+    """The cube, both panels and the profile of `stored[i, s, k + subband_shifts[s] - subint_shifts[i]]`.
+
+    Each shift is rounded to whole bins. A profile that is not numbers counts for nothing.
+    """
+    cube, subints, subbands, profile, sound = _align(stored, subint_shifts, subband_shifts)
+    if not sound:
+        raise BadCandidate("corrupt: the folded data are not numbers, or are far too large")
+    return Cube(*cube), subints, subbands, profile
+
+
+@kernel
+def whole_bins(shift: float, bins: int) -> int:
+    """Round as PRESTO does, into 0…bins − 1 whatever a damaged header gives."""
+    return math.floor(shift + 0.5) % bins if abs(shift) < 1e15 else 0
+
+
+@kernel
+def turned_sum(profiles: Floats, weights: Floats, turns: Reals, axis: int) -> Floats:
+    """The weighted sum along an axis, with each step along it moved earlier by the bin nearest to its `turns`.
+
+    Whole bins leave the noise as it was, and cost a pulse two bins wide 3 % of its S/N.
+    """
+    bins, rows = profiles.shape[2], profiles.shape[1 - axis]
+    shifts, panel = np.empty(len(turns), np.int64), _spacious(rows * bins)
+    for step in range(len(turns)):
+        shifts[step] = whole_bins(turns[step] * bins, bins)
+    for row in range(rows):
+        for k in range(0, bins, WIDTH):
+            sums = spread(0)
+            for step in range(len(turns)):
+                part, band = (row, step) if axis else (step, row)
+                sums += load_turned(profiles, (part, band, k), shifts[step]) * weights[part, band]
+            store(panel, (row * bins + k,), sums)
+    return panel[: rows * bins].reshape(rows, bins)
+
+
+@kernel
+def turned_rows(panel: Floats, turns: Reals) -> Floats:
+    """Each row moved earlier by the bin nearest to its `turns`."""
+    rows, bins = panel.shape
+    turned = _spacious(panel.size)
+    for row in range(rows):
+        shift = whole_bins(turns[row] * bins, bins)
+        for k in range(0, bins, WIDTH):
+            store(turned, (row * bins + k,), load_turned(panel, (row, k), shift))
+    return turned[: panel.size].reshape(rows, bins)
+
+
+@kernel
+def _spacious(count: int) -> Floats:
+    """Room for rows that are written a vector at a time. What one writes past its end, the next overwrites."""
+    return np.empty(count + WIDTH, np.float32)
+
+
+@kernel
+def _align(
+    stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals
+) -> tuple[tuple[Floats, Floats, Reals, Reals], Floats, Floats, Reals, bool]:
+    parts, bands, bins = stored.shape
+    profiles, variances = _spacious(stored.size), np.empty((parts, bands), np.float32)
+    (leads, subint_lags), (delays, subband_lags) = _rounded(subint_shifts, bins, -1), _rounded(subband_shifts, bins, 1)
+    baseline, sound = 0.0, False
+    for part in range(parts):
+        for band in range(bands):
+            shift = delays[band] - leads[part] + (bins if delays[band] < leads[part] else 0)
+            # A baseline can be thousands of times the pulse, so it goes before any precision does.
+            at, origin = (part * bands + band) * bins, stored[part, band, 0]
+            sums = squares = spread(0)
+            for first, last, lead in ((shift, bins, shift), (0, shift, shift - bins)):
+                for k in range(first, last, WIDTH):
+                    values = load_some(stored, (part, band, k), last - k, origin)
+                    store(profiles, (at + k - lead,), values)
+                    sums, squares = sums + values, squares + values * values
+            variance = (total(squares) - total(sums) ** 2 / np.float32(bins)) / np.float32(bins)
+            if math.isfinite(variance):
+                variances[part, band], baseline, sound = max(variance, np.float32(0)), baseline + origin, True
+            else:
+                variances[part, band] = 0
+                for k in range(0, bins, WIDTH):
+                    store(profiles, (at + k,), spread(0))
+    cube = profiles[: stored.size].reshape(parts, bands, bins)
+    subints, subbands = weighted_sums(cube, np.ones((parts, bands), np.float32))
+    profile = np.full(bins, baseline)
+    for part in range(parts):
+        for k in range(bins):
+            profile[k] += subints[part, k]
+    return (cube, variances, subint_lags, subband_lags), subints, subbands, profile, sound
+
+
+@kernel
+def _rounded(shifts: Reals, bins: int, sign: int) -> tuple[Integers, Reals]:
+    """Whole bins, and the turns that these leave over."""
+    whole, lags = np.empty(len(shifts), np.int64), np.zeros(len(shifts))
+    for row, shift in enumerate(shifts):
+        whole[row] = whole_bins(shift, bins)
+        if math.isfinite(shift):
+            lags[row] = sign * (shift - np.floor(shift + 0.5)) / bins
+    return whole, lags
+
+
+@kernel
+def weighted_sums(profiles: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The time–phase and the frequency–phase panel."""
+    parts, bands, bins = profiles.shape
+    subints, padded = _spacious(parts * bins), np.zeros((bands, -(-bins // WIDTH) * WIDTH), np.float32)
+    for part in range(parts):
+        for k in range(0, bins, WIDTH):
+            sums = spread(0)
+            for band in range(bands):
+                values = load_some(profiles, (part, band, k), bins - k, 0) * weights[part, band]
+                sums += values
+                store(padded, (band, k), load(padded, (band, k)) + values)
+            store(subints, (part * bins + k,), sums)
+    subbands = _spacious(bands * bins)
+    for band in range(bands):
+        for k in range(0, bins, WIDTH):
+            store(subbands, (band * bins + k,), load(padded, (band, k)))
+    return subints[: parts * bins].reshape(parts, bins), subbands[: bands * bins].reshape(bands, bins)

@@ -1,0 +1,174 @@
+"""The first look: every drift, bend and sweep together, on a coarse grid and in eight harmonics.
+
+Rows are put in 32 slots, so that one set of tables serves every fold. The slots run outwards from the middle,
+first forwards and then backwards. The sum of a mirrored pair needs only a cosine and their difference only a sine,
+and both serve a trial and its opposite: a quarter of the work.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psrvote.arrays import Floats, Integers, Reals, aligned_zeros
+from psrvote.compiled import kernel
+from psrvote.products import multiply_narrow
+from psrvote.spectra import HARMONICS, harmonics_in
+from psrvote.vectors import WIDTH, largest, load, maximum, spread, store, total
+
+STEP = 0.125
+"""In turns. Half a step leaves the eighth harmonic 40 % of its power, and a typical trial 90 % of all."""
+
+REACH = 8
+"""The steps to either side in bend and in sweep. Drift, which costs nothing more, goes to `WIDTH - 1`."""
+
+PENALTY = 4.0
+"""What the H-test (de Jager et al. 1989) asks of each further harmonic."""
+
+_ORDERS = WIDTH // 2
+_PLACES = (np.arange(WIDTH) + 0.5) / WIDTH
+_RADIANS = 2 * np.pi * STEP * np.arange(1, _ORDERS + 1)
+
+
+def _waves(angles: NDArray[np.floating]) -> Floats:
+    """Cosines and then sines, before the last axis."""
+    return np.stack([np.cos(angles), np.sin(angles)], axis=-2).astype(np.float32)
+
+
+_LINES = _waves(np.einsum("h,p,a->hpa", _RADIANS, _PLACES / 2, np.arange(WIDTH)))
+_BENDS = _waves(np.einsum("b,h,p->bhp", np.arange(-REACH, REACH + 1), _RADIANS, _PLACES**2))
+_SWEEPS = _waves(np.einsum("d,p,h->dph", np.arange(REACH + 1), _PLACES / 2, np.tile(_RADIANS, 2)))
+# The harmonics tried at each bend. Where the DM is off too, a bend over a quarter of a turn has half as many, and so
+# needs every second step alone. It takes a tight orbit, and such pulsars are fast and have wide pulses.
+_BEND_STEPS, _EVERY_HARMONIC = np.arange(-REACH, REACH + 1), np.full(2 * REACH + 1, _ORDERS)
+_FEWER_HARMONICS = np.where(abs(_BEND_STEPS) <= 2, _ORDERS, np.outer([_ORDERS // 2, 0], _BEND_STEPS % 2 == 0))
+_NEARER_FIRST = (-0.05 * np.arange(WIDTH)).astype(np.float32)  # Few rows cannot tell a trial from its aliases.
+
+
+@kernel
+def search_panel(spectra: Floats, weights: Floats, times: Reals) -> tuple[float, float, float]:
+    """The best trial's H statistic, drift and bend, for rows at these times from −½ to ½."""
+    slots = np.zeros((WIDTH, 2 * WIDTH), np.float32)
+    for row in range(len(spectra)):
+        slot = _slot(times[row])
+        for h in range(_ORDERS):
+            scale = np.sqrt(weights[h] / np.float32(len(spectra)))
+            slots[h, slot] += scale * spectra[row, h]
+            slots[_ORDERS + h, slot] += scale * spectra[row, HARMONICS + h]
+    return _search_plane(slots, _EVERY_HARMONIC)
+
+
+@lru_cache(maxsize=16)
+def low_basis(bins: int) -> Floats:
+    """The grid's harmonics of a spike in each bin: the real parts, and then the imaginary."""
+    count = min(harmonics_in(bins), _ORDERS)
+    basis = aligned_zeros(bins * WIDTH, np.float32).reshape(bins, 2, _ORDERS)
+    basis[:, :, :count] = _waves(-2 * np.pi / bins * np.outer(np.arange(bins), np.arange(1, count + 1)))
+    return basis.reshape(bins, WIDTH)
+
+
+@kernel
+def search_cube(profiles: Floats, weights: Floats, times: Reals, delays: Reals, basis: Floats) -> tuple[float, float]:
+    """The best trial's H statistic and sweep. `delays` are the sub-bands' shares of a sweep, from −½ to ½."""
+    parts, bands, _ = profiles.shape
+    cells, spectra = np.zeros((2 * WIDTH, 2 * WIDTH, WIDTH), np.float32), np.empty((bands, WIDTH), np.float32)
+    band_slots = np.empty(bands, np.int64)
+    for band in range(bands):
+        band_slots[band] = _slot(delays[band])
+    for part in range(parts):
+        multiply_narrow(profiles[part], basis, spectra)
+        slot = _slot(times[part])
+        for band in range(bands):
+            if weights[part, band]:
+                at = (slot, band_slots[band], 0)
+                store(cells, at, load(cells, at) + load(spectra, (band, 0)) * weights[part, band])
+    for slot in range(2 * WIDTH):
+        for pair in range(WIDTH):
+            ahead, behind = load(cells, (slot, pair, 0)), load(cells, (slot, WIDTH + pair, 0))
+            store(cells, (slot, pair, 0), ahead + behind)
+            store(cells, (slot, WIDTH + pair, 0), ahead - behind)
+
+    best, best_sweep = -np.inf, 0.0
+    sums, slots = np.empty((2, 2 * WIDTH, WIDTH), np.float32), np.empty((WIDTH, 2 * WIDTH), np.float32)
+    for step in range(REACH + 1):
+        for slot in range(2 * WIDTH):
+            even = odd = spread(0)
+            for pair in range(WIDTH):
+                even += load(cells, (slot, pair, 0)) * load(_SWEEPS, (step, pair, 0, 0))
+                odd += load(cells, (slot, WIDTH + pair, 0)) * load(_SWEEPS, (step, pair, 1, 0))
+            store(sums, (0, slot, 0), even)
+            store(sums, (1, slot, 0), odd)
+        for sign in range(1, -2 if step else 0, -2):
+            for h in range(_ORDERS):
+                for slot in range(2 * WIDTH):
+                    slots[h, slot] = sums[0, slot, h] - np.float32(sign) * sums[1, slot, _ORDERS + h]
+                    slots[_ORDERS + h, slot] = sums[0, slot, _ORDERS + h] + np.float32(sign) * sums[1, slot, h]
+            _whiten(slots)
+            statistic = _search_plane(slots, _FEWER_HARMONICS[step % 2])[0]
+            if statistic > best:
+                best, best_sweep = statistic, sign * step * STEP
+    return best, best_sweep
+
+
+@kernel
+def _slot(place: float) -> int:
+    return min(int(abs(place) * 2 * WIDTH), WIDTH - 1) + (WIDTH if place < 0 else 0)
+
+
+@kernel
+def _whiten(slots: Floats) -> None:
+    """Take each harmonic's own power for its noise. Undispersed interference thus gains nothing at zero DM."""
+    for h in range(_ORDERS):
+        squares = spread(1e-30)
+        for row in (h, _ORDERS + h):
+            for first in (0, WIDTH):
+                squares += load(slots, (row, first)) * load(slots, (row, first))
+        scale = math.sqrt(2 / total(squares))
+        for row in (h, _ORDERS + h):
+            for first in (0, WIDTH):
+                store(slots, (row, first), load(slots, (row, first)) * scale)
+
+
+@kernel
+def _search_plane(slots: Floats, counts: Integers) -> tuple[float, float, float]:
+    """Each drift has a lane. The slots' sum has noise of unit variance in each part of each harmonic."""
+    bent = np.empty((_ORDERS, 4, WIDTH), np.float32)
+    peaks = np.empty((len(_BENDS), 2, WIDTH), np.float32)
+    best, best_bend = -np.inf, 0
+    for bend, count in enumerate(counts):
+        if not count:
+            continue
+        for h in range(count):
+            cosine, sine = load(_BENDS, (bend, h, 0, 0)), load(_BENDS, (bend, h, 1, 0))
+            for half in range(2):
+                real = load(slots, (h, 0)) + load(slots, (h, WIDTH)) * (1 - 2 * half)
+                imaginary = load(slots, (_ORDERS + h, 0)) + load(slots, (_ORDERS + h, WIDTH)) * (1 - 2 * half)
+                store(bent, (h, 2 * half, 0), real * cosine - imaginary * sine)
+                store(bent, (h, 2 * half + 1, 0), real * sine + imaginary * cosine)
+        later = earlier = load(_NEARER_FIRST, (0,)) + (PENALTY - 0.1 * abs(bend - REACH))
+        best_later = best_earlier = spread(-np.inf)
+        for h in range(count):
+            even_real = even_imaginary = odd_real = odd_imaginary = spread(0)
+            for pair in range(WIDTH):
+                cosine, sine = load(_LINES, (h, pair, 0, 0)), load(_LINES, (h, pair, 1, 0))
+                even_real += cosine * bent[h, 0, pair]
+                even_imaginary += cosine * bent[h, 1, pair]
+                odd_real += sine * bent[h, 2, pair]
+                odd_imaginary += sine * bent[h, 3, pair]
+            real, imaginary = even_real - odd_imaginary, even_imaginary + odd_real
+            later += real * real + imaginary * imaginary - PENALTY
+            real, imaginary = even_real + odd_imaginary, even_imaginary - odd_real
+            earlier += real * real + imaginary * imaginary - PENALTY
+            best_later, best_earlier = maximum(best_later, later), maximum(best_earlier, earlier)
+        store(peaks, (bend, 0, 0), best_later)
+        store(peaks, (bend, 1, 0), best_earlier)
+        peak = largest(maximum(best_later, best_earlier))
+        if peak > best:
+            best, best_bend = peak, bend
+    drift = 0
+    for lane in range(WIDTH):
+        for side in range(2):
+            if peaks[best_bend, side, lane] == best:
+                drift = lane * (1 - 2 * side)
+    return best, drift * STEP, (best_bend - REACH) * STEP
