@@ -15,6 +15,7 @@ non_pulsar_share: null    # or draw only until non-pulsars are this share of the
 # Where the nets draw the line. Raise the weight, or lower the threshold, to lose fewer pulsars.
 pulsar_weight: 1.5        # what a missed pulsar costs in training, in false alarms
 threshold: 0.5            # the trained output above which a net says yes
+lowest_threshold: null    # or spread the nets' thresholds from this up to `threshold`, to make the votes a dial
 
 loss: cross_entropy       # or two_outputs, as published
 epochs: 20

@@ -67,7 +67,7 @@ class Candidate:
     """The format's own view of the file, for the score sets that are defined on one format's contents."""
 
     cube: Cube | None = field(default=None, repr=False)
-    """What the panels are sums of, if the file has it. Refining then starts from this, and not from them."""
+    """What the panels are sums of, if the file has it. A copy of a candidate that is given other panels has none."""
 
     snr: float | None = None
 
@@ -90,8 +90,8 @@ class Candidate:
             raise BadCandidate("corrupt: the panels and the profile differ in their number of phase bins")
         if self.frequencies_mhz is not None and len(self.frequencies_mhz) != len(self.subbands):
             raise BadCandidate("corrupt: the sub-bands and their frequencies differ in number")
-        if self.cube is not None and self.cube.profiles.shape != (len(self.subints), *self.subbands.shape):
-            raise BadCandidate("corrupt: the panels are not those of the cube; give cube=None with other panels")
+        if self.cube and (self.subints is not self.cube.subints or self.subbands is not self.cube.subbands):
+            object.__setattr__(self, "cube", None)
         if not 0 < self.period_s < np.inf:
             raise BadCandidate(f"corrupt: the period is {self.period_s}")
 

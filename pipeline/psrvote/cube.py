@@ -26,16 +26,24 @@ class Cube:
 
     subband_lags: Reals
 
+    subints: Floats
+    """The plain sum over the band, as `subbands` is over time."""
 
-def align(stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals) -> tuple[Cube, Floats, Floats, Reals]:
-    """The cube, both panels and the profile of `stored[i, s, k + subband_shifts[s] - subint_shifts[i]]`.
+    subbands: Floats
 
-    Each shift is rounded to whole bins. A profile that is not numbers counts for nothing.
-    """
-    cube, subints, subbands, profile, sound = _align(stored, subint_shifts, subband_shifts)
-    if not sound:
-        raise BadCandidate("corrupt: the folded data are not numbers, or are far too large")
-    return Cube(*cube), subints, subbands, profile
+    profile: Reals
+    """The sum of everything, with its baseline."""
+
+    @classmethod
+    def aligned(cls, stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals) -> "Cube":
+        """From `stored[i, s, k + subband_shifts[s] - subint_shifts[i]]`, with each shift rounded to whole bins.
+
+        A profile that is not numbers counts for nothing.
+        """
+        arrays, sound = _align(stored, subint_shifts, subband_shifts)
+        if not sound:
+            raise BadCandidate("corrupt: the folded data are not numbers, or are far too large")
+        return cls(*arrays)
 
 
 @kernel
@@ -85,7 +93,7 @@ def _spacious(count: int) -> Floats:
 @kernel
 def _align(
     stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals
-) -> tuple[tuple[Floats, Floats, Reals, Reals], Floats, Floats, Reals, bool]:
+) -> tuple[tuple[Floats, Floats, Reals, Reals, Floats, Floats, Reals], bool]:
     parts, bands, bins = stored.shape
     profiles, variances = _spacious(stored.size), np.empty((parts, bands), np.float32)
     (leads, subint_lags), (delays, subband_lags) = _rounded(subint_shifts, bins, -1), _rounded(subband_shifts, bins, 1)
@@ -114,7 +122,7 @@ def _align(
     for part in range(parts):
         for k in range(bins):
             profile[k] += subints[part, k]
-    return (cube, variances, subint_lags, subband_lags), subints, subbands, profile, sound
+    return (cube, variances, subint_lags, subband_lags, subints, subbands, profile), sound
 
 
 @kernel

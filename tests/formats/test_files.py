@@ -102,7 +102,11 @@ def test_a_missing_file_is_an_io_error_and_no_rejection(tmp_path):
 
 
 def test_every_real_candidate_has_aligned_panels(data):
-    paths = [path for path in data.rglob("*") if is_candidate_name(path.name) and path.parent.name != "damaged"]
+    paths = [
+        path
+        for path in data.rglob("*")
+        if is_candidate_name(path.name) and path.parent.name not in ("damaged", "timer")
+    ]
     assert len(paths) > 100
     for path in paths:
         candidate = read(path)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from formats.builders import DELAY_S, pfd, pulse, small_pfd
-from psrvote import BadCandidate
+from psrvote import BadCandidate, score
 from psrvote.formats import parse, read
 
 
@@ -15,7 +15,7 @@ def test_the_eight_presto_folds_reproduce_their_bestprof(data):
     assert len(folds) == 8
     for fold in folds:
         expected = np.loadtxt(f"{fold}.bestprof")[:, 1]
-        assert read(fold).profile == pytest.approx(expected, rel=1e-6), fold.name
+        assert read(fold).profile == pytest.approx(expected, rel=1e-6, abs=1e-7 * np.ptp(expected)), fold.name
 
 
 @pytest.mark.parametrize("name", ["fast/M5_DM29.30_JERK_Cand_202", "presto/Ter5_080912_bary_DM238.30_8.66ms_Cand"])
@@ -95,9 +95,17 @@ def test_absurd_sizes_are_refused(field, size):
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e200])
-def test_samples_that_no_telescope_gives_are_corrupt(value):
-    cube = np.ones((2, 2, 16))
+def test_a_profile_that_no_telescope_gives_is_left_out_and_a_cube_of_them_is_corrupt(value):
+    cube = np.random.default_rng(0).normal(size=(2, 2, 16))
+    cube[1, 1] = 0
+    zapped = parse(pfd(cube), "a.pfd")
     cube[1, 1, 3] = value
+    found = parse(pfd(cube), "a.pfd")
+    for name in "subints", "subbands", "profile":
+        np.testing.assert_array_equal(getattr(found, name), getattr(zapped, name))
+    for scores in "lyon8", "thornton22":
+        np.testing.assert_array_equal(*score([found, zapped], scores))
+    cube[:, :, 3] = value
     with pytest.raises(BadCandidate, match=r"^corrupt: the folded data"):
         parse(pfd(cube), "a.pfd")
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from formats.builders import stretched
 from psrvote.candidate import Candidate
 from psrvote.images.panels import GREY_PER_SIGMA, GREY_ZERO, PULSE_COLUMN, has_structure, panel_images
 from psrvote.simulate import draw
@@ -113,10 +114,11 @@ def test_a_blank_candidate_gives_blank_images():
 
 
 def test_a_pfd_and_its_row_stretched_phcx_look_the_same():
-    pulsars = [draw(3, index, pulsar_share=1) for index in range(40)]
-    differences = [
-        difference(*(panel_images(replace(each, suffix=suffix).candidate()) for suffix in (".pfd", ".phcx"))).mean()
-        for each in pulsars
-    ]
+    def as_phcx(fold):
+        with np.errstate(invalid="ignore"):
+            return replace(fold, subints=stretched(fold.subints), subbands=stretched(fold.subbands))
+
+    pulsars = [replace(draw(3, index, pulsar_share=1), suffix=".pfd").candidate() for index in range(40)]
+    differences = [difference(panel_images(each, False), panel_images(as_phcx(each), False)).mean() for each in pulsars]
     # Rounding to bytes can tip the balance between two boxcars that fit equally well.
     assert np.quantile(differences, 0.9) < 0.5

@@ -29,7 +29,7 @@ def injected(snr, *, duty=0.06, bins=64, parts=32, true_dm=100.0, in_time=1.0, i
 
 
 def named(candidate):
-    return dict(zip(COLUMNS, score([candidate])[0], strict=True))
+    return dict(zip(COLUMNS, score([candidate], refine=False)[0], strict=True))
 
 
 def with_panels(candidate, change):
@@ -37,13 +37,13 @@ def with_panels(candidate, change):
     return replace(candidate, subints=subints, subbands=subbands)
 
 
-def assert_same_scores(first, second):
-    np.testing.assert_allclose(*score([first, second]), rtol=5e-3, atol=5e-3)
+def assert_same_scores(first, second, refine=True):
+    np.testing.assert_allclose(*score([replace(first, cube=None), second], refine=refine), rtol=5e-3, atol=5e-3)
 
 
 @given(simulated, st.integers(1, 255))
 def test_the_pulse_phase_does_not_matter(candidate, turn):
-    assert_same_scores(candidate, with_panels(candidate, lambda panel: np.roll(panel, turn, axis=1)))
+    assert_same_scores(candidate, with_panels(candidate, lambda panel: np.roll(panel, turn, axis=1)), refine=False)
 
 
 @given(simulated, st.floats(-12, 12), st.floats(-20, 20))

@@ -110,7 +110,10 @@ def test_real_pulsars_get_their_names_and_other_signals_do_not(data, name):
     named = np.isin(np.arange(len(rows)), matches.rows)
     is_pulsar = np.array([row["label"] == "1" for row in rows])
     assert named[is_pulsar & [not row["path"].startswith("lotaas") for row in rows]].mean() >= 0.9
-    assert named[~is_pulsar].mean() <= 0.01
+    # One that is labelled a non-pulsar has 11 pulses and a DM of 97. Refined, it is Vela's eighth harmonic, at DM 67.
+    others = ~is_pulsar[matches.rows]
+    assert [known.names[pulsar] for pulsar in matches.pulsar[others]] == ["J0835-4510"]
+    assert (matches.denominator[others], real.dm[matches.rows[others]]) == (8, pytest.approx(67.8, abs=1))
     assert {"J0835-4510", "J1302-6350", "J2241-5236"} <= {known.names[pulsar] for pulsar in matches.pulsar}
 
     # The catalogue's own places crowd along the Galactic plane, and each has a pulsar to be mistaken for.

@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psrvote.scores.facts import FACTS
-from psrvote.sifting import find_groups, load_catalogue, match_known
+from psrvote.sifting import Signals, find_groups, load_catalogue, match_known
 from psrvote.sifting.plane import count_on_plane
 
 ANY = st.floats() | st.sampled_from([0.0, -1.0, 1e-8, 1e8])
@@ -18,7 +17,7 @@ def catalogue(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@given(st.dictionaries(st.sampled_from(FACTS), st.lists(ANY, min_size=8, max_size=8), max_size=4))
+@given(st.dictionaries(st.sampled_from(Signals.__match_args__), st.lists(ANY, min_size=8, max_size=8), max_size=4))
 def test_absurd_values_in_some_files_do_not_disturb_the_sifting_of_others(signals, catalogue, absurd):
     seen = signals(period_s=np.full(10, 0.1))
     for name, values in absurd.items():

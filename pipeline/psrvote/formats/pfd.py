@@ -9,7 +9,7 @@ import numpy as np
 from psrvote.arrays import Reals
 from psrvote.candidate import DISPERSION, Candidate, band_centres, check_panel_shape
 from psrvote.compiled import kernel
-from psrvote.cube import align
+from psrvote.cube import Cube
 from psrvote.errors import BadCandidate
 from psrvote.sky import parse_position
 
@@ -163,14 +163,14 @@ def parse(data: bytes, origin: str) -> Candidate:
     frequencies = fold.band_centres_mhz()
     if fold.cube.shape[1] > 1 and (frequencies is None or fold.channels < fold.cube.shape[1]):
         raise BadCandidate("corrupt: the .pfd has sub-bands but no valid frequencies for them")
-    cube, subints, subbands, profile = align(fold.cube, fold.part_shifts(), fold.band_shifts(fold.dm, fold.doppler))
+    cube = Cube.aligned(fold.cube, fold.part_shifts(), fold.band_shifts(fold.dm, fold.doppler))
     period, p_dot, p_dot_dot = fold.spin
     ra, dec = fold.position or (None, None)
     duration = sum(fold.statistics[:, 0, 0].tolist()) * fold.sample_time_s
     return Candidate(
-        subints=subints,
-        subbands=subbands,
-        profile=profile,
+        subints=cube.subints,
+        subbands=cube.subbands,
+        profile=cube.profile,
         period_s=period,
         # Folds of photon events have no radio frequency, and a DM of 0 that stands for none.
         dm=fold.dm if fold.dm or fold.lowest_channel_mhz > 0 else None,

@@ -10,7 +10,7 @@ from psrvote.arrays import Flags, Floats, Reals
 from psrvote.candidate import Panel
 from psrvote.cube import Cube, turned_rows, turned_sum, weighted_sums
 from psrvote.refining import cleaning
-from psrvote.refining.grid import low_basis, search_cube
+from psrvote.refining.grid import STEP, low_basis, search_cube
 from psrvote.refining.track import (
     DRIFT,
     LEAST_GAIN,
@@ -25,6 +25,7 @@ from psrvote.refining.track import (
 from psrvote.spectra import MIN_ROWS
 
 _NEGLIGIBLE_SNR, _PLAIN_SNR = 2.0, 10.0
+_WORSE = 0.85
 
 _SAME_SIGNAL_TURNS = 0.4
 """A faint pulse that shows at the file's DM is no trace of one that is further off than this."""
@@ -65,7 +66,7 @@ def align(subints: Panel, subbands: Panel, cube: Cube | None, dispersion: Disper
     if cube is None:
         found = search(None)
     else:
-        search, found = _cleaned(cube, subints, subbands, dispersion)
+        search, found = _cleaned(cube, dispersion)
     # A pulsar that is seldom on is plain across the band alone. It is timed again, in the rows that show it.
     if found.timing and found.sweep and found.timing.snr < _PLAIN_SNR < found.sweep.snr - found.timing.snr / 2:
         lit = lit_rows(found.subints, found.sweep)
@@ -105,12 +106,11 @@ def _refocused(panel: Panel, turns: Reals, width: float) -> tuple[Panel, float]:
     return np.fft.irfft(spectra, panel.shape[1]).astype(np.float32, order="C"), focus
 
 
-def _cleaned(cube: Cube, subints: Panel, subbands: Panel, dispersion: Dispersion | None) -> tuple[_Search, Alignment]:
+def _cleaned(cube: Cube, dispersion: Dispersion | None) -> tuple[_Search, Alignment]:
     """The search of a cube with its final weights, and what that finds."""
     weights, bursts, any_loud, burst_snr = cleaning.first_weights(cube.profiles, cube.variances)
-    if any_loud:
-        subints, subbands = weighted_sums(cube.profiles, weights)
-    search = _CubeSearch(cube, weights, dispersion, subints, subbands)
+    panels = weighted_sums(cube.profiles, weights) if any_loud else (cube.subints, cube.subbands)
+    search = _CubeSearch(cube, weights, dispersion, *panels)
     found = search.run(None)
     if burst_snr < _NEGLIGIBLE_SNR:
         return search.run, found
@@ -145,12 +145,18 @@ class _CubeSearch:
         for again in (False, True):
             subbands = self._subbands(timing)
             sweep = _sweep(subbands, self.cube.subband_lags, self.dispersion, turns, timing)
-            step, turns = _turns_of(sweep) - turns, _turns_of(sweep)
-            if step:
-                subints = self._subints(turns)
-            if again or timing is None or abs(step) < min(timing.width / 2, 0.05):
+            if not (step := _turns_of(sweep) - turns):
                 break
-            timing = _timing(subints, self.cube.subint_lags, lit)
+            panel = self._subints(turns + step)
+            if again or timing is None or abs(step) < min(timing.width / 2, 0.05):
+                turns, subints = turns + step, panel
+                break
+            # A true DM sharpens the pulse in time too. What only the sub-bands share is interference.
+            retimed = _timing(panel, self.cube.subint_lags, lit)
+            if timing.snr >= SECURE_SNR and not (retimed and retimed.snr > _WORSE * timing.snr):
+                sweep = sweep and sweep._replace(offsets=np.array([turns]), best=None, covariance=None, snr=0.0)
+                break
+            turns, subints, timing = turns + step, panel, retimed
         if timing and timing.moved:
             subints = turned_rows(subints, self.subint_turns(timing))
         if turns:
@@ -179,7 +185,8 @@ class _CubeSearch:
             return 0.0
         times, basis = timing_shapes(parts)[DRIFT], low_basis(bins)
         statistic, sweep = search_cube(self.cube.profiles, self.weights, times, self.dispersion.shares, basis)
-        return sweep if statistic > _WORTH_A_LOOK else 0.0
+        undispersed = abs(self.dispersion.file_sweep + sweep) <= STEP / 2
+        return sweep if statistic > _WORTH_A_LOOK and not undispersed else 0.0
 
 
 def _timing(subints: Panel, lags: Reals, lit: Flags | None) -> Track | None:

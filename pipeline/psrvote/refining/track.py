@@ -26,7 +26,7 @@ from psrvote.spectra import (
     standard_rows,
     to_spectra,
 )
-from psrvote.vectors import WIDTH, load, store
+from psrvote.vectors import WIDTH, load, spread, store, total
 
 DRIFT, BEND, JERK = range(3)
 """The terms of `timing_shapes`."""
@@ -44,7 +44,9 @@ _WORTH_A_SCAN = 12.0
 LEAST_GAIN = 0.7
 _SETTLED_SIGMAS, _MOVING_SIGMAS, _JERK_SIGMAS = 1.5, 3.0, 4.0
 _MAX_STEPS = 8
+_STRAY_SIGMAS = 2.5
 _JERK_ROWS = 8
+_JERKS = (-1.0, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1.0)
 _LIT_SNR = 3.5
 
 
@@ -115,6 +117,10 @@ class Rows:
     def fit(self, track: Track, terms: int) -> tuple[Reals, Reals, float]:
         return fit_lags(track.spectra, track.mean, track.weights, track.width, self.shapes[:terms], track.offsets)
 
+    def stray(self, track: Track) -> bool:
+        """Whether the rows hold some pulse that is off this track."""
+        return _left_over(track.spectra, track.mean, track.weights) > _STRAY_SIGMAS * math.sqrt(2 * self.harmonics)
+
     def better(self, track: Track, offsets: Reals, terms: int) -> Track:
         """The peak near these offsets if it is the same signal as `track`'s and clearly stronger, else `track`."""
         rival = self.fitted(self.at(offsets), terms)
@@ -153,8 +159,18 @@ def find_timing(rows: Rows) -> Track:
     best, covariance, _ = rows.fit(track, 3)
     if best[JERK] ** 2 > _JERK_SIGMAS**2 * covariance[JERK, JERK]:
         track = rows.fitted(rows.at(best), 3)
-    jerked = rows.scanned(track, JERK, 3)
+    if not rows.stray(track):
+        return track
+    with_jerk, *offsets = max(_grid_with_jerk(rows, home, jerk) for jerk in _JERKS)
+    if with_jerk < statistic + _WORTH_A_SCAN:
+        return track
+    jerked = rows.better(track, np.array(offsets), 3)
     return jerked if jerked.snr > track.snr + 2 * LEAST_GAIN else track
+
+
+def _grid_with_jerk(rows: Rows, home: Track, jerk: float) -> tuple[float, float, float, float]:
+    turned = _turned(rows.spectra, rows.shapes, rows.lags, np.array([0, 0, jerk]))
+    return *search_panel(turned, home.weights, rows.shapes[DRIFT]), jerk
 
 
 def lit_rows(subints: Panel, sweep: Track) -> Flags:
@@ -167,13 +183,23 @@ def lit_rows(subints: Panel, sweep: Track) -> Flags:
 
 def find_sweep(rows: Rows, start: float, file_sweep: float, timing: Track | None) -> Track:
     """The turns by which the lowest sub-band still lags the highest. `file_sweep` is what the file took out."""
-    track = rows.fitted(rows.at(np.array([start])), 1)
-    # Interference is strongest at zero DM, and must not draw a pulsar there.
-    dispersed = without_undispersed(track.spectra, rows.shapes[0], file_sweep + track.offsets.item())
+    home, shares = rows.at(np.array([start])), rows.shapes[0]
+    sharp = timing.width if timing and timing.snr >= SECURE_SNR else math.inf
+
+    def is_undispersed(track: Track) -> bool:
+        """Interference is strongest at zero DM, and must not draw a pulsar there."""
+        moved, left = abs(track.offsets.item() - start), abs(file_sweep + track.offsets.item())
+        if track.covariance is None or moved < min(track.width, sharp) / 2:
+            return False
+        return left < max(3 * math.sqrt(track.covariance.item()), track.width / 6, moved / 5 * (moved > 3 * sharp))
+
+    if is_undispersed(track := rows.fitted(home, 1)):
+        track = home
+    dispersed = without_undispersed(track.spectra, shares, file_sweep + track.offsets.item())
     rival = rows.scanned(track, 0, 1, dispersed)
-    moved, left = abs(rival.offsets.item() - start), abs(file_sweep + rival.offsets.item())
-    was_sharp = timing is not None and timing.snr >= SECURE_SNR and moved > 3 * timing.width
-    return track if was_sharp and left < moved / 3 else rival
+    if rival is track and rows.stray(track):  # A pulsar near zero DM has gone with the interference.
+        rival = rows.scanned(track, 0, 1)
+    return track if is_undispersed(rival) else rival
 
 
 @kernel
@@ -188,9 +214,7 @@ def _live_rows(panel: Panel, shapes: Reals, lags: Reals, basis: Floats) -> tuple
 
 
 @kernel
-def _moved(
-    spectra: Floats, shapes: Reals, lags: Reals, offsets: Reals, harmonics: int
-) -> tuple[Floats, Floats, Floats, float, float]:
+def _turned(spectra: Floats, shapes: Reals, lags: Reals, offsets: Reals) -> Floats:
     moved, phasor = np.zeros(spectra.shape, np.float32), np.empty(2 * HARMONICS, np.float32)
     for row in range(len(spectra)):
         turns = lags[row]
@@ -202,11 +226,30 @@ def _moved(
         else:
             for j in range(0, 2 * HARMONICS, WIDTH):
                 store(moved, (row, j), load(spectra, (row, j)))
+    return moved
+
+
+@kernel
+def _moved(
+    spectra: Floats, shapes: Reals, lags: Reals, offsets: Reals, harmonics: int
+) -> tuple[Floats, Floats, Floats, float, float]:
+    moved = _turned(spectra, shapes, lags, offsets)
     mean, weights = mean_and_weights(moved, harmonics)
     pulse = find_pulse(mean, weights, len(moved))
     # No boxcar fits several pulses, nor a very bright one. Their power tells, beyond what noise could give.
     power = len(moved) * inner(mean, mean, weights) * (1 - 1 / len(moved)) - 2 * harmonics - 8 * math.sqrt(harmonics)
     return moved, mean, weights, max(pulse.snr, 0.9 * math.sqrt(max(power, 0))), max(pulse.duty_cycle, 0.5 / harmonics)
+
+
+@kernel
+def _left_over(spectra: Floats, mean: Floats, weights: Floats) -> float:
+    """How alike neighbouring rows are once their mean is gone, as they are where a pulse has left the track."""
+    likeness = spread(0)
+    for j in range(0, 2 * HARMONICS, WIDTH):
+        middle, weight = load(mean, (j,)), load(weights, (j % HARMONICS,))
+        for row in range(1, len(spectra)):
+            likeness += (load(spectra, (row, j)) - middle) * (load(spectra, (row - 1, j)) - middle) * weight
+    return total(likeness) / math.sqrt(len(spectra) - 1)
 
 
 @kernel

@@ -52,6 +52,7 @@ class Fold:
             # Each harmonic has its alias beside it, so with many samples to a bin the noise stays white.
             alone = np.sinc(self.orders / observation.bins)
             response = np.hypot(shared, shared[::-1]) / np.hypot(alone, alone[::-1])
+        response *= gaussian(observation.smoothing * self.orders / observation.bins)
         response[0] *= 1 - observation.detrending
         return response
 

@@ -30,6 +30,9 @@ class Observation:
     shares_samples: bool
     """Whether a sample is shared between the bins that it spans, as by prepfold and PulsarX."""
 
+    smoothing: float
+    """The bins over which the fold has been smoothed since, as by resampling it."""
+
     whole_bins: bool
     """Whether sub-bands are moved by whole bins."""
 
@@ -91,6 +94,7 @@ def draw_observation(chance: Chance) -> Observation:
         bins=bins,
         red_knee=chance.happens(0.25) * chance.log_uniform(0.3, 3),
         shares_samples=chance.happens(0.65),
+        smoothing=chance.happens(0.15) * chance.uniform(0.5, 3),
         whole_bins=chance.happens(0.5),
         detrending=chance.happens(0.08) * chance.uniform(0.2, 0.8),
     )

@@ -35,14 +35,15 @@ class Pulsar:
 
 def draw_pulsar(chance: Chance, observation: Observation) -> Pulsar:
     """A pulsar from the Galaxy's population, among those whose pulse this observation leaves standing."""
-    kind = chance.pick({"ordinary": 47, "millisecond": 36, "young": 11, "slow": 6})
-    nearby, wide = chance.happens(0.04), chance.happens(0.04)
+    kind = chance.pick({"ordinary": 46, "millisecond": 30, "young": 10, "slow": 14})
+    # The unusual ones are the valuable ones, so there are far more of them here than on the sky.
+    nearby, wide = chance.happens(0.17 if kind in ("ordinary", "slow") else 0.04), chance.happens(0.04)
     for attempt in count():
         period = {
             "ordinary": chance.around(0.6, 0.36),
             "millisecond": 0.001 + chance.around(0.003, 0.35),
             "young": chance.log_uniform(0.015, 0.2),
-            "slow": chance.log_uniform(2, min(120, observation.duration_s / 5)),
+            "slow": chance.log_uniform(3, min(150, observation.duration_s / 5)),
         }[kind]
         if kind == "young" and chance.happens(0.1):
             period = near_mains(chance)
@@ -122,7 +123,7 @@ def _brightness(chance: Chance, observation: Observation, pulsar: Pulsar) -> Rea
     steadiness = _pulses_in_part(observation, pulsar) / chance.log_uniform(0.4, 4) ** 2
     brightness = chance.gamma(max(steadiness, 0.7), size=parts)
     brightness *= np.exp(chance.log_uniform(0.02, 0.5) * chance.wobble(parts, chance.log_uniform(1, parts)))
-    match chance.pick({"steady": 78, "nulling": 8, "intermittent": 4, "eclipsed": 7, "drifting": 3}):
+    match chance.pick({"steady": 75, "nulling": 7, "intermittent": 8, "eclipsed": 7, "drifting": 3}):
         case "intermittent":
             brightness *= chance.stretch(parts, max(chance.log_uniform(0.06, 0.4), 2 / parts))
         case "nulling":
@@ -139,7 +140,7 @@ def _spectrum(chance: Chance, observation: Observation) -> Reals:
     """Each sub-band's strength against its noise. Away from its axis, a beam steepens the spectrum."""
     index = chance.normal(-1, 1.5) - chance.happens(0.15) * chance.exponential(6)
     spectrum = (observation.frequencies_mhz / observation.centre_mhz) ** index
-    spectrum *= np.exp(chance.log_uniform(0.03, 0.4) * chance.wobble(observation.bands, observation.bands / 5))
+    spectrum *= np.exp(chance.log_uniform(0.05, 0.6) * chance.wobble(observation.bands, observation.bands / 5))
     return spectrum / spectrum.mean()
 
 

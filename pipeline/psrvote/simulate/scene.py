@@ -21,7 +21,7 @@ _CAUSES = {
     "noise": 30,
     "periodic": 27,
     "leakage": 7,
-    "red_noise": 17,
+    "red_noise": 26,
     "narrow_band": 12,
     "impulsive": 7,
     "noisy_channels": 4,

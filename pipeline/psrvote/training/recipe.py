@@ -43,6 +43,9 @@ class Recipe(Settings):
     threshold: Share = 0.5
     """The trained output above which a net says yes. The saved nets are shifted so that it lies at 0.5."""
 
+    lowest_threshold: Share | None = None
+    """Spread the nets' thresholds from this up to `threshold`, evenly in log-odds, so that the votes are a dial."""
+
     loss: Literal["cross_entropy", "two_outputs"] = "cross_entropy"
     epochs: int = Field(default=20, ge=1, le=100_000)
 

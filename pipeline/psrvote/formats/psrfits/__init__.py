@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from psrvote.arrays import Flags, Reals
 from psrvote.candidate import DISPERSION, Candidate, check_panel_shape
-from psrvote.cube import align
+from psrvote.cube import Cube
 from psrvote.errors import BadCandidate
 from psrvote.formats.psrfits import fits, pulsarx
 from psrvote.formats.psrfits.dedispersion import dedispersed, groups_of
@@ -83,7 +83,7 @@ def _candidate(primary: fits.Header, tables: Tables, origin: str) -> Candidate:
         delays = DISPERSION * dm * (1 / frequencies**2 - 1 / np.square(reference))
         turns = np.where(known, delays, 0) / periods[:, None]
     profiles = dedispersed(samples, gains, turns, bands)
-    cube, subints, subbands, profile = align(profiles, *map(np.zeros, profiles.shape[:2]))
+    cube = Cube.aligned(profiles, *map(np.zeros, profiles.shape[:2]))
 
     period, position, snr = float(periods[parts // 2]), _position(primary), None
     span_s = float(mjds[-1] - mjds[0]) * DAY_S
@@ -96,9 +96,9 @@ def _candidate(primary: fits.Header, tables: Tables, origin: str) -> Candidate:
     lengths = subint.scalars("TSUBINT")
     duration = 0.0 if lengths is None else float(lengths.sum())
     return Candidate(
-        subints=subints,
-        subbands=subbands,
-        profile=profile + baseline,
+        subints=cube.subints,
+        subbands=cube.subbands,
+        profile=cube.profile + baseline,
         period_s=period,
         dm=dm,
         frequencies_mhz=None if centres is None else np.bincount(bands, centres) / np.bincount(bands),

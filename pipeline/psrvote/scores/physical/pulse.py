@@ -44,7 +44,7 @@ def shape_scores(mean: Floats, weights: Floats, rows: int, pulse: Pulse) -> Shap
     for h in range(HARMONICS):
         power = weights[h] * power_of(template, h)
         moment += power * (h + 1)
-        if power > top:
+        if power > 1.0001 * top:  # Rounding must not decide between equals.
             top, top_order = power, h + 1
     profile, _ = in_phase(template, weights)
     squares, cubes = 1e-30, 0.0
