@@ -24,7 +24,7 @@ lint: $(READY)
 
 model: $(READY)  ## Rebuild the shipped committee from simulation
 	rm -rf build/simulated
-	$(BIN)/psrvote simulate --out build/simulated --count 300000 --seed 2027 --pulsar-share 0.4 --only-scores
+	$(BIN)/psrvote simulate --out build/simulated --count 400000 --seed 2027 --pulsar-share 0.35 --only-scores
 	$(BIN)/psrvote train build/simulated/scores.csv --config configs/shipped.yaml --out pipeline/psrvote/models/default
 
 benchmarks: $(READY)  ## The figures of docs/performance.md that need no other program

@@ -35,10 +35,12 @@ print(min(seconds() for _ in range(int(sys.argv[2]))))
 """
 
 
-def run(prefix, program, *arguments):
+def run(prefix, program, *arguments, cwd=None):
     defaults = {"TEMPO2": f"{prefix}/share/tempo2", "PSRFITSDEFN": f"{prefix}/share/psrheader.fits"}
     command = [f"{prefix}/bin/{program}", *map(str, arguments)]
-    return subprocess.run(command, env=defaults | os.environ, capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        command, env=defaults | os.environ, capture_output=True, text=True, check=True, cwd=cwd
+    ).stdout
 
 
 def seconds(work, path):

@@ -1,7 +1,6 @@
 """The real pulsars, each made rough or dirty: how many keep ten votes, and get their period and DM back."""
 
 import argparse
-import csv
 import sys
 from itertools import product
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import psrvote
-from common import REAL_DATA
+from common import real_pulsars
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from spoiling import Change, spoilt, turns_between
@@ -42,9 +41,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="places the interference")
     options = parser.parse_args()
     model = psrvote.load_model(options.model)
-    with (REAL_DATA / "candidates" / "labels.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["label"] == "1" and row["note"] != "faint"]
-    paths = [REAL_DATA / "candidates" / row["path"] for row in rows]
+    paths = real_pulsars()
     formats = [[path for path in paths if (path.suffix == ".pfd") == cubes] for cubes in (True, False)]
     clean = {path: psrvote.refine(psrvote.read(path)) for path in paths}
 

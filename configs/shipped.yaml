@@ -14,9 +14,10 @@ decorrelate: false
 # Real scores differ a little from simulated ones, so the nets must not rely on fine detail.
 noise: 0.1
 
-# The simulation has 40 % pulsars and a survey far fewer, so a yes takes better than even odds.
+# The simulation has 35 % pulsars. The strictest net wants long odds, and the most lenient only even ones.
 pulsar_weight: 1
-threshold: 0.83
+threshold: 0.97
+lowest_threshold: 0.5
 
 device: cpu
 remember: false

@@ -43,7 +43,9 @@ class Change:
 def spoilt(path, change, seed=0):
     """The candidate in a file, after the change."""
     rng = np.random.default_rng(seed)
-    return (_spoilt_pfd if path.suffix == ".pfd" else _spoilt_panels)(path, change, rng)
+    if path.suffix == ".pfd":
+        return parse(spoilt_pfd(path, change, rng), str(path))
+    return _spoilt_panels(path, change, rng)
 
 
 def turns_between(found, reference):
@@ -60,7 +62,8 @@ def delayed(rows, turns):
     return np.fft.irfft(spectra * np.exp(-2j * np.pi * turns[..., None] * np.arange(spectra.shape[-1])), rows.shape[-1])
 
 
-def _spoilt_pfd(path, change, rng):
+def spoilt_pfd(path, change, rng):
+    """The file's bytes."""
     data = path.read_bytes()
     fold = Pfd.of(data)
     parts, _, bins = fold.cube.shape
@@ -72,7 +75,7 @@ def _spoilt_pfd(path, change, rng):
         live, bins, rng
     )
     end = len(data) - fold.statistics.nbytes
-    return parse(data[: end - cube.nbytes] + cube.tobytes() + data[end:], str(path))
+    return data[: end - cube.nbytes] + cube.tobytes() + data[end:]
 
 
 def _spoilt_panels(path, change, rng):

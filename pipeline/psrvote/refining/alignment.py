@@ -11,6 +11,7 @@ from psrvote.candidate import Panel
 from psrvote.cube import Cube, turned_rows, turned_sum, weighted_sums
 from psrvote.refining import cleaning
 from psrvote.refining.grid import STEP, low_basis, search_cube
+from psrvote.refining.snr import measure_snr
 from psrvote.refining.track import (
     DRIFT,
     LEAST_GAIN,
@@ -102,8 +103,12 @@ def _refocused(panel: Panel, turns: Reals, width: float) -> tuple[Panel, float]:
     smear = np.exp(-2j * np.pi * np.outer(orders, turns)).mean(axis=1)
     power = np.sinc(orders[1:] * width) ** 2
     spectra = np.fft.rfft(panel - panel[:, :1]) * np.exp(-1j * np.angle(smear))
-    focus = float(np.sqrt(np.average(np.abs(smear[1:]) ** 2, weights=power)))
-    return np.fft.irfft(spectra, panel.shape[1]).astype(np.float32, order="C"), focus
+    refocused = np.fft.irfft(spectra, panel.shape[1]).astype(np.float32, order="C")
+    (_, before, duty_cycle, _), (_, after, _, _) = measure_snr(panel, False), measure_snr(refocused, False)
+    # A sharp pulse was never smeared: the file made its panels at different values.
+    if before > max(1.1 * after, SECURE_SNR) and duty_cycle < np.ptp(turns) / 2:
+        return panel, 1.0
+    return refocused, float(np.sqrt(np.average(np.abs(smear[1:]) ** 2, weights=power)))
 
 
 def _cleaned(cube: Cube, dispersion: Dispersion | None) -> tuple[_Search, Alignment]:

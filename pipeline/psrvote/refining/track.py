@@ -45,9 +45,10 @@ LEAST_GAIN = 0.7
 _SETTLED_SIGMAS, _MOVING_SIGMAS, _JERK_SIGMAS = 1.5, 3.0, 4.0
 _MAX_STEPS = 8
 _STRAY_SIGMAS = 2.5
+_PULSE_LIKE = 0.7
 _JERK_ROWS = 8
 _JERKS = (-1.0, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1.0)
-_LIT_SNR = 3.5
+_LIT_SNR = 4.2
 
 
 @cache
@@ -73,6 +74,9 @@ class Track(NamedTuple):
     """With that variance as the noise, so it levels off for a bright pulsar and is low for interference."""
 
     width: float
+
+    dip: float
+    """The best negative boxcar's S/N over the best positive one's. It is near 1 for a sinusoid or a jumble."""
 
     best: Reals | None = None
     """The fitted offsets. They lie too near the others to be worth moving the rows again."""
@@ -174,10 +178,12 @@ def _grid_with_jerk(rows: Rows, home: Track, jerk: float) -> tuple[float, float,
 
 
 def lit_rows(subints: Panel, sweep: Track) -> Flags:
-    """Which sub-integrations plainly show the pulse of the frequency–phase panel."""
+    """Which sub-integrations plainly show the pulse of the frequency–phase panel, at any phase."""
     rows, numbers = standard_rows(subints, np.arange(float(len(subints))), len(subints))
-    spectra, bins = to_spectra(rows, fourier_basis(subints.shape[1])), subints.shape[1]
-    snr = spectra @ sweep.mean * math.sqrt(bins) / np.linalg.norm(sweep.mean)
+    bins, count = subints.shape[1], harmonics_in(subints.shape[1])
+    pulse = np.append(0, sweep.mean[:count] + 1j * sweep.mean[HARMONICS : HARMONICS + count])
+    likeness = np.fft.irfft(np.fft.rfft(rows)[:, : count + 1] * pulse.conj(), bins).max(axis=1)
+    snr = likeness * bins / math.sqrt(2) / np.linalg.norm(pulse)
     return np.isin(np.arange(len(subints)), numbers[snr > _LIT_SNR])
 
 
@@ -191,7 +197,9 @@ def find_sweep(rows: Rows, start: float, file_sweep: float, timing: Track | None
         moved, left = abs(track.offsets.item() - start), abs(file_sweep + track.offsets.item())
         if track.covariance is None or moved < min(track.width, sharp) / 2:
             return False
-        return left < max(3 * math.sqrt(track.covariance.item()), track.width / 6, moved / 5 * (moved > 3 * sharp))
+        if track.dip > _PULSE_LIKE or moved > 3 * sharp:
+            return left < moved * (1 if sharp == math.inf else 0.2) or left < track.width / 6
+        return left < max(3 * math.sqrt(track.covariance.item()), track.width / 6)
 
     if is_undispersed(track := rows.fitted(home, 1)):
         track = home
@@ -232,13 +240,14 @@ def _turned(spectra: Floats, shapes: Reals, lags: Reals, offsets: Reals) -> Floa
 @kernel
 def _moved(
     spectra: Floats, shapes: Reals, lags: Reals, offsets: Reals, harmonics: int
-) -> tuple[Floats, Floats, Floats, float, float]:
+) -> tuple[Floats, Floats, Floats, float, float, float]:
     moved = _turned(spectra, shapes, lags, offsets)
     mean, weights = mean_and_weights(moved, harmonics)
     pulse = find_pulse(mean, weights, len(moved))
     # No boxcar fits several pulses, nor a very bright one. Their power tells, beyond what noise could give.
     power = len(moved) * inner(mean, mean, weights) * (1 - 1 / len(moved)) - 2 * harmonics - 8 * math.sqrt(harmonics)
-    return moved, mean, weights, max(pulse.snr, 0.9 * math.sqrt(max(power, 0))), max(pulse.duty_cycle, 0.5 / harmonics)
+    snr, width = max(pulse.snr, 0.9 * math.sqrt(max(power, 0))), max(pulse.duty_cycle, 0.5 / harmonics)
+    return moved, mean, weights, snr, width, pulse.dip_snr / (pulse.snr + 1e-9)
 
 
 @kernel

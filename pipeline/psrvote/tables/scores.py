@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from psrvote.scores import SCORE_SETS, ScoreSet
 from psrvote.scores.facts import FACTS
 from psrvote.tables import open_table
 from psrvote.tables.cells import is_number
-from psrvote.tables.columns import match_columns, path_column
+from psrvote.tables.columns import columns_held, match_columns, named_columns, path_column
 from psrvote.tables.table import Batch, Table
 
 
@@ -100,8 +100,10 @@ class ScoreTable:
 
 
 def open_scores(path: str | os.PathLike[str], model: Model) -> ScoreTable:
-    """The columns of a table that `model` votes on."""
-    return scores_for(open_table(path), model)
+    """The columns of a table that `model` votes on, and any that their set has gained since it was trained."""
+    chosen = scores_for(open_table(path), model)
+    held = chosen.score_set and named_columns(chosen.table, columns_held(chosen.table, chosen.score_set))
+    return replace(chosen, columns=held) if held else chosen
 
 
 def scores_for(table: Table, model: Model) -> ScoreTable:

@@ -80,8 +80,7 @@ def fit_layers(
     if recipe.loss == "two_outputs":
         # The first output is the larger exactly when their difference is positive.
         last = last[:, :1] - last[:, 1:]
-    # A sweep trains many nets that are each judged alone.
-    lowest = recipe.threshold if recipe.sweep else recipe.lowest_threshold or recipe.threshold
+    lowest = recipe.lowest_threshold or recipe.threshold
     last[:, 0, -1] -= np.linspace(_logit(recipe.threshold), _logit(lowest), len(last), dtype=np.float32)
     return (*hidden, last)
 

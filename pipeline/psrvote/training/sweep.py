@@ -45,7 +45,7 @@ def sweep(examples: Examples, recipe: Recipe) -> Iterator[Point]:
     groups = group_rows(scores, examples.sources)
     scaled = Scaling.fit(scores, labels).apply(scores)
     for number, share in enumerate(sorted(set(recipe.sweep.shares))):
-        variant = recipe.model_copy(update={"non_pulsar_share": share})
+        variant = recipe.model_copy(update={"non_pulsar_share": share, "lowest_threshold": None})
         drawn = draw_samples(labels, groups, variant)
         pulsars, others = (~drawn & labels).sum(axis=1), (~drawn & ~labels).sum(axis=1)
         if not (pulsars.all() and others.all()):

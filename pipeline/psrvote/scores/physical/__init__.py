@@ -20,6 +20,7 @@ from psrvote.refining import as_it_is
 from psrvote.scores.physical.dispersion import DispersionScores, remove_undispersed
 from psrvote.scores.physical.pulse import ShapeScores, shape_scores, template_of
 from psrvote.scores.physical.rows import NoiseScores, RowScores, noise_scores, row_scores, white_level
+from psrvote.scores.physical.texture import TextureScores, texture_scores
 from psrvote.scores.score_set import Scores, ScoreSet
 from psrvote.spectra import (
     HARMONICS,
@@ -65,10 +66,12 @@ COLUMNS = (
     *(f"time_{name}" for name in _PANEL),
     *(f"band_{name}" for name in _PANEL),
     *DispersionScores._fields,
+    *(f"time_{name}" for name in TextureScores._fields),
+    *(f"band_{name}" for name in TextureScores._fields),
     *RefiningScores._fields,
 )
 _SHAPE, _TIME, _BAND, _DISPERSION = (COLUMNS.index(first) for first in ("dip", "time_rows", "band_rows", "sweep"))
-_REFINING = COLUMNS.index("profile_snr")
+_TIME_TEXTURE, _BAND_TEXTURE, _REFINING = map(COLUMNS.index, ("time_broad_power", "band_broad_power", "profile_snr"))
 _NOISE_SCORES = len(NoiseScores._fields)
 
 
@@ -162,6 +165,8 @@ def _score(
     if has_time:
         noise = noise_scores(subints, mean, weights, count, pulse, unevenness)
         _put_panel(scores[_TIME:], noise, row_scores(subints, weights, template))
+        for column, value in enumerate(texture_scores(subints, mean, weights, count, pulse, template)):
+            scores[_TIME_TEXTURE + column] = value
     if not has_band:
         return True
 
@@ -176,6 +181,8 @@ def _score(
     pulse = find_pulse(mean, weights, len(subbands))
     noise = noise_scores(subbands, mean, weights, count, pulse, unevenness)
     _put_panel(scores[_BAND:], noise, row_scores(subbands, weights, template))
+    for column, value in enumerate(texture_scores(subbands, mean, weights, count, pulse, template)):
+        scores[_BAND_TEXTURE + column] = value
     return True
 
 
@@ -206,4 +213,4 @@ def _facts(column: Callable[[str], Reals], names: Container[str]) -> dict[str, R
     return facts
 
 
-PHYSICAL = ScoreSet("physical", 1, COLUMNS, _fill, _facts, refined=True, first_size=_REFINING)
+PHYSICAL = ScoreSet("physical", 1, COLUMNS, _fill, _facts, refined=True, first_size=_TIME_TEXTURE)
