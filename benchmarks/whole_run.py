@@ -1,19 +1,25 @@
 """Running the `psrvote` command, measuring all of its processes, and the floor to compare them with."""
 
+import gzip
 import os
 import select
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import psutil
 from isal import isal_zlib
+
+from psrvote.formats.pfd import Pfd
 
 PSRVOTE = str(Path(sys.executable).with_name("psrvote"))
 
@@ -69,6 +75,27 @@ def floor_us(paths: list[str]) -> float:
                 np.frombuffer(data, np.uint64, len(data) // 8).sum()
         times.append(time.process_time() - began)
     return 1e6 * min(times) / len(paths)
+
+
+def copy_survey(originals: list[Path], folder: Path, count: int) -> list[str]:
+    """`count` files that all differ, a thousand to a folder, so that none stays in the processor's cache."""
+    paths = [f"{folder}/beam{n // 1000:05}/{n:08}-{originals[n % len(originals)].name}" for n in range(count)]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(_copy, cycle(originals), paths, range(count)))
+    os.sync()
+    return paths
+
+
+def _copy(original: Path, path: str, number: int) -> None:
+    """With the observation begun a little later, by `number`."""
+    data = original.read_bytes()
+    if path.endswith(".gz"):
+        data = gzip.compress(gzip.decompress(data).replace(b"</MjdStart>", b"%07d</MjdStart>" % number), 6)
+    else:
+        mjd = Pfd.of(data).mjd
+        data = data.replace(struct.pack("d", mjd), struct.pack("d", mjd + 1e-8 * number), 1)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(data)
 
 
 def link_survey(originals: list[Path], folder: Path, count: int) -> list[str]:

@@ -37,6 +37,23 @@ def test_it_passes_few_real_non_pulsars(real):
     assert np.mean(votes > 0) <= 0.05
 
 
+def test_the_votes_are_a_dial_on_real_discoveries(data):
+    discoveries, others = (
+        votes_for(each for _, each in read_candidates([data / f"{name}.tar.gz"]))
+        for name in ("discoveries", "non-pulsars")
+    )
+    assert (len(discoveries), len(others)) == (104, 333)
+    assert np.mean(discoveries == 10) >= 0.9
+    assert np.mean(discoveries > 0) >= 0.98
+    assert np.sum(others == 10) <= 1
+    assert np.mean(others > 0) <= 0.05
+
+
+def test_each_vote_less_lets_more_through():
+    votes = votes_for(draw(13, index, 0.5, snr=7).candidate() for index in range(800))
+    assert np.bincount(votes, minlength=11).min() >= 5
+
+
 def test_real_pulsars_get_the_same_votes_with_their_rows_stretched_to_bytes(real):
     def stretched(panel):
         raised = panel - panel.min(axis=1, keepdims=True)

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 
-from psrvote import read
+from psrvote import read, refine
 from psrvote.images.opinion import disagreement
 from psrvote.models import load_model
 from psrvote.scores import PHYSICAL
@@ -42,7 +42,8 @@ def test_a_run_gives_the_votes_that_the_library_gives_file_by_file(survey, finis
     assert [row["path"] for row in rows] == list(map(str, paths))
     assert [int(row["votes"]) for row in rows] == votes.votes.tolist()
     assert np.array_equal(np.float32([row["probability"] for row in rows]), votes.probability)
-    assert [float(row["period_s"]) for row in rows] == [read(path).period_s for path in paths]
+    assert [float(row["file_period_s"]) for row in rows] == [read(path).period_s for path in paths]
+    assert [float(row["period_s"]) for row in rows] == [refine(read(path)).period_s for path in paths]
     table = [(int(row["min_votes"]), int(row["candidates"])) for row in rows_of(finished / "votes.csv")]
     assert table == [(n, (votes.votes >= n).sum()) for n in range(10, -1, -1)]
     assert 0 < table[0][1] < 300

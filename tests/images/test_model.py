@@ -9,8 +9,10 @@ from psrvote.errors import UsageError
 from psrvote.evaluation.metrics import roc_area
 from psrvote.images import opinion
 from psrvote.images.model import GPU_FROM, sigmoid
+from psrvote.images.panels import panel_images
 from psrvote.labelled import load_examples
 from psrvote.models import SHIPPED_IMAGES, load_model, shipped_images
+from psrvote.simulate import draw
 from psrvote.training.images.recipe import ImageRecipe
 
 
@@ -21,9 +23,11 @@ def test_the_shipped_nets_are_small_and_come_from_the_shipped_recipe(pytestconfi
     assert ImageRecipe(**shipped_images().card.recipe) == recipe
 
 
-def test_the_shipped_nets_suit_todays_simulator(simulated):
-    images, labels = simulated
-    assert roc_area(labels, shipped_images().outputs(images)[:, 0]) > 0.97
+def test_the_shipped_nets_suit_todays_simulator():
+    """They learnt from pulsars of S/N 8.5 and more."""
+    survey = [each for index in range(500) if ((each := draw(21, index)).truth.snr or 10) >= 8.5]
+    outputs = shipped_images().outputs([panel_images(each.candidate()) for each in survey])
+    assert roc_area(np.array([each.truth.is_pulsar for each in survey]), outputs[:, 0]) > 0.97
 
 
 def test_the_shipped_nets_tell_real_pulsars_from_the_rest(data):

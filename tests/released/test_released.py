@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from psrvote import load_model, open_run
-from running import exported, psrvote, rows_of
+from running import candidates_in, exported, psrvote, rows_of, scores_of
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.gz")), ids=lambda path: path.name)
@@ -31,6 +31,27 @@ def test_a_run_opens_whole(stored):
 def test_a_model_gives_the_outputs_that_it_gave(stored):
     for block in open_run(stored / "run").blocks:
         np.testing.assert_allclose(load_model(stored / "model").outputs(block.scores()), block.outputs(), atol=1e-5)
+
+
+def test_a_model_votes_on_todays_scores_by_its_own_columns(stored, survey):
+    model, files = load_model(stored / "model"), candidates_in(survey)[:20]
+    scores = scores_of(files)
+    expected = model.outputs(scores[:, : len(model.columns)])
+    np.testing.assert_array_equal(model.outputs(scores), expected)
+    psrvote("score", *files, "--out", stored / "scores.csv")
+    for name, inputs in ("files", files), ("table", [stored / "scores.csv"]):
+        psrvote("run", *inputs, "--out", stored / name, "--model", stored / "model", "--images", "none")
+        np.testing.assert_allclose(np.vstack([each.outputs() for each in open_run(stored / name).blocks]), expected)
+
+
+def test_a_table_of_its_scores_still_serves_its_model_and_tells_the_shipped_one_why_not(stored):
+    run, table = open_run(stored / "run"), stored / "scores.csv"
+    scores = np.vstack([block.scores() for block in run.blocks])
+    np.savetxt(table, scores, delimiter=",", header=",".join(run.columns), comments="")
+    psrvote("run", table, "--out", stored / "again", "--model", stored / "model")
+    assert open_run(stored / "again").counts == run.counts
+    if len(run.columns) < len(load_model().columns):
+        assert "score the files again" in psrvote("run", table, "--out", stored / "other", status=2).stderr
 
 
 def test_its_labels_adapt_its_model_which_then_votes_on_its_scores(stored):

@@ -61,7 +61,9 @@ def test_labels_saved_by_candyjar_find_their_candidates(folder, field, read_csv)
     examples = load_examples(folder / "me.csv")
     shortlist = read_csv(field / "run" / "shortlist.csv")
     pulsars = sorted(float(row["snr"]) for row in shortlist if "everywhere" not in row["path"])
-    assert sorted(examples.inputs[examples.labels, 0]) == pytest.approx(pulsars, rel=1e-3)
+    assert sorted(examples.inputs[examples.labels, examples.columns.index("profile_snr")]) == pytest.approx(
+        pulsars, rel=1e-3
+    )
     assert len(examples.labels) == 24
 
 

@@ -125,3 +125,10 @@ def test_a_pulsar_that_is_observed_again_and_again_is_not_flagged(signals):
 
 def test_no_candidates_make_no_groups(signals):
     assert groups_of(signals(period_s=[])).group.size == 0
+
+
+def test_the_best_member_is_the_fundamental_though_a_harmonic_is_brighter(signals):
+    seen = signals(period_s=[0.025, 0.1, 0.2], snr=[3000, 400, 9], file_pulses=1)
+    groups = find_groups(seen, np.full(3, 10))
+    assert groups.best.tolist() == [1, 1, 1]
+    assert (groups.numerator / groups.denominator).tolist() == [0.25, 1, 2]

@@ -19,7 +19,7 @@ _CLEARLY_BETTER = 1.25
 _FINEST_IN_A_BYTE = 300
 """A row whose peak is so many times its noise has lost that noise in being stretched to bytes."""
 
-_FEWEST_TURNS = 10
+_FEWEST_TURNS = 5
 """With fewer in the observation, a turn of drift is no small correction, and the header is probably damaged."""
 
 

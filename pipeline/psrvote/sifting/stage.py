@@ -81,7 +81,8 @@ class _SiftedBlock(NamedTuple):
 
 
 def _sift_block(block: Block, catalogue: Catalogue | None) -> _SiftedBlock:
-    facts, votes = block.facts(), block.votes()
+    facts = {name: np.where(np.isinf(values), np.nan, values) for name, values in block.facts().items()}
+    votes = block.votes()
     signals = Signals.from_columns(facts).plausible()
     matches = match_known(signals, catalogue) if catalogue else None
     rows = np.flatnonzero(votes) if matches is None else np.union1d(np.flatnonzero(votes), matches.rows)
