@@ -7,6 +7,7 @@ is exact, and each harmonic can be weighed by its own noise.
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,12 +42,32 @@ def fourier_basis(bins: int) -> Floats:
     angles = 2 * np.pi / bins * np.outer(np.arange(half), np.arange(1, count + 1))
     basis[:, :, :count] = math.sqrt(2 / bins) * np.stack([np.cos(angles), -np.sin(angles)])
     if bins % 2 == 0:
-        basis[:, -1] /= 2  # This bin is its own mirror image, so `to_spectra` counts it twice.
+        basis[:, -1] /= 2  # This bin is its own mirror image, so `_to_spectra` counts it twice.
     return basis
 
 
+class PanelSpectra(NamedTuple):
+    """The spectra of a panel's live rows, each of unit power."""
+
+    panel: Panel
+    spectra: Floats
+
+    places: Reals
+    """The number of each row in the panel, or the mean of those that were added up in it."""
+
+    @classmethod
+    def of(cls, panel: Panel, most: int) -> "PanelSpectra":
+        return cls(panel, *_spectra_and_places(panel, most, fourier_basis(panel.shape[1])))
+
+
 @kernel
-def to_spectra(rows: Floats, basis: Floats) -> Floats:
+def _spectra_and_places(panel: Panel, most: int, basis: Floats) -> tuple[Floats, Reals]:
+    rows, places = standard_rows(panel, most)
+    return _to_spectra(rows, basis), places
+
+
+@kernel
+def _to_spectra(rows: Floats, basis: Floats) -> Floats:
     """Each row's spectrum. Its even part gives the real parts and its odd part the imaginary, in half the work."""
     count, bins = rows.shape
     halves = np.empty((2, count, bins // 2 + 1), np.float32)
@@ -62,7 +83,7 @@ def to_spectra(rows: Floats, basis: Floats) -> Floats:
 
 
 @kernel
-def standard_rows(panel: Panel, places: Reals, most: int) -> tuple[Floats, Reals]:
+def standard_rows(panel: Panel, most: int) -> tuple[Floats, Reals]:
     """The rows that are not zapped, each with mean 0 and unit sum of squares, and their places.
 
     Neighbouring rows are added up until no more than `most` are left.
@@ -90,7 +111,7 @@ def standard_rows(panel: Panel, places: Reals, most: int) -> tuple[Floats, Reals
                 for k in range(0, bins, WIDTH):
                     values, at = (load_some(panel, (row, k), bins - k, origin) * unit - mean) * scale, live * bins + k
                     store(rows, (at,), values + load_some(rows, (at,), (bins - k) * (members > 0), 0))
-                kept[live] += places[row]
+                kept[live] += row
                 members += 1
         if members:
             kept[live] /= members

@@ -1,20 +1,25 @@
 """Cleaning and refining, for every format. docs/reference/refining.md has the method."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from functools import partial
 
 import numpy as np
 
 from psrvote.arrays import Reals
 from psrvote.candidate import DISPERSION, Candidate, Panel
 from psrvote.compiled import kernel
-from psrvote.refining.alignment import Alignment, Dispersion, align
+from psrvote.refining.cube_search import search_cleaned
 from psrvote.refining.multiples import at_fundamental, count_pulses
+from psrvote.refining.panel_search import search_panels
 from psrvote.refining.snr import measure_snr
-from psrvote.refining.track import BEND, DRIFT, JERK, SECURE_SNR, Track
-from psrvote.spectra import MIN_ROWS, harmonics_in
+from psrvote.refining.terms import BEND, DRIFT, JERK, Alignment, Dispersion, Search, lit_rows
+from psrvote.refining.track import PLAIN_SNR, SECURE_SNR, Track
+from psrvote.spectra import MIN_ROWS, PanelSpectra, harmonics_in
 
 _FAINTEST_OF_SEVERAL = 3.0
+"""The S/N of one pulse from which it is worth asking whether there are more like it."""
+
 _CLEARLY_BETTER = 1.25
 _FINEST_IN_A_BYTE = 300
 """A row whose peak is so many times its noise has lost that noise in being stretched to bytes."""
@@ -49,13 +54,16 @@ class Refined(Candidate):
     file_dm: float | None = None
     file_snr: float | None = None
 
+    spectra: tuple[PanelSpectra, ...] = field(default=(), repr=False)
+    """Those that the search has worked out. Most panels are never moved, and scoring then needs them again."""
+
 
 def refine(candidate: Candidate) -> Refined:
     """The candidate cleaned, at its best period, derivative and DM, and at its fundamental."""
     if isinstance(candidate, Refined):
         return candidate
     dispersion, dm_per_turn = _dispersion(candidate)
-    found = align(_plain(candidate.subints), _plain(candidate.subbands), candidate.cube, dispersion)
+    found = _align(candidate, dispersion)
 
     subints, subbands, pulses = found.subints, found.subbands, 1
     track, in_bytes = _clearest(found), candidate.cube is None
@@ -68,9 +76,9 @@ def refine(candidate: Candidate) -> Refined:
         snr = candidate.snr or snr
 
     dm, dm_sigma = candidate.dm, None
-    if dm is not None and found.sweep and found.sweep.best is not None and found.sweep.covariance is not None:
-        dm += dm_per_turn * found.sweep.best.item()
-        dm_sigma = dm_per_turn * math.sqrt(found.sweep.covariance.item())
+    if dm is not None and (sweep := found.sweep):
+        dm += dm_per_turn * (sweep.offsets if sweep.best is None else sweep.best).item()
+        dm_sigma = None if sweep.covariance is None else dm_per_turn * math.sqrt(sweep.covariance.item())
     spin = _spin(candidate, found.timing)
     if pulses > 1:
         spin = tuple(each and each / pulses for each in spin)
@@ -102,6 +110,7 @@ def refine(candidate: Candidate) -> Refined:
         file_period_s=candidate.period_s,
         file_dm=candidate.dm,
         file_snr=candidate.snr,
+        spectra=tuple(each.source for each in (found.timing, found.sweep) if each),
     )
 
 
@@ -111,9 +120,23 @@ def as_it_is(candidate: Candidate) -> Refined:
         return candidate
     panel = candidate.subints if len(candidate.subints) >= MIN_ROWS else candidate.subbands
     _, snr, duty_cycle, _ = measure_snr(_plain(panel), candidate.cube is None)
-    values = {field.name: getattr(candidate, field.name) for field in fields(Candidate)}
+    values = {each.name: getattr(candidate, each.name) for each in fields(Candidate)}
     values |= {"snr": snr, "duty_cycle": duty_cycle, "cube": None, "native": None}
     return Refined(**values, file_period_s=candidate.period_s, file_dm=candidate.dm, file_snr=candidate.snr)
+
+
+def _align(candidate: Candidate, dispersion: Dispersion | None) -> Alignment:
+    if candidate.cube is None:
+        search: Search = partial(search_panels, _plain(candidate.subints), _plain(candidate.subbands), dispersion)
+        found = search(None)
+    else:
+        search, found = search_cleaned(candidate.cube, dispersion)
+    # A pulsar that is seldom on is plain across the band alone. It is timed again, in the rows that show it.
+    if found.timing and found.sweep and found.timing.snr < PLAIN_SNR < found.sweep.snr - found.timing.snr / 2:
+        lit = lit_rows(found.subints, found.sweep)
+        if 0 < lit.sum() <= len(lit) / 2:
+            return search(lit)
+    return found
 
 
 def _plain(panel: Panel) -> Panel:

@@ -83,27 +83,35 @@ def search_cube(profiles: Floats, weights: Floats, times: Reals, delays: Reals, 
             if weights[part, band]:
                 at = (slot, band_slots[band], 0)
                 store(cells, at, load(cells, at) + load(spectra, (band, 0)) * weights[part, band])
+    sums = np.empty((REACH + 1, 2, 2 * WIDTH, WIDTH), np.float32)
     for slot in range(2 * WIDTH):
         for pair in range(WIDTH):
             ahead, behind = load(cells, (slot, pair, 0)), load(cells, (slot, WIDTH + pair, 0))
             store(cells, (slot, pair, 0), ahead + behind)
             store(cells, (slot, WIDTH + pair, 0), ahead - behind)
-
-    best, best_sweep = -np.inf, 0.0
-    sums, slots = np.empty((2, 2 * WIDTH, WIDTH), np.float32), np.empty((WIDTH, 2 * WIDTH), np.float32)
-    for step in range(REACH + 1):
-        for slot in range(2 * WIDTH):
+        for step in range(REACH + 1):
             even = odd = spread(0)
             for pair in range(WIDTH):
                 even += load(cells, (slot, pair, 0)) * load(_SWEEPS, (step, pair, 0, 0))
                 odd += load(cells, (slot, WIDTH + pair, 0)) * load(_SWEEPS, (step, pair, 1, 0))
-            store(sums, (0, slot, 0), even)
-            store(sums, (1, slot, 0), odd)
+            store(sums, (step, 0, slot, 0), even)
+            store(sums, (step, 1, slot, 0), odd)
+
+    best, best_sweep = -np.inf, 0.0
+    by_harmonic, slots = np.empty((2, WIDTH, 2 * WIDTH), np.float32), np.empty((WIDTH, 2 * WIDTH), np.float32)
+    for step in range(REACH + 1):
+        for slot in range(2 * WIDTH):
+            for lane in range(WIDTH):
+                by_harmonic[0, lane, slot], by_harmonic[1, lane, slot] = (
+                    sums[step, 0, slot, lane],
+                    sums[step, 1, slot, lane],
+                )
         for sign in range(1, -2 if step else 0, -2):
             for h in range(_ORDERS):
-                for slot in range(2 * WIDTH):
-                    slots[h, slot] = sums[0, slot, h] - np.float32(sign) * sums[1, slot, _ORDERS + h]
-                    slots[_ORDERS + h, slot] = sums[0, slot, _ORDERS + h] + np.float32(sign) * sums[1, slot, h]
+                for first in (0, WIDTH):
+                    real, imaginary = (h, first), (_ORDERS + h, first)
+                    store(slots, real, load(by_harmonic[0], real) - load(by_harmonic[1], imaginary) * sign)
+                    store(slots, imaginary, load(by_harmonic[0], imaginary) + load(by_harmonic[1], real) * sign)
             _whiten(slots)
             statistic = _search_plane(slots, _FEWER_HARMONICS[step % 2])[0]
             if statistic > best:

@@ -24,7 +24,7 @@ def measure_snr(panel: Panel, in_bytes: bool) -> tuple[Reals, float, float, floa
 
     A format may stretch each row to a gain of its own, so each is scaled by its own noise.
     """
-    rows, _ = standard_rows(panel, np.zeros(len(panel)), len(panel))
+    rows, _ = standard_rows(panel, len(panel))
     count, bins = rows.shape
     gains, white = np.full(count, math.sqrt(bins), np.float32), np.ones(1)
     snr, start, width = _best_boxcar(_profile(rows, gains), white)

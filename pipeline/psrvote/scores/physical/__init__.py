@@ -6,7 +6,6 @@ or on any row's gain or offset. docs/reference/scores.md has the formulae.
 
 import math
 from collections.abc import Callable, Container
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -26,12 +25,11 @@ from psrvote.spectra import (
     HARMONICS,
     MIN_ROWS,
     NOISE_FLOOR,
-    fourier_basis,
+    PanelSpectra,
     harmonics_in,
     level_rows,
     mean_and_weights,
     standard_rows,
-    to_spectra,
 )
 
 _MOST_ROWS = 64
@@ -76,28 +74,28 @@ _NOISE_SCORES = len(NoiseScores._fields)
 
 
 def _fill(candidate: Candidate, scores: Scores) -> None:
-    subints, subbands, frequencies = candidate.subints, candidate.subbands, candidate.frequencies_mhz
-    dm = math.nan if candidate.dm is None else min(max(candidate.dm, -_MAX_DM), _MAX_DM)
-    bins = subints.shape[1]
-    frequencies = _zeros(len(subbands)) if frequencies is None else frequencies
-    fold = subints, subbands, frequencies, float(candidate.period_s), float(dm), fourier_basis(bins), harmonics_in(bins)
-    if not _score(*fold, 0.0, scores):
-        # Without rows to compare, the only measure of noise is the profile's own.
-        panels = [
-            rows for each in (subints, subbands) if len(rows := standard_rows(each, _zeros(len(each)), _MOST_ROWS)[0])
-        ]
-        if not panels:
-            raise BadCandidate("empty: every row of both panels is blank")
-        _score(*fold, _off_pulse_variance(panels[0]), scores)
     refined = as_it_is(candidate)
+    subints, subbands = _spectra(refined.subints, refined.spectra), _spectra(refined.subbands, refined.spectra)
+    lone_variance = 0.0
+    if len(subints.spectra) < MIN_ROWS > len(subbands.spectra):
+        # Without rows to compare, the only measure of noise is the profile's own.
+        if not len((lone := subints if len(subints.spectra) else subbands).spectra):
+            raise BadCandidate("empty: every row of both panels is blank")
+        lone_variance = _off_pulse_variance(standard_rows(lone.panel, _MOST_ROWS)[0])
+    dm = math.nan if refined.dm is None else min(max(refined.dm, -_MAX_DM), _MAX_DM)
+    centres = np.zeros(len(refined.subbands)) if refined.frequencies_mhz is None else refined.frequencies_mhz
+    fold = subints.spectra, subbands.spectra, subbands.places, centres, float(refined.period_s), float(dm)
+    _score(*fold, harmonics_in(refined.subints.shape[1]), lone_variance, scores)
     scores[_REFINING:] = RefiningScores(
         refined.snr, math.log2(refined.file_pulses), refined.time_focus, refined.band_focus
     )
 
 
-@cache
-def _zeros(count: int) -> Reals:
-    return np.zeros(count)
+def _spectra(panel: Panel, at_hand: tuple[PanelSpectra, ...]) -> PanelSpectra:
+    for each in at_hand:
+        if each.panel is panel and len(panel) <= _MOST_ROWS:
+            return each
+    return PanelSpectra.of(panel, _MOST_ROWS)
 
 
 def _off_pulse_variance(rows: Floats) -> float:
@@ -110,23 +108,21 @@ def _off_pulse_variance(rows: Floats) -> float:
 
 @kernel
 def _score(
-    time_panel: Panel,
-    band_panel: Panel,
+    time_spectra: Floats,
+    band_spectra: Floats,
+    band_places: Reals,
     band_centres: Reals,
     period: float,
     dm: float,
-    basis: Floats,
     count: int,
     lone_variance: float,
     scores: Scores,
-) -> bool:
-    """False, with nothing scored, if both panels have too few live rows and there is no `lone_variance`."""
-    time_rows, _ = standard_rows(time_panel, np.zeros(len(time_panel)), _MOST_ROWS)
-    band_rows, frequencies = standard_rows(band_panel, band_centres, _MOST_ROWS)
-    has_time, has_band = len(time_rows) >= MIN_ROWS, len(band_rows) >= MIN_ROWS
-    if not (has_time or has_band or lone_variance):
-        return False
-    subints, subbands = to_spectra(time_rows, basis), to_spectra(band_rows, basis)
+) -> None:
+    subints, subbands, frequencies = time_spectra.copy(), band_spectra.copy(), np.empty(len(band_places))
+    has_time, has_band = len(subints) >= MIN_ROWS, len(subbands) >= MIN_ROWS
+    for band, place in enumerate(band_places):
+        under, over = band_centres[math.floor(place)], band_centres[math.ceil(place)]
+        frequencies[band] = under + place % 1 * (over - under)
     for column in range(len(scores)):
         scores[column] = 0
     has_dm, frequency = not math.isnan(dm), frequencies[len(frequencies) // 2] if has_band else 0.0
@@ -168,7 +164,7 @@ def _score(
         for column, value in enumerate(texture_scores(subints, mean, weights, count, pulse, template)):
             scores[_TIME_TEXTURE + column] = value
     if not has_band:
-        return True
+        return
 
     if has_dm and frequency > 0:
         delays = np.empty(len(subbands))
@@ -183,7 +179,6 @@ def _score(
     _put_panel(scores[_BAND:], noise, row_scores(subbands, weights, template))
     for column, value in enumerate(texture_scores(subbands, mean, weights, count, pulse, template)):
         scores[_BAND_TEXTURE + column] = value
-    return True
 
 
 @kernel
