@@ -2,8 +2,8 @@
 seed: 0
 nets: 10
 hidden: [64, 32]
-pulsars_drawn: 0.7
-non_pulsars_drawn: 0.7
+pulsars_drawn: 1
+non_pulsars_drawn: 1
 epochs: 14
 batch_size: 512
 learning_rate: 0.008
@@ -14,10 +14,10 @@ decorrelate: false
 # Real scores differ a little from simulated ones, so the nets must not rely on fine detail.
 noise: 0.1
 
-# The simulation has 35 % pulsars. The strictest net wants long odds, and the most lenient only even ones.
+# The simulation has 35 % pulsars. The strictest net wants long odds, and the most lenient little more than even ones.
 pulsar_weight: 1
-threshold: 0.97
-lowest_threshold: 0.5
+threshold: 0.98
+lowest_threshold: 0.6
 
 device: cpu
 remember: false
