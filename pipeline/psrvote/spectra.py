@@ -15,7 +15,7 @@ from psrvote.arrays import Floats, Reals, aligned_zeros
 from psrvote.candidate import Panel
 from psrvote.compiled import kernel
 from psrvote.products import multiply
-from psrvote.vectors import WIDTH, largest, load, load_some, maximum, spread, store, total
+from psrvote.vectors import WIDTH, largest, load, load_reversed, load_some, maximum, spread, store, total
 
 HARMONICS = 64
 """Enough for a pulse of 1 % of the period."""
@@ -70,15 +70,17 @@ def _spectra_and_places(panel: Panel, most: int, basis: Floats) -> tuple[Floats,
 def _to_spectra(rows: Floats, basis: Floats) -> Floats:
     """Each row's spectrum. Its even part gives the real parts and its odd part the imaginary, in half the work."""
     count, bins = rows.shape
-    halves = np.empty((2, count, bins // 2 + 1), np.float32)
+    half = bins // 2 + 1
+    halves = np.empty((2, count, half + WIDTH), np.float32)
     for row in range(count):
         halves[0, row, 0], halves[1, row, 0] = rows[row, 0], 0
-        for k in range(1, bins // 2 + 1):
-            mirrored = rows[row, np.uint64(bins - k)]
-            halves[0, row, k], halves[1, row, k] = rows[row, k] + mirrored, rows[row, k] - mirrored
+        for k in range(1, half, WIDTH):
+            ahead, behind = load_some(rows, (row, k), half - k, 0), load_reversed(rows, (row, bins - k), half - k)
+            store(halves, (0, row, k), ahead + behind)
+            store(halves, (1, row, k), ahead - behind)
     spectra = np.empty((count, 2 * HARMONICS), np.float32)
     for part in range(2):
-        multiply(halves[part], basis[part], spectra[:, part * HARMONICS :], -np.inf)
+        multiply(halves[part, :, :half], basis[part], spectra[:, part * HARMONICS :], -np.inf)
     return spectra
 
 

@@ -45,6 +45,10 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(first, ir.VectorType(context.get_value_type(kind.dtype), WIDTH).as_pointer())
 
 
+def _stepped(builder: Any, address: Any, step: Any) -> Any:
+    return builder.bitcast(builder.gep(builder.bitcast(address, _SINGLES.element.as_pointer()), [step]), address.type)
+
+
 def _spread(builder: Any, number: Any) -> Any:
     nothing = ir.VectorType(number.type, WIDTH)(None)
     return builder.shuffle_vector(
@@ -93,6 +97,21 @@ def load_some(_: Any, array: Any, index: Any, count: Any, origin: Any) -> Any:
 
 
 @_intrinsic
+def load_reversed(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """No more than `count` numbers, going backwards from the index, and then zeros."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def reverse(vector: Any) -> Any:
+            return builder.shuffle_vector(vector, vector, ir.VectorType(_LANE, WIDTH)(list(range(WIDTH))[::-1]))
+
+        address = _stepped(builder, _address(context, builder, signature, arguments), _LANE(1 - WIDTH))
+        return reverse(_masked_load(builder, address, reverse(_lanes_before(builder, arguments[2])), _SINGLES(None)))
+
+    assert array.dtype == types.float32
+    return _VECTOR(array, index, types.int32), emit
+
+
+@_intrinsic
 def load_turned(_: Any, array: Any, index: Any, shift: Any) -> Any:
     """From a row that has been rolled earlier, by 0 to under its length. Zeros follow its end."""
 
@@ -104,8 +123,7 @@ def load_turned(_: Any, array: Any, index: Any, shift: Any) -> Any:
         after_wrap = builder.xor(before_wrap, _lanes_before(builder, left))
         address, values = _address(context, builder, signature, arguments), _SINGLES(None)
         for step, mask in (shift, before_wrap), (builder.sub(shift, length), after_wrap):
-            moved = builder.gep(builder.bitcast(address, _SINGLES.element.as_pointer()), [step])
-            values = _masked_load(builder, builder.bitcast(moved, address.type), mask, values)
+            values = _masked_load(builder, _stepped(builder, address, step), mask, values)
         return values
 
     assert array.dtype == types.float32

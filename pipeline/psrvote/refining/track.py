@@ -147,17 +147,20 @@ class Rows:
 def _moved(
     spectra: Floats, shapes: Reals, lags: Reals, offsets: Reals, harmonics: int
 ) -> tuple[Floats, Floats, Floats, float, float, float]:
-    moved, phasor = np.zeros(spectra.shape, np.float32), np.empty(2 * HARMONICS, np.float32)
+    moved, phasor = spectra, np.empty(2 * HARMONICS, np.float32)
     for row in range(len(spectra)):
         turns = lags[row]
         for term in range(len(shapes)):
             turns += offsets[term] * shapes[term, row]
         if turns:
+            if moved is spectra:
+                moved = spectra.copy()
             delay_spectrum(-turns, phasor)
-            add_product(moved[row], spectra[row], phasor, 1.0)
-        else:
-            for j in range(0, 2 * HARMONICS, WIDTH):
-                store(moved, (row, j), load(spectra, (row, j)))
+            for h in range(0, HARMONICS, WIDTH):
+                real, imaginary = load(spectra, (row, h)), load(spectra, (row, HARMONICS + h))
+                cos, sin = load(phasor, (h,)), load(phasor, (HARMONICS + h,))
+                store(moved, (row, h), real * cos - imaginary * sin)
+                store(moved, (row, HARMONICS + h), real * sin + imaginary * cos)
     mean, weights = mean_and_weights(moved, harmonics)
     pulse = find_pulse(mean, weights, len(moved))
     # No boxcar fits several pulses, nor a very bright one. Their power tells, beyond what noise could give.
