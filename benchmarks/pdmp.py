@@ -72,8 +72,9 @@ def main():
             print("| " + " | ".join(f"{value:.3g}" for value in rows[-1]) + " |", flush=True)
     before, theirs, ours, period, dm, peer, refining, reading = np.array(rows).T
     print(f"\nWithin the errors: {np.sum(period <= 1)} periods and {np.sum(dm <= 1)} DMs of {len(rows)}")
-    gains = (ours - before) / (theirs - before)
-    print(f"Share of pdmp's gain in S/N: median {np.median(gains):.1%}, least {gains.min():.1%}")
+    gains = ((ours - before) / (theirs - before))[theirs > before]
+    print(f"Share of pdmp's gain in S/N, in the {len(gains)} where it gains: median {np.median(gains):.1%}, ", end="")
+    print(f"least {gains.min():.1%}, {np.sum(gains >= 0.95)} at 95 % or more")
     print(f"Speed: {np.median(peer / refining):,.0f}×, or {np.median(peer / reading):,.0f}× with reading (medians)")
 
 

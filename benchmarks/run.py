@@ -30,7 +30,7 @@ os.open = slow_open
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, default=30_000, help="of .phcx.gz; a third as many .pfd")
+    parser.add_argument("--files", type=int, default=18_000, help="of .phcx.gz; a third as many .pfd")
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()

@@ -14,8 +14,8 @@ from psrvote.simulate import draw
 BINS = {
     "S/N": [5, 6, 7, 8, 9, 10, 12, 15, 20, 30, 100, 1000],
     "duty cycle": [0.002, 0.01, 0.02, 0.04, 0.08, 0.15, 0.25, 0.6],
-    "period (s)": [0.001, 0.003, 0.006, 0.03, 0.2, 0.6, 2, 25],
-    "DM (pc cm⁻³)": [2, 6, 15, 40, 100, 300, 2500],
+    "period (s)": [0.001, 0.003, 0.006, 0.03, 0.2, 0.6, 2, 10, 150],
+    "DM (pc cm⁻³)": [1.5, 6, 15, 40, 100, 300, 2500],
 }
 
 
@@ -71,6 +71,7 @@ def main():
     faint = (snr >= 10) & (snr <= 15)
     print(f"| Simulated pulsars | Count | {model.size} votes (95 % interval) | Any vote |\n|---|---|---|---|")
     for name, members in {
+        "S/N 6 to 8": (snr >= 6) & (snr < 8),
         "S/N 8 to 10": (snr >= 8) & (snr < 10),
         "S/N 10 to 15": faint,
         "S/N 10 to 15, period under 30 ms": faint & (period < 0.03),

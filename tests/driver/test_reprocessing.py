@@ -127,7 +127,7 @@ def test_an_archive_is_scored_again_when_its_pulsarx_table_arrives_or_changes(tm
         if table:
             (tmp_path / "in" / "beam.cands").write_text(table)
         psrvote("run", tmp_path / "in", "--out", tmp_path / "run", "--images", "none")
-        assert rows_of(exported(tmp_path / "run"))[0]["dm"] == dm
+        assert rows_of(exported(tmp_path / "run"))[0]["file_dm"] == dm
 
 
 def test_labels_given_in_a_run_train_the_same_model_without_the_files(survey, tmp_path):

@@ -59,3 +59,11 @@ def test_its_labels_adapt_its_model_which_then_votes_on_its_scores(stored):
     assert (
         "Scored 0 candidates; 12 were" in psrvote("run", "--out", stored / "run", "--model", stored / "adapted").stderr
     )
+
+
+def test_its_model_still_votes_after_a_newer_one_has_missed_the_files(stored):
+    before = exported(stored / "run")
+    if len(open_run(stored / "run").columns) < len(load_model().columns):
+        assert "could not be read" in psrvote("run", "--out", stored / "run", status=1).stderr
+    psrvote("run", "--out", stored / "run", "--model", stored / "model")
+    assert [row["votes"] for row in rows_of(exported(stored / "run"))] == [row["votes"] for row in rows_of(before)]

@@ -78,7 +78,7 @@ class Driver:
         self.config = config.validate(settings, ClusterConfig, str(request.config))
         self.setting = Setting.of(self.folder, self.model, self._everyone, self.config.stall_seconds)
         if not request.inputs:
-            self.setting = self.setting.on_stored_scores(Table.read(self.folder.table()), self.model)
+            self.setting = self._with_stored_scores()
         self.discovery = planning.discover(request.inputs, self.setting, self.model)
         if not request.inputs and not self.folder.selection.exists():
             raise UsageError("name at least one INPUT: a candidate file, a folder, an archive, a list or a table")
@@ -133,6 +133,15 @@ class Driver:
             sys.exit(1)
         except Stopped as stop:
             raise PsrvoteError(f"the run is incomplete: {stop}; the same command goes on from here") from None
+
+    def _with_stored_scores(self) -> Setting:
+        """The files may be gone, so an earlier release's scores serve if today's are not all there."""
+        earlier = self.setting.with_earlier_scores(self.model)
+        if earlier and (last := Selection.read(self.folder.selection)):
+            for setting in (self.setting, *earlier):
+                if all(stored_scores(setting, batch) for batch in last.batches):
+                    return setting
+        return self.setting
 
     def _stages(self, interrupted: bool) -> None:
         with self._stage("plan"):

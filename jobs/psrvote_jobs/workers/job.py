@@ -44,16 +44,15 @@ class Setting:
                 model.check(name, version, columns)
         return cls(folder, model.fingerprint, name, columns, scores_key(name, version, columns), all_panels, stall_s)
 
-    def on_stored_scores(self, last: Table | None, model: Model) -> "Setting":
-        """With the last command's scores if they are all that the model needs, though the set has grown since."""
-        if (
-            last
-            and last.complete
-            and model.input == "scores"
-            and last.holds(model.score_set, model.score_version, model.columns)
-        ):
-            return replace(self, columns=tuple(last.columns), scores_key=last.scores)
-        return self
+    def with_earlier_scores(self, model: Model) -> list["Setting"]:
+        """For each stored version of the score set, from before it grew, that has all that the model needs."""
+        if self.score_set is None:
+            return []
+        version, needed = get_score_set(self.score_set).version, model.columns if model.input == "scores" else ()
+        tables = (Table.read(self.folder.table(each)) for each in self.folder.models_with_tables())
+        held = {each.scores: each.columns for each in tables if each and each.holds(self.score_set, version, needed)}
+        held.pop(self.scores_key, None)
+        return [replace(self, scores_key=key, columns=tuple(columns)) for key, columns in held.items()]
 
     @property
     def model(self) -> Model:

@@ -47,7 +47,7 @@ def draw(seed: int, index: int, pulsar_share: float = 0.5, snr: float | None = N
         fold, cube, truth = _non_pulsar(chance, observation, live)
     # Dedispersed time series have one sub-band, and some archives one sub-integration. More pulsars come
     # that way, so that the nets learn to give the benefit of the doubt where evidence is missing.
-    axes = chance.pick({(): 80 if is_pulsar else 170, (1,): 10, (0,): 3, (0, 1): 0.7})
+    axes = chance.pick({(): 80 if is_pulsar else 800, (1,): 10, (0,): 3, (0, 1): 0.7})
     only_panels = suffix != ".pfd" or bool(axes)
     if chance.happens(0.25) and not axes:
         fold, cube = _rough(chance, fold, cube, truth, only_panels)
