@@ -1,4 +1,5 @@
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -100,3 +101,9 @@ def test_real_pulsars_keep_their_votes_and_their_values(data, change):
     assert np.mean(psrvote.load_model().vote(psrvote.score(found)).votes == 10) >= 0.95
     moves = [turns_between(each, refine(psrvote.read(path))) for each, path in zip(found, paths, strict=True)]
     assert np.mean(np.abs(np.subtract(moves, (change.drift, change.sweep))).max(axis=1) < 0.1) >= 0.9
+
+
+def test_a_fold_too_bright_for_bytes_takes_its_files_snr_unless_that_is_absurd():
+    candidate = Injection(50_000).as_phcx()
+    own = refine(candidate).snr
+    assert [refine(replace(candidate, snr=snr)).snr for snr in (50_000, -1e308, 1e308)] == [50_000, own, own]

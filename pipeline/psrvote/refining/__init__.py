@@ -24,6 +24,9 @@ _CLEARLY_BETTER = 1.25
 _FINEST_IN_A_BYTE = 300
 """A row whose peak is so many times its noise has lost that noise in being stretched to bytes."""
 
+_BRIGHTEST_SNR = 1e8
+"""A file that claims more is damaged."""
+
 _FEWEST_TURNS = 5
 """With fewer in the observation, a turn of drift is no small correction, and the header is probably damaged."""
 
@@ -72,8 +75,8 @@ def refine(candidate: Candidate) -> Refined:
         if (pulses := count_pulses(track.mean, track.weights, len(track.spectra), track.width, harmonics)) > 1:
             subints, subbands = at_fundamental(subints, pulses), at_fundamental(subbands, pulses)
     profile, snr, duty_cycle, peak = measure_snr(subbands if track and track is found.sweep else subints, in_bytes)
-    if in_bytes and peak > _FINEST_IN_A_BYTE:
-        snr = candidate.snr or snr
+    if in_bytes and peak > _FINEST_IN_A_BYTE and candidate.snr and snr < candidate.snr < _BRIGHTEST_SNR:
+        snr = candidate.snr
 
     dm, dm_sigma = candidate.dm, None
     if dm is not None and (sweep := found.sweep):
