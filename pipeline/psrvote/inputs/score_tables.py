@@ -54,13 +54,14 @@ def table_blocks(number: int, source: Source, model: Model, rows: int) -> Iterat
 
 def joined(parts: Sequence[Scored], columns: int) -> Scored:
     """Several tables' rows as one block. A score that the set has gained since a table was written is NaN."""
-    scores = [
-        np.pad(each.scores, ((0, 0), (0, columns - each.scores.shape[1])), constant_values=np.nan) for each in parts
-    ]
+    scores, row = np.full((sum(len(part.paths) for part in parts), columns), np.nan, np.float32), 0
+    for part in parts:
+        scores[row : row + len(part.paths), : part.scores.shape[1]] = part.scores
+        row += len(part.paths)
     return Scored(
         [path for part in parts for path in part.paths],
         np.concatenate([np.empty(0, np.int32), *(part.sources for part in parts)]),
-        np.concatenate([np.empty((0, columns), np.float32), *scores]),
+        scores,
         np.concatenate([np.empty((0, len(FACTS))), *(part.facts for part in parts)]),
         [rejection for part in parts for rejection in part.rejections],
     )

@@ -25,7 +25,7 @@ _FIELD_RAD = np.radians(12)  # The widest spread of one pointing's beams.
 _ACROSS_FIELD = 5e-6  # Beams 3° apart have barycentric corrections that differ by this much.
 _FAINTEST_SNR = 3.0
 _ALWAYS_TRIED_ORDER = 16
-_PLAIN_SNR = 15.0  # Above it, refining does not miss a second pulse.
+_ONE_PULSE_SNR = 15.0  # Above it, refining does not miss a second pulse.
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def _are_fundamentals(signals: Signals, parent: Integers, ratio: Integers) -> Fl
     A harmonic can be the brighter, as when it lies in a nearer beam or a file's bytes cannot hold the S/N.
     """
     multiple = np.where(ratio[:, 0] % ratio[:, 1] == 0, ratio[:, 0] // ratio[:, 1], 0)
-    plain = (signals.file_pulses > 0) & (signals.snr >= _PLAIN_SNR)
+    plain = (signals.file_pulses > 0) & (signals.snr >= _ONE_PULSE_SNR)
     longest = np.ones(len(parent), np.int64)
     np.maximum.at(longest, parent[plain], multiple[plain])
     return multiple == longest[parent]
