@@ -13,14 +13,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from psrvote.store.records import Place
+from psrvote_jobs.workers.panel_job import load_panels, store_panels
 
 from psrvote.images.architecture import Weights
 from psrvote.images.model import best_device, engine
 from psrvote.images.network import ResidualNet, standardise
 from psrvote.models import SHIPPED_IMAGES, load_model
-from psrvote.store.records import Place
 from psrvote.training.images.simulated import simulate_images
-from psrvote_jobs.workers.panel_job import load_panels, store_panels
 
 EAGER_BATCHES = {"cpu": (8, 16, 32, 128), "cuda": (128, 1024, 4096)}
 TIMED_IMAGES = {"cpu": 1024, "cuda": 65_536}

@@ -17,9 +17,9 @@ from playwright.sync_api import sync_playwright
 from psrvote.report.figure import Plotter
 from psrvote.report.overview import write_report
 from psrvote.review.labels import COLUMNS
+from psrvote.run import open_run
 from psrvote.sifting.stage import sift
 from psrvote.simulate import draw
-from psrvote.store import open_run
 from psrvote.tables import write_rows
 
 PSRVOTE = str(Path(sys.executable).with_name("psrvote"))

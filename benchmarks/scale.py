@@ -23,8 +23,8 @@ from common import REAL_DATA
 from psrvote import score
 from psrvote.models import load_model
 from psrvote.nets import Committee
+from psrvote.run import open_run
 from psrvote.simulate import draw
-from psrvote.store import open_run
 from whole_run import Cost, link_survey, psrvote
 
 ROWS = 19_084_702

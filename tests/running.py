@@ -17,6 +17,8 @@ from click.testing import CliRunner
 from psrvote import read, score
 from psrvote.formats import is_candidate_name
 from psrvote.models import load_model
+from psrvote.nets import Committee
+from psrvote.nets.folder import Card
 from psrvote_jobs.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -84,6 +86,14 @@ def shifted_model(folder, bias):
     last = model.layers[-1].copy()
     last[:, :, -1] += np.float32(bias)
     replace(model, layers=(*model.layers[:-1], last)).save(folder)
+    return folder
+
+
+def counting_model(folder):
+    """Net n says yes if the one score is above n + 0.5, so that the score is the number of votes."""
+    scaling = {"low": (0,), "high": (10,), "centre": (0,), "width": (1,), "mean": (0,), "deviation": (1,)}
+    layer = np.float32([[[1, -np.arcsinh(net + 0.5)]] for net in range(10)])
+    Committee(Card(nets=10, columns=("merit",), scaling=scaling), (layer,)).save(folder)
     return folder
 
 

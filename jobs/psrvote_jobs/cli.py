@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from psrvote.errors import PsrvoteError
 from psrvote_jobs import commands
+from psrvote_jobs.faults import allow_open_files, in_one_line
 
 
 class Commands(click.Group):
@@ -28,10 +28,10 @@ class Commands(click.Group):
             raise
         except click.UsageError as error:
             message, status = error.format_message(), error.exit_code
-        except PsrvoteError as error:
-            message, status = str(error), error.exit_status
-        except OSError as error:
-            message, status = f"{error.filename}: {error.strerror}" if error.filename else str(error), 1
+        except Exception as error:
+            if not (line := in_one_line(error)):
+                raise
+            message, status = line, getattr(error, "exit_status", 1)
         click.echo(f"Error: {message}", err=True)
         raise click.exceptions.Exit(status)
 
@@ -40,3 +40,4 @@ class Commands(click.Group):
 @click.version_option(package_name="psrvote")
 def main() -> None:
     """Ten neural nets vote on a survey's pulsar candidates."""
+    allow_open_files()

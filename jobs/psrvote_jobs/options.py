@@ -22,9 +22,9 @@ class ScoreSets(click.Choice):
 
     @property
     def choices(self) -> tuple[str, ...]:  # type: ignore[override]
-        from psrvote.scores import SCORE_SETS
+        from psrvote.scores import score_sets
 
-        return (*SCORE_SETS, *self._others)
+        return (*score_sets(), *self._others)
 
 
 inputs = partial(click.argument, "inputs", metavar="INPUT...", nargs=-1, required=True)
@@ -52,11 +52,20 @@ start = click.option(
     metavar="MODEL|scratch",
     help="The committee to adapt. By default the shipped one for physical scores, and none for others.",
 )
+extra_columns = click.option(
+    "--extra-column",
+    "extra_columns",
+    multiple=True,
+    metavar="NAME",
+    help="Train on this column of a table too. It may be repeated.",
+)
 training_seed = seed(help="In place of the recipe's, or of 0.")
 
 
 def check_output(path: Path, inputs: Iterable[str | Path] = ()) -> None:
     """Refuse at once a file that could not be written after all the work, or that must not be."""
+    from psrvote.formats import is_candidate_name
+    from psrvote.inputs.files import is_archive_name
     from psrvote.tables import holds_annotations
 
     if path.is_dir():
@@ -67,7 +76,11 @@ def check_output(path: Path, inputs: Iterable[str | Path] = ()) -> None:
         raise UsageError(f"{path.parent}: no such folder")
     if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
         raise UsageError(f"{path}: an input, which this would overwrite")
-    if RunFolder(path.resolve().parent).owns(path.resolve().name):
+    if is_candidate_name(path.name) or is_archive_name(path.name):
+        raise UsageError(
+            f"{path}: the name of a candidate file or an archive; choose one that ends in .csv or .parquet"
+        )
+    if any(RunFolder(folder).owns(path.resolve()) for folder in path.resolve().parents):
         raise UsageError(f"{path}: one of the run's own files; choose another name")
     if holds_annotations(path):
         raise UsageError(

@@ -2,13 +2,14 @@
 
 import signal
 
-from psrvote_jobs.clusters.head_start import uncollected
+from psrvote_jobs.clusters.forking import uncollected
 
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches them all, and it is for the driver to stop them.
 
 with uncollected():
-    from numba.core.registry import cpu_target
+    import pandas  # noqa: F401 (Arrow would, on its first array)
 
     import psrvote_jobs.driver.stages  # noqa: F401
+    from psrvote.internals import load_compiler
 
-    cpu_target.target_context.refresh()  # Most of the time that it takes to load the first kernel.
+    load_compiler()

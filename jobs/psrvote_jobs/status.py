@@ -3,16 +3,21 @@
 import os
 import socket
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
-from psrvote.store.files import read_record
+from psrvote.errors import Damaged
 from psrvote.store.folder import RunFolder
-from psrvote.store.records import Table, format_table
+from psrvote.store.record import METADATA, Record, format_table, read_json
 
 BEAT_S = 2.0
 SILENCE_S = 30.0
 """A driver that has been silent for this long is taken to be dead."""
+
+_MOST_KINDS = 20
 
 State = Literal["running", "complete", "incomplete", "requeued"]
 
@@ -64,6 +69,13 @@ class Status:
                 pass
         return True
 
+    def note_counts(self, record: Record) -> None:
+        self.counts, self.rejections, self.unread = (
+            record.tallies[record.model]["counts"],
+            record.rejections,
+            record.unread,
+        )
+
     def progress(self) -> str:
         parts = [f"{self.blocks_done:,} of {self.blocks:,} blocks done"]
         if self.blocks_done < self.blocks:
@@ -81,46 +93,63 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
-def describe_rejections(rejections: dict[str, int]) -> str:
-    causes = ", ".join(f"{count:,} {cause}" for cause, count in rejections.items())
-    return f"Rejected: {sum(rejections.values()):,}" + (f" ({causes})" if causes else "")
+def describe_counts(title: str, counts: Mapping[str, int]) -> str:
+    parts = [f"{count:,} {name}" for name, count in counts.items()]
+    shown = ", ".join(parts[:_MOST_KINDS] + ["..."] * (len(parts) > _MOST_KINDS))
+    return f"{title}: {sum(counts.values()):,}" + (f" ({shown})" if shown else "")
 
 
 def describe(folder: RunFolder) -> tuple[str, bool]:
     """The text of `psrvote status`, and whether the run is complete or on its way."""
-    status = read_record(folder.status, Status) or Status(state="incomplete", note="it has not begun")
-    table = Table.read(folder.table())
+    status = read_json(folder.status, Status) or Status(state="complete")  # The store will bear that out, or not.
     if status.state == "running" and not status.driver_lives():
         status.state, status.note = "incomplete", f"its driver died in the {status.stage} stage"
-    if status.state == "complete" and (lost := _lost_blocks(folder, table)):
-        status.state, status.note = "incomplete", f"{lost:,} of its blocks are gone from the store"
-        status.blocks_done -= lost
+    stores = folder.stores()
+    if folder.version() == 1 and status.state != "running":
+        from psrvote.run import stores_of
+
+        stores = [store.path for store in stores_of(folder)]
+    records = {}
+    for store in stores:
+        with suppress(Damaged):
+            records[store] = Record.read(store)
+    latest = next((record for store, record in records.items() if store.name == folder.candidates.name), None)
+    if status.state == "complete" and (
+        fault := _fault_of(stores[0], latest) if latest else "it has no sound candidates.zarr"
+    ):
+        status.state, status.note = "incomplete", fault
+    plan = read_json(folder.plan, dict)
+    if latest and not plan:
+        status.note_counts(latest)
+
     lines = [f"State: {status.state}" + (f": {status.note}" if status.note else "")]
     if status.state == "running":
         lines.append(f"Stage: {status.stage}, with {status.workers:,} workers, driven from {status.host}")
         lines += status.dashboard.splitlines()
     elif status.state == "incomplete":
         lines.append("The same command again does the missing work.")
-    lines += [f"Progress: {status.progress()}", describe_rejections(status.rejections)]
-    if status.unread:
-        lines.append(f"Could not be read: {status.unread:,}")
+    lines += [f"Progress: {status.progress()}"] * bool(status.blocks) + [describe_counts("Rejected", status.rejections)]
+    lines += [f"Could not be read: {status.unread:,}"] * bool(status.unread)
+    if latest:
+        lines += [describe_counts("Passed over", latest.passed_over), f"Copies, which count once: {latest.copies:,}"]
     if status.counts:
-        final = status.state == "complete"
-        lines += ["", "Votes:" if final else "Votes so far (partial):", format_table(status.counts)]
-    if table:
-        lines += ["", *(f"{key}: {value}" for key, value in table.provenance.items())]
-    for model in folder.models_with_tables():
-        if (not table or model != table.model) and (earlier := Table.read(folder.table(model))):
-            lines += ["", f"Earlier model {earlier.provenance['model']}:", format_table(earlier.counts)]
+        lines += [
+            "",
+            "Votes:" if status.state == "complete" else "Votes so far (partial):",
+            format_table(status.counts),
+        ]
+    tallies = {model: tally for record in reversed(records.values()) for model, tally in record.tallies.items()}
+    model = plan["model"] if plan else latest and latest.model
+    if tally := plan["tally"] if plan else tallies.get(str(model)):
+        lines += ["", *(f"{key}: {value}" for key, value in tally["provenance"].items())]
+    for earlier in (tally for each, tally in tallies.items() if each != model):
+        lines += ["", f"Earlier model {earlier['provenance']['model']}:", format_table(earlier["counts"])]
     return "\n".join(lines), status.state != "incomplete"
 
 
-def _lost_blocks(folder: RunFolder, table: Table | None) -> int:
-    if table is None:
-        return 0
-    present = {
-        path.name for each in (folder.scores(table.scores), folder.votes(table.model)) for path in each.glob("*.zip")
-    }
-    return sum(
-        not {f"{entry.name}.scores.zarr.zip", f"{entry.name}.votes.zarr.zip"} <= present for entry in table.entries
-    )
+def _fault_of(store: Path, record: Record) -> str:
+    """What shows without reading the chunks."""
+    chunks = sum(not path.exists() or not path.stat().st_size for _, _, _, path in record.chunk_files(store))
+    if lost := chunks + sum(not read_json(path, dict) for path in {store / METADATA, *store.rglob(METADATA)}):
+        return f"{lost:,} of the files of {store.name} are missing or empty"
+    return "" if record.complete else "its latest command did not count everything"

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from psrvote.models import load_model as load_model
     from psrvote.refining import Refined as Refined
     from psrvote.refining import refine as refine
+    from psrvote.run import open_run as open_run
     from psrvote.scores import score as score
-    from psrvote.store import open_run as open_run
 
 # Imported on first use, so that `psrvote --help` does not wait for numba.
 _HOMES = {
@@ -22,7 +22,7 @@ _HOMES = {
     "PsrvoteError": "errors",
     "Refined": "refining",
     "load_model": "models",
-    "open_run": "store",
+    "open_run": "run",
     "read": "formats",
     "refine": "refining",
     "score": "scores",

@@ -1,8 +1,9 @@
 """Files that are either whole or absent, whenever the writer dies."""
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PARTIAL = ".partial"
@@ -10,7 +11,10 @@ PARTIAL = ".partial"
 
 @contextmanager
 def write_atomically(path: Path) -> Iterator[Path]:
-    """A path to write to. What was written reaches the disk, and only then takes the name `path`."""
+    """A path to write to. What was written reaches the disk, and only then takes the name `path`.
+
+    A file that is replaced passes on its mode and its group, so that it stays as private or as shared as it was.
+    """
     partial = path.with_name(f".{os.urandom(6).hex()}{PARTIAL}")
     try:
         yield partial
@@ -19,6 +23,9 @@ def write_atomically(path: Path) -> Iterator[Path]:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+        with suppress(FileNotFoundError, PermissionError):
+            shutil.copymode(path, partial)
+            os.chown(partial, -1, path.stat().st_gid)
         partial.replace(path)
     except OSError as error:
         if error.errno and error.filename in (None, str(partial)):

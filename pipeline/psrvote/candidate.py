@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from psrvote.compiled import kernel
 from psrvote.cube import Cube
 from psrvote.errors import BadCandidate
+from psrvote.ids import is_provisional
 
 Panel = NDArray[np.float32]
 
@@ -80,6 +81,9 @@ class Candidate:
     epoch: float = 0.5
     """When the period and its derivatives hold, from 0 at the observation's start to 1 at its end."""
 
+    id: str = field(default="", kw_only=True)
+    """From its file's content, whatever the file's name or compression."""
+
     def __post_init__(self) -> None:
         # Compiled code relies on these checks.
         if self.subints.ndim != 2 or self.subbands.ndim != 2:
@@ -94,6 +98,10 @@ class Candidate:
             object.__setattr__(self, "cube", None)
         if not 0 < self.period_s < np.inf:
             raise BadCandidate(f"corrupt: the period is {self.period_s}")
+
+    def is_the_one(self, stored_id: str, stored_file_period_s: float) -> bool:
+        """Whether this, as it is read now, is what a run scored. A file may have been folded again since."""
+        return self.period_s == stored_file_period_s if is_provisional(stored_id) else self.id == stored_id
 
     @property
     def acceleration_m_s2(self) -> float | None:

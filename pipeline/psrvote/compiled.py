@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from psrvote.kernel_cache import cache_on_disk
+from psrvote.internals import cache_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

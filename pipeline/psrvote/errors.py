@@ -18,3 +18,14 @@ class BadCandidate(PsrvoteError):
 
     The cause is one of `empty`, `truncated`, `corrupt`, `oversized` and `unsupported`.
     """
+
+
+class BadArchive(OSError):
+    """Damage to an archive. It hides an unknown number of candidates, so it leaves a run incomplete."""
+
+
+class Damaged(PsrvoteError):
+    """A file of a run is missing, or is not as it was written."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} is missing or damaged; repeat the run's command to mend it"

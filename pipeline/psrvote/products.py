@@ -9,11 +9,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from psrvote.arrays import Floats
 from psrvote.compiled import kernel
+from psrvote.internals import cgutils
 from psrvote.vectors import WIDTH
 
 LANES = 64

@@ -2,14 +2,16 @@ import os
 import random
 import resource
 import signal
+import tarfile
 import time
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
 
-from psrvote.store.files import write_record
 from psrvote.store.folder import RunFolder
+from psrvote.store.record import write_json
 from psrvote_jobs.driver import lock
 from psrvote_jobs.status import Status
 from running import (
@@ -28,7 +30,8 @@ from running import (
 
 
 def files_in(folder):
-    return sum(len(names) for _, _, names in os.walk(folder))
+    """Blocks weigh more, since the store has far more files."""
+    return sum(10 if name.endswith(".block") else 1 for _, _, names in os.walk(folder) for name in names)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -86,16 +89,16 @@ def test_a_stopped_run_says_that_it_is_incomplete_and_leaves_no_process(survey, 
 
 def test_a_driver_on_a_node_whose_locks_are_not_seen_is_known_by_its_heartbeat(run, monkeypatch):
     folder, other = RunFolder.open(run), Status(host="elsewhere")
-    write_record(folder.status, other)
+    write_json(folder.status, other)
 
     def sleep_while_it_beats(seconds):
         other.beat += 0.001
-        write_record(folder.status, other)
+        write_json(folder.status, other)
 
     with monkeypatch.context() as patch:
         patch.setattr(lock.time, "sleep", sleep_while_it_beats)
         assert "on elsewhere" in psrvote("run", "--out", run, status=1).stderr
-    write_record(folder.status, Status(host="elsewhere", beat=time.time() - 29))
+    write_json(folder.status, Status(host="elsewhere", beat=time.time() - 29))
     psrvote("run", "--out", run)
 
 
@@ -105,17 +108,20 @@ def test_a_full_disk_stops_the_run_in_a_line_and_the_same_command_finishes_it(su
 
     command = ("run", survey, "--out", tmp_path / "run", "--workers", 1)
     output = finish(start(*command, preexec_fn=small_files_only), status=1)
-    assert output.splitlines()[-1].endswith("panels.zarr.zip: File too large") and "Traceback" not in output
+    assert output.splitlines()[-1].count(".block: File too large; raise the limit") and "Traceback" not in output
     psrvote(*command)
     assert outcome(tmp_path / "run") == expected
 
 
-def test_files_that_crash_or_hang_their_worker_are_rejected_alone(survey, tmp_path):
+def test_files_that_crash_or_hang_their_worker_leave_the_run_incomplete_until_the_fault_is_mended(survey, tmp_path):
     files = copy_of(survey, tmp_path / "in", 40)
     psrvote("run", tmp_path / "in", "--out", tmp_path / "clean")
-    fold = next(path for path in files if path.suffix == ".pfd")
-    for name in ("a-crashed.pfd", "z-hung.pfd", "z-raised.pfd"):
+    folds = [path for path in candidates_in(survey)[len(files) :] if path.suffix == ".pfd"]
+    for name, fold in zip(("a-crashed.pfd", "z-hung.pfd", "z-raised.pfd"), folds, strict=False):
         (tmp_path / "in" / name).write_bytes(fold.read_bytes())
+    with tarfile.open(tmp_path / "in" / "m.tgz", "w:gz") as tar:
+        tar.add(folds[3], "crashed.pfd")
+        tar.add(files[0], files[0].name)
     code = """
 import ctypes, re
 from psrvote.formats import pfd
@@ -131,11 +137,13 @@ pfd.parse = parse
 """
     (tmp_path / "local.yaml").write_text("cluster: local\nstall_seconds: 3\n")
     command = ("run", tmp_path / "in", "--out", tmp_path / "run", "--config", tmp_path / "local.yaml", "--workers", 2)
-    finish(start(*command, env=with_fault(tmp_path, code)))
-    reasons = [row["reason"] for row in rows_of(tmp_path / "run" / "rejected.csv")]
-    assert [reason.partition(":")[0] for reason in reasons] == ["crashed", "hung", "crashed"]
-    assert "segmentation fault" in reasons[0] and "IndexError" in reasons[2]
-    assert exported(tmp_path / "run") == exported(tmp_path / "clean")
+    finish(start(*command, env=with_fault(tmp_path, code)), status=1)
+    reasons = [row["reason"] for row in rows_of(tmp_path / "run" / "unread.csv")]
+    assert [reason.partition(":")[0] for reason in reasons] == [*["crashed or hung"] * 3, "crashed"]
+    assert "IndexError" in reasons[3] and not rows_of(tmp_path / "run" / "rejected.csv")
+    assert exported(tmp_path / "run", status=1) == exported(tmp_path / "clean")
+    assert len(rows_of(tmp_path / "run" / "copies.csv")) == 1
+    assert "Scored 4 candidates" in psrvote(*command).stderr
 
 
 def test_an_io_error_rejects_nothing_and_the_next_run_reads_only_those_files(survey, tmp_path):
@@ -194,9 +202,25 @@ def test_a_failure_of_the_image_nets_loses_no_votes(survey, expected, tmp_path):
     command = ("run", survey, "--out", tmp_path / "run", "--workers", 2)
     assert "images job" in finish(start(*command, env=with_fault(tmp_path, code)), status=1).splitlines()[-1]
     assert (tmp_path / "run" / "votes.csv").read_bytes() == expected[1]
+    assert len(rows_of(exported(tmp_path / "run", status=1))) == 300
     listed = (
         sorted(row["path"] for row in rows_of(each)) for each in (tmp_path / "run" / "shortlist.csv", expected[2])
     )
     assert next(listed) == next(listed)
     assert "Scored 0 candidates" in psrvote(*command).stderr
     assert outcome(tmp_path / "run") == expected
+
+
+def test_the_export_of_a_run_killed_in_the_images_stage_says_that_it_is_incomplete(survey, tmp_path):
+    code = "import os, psrvote.images.model as model; model.ImageCommittee.outputs = lambda *_: os.killpg(0, 9)"
+    command = ("run", survey, "--out", tmp_path / "run", "--workers", 1)
+    finish(start(*command, env=with_fault(tmp_path, code), start_new_session=True), status=-signal.SIGKILL)
+    assert "died in the images stage" in psrvote("status", tmp_path / "run", status=1).stdout
+    assert len(rows_of(exported(tmp_path / "run", status=1))) == 300
+
+
+@pytest.mark.parametrize("files", [12, 24, 36])
+def test_a_limit_on_open_files_gets_one_line(survey, tmp_path, files):
+    limit = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (files, files))
+    output = finish(start("run", survey, "--out", tmp_path / "run", "--workers", 8, preexec_fn=limit), status=1)
+    assert "ulimit -n" in output.splitlines()[-1] and "Traceback" not in output

@@ -4,22 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from psrvote.nets import Committee
-from psrvote.nets.folder import Card
-from psrvote.store import open_run
-from running import psrvote, rows_of
+from running import counting_model, psrvote, rows_of
 
 # The HTRU survey's candidates with at least 10, 9, ... 0 votes.
 HTRU = [40_864, 60_959, 82_174, 105_113, 131_022, 162_651, 203_728, 261_623, 352_612, 569_911, 19_084_702]
 PERCENT = [0.21, 0.32, 0.43, 0.55, 0.69, 0.85, 1.07, 1.37, 1.85, 2.99, 100]
-
-
-def counting_model(folder):
-    """Net n says yes if the one score is above n + 0.5, so that the score is the number of votes."""
-    scaling = {"low": (0,), "high": (10,), "centre": (0,), "width": (1,), "mean": (0,), "deviation": (1,)}
-    layer = np.float32([[[1, -np.arcsinh(net + 0.5)]] for net in range(10)])
-    Committee(Card(nets=10, columns=("merit",), scaling=scaling), (layer,)).save(folder)
-    return folder
 
 
 def test_the_surveys_votes_spread_over_546_blocks_give_the_surveys_table(tmp_path):
@@ -31,6 +20,6 @@ def test_the_surveys_votes_spread_over_546_blocks_give_the_surveys_table(tmp_pat
     table = rows_of(run / "votes.csv")
     assert [int(row["candidates"]) for row in table] == HTRU
     assert [round(float(row["percent"]), 2) for row in table] == PERCENT
-    assert len(open_run(run).blocks) == 546
+    assert "546 of 546 blocks done" in psrvote("status", run).stdout
     assert len(rows_of(run / "shortlist.csv")) == HTRU[0]
     shutil.rmtree(run)  # It takes a gigabyte.

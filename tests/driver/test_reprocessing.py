@@ -1,6 +1,7 @@
 import os
 import shutil
-import tarfile
+
+import pytest
 
 from formats.builders import CANDS, small_psrfits
 from psrvote.models import load_model
@@ -9,15 +10,15 @@ from psrvote.tables.cells import RESULT_COLUMNS
 from running import candidates_in, copy_of, exported, outcome, psrvote, rows_of, shifted_model
 
 
-def stamps(run, kind):
-    return {path: path.stat().st_mtime_ns for path in run.rglob(f"*.{kind}.zarr.zip")}
+def stamps(run, name):
+    return {path: path.stat().st_mtime_ns for path in run.glob(f"candidates.zarr/{name}/c.*")}
 
 
 def test_the_same_command_again_does_nothing_and_keeps_labels(survey, run, expected):
     (run / "labels.csv").write_text("mine")
-    before = stamps(run, "*")
+    before = stamps(run, "scores")
     assert "Scored 0 candidates" in psrvote("run", survey, "--out", run).stderr
-    assert stamps(run, "*") == before
+    assert stamps(run, "scores") == before
     assert outcome(run) == expected
     assert (run / "labels.csv").read_text() == "mine"
 
@@ -44,7 +45,7 @@ def test_a_new_model_needs_no_file_and_the_earlier_votes_stay(survey, tmp_path):
 
 def test_panels_that_were_not_kept_are_fetched_for_a_new_models_votes(survey, run, tmp_path):
     model = shifted_model(tmp_path / "model", 6)
-    for path in stamps(run, "panels"):
+    for path in stamps(run, "panels/panels"):
         path.unlink()
     assert "whose panels were not kept" in psrvote("run", survey, "--out", run, "--model", model).stderr
     psrvote("run", survey, "--out", tmp_path / "fresh", "--model", model)
@@ -55,15 +56,13 @@ def test_a_changed_survey_gives_what_a_fresh_run_gives_and_only_changes_are_scor
     files, run = copy_of(survey, tmp_path / "in"), tmp_path / "run"
     aside = [path.rename(tmp_path / path.name) for path in files[::7]]
     psrvote("run", tmp_path / "in", "--out", run, "--block-size", 20)
-    before = stamps(run, "scores")
     for path in aside:
         path.rename(tmp_path / "in" / path.name)
     files[1].unlink()
     files[2].write_bytes(b"")
     shutil.copy(next(path for path in candidates_in(survey)[60:] if path.suffixes == files[3].suffixes), files[3])
-    said = psrvote("run", tmp_path / "in", "--out", run, "--block-size", 5).stderr
-    assert f"Scored {len(aside) + 1} candidates" in said and "leaves out 1 file" in said
-    assert stamps(run, "scores").items() >= before.items()
+    said = psrvote("run", tmp_path / "in", "--out", run, "--block-size", 5, "--forget-missing").stderr
+    assert f"Scored {len(aside) + 1} candidates" in said and "Forgetting 1 missing file" in said
     psrvote("run", tmp_path / "in", "--out", tmp_path / "fresh")
     assert outcome(run) == outcome(tmp_path / "fresh")
 
@@ -84,40 +83,60 @@ def test_a_model_on_other_scores_gets_its_own(survey, run, expected, tmp_path):
     assert outcome(run) == expected
 
 
-def test_lost_and_corrupt_objects_are_noticed_and_only_they_are_made_again(survey, run, expected):
-    def one(number, ending):
-        (path,) = run.rglob(f"0001-0000{number}-*{ending}")
-        return path
+def flip(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 3] ^= 1
+    path.write_bytes(content)
 
-    def flip(path):
-        content = bytearray(path.read_bytes())
-        content[len(content) // 3] ^= 1
-        path.write_bytes(content)
 
-    one(0, "scores.zarr.zip").unlink()
-    assert "1 of its blocks are gone" in psrvote("status", run, status=1).stdout
-    assert "missing or damaged" in psrvote("export", run, "--out", run.parent / "a.csv", status=1).stderr
-    assert not (run.parent / "a.csv").exists()
-    flip(one(1, "scores.zarr.zip"))
-    flip(one(2, "votes.zarr.zip"))
-    one(2, "images.zarr.zip").write_bytes(b"")
-    one(3, "votes.json").write_text("{")
-    shutil.copy(one(4, "votes.zarr.zip"), one(5, "votes.zarr.zip"))
-    flip(one(4, ".parquet"))
-    assert "Scored 150 candidates" in psrvote("run", survey, "--out", run).stderr
+@pytest.mark.parametrize(
+    ("name", "scored"),
+    [
+        ("scores/c.0.0", 300),
+        ("entries/id/c.0", 300),
+        (f"votes_{load_model().fingerprint}/c.0", 0),
+        ("image_probability/c.0", 0),
+        ("sifted/id/c.0", 0),
+    ],
+)
+def test_a_lost_or_corrupt_chunk_is_noticed_and_made_again(survey, run, expected, name, scored):
+    (run / "candidates.zarr" / name).unlink()
+    assert "1 of the files of candidates.zarr are missing" in psrvote("status", run, status=1).stdout
+    assert f"Scored {scored} candidates" in psrvote("run", survey, "--out", run).stderr
+    flip(run / "candidates.zarr" / name)
+    if "entries" not in name:
+        assert (
+            "missing or damaged" in psrvote("export", run, "--out", run.parent / "a.csv", "--scores", status=1).stderr
+        )
+        assert not (run.parent / "a.csv").exists()
+    assert f"Scored {scored} candidates" in psrvote("run", survey, "--out", run).stderr
     assert outcome(run) == expected
 
 
-def test_one_lost_block_of_a_compressed_archive_is_made_again_alone(survey, tmp_path):
-    copy_of(survey, tmp_path / "in", 40)
-    with tarfile.open(tmp_path / "a.tgz", "w:gz", compresslevel=1) as tar:
-        tar.add(tmp_path / "in", "in")
-    command = ("run", tmp_path / "a.tgz", "--out", tmp_path / "run", "--block-size", 10)
-    psrvote(*command)
-    before = outcome(tmp_path / "run")
-    next((tmp_path / "run").rglob("*-00001.scores.zarr.zip")).unlink()
-    assert "Scored 10 candidates" in psrvote(*command).stderr
-    assert outcome(tmp_path / "run") == before
+def test_rot_that_leaves_no_trace_in_a_files_time_is_mended_when_it_is_met(survey, run, expected):
+    path = run / "candidates.zarr" / "scores" / "c.0.0"
+    flip(path)
+    os.utime(path, (0, 0))
+    said = psrvote("run", survey, "--out", run, "--model", shifted_model(run.parent / "model", 1)).stderr
+    assert "is damaged, so its files are read again" in said and "Scored 300" in said
+
+
+@pytest.mark.parametrize(
+    "name", ["run.json", "candidates.zarr/zarr.json", "candidates.zarr/record/zarr.json", "store/status.json"]
+)
+def test_an_emptied_record_stops_nothing_and_costs_no_candidate(run, expected, name):
+    (run / name).write_bytes(b"")
+    psrvote("status", run, status=int("zarr" in name))
+    assert "Scored 0 candidates" in psrvote("run", "--out", run).stderr
+    assert outcome(run) == expected and "State: complete" in psrvote("status", run).stdout
+
+
+def test_a_damaged_block_is_scored_again(survey, run, expected):
+    psrvote("run", candidates_in(survey)[0], "--out", run, "--images", "none")
+    (block,) = (run / "store" / "blocks").iterdir()
+    flip(block)
+    assert "Scored 299 candidates" in psrvote("run", survey, "--out", run).stderr
+    assert outcome(run) == expected
 
 
 def test_an_archive_is_scored_again_when_its_pulsarx_table_arrives_or_changes(tmp_path):
@@ -170,3 +189,26 @@ def test_notes_added_to_a_shortlist_are_its_labels_and_are_never_overwritten(sur
     psrvote("run", survey, "--out", run)
     assert "labels or notes" in psrvote("export", run, "--out", run / "shortlist-annotated-1.csv", status=2).stderr
     assert (run / "shortlist-annotated-1.csv").read_text() == annotated != shortlist.read_text()
+
+
+def test_every_result_file_that_was_changed_is_kept(survey, run):
+    edited = {}
+    for name in "shortlist.csv", "votes.csv", "rejected.csv":
+        edited[name] = (run / name).read_text().removesuffix("\n") + ",ask Ann\n"
+        (run / name).write_text(edited[name])
+    for _ in range(2):
+        psrvote("run", "--out", run, "--images", "none")
+    assert {path.name.replace("-annotated-1", ""): path.read_text() for path in run.glob("*-annotated-*")} == edited
+    assert "labels or notes" in psrvote("export", run, "--out", run / "shortlist-annotated-1.csv", status=2).stderr
+
+
+def test_export_overwrites_no_input_of_the_run(survey, tmp_path):
+    psrvote("score", *candidates_in(survey)[:5], "--out", tmp_path / "scores.csv")
+    psrvote("run", tmp_path / "scores.csv", "--out", tmp_path / "run")
+    psrvote("run", candidates_in(survey)[0], "--out", tmp_path / "run", "--images", "none")
+    (tmp_path / "link.csv").symlink_to("scores.csv")
+    assert "an input" in psrvote("export", tmp_path / "run", "--out", tmp_path / "link.csv", status=2).stderr
+    assert (
+        "run's own"
+        in psrvote("export", tmp_path / "run", "--out", tmp_path / "run/candidates.zarr/zarr.json", status=2).stderr
+    )

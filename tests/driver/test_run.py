@@ -12,13 +12,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-import zarr
 
 from psrvote import read, refine
 from psrvote.images.opinion import disagreement
 from psrvote.models import load_model
+from psrvote.run import open_run
 from psrvote.scores import PHYSICAL
-from psrvote.store import open_run
 from running import (
     BIN,
     candidates_in,
@@ -103,15 +102,6 @@ def test_parquet_holds_what_csv_holds(finished, tmp_path):
     assert table["dm"].to_pylist() == [float(row["dm"]) if row["dm"] else None for row in rows]
 
 
-def test_plain_zarr_opens_a_block_and_a_block_takes_a_few_files(finished):
-    block = open_run(finished).blocks[0]
-    with zarr.storage.ZipStore(block.place("scores").object) as store:
-        scores = zarr.open_group(store, mode="r")["scores"]
-        assert scores.attrs["columns"] == list(PHYSICAL.columns)
-        assert np.array_equal(scores[:], block.scores())
-    assert len(list(finished.rglob(f"{block.name}*"))) <= 9
-
-
 def test_bad_files_are_rejected_by_cause_and_are_not_in_the_table(survey, tmp_path):
     good = copy_of(survey, tmp_path / "in", 20)
     fold = next(path for path in good if path.suffix == ".pfd").read_bytes()
@@ -141,12 +131,12 @@ def test_a_run_in_which_nothing_can_be_read_fails(tmp_path):
 
 
 def test_odd_names_survive_and_the_run_may_lie_among_its_inputs(survey, tmp_path):
-    original = next(path for path in candidates_in(survey) if path.suffix == ".pfd")
+    originals = (path for path in candidates_in(survey) if path.suffix == ".pfd")
     folder = tmp_path / "in, 100% 'odd'"
     folder.mkdir()
-    names = ['a,"b".pfd', "line\nbreak.PFD", "=1+1.pfd", os.fsdecode(b"caf\xe9.pfd"), "脉冲星.pfd"]
+    names = ['a,"b".pfd', "line\nbreak.PFD", "=1+1.pfd", os.fsdecode(b"caf\xe9.pfd"), "脉冲星.pfd", r"b\xe9.pfd"]
     for name in names:
-        (folder / name).write_bytes(original.read_bytes())
+        (folder / name).write_bytes(next(originals).read_bytes())
     for _ in range(2):
         psrvote("run", folder, folder / names[0], "--out", folder / "run")
         assert [row["path"] for row in rows_of(exported(folder / "run"))] == sorted(
@@ -166,7 +156,7 @@ def test_an_archive_gives_what_its_files_give(survey, expected, tmp_path, suffix
         tar.add(survey, ".")
     psrvote("run", archive, "--out", tmp_path / "run", "--block-size", 100, "--workers", 2)
     assert exported(tmp_path / "run") == expected[0].replace(bytes(survey), bytes(archive))
-    assert [len(block) for block in open_run(tmp_path / "run").blocks] == [100, 100, 100]
+    assert open_run(tmp_path / "run").passed_over == {".csv": 1}
     planned = psrvote("run", archive, "--out", tmp_path / "new", "--workers", 4, "--dry-run").stdout
     assert ("300 candidates in 4 blocks" in planned) == (suffix == "tar")
 
@@ -190,6 +180,7 @@ def test_a_table_of_scores_gives_the_votes_of_its_files(survey, expected, tmp_pa
 def test_a_faulty_row_of_a_table_is_rejected_by_its_line(tmp_path):
     row = ["1"] * len(PHYSICAL.columns)
     for name in "ab":
+        row[-1] = str(ord(name))
         lines = [PHYSICAL.columns, row, ["nan", *row[1:]], row]
         (tmp_path / f"{name}.csv").write_text("".join(",".join(line) + "\n" for line in lines))
     psrvote("run", tmp_path / "a.csv", tmp_path / "b.csv", "--out", tmp_path / "run", "--workers", 1)
@@ -206,8 +197,7 @@ def test_a_committee_on_panels_votes_through_the_same_run(survey, run, tmp_path)
     from psrvote.images.panels import panel_images
     from psrvote.models import SHIPPED_IMAGES, shipped_images
 
-    for each in run.rglob("*-00001-*.panels.zarr.zip"):
-        each.unlink()
+    (run / "candidates.zarr/panels/panels/c.0.0.0.0").unlink()
     psrvote("run", survey, "--out", run, "--model", SHIPPED_IMAGES, "--images", "none")
     votes = shipped_images().vote(np.array([panel_images(read(path)) for path in candidates_in(survey)]))
     assert np.array_equal(np.float32([row["probability"] for row in rows_of(exported(run))]), votes.probability)
@@ -270,6 +260,7 @@ def test_status_imports_nothing_heavy(finished):
         (["status", "mine"], "not a psrvote run"),
         (["export", "RUN", "--out", "nowhere/a.csv"], "no such folder"),
         (["export", "RUN", "--out", "a.csv", "--model", "ffff"], "no table by the model"),
+        (["export", "RUN", "--out", "a.pfd"], "the name of a candidate file"),
         (["score", "SURVEY", "--out", "a.csv", "--scores", "best"], "is not one of"),
     ],
 )

@@ -3,6 +3,7 @@
 import gzip
 import io
 import tarfile
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,10 +18,10 @@ from psrvote import BadCandidate
 from psrvote.formats import parse
 from psrvote.formats.psrfits import pulsarx
 from psrvote.images.panels import panel_images
-from psrvote.inputs.archives import members
-from psrvote.inputs.source import Source
+from psrvote.inputs.discovery import Discovery
+from psrvote.inputs.reading import entries_of
 from psrvote.nets import LARGEST_SCORE
-from psrvote.scores import SCORE_SETS, score
+from psrvote.scores import score, score_sets
 from psrvote.sifting import load_catalogue
 from psrvote.tables import open_table
 from psrvote.tables.scores import ScoreTable
@@ -83,7 +84,7 @@ def _read_and_score(name, data):
         assert value is None or np.isfinite(value).all(), f"{field} is not finite"
     assert candidate.ra_deg is None or (abs(candidate.ra_deg) <= 360 and abs(candidate.dec_deg) <= 90)
     panel_images(candidate)
-    for scores in SCORE_SETS:
+    for scores in score_sets():
         with suppress(BadCandidate):
             assert np.abs(score([candidate], scores)).max() < LARGEST_SCORE, f"no net could take its {scores}"
 
@@ -98,9 +99,17 @@ def _tar(rng):
     return packed.getvalue()[:8192]
 
 
-def _read_tar(data):
-    for _, content in members(io.BytesIO(data), Source("/a.tar", len(data), 0)):
-        assert isinstance(content, bytes | BadCandidate)
+def _zip(rng):
+    method = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)[rng.integers(4)]
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name, content in ("a.pfd", rng.bytes(99)), ("é.txt", b""), ("in.tgz", gzip.compress(_tar(rng), mtime=0)):
+            archive.writestr(zipfile.ZipInfo(name), content, method)
+    return packed.getvalue()
+
+
+def _read_archive(path):
+    for entry in entries_of(enumerate(Discovery([path]))):
+        assert not getattr(entry.content, "errno", None), "damage was taken for a fault of the disk"
 
 
 def _read_cands(data):
@@ -160,8 +169,8 @@ def _read_catalogue(path):
 
 def _read_table(path):
     table = open_table(path)
-    for block in ScoreTable(table, range(min(len(table.columns), 2))).blocks(4):
-        assert np.isfinite(block.scores).all()
+    for _, scores, _, _ in ScoreTable(table, range(min(len(table.columns), 2))).batches():
+        assert np.isfinite(scores).all()
     for _, row in table.rows():
         assert all(isinstance(cell, str) for cell in row.values())
 
@@ -171,7 +180,8 @@ TARGETS = {
     "gzip": Target(_gzipped_phcx, partial(_read_and_score, "a.phcx.gz")),
     "pfd": Target(_pfd, partial(_read_and_score, "a.pfd")),
     "psrfits": Target(_psrfits, partial(_read_and_score, "a.ar")),
-    "tar": Target(_tar, _read_tar),
+    "tar": Target(_tar, partial(_through_a_file, "a.tar", _read_archive)),
+    "zip": Target(_zip, partial(_through_a_file, "a.zip", _read_archive)),
     "cands": Target(lambda rng: builders.CANDS.encode(), _read_cands),
     "catalogue": Target(
         lambda rng: (_PSRCAT, _CATALOGUE_EXPORT)[rng.integers(2)].encode(),

@@ -7,6 +7,7 @@ import pytest
 from psrvote.errors import UsageError
 from psrvote.inputs import discovery, waiting
 from psrvote.inputs.discovery import Discovery
+from psrvote.inputs.files import MISSING
 from psrvote.inputs.waiting import overlapped
 
 NAMES = ["a-b.pfd", "a.b/x.PHCX", "a/b c/y.phcx.gz", "a/z.pfd", "a0.tar"]
@@ -27,7 +28,7 @@ def found(*inputs):
 def test_a_folder_gives_its_candidates_in_path_order_and_counts_the_rest(tree):
     search = Discovery([tree])
     assert [source.path for source in search] == sorted(f"{tree}/{name}" for name in NAMES)
-    assert search.passed_over == 3
+    assert search.passed_over == {".bestprof": 1, ".png": 1, ".csv": 1}
 
 
 def test_a_path_given_twice_in_any_way_counts_once(tree, monkeypatch):
@@ -48,8 +49,51 @@ def test_what_cannot_be_reached_is_named_and_not_passed_over(tree, tmp_path):
         (tree / name).symlink_to(tmp_path / "unmounted")
     (tmp_path / "list").write_text("in\nin/gone.pfd\nin/beam9\n")
     search = Discovery([tmp_path / "list"])
-    assert len(list(search)) == len(NAMES)
-    assert sorted(path for path, _ in search.unread) == [f"{tree}/{name}" for name in ("beam9", "disk2.01", "gone.pfd")]
+    assert [file.path for file in search if file.size == MISSING] == [f"{tree}/gone.pfd"]
+    assert sorted(search.unlisted) == [f"{tree}/{name}" for name in ("beam9", "disk2.01")]
+
+
+def test_purged_raw_data_and_links_in_a_loop_are_passed_over(tree, tmp_path):
+    links = {"raw.fil": "/purged/1", "raw": "/purged/raw.sf", "p": "q", "q": "p", "p.pfd": "p.pfd"}
+    for name, target in links.items():
+        (tree / name).symlink_to(target)
+    search = Discovery([tree])
+    assert len(list(search)) == len(NAMES) and not search.unlisted
+    assert (search.passed_over["dead links"], search.passed_over["links in a loop"]) == (2, 3)
+
+
+@pytest.mark.parametrize("named", ["", "0", "5/to3"])
+def test_folders_that_all_link_to_each_other_are_each_walked_once(tmp_path, named):
+    for number in range(12):
+        (tmp_path / str(number)).mkdir()
+        (tmp_path / str(number) / f"{number}.pfd").touch()
+        for other in range(12):
+            (tmp_path / str(number) / f"to{other}").symlink_to(tmp_path / str(other))
+    paths = found(tmp_path / named)
+    assert sorted(map(os.path.basename, paths)) == sorted(f"{number}.pfd" for number in range(12))
+    assert paths == sorted(paths)
+
+
+def test_a_link_beside_its_folder_changes_no_path(tree):
+    before = found(tree)
+    (tree / "0-latest").symlink_to("a")
+    for inputs in [tree], [tree / "0-latest", tree]:
+        search = Discovery(inputs)
+        assert [file.path for file in search] == before
+        assert search.same_folders == {f"{tree}/0-latest": f"{tree}/a"}
+
+
+def test_dots_after_a_link_lead_out_of_its_target(tree, tmp_path):
+    (tmp_path / "link").symlink_to(tree / "a")
+    (tmp_path / "a.b").mkdir()
+    (tmp_path / "list").write_text("link/b c/../../a.b\n")
+    assert found(f"{tmp_path}/link/../a.b") == found(tmp_path / "list") == [f"{tree}/a.b/x.PHCX"]
+
+
+def test_a_listed_name_may_begin_with_a_hash(tree):
+    (tree / "#1.pfd").touch()
+    (tree / "list").write_text("# Tuesday\n#1.pfd\n#a-b.pfd\n")
+    assert found(tree / "list") == [f"{tree}/#1.pfd"]
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from formats import builders
 from psrvote import cores, read
 from psrvote.inputs import batch, read_candidate, score_inputs, scoring
 from psrvote.inputs.discovery import Discovery
-from psrvote.inputs.reading import contents
+from psrvote.inputs.reading import Entry, entries_of
 from psrvote.models import load_model
-from psrvote.scores import SCORE_SETS
+from psrvote.scores import PHYSICAL, score_sets
 from running import candidates_in, copy_of, psrvote, rows_of, scores_of
 
 
@@ -27,7 +27,7 @@ def test_the_score_command_writes_the_sets_columns_and_names_what_it_rejects(sur
     (tmp_path / "in" / "z.pfd").touch()
     result = psrvote("score", tmp_path / "in", "--out", tmp_path / "a.csv", "--scores", "thornton22")
     rows = rows_of(tmp_path / "a.csv")
-    assert list(rows[0]) == ["path", *SCORE_SETS["thornton22"].columns] and "z.pfd: empty" in result.stderr
+    assert list(rows[0]) == ["path", *score_sets()["thornton22"].columns] and "z.pfd: empty" in result.stderr
     assert np.array_equal(
         [[float(cell) for cell in [*row.values()][1:]] for row in rows], scores_of(files, "thornton22")
     )
@@ -54,24 +54,25 @@ def test_a_file_that_changes_after_it_was_listed_is_unread_and_not_scored(survey
     (path,) = copy_of(survey, tmp_path / "in", 1)
     sources = list(Discovery([path]))
     os.utime(path, (0, 0))
-    scored = scoring.Scorer("physical").score(contents(enumerate(sources)))
+    scored = scoring.Scorer(PHYSICAL).score(entries_of(enumerate(sources)))
     assert (scored.paths, scored.rejected, scored.unread) == ([], [], [(str(path), "it changed after it was listed")])
 
 
 def test_panels_are_kept_for_the_voted_and_the_nearest_misses(survey, monkeypatch):
     monkeypatch.setattr(scoring, "NEAR_MISSES", 10)
-    scored = scoring.Scorer("physical", load_model()).score(contents(enumerate(Discovery([survey]))))
+    scored = scoring.Scorer(PHYSICAL, load_model()).score(entries_of(enumerate(Discovery([survey]))))
     votes = load_model().vote(scored.scores)
     misses = np.argsort(np.where(votes.votes > 0, 1, -votes.probability))[:10]
-    assert sorted(scored.panel_rows) == sorted([*np.flatnonzero(votes.votes), *misses])
+    kept = np.flatnonzero(scored.table["panels"].is_valid())
+    assert list(kept) == sorted([*np.flatnonzero(votes.votes), *misses])
     everything = np.concatenate([chunk.panels for chunk in score_inputs([survey], "panels")])
-    assert np.array_equal(scored.panels, everything[scored.panel_rows])
+    assert np.array_equal(scored.panels, everything[kept])
 
 
 def test_rejections_keep_the_files_order_whichever_step_finds_the_fault(survey):
     sound, blank = candidates_in(survey)[0], builders.pfd(np.ones((4, 4, 32)))
     files = [("a.pfd", blank), ("b.pfd", b""), (sound.name, sound.read_bytes()), ("c.pfd", blank), ("d.pfd", b"x")]
-    scored = scoring.Scorer("physical").score((number, *file) for number, file in enumerate(files))
-    assert (scored.paths, scored.sources.tolist()) == ([sound.name], [2])
+    scored = scoring.Scorer(PHYSICAL).score(Entry(*file, number) for number, file in enumerate(files))
+    assert (scored.paths, scored.candidates["file"].to_pylist()) == ([sound.name], [2])
     assert [path for path, _ in scored.rejected] == ["a.pfd", "b.pfd", "c.pfd", "d.pfd"]
     assert scored.rejected[0][1] == "empty: every row of both panels is blank"

@@ -81,10 +81,39 @@ def test_whatever_is_left_out_is_reported(files, tmp_path):
     notes = ["faint", "harmonic", "", "harmonic", "presumed", "faint"]
     rows = [f"{path},{int(label)},{note}" for (path, label), note in zip(files, notes, strict=True)]
     examples = load_examples(table(tmp_path / "labels.csv", "path,label,note", [*rows, "cut.pfd,1"]))
-    assert sorted(examples.labels) == [False, False, True, True]
-    faint, harmonic, unscored = examples.remarks
-    assert ("faint" in faint, "line 2" in faint, "line 5" in harmonic) == (True, True, True)
-    assert "pulsars that could not be scored: 1" in unscored
+    assert sorted(examples.labels) == [False] * 3 + [True] * 3, "a note changes nothing"
+    assert "pulsars that could not be scored: 1" in examples.remarks[0]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"), [("1,pulsr", "'pulsr' is not a label"), ("1,noise", "contradicts"), ("0,unsure", "contradicts")]
+)
+def test_a_verdict_must_be_one_and_agree_with_its_label(files, tmp_path, cells, cause):
+    with pytest.raises(UsageError, match=f"line 3: .*{cause}"):
+        load_examples(
+            table(tmp_path / "labels.csv", "path,label,verdict", [f"{files[1][0]},,known", f"{files[0][0]},{cells}"])
+        )
+
+
+@pytest.mark.parametrize("given", [["."], ["pulsars", "RFI_01"]])
+def test_a_numbered_position_flips_no_label(files, tmp_path, given):
+    expected = load_examples(tmp_path)
+    (tmp_path / "RFI_01" / "beam").rename(tmp_path / "RFI_01" / "pos_01")
+    (tmp_path / "pulsars" / "no_3").mkdir()
+    shutil.move(tmp_path / files[0][0], tmp_path / "pulsars" / "no_3")
+    assert_same(load_examples([tmp_path / each for each in given]), expected)
+    (tmp_path / "pulsars" / "no_3").rename(tmp_path / "pulsars" / "noise_3")
+    with pytest.raises(UsageError, match="is noise_3 a class, though it lies in pulsars"):
+        load_examples([tmp_path / each for each in given])
+
+
+def test_a_copy_is_one_example_and_cannot_have_the_other_label(files, tmp_path):
+    name = files[0][0].rpartition("/")[2]
+    shutil.copy(tmp_path / files[0][0], tmp_path / "pulsars" / f"again-{name}")
+    assert len(load_examples(tmp_path).labels) == 6
+    shutil.copy(tmp_path / files[0][0], tmp_path / "RFI_01")
+    with pytest.raises(UsageError, match="conflicting labels"):
+        load_examples(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +123,7 @@ def test_whatever_is_left_out_is_reported(files, tmp_path):
         ("./{},0,1", r"conflicting labels: .*line 2.*line 3"),
         ("pulsars,0,1", "conflicting labels"),
         (",1,1", "line 3: a label without a path"),
-        ("{},1,2", "line 3: labels of format 2"),
+        ("{},1,2", "line 3: labels of format version 2"),
     ],
 )
 def test_a_faulty_label_is_refused(files, tmp_path, row, cause):
@@ -119,7 +148,7 @@ def test_medlat_file_names_are_labels(survey, tmp_path):
 def test_detections_of_one_real_pulsar_share_a_source(data):
     examples = load_examples(data / "candidates" / "labels.csv")
     names = [source for source, label in zip(examples.sources, examples.labels, strict=True) if label]
-    assert (len(names), len(examples.labels)) == (37, 101)
+    assert (len(names), len(examples.labels)) == (39, 108)
     assert 20 < len(set(names)) < len(names)
 
 

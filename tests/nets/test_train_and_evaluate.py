@@ -6,7 +6,7 @@ import pytest
 import psrvote
 import running
 from psrvote.models import load_model
-from psrvote.scores import PHYSICAL, SCORE_SETS
+from psrvote.scores import PHYSICAL, score_sets
 from psrvote.tables import open_table, write_rows
 
 # Enough for nets to learn a small table by heart.
@@ -116,7 +116,7 @@ def test_a_header_names_its_score_set(cli):
 def test_a_table_of_one_set_does_not_pass_for_another_of_its_size(cli):
     rows = [[*row, n % 2] for n, row in enumerate(np.random.default_rng(0).random((20, 8)).tolist())]
     for name in ("lyon8", "htru2"):
-        write_rows(f"{name}.csv", [*SCORE_SETS[name].columns, "label"], rows)
+        write_rows(f"{name}.csv", [*score_sets()[name].columns, "label"], rows)
     cli("train", "htru2.csv", "--out", "model", "--config", "by_heart.yaml")
     assert load_model("model").score_set == "htru2"
     assert "holds the lyon8 scores" in cli("evaluate", "lyon8.csv", "--model", "model", status=2)

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray
 
 from psrvote import load_model, open_run
+from psrvote.review.session import Filters, ReviewSession
 from running import candidates_in, exported, psrvote, rows_of, scores_of
 
 
@@ -23,7 +25,11 @@ def stored(request, tmp_path):
 def test_a_run_opens_whole(stored):
     assert "State: complete" in psrvote("status", stored / "run").stdout
     for now, then in zip(rows_of(exported(stored / "run")), rows_of(stored / "export.csv"), strict=True):
-        assert now.items() >= then.items()
+        assert (now | {"group": then["group"]}).items() >= then.items()
+    groups = [[row["group"] for row in rows_of(each)] for each in (exported(stored / "run"), stored / "export.csv")]
+    assert len(set(zip(*groups, strict=True))) == len(set(groups[0])) == len(set(groups[1]))
+    assert xarray.open_zarr(stored / "run" / "candidates.zarr").sizes["candidate"] == len(groups[0])
+    assert len(ReviewSession(open_run(stored / "run")).queue(Filters(min_votes=0))["verdicts"]) > 3
     assert len(list(open_run(stored / "run").rejected())) == 1
     assert all(panels is not None for block in open_run(stored / "run").blocks for panels in block.panels())
 
@@ -64,6 +70,15 @@ def test_its_labels_adapt_its_model_which_then_votes_on_its_scores(stored):
 def test_its_model_still_votes_after_a_newer_one_has_missed_the_files(stored):
     before = exported(stored / "run")
     if len(open_run(stored / "run").columns) < len(load_model().columns):
-        assert "could not be read" in psrvote("run", "--out", stored / "run", status=1).stderr
+        assert "could not be read" in psrvote("run", "--out", stored / "run", "--model", "shipped", status=1).stderr
     psrvote("run", "--out", stored / "run", "--model", stored / "model")
     assert [row["votes"] for row in rows_of(exported(stored / "run"))] == [row["votes"] for row in rows_of(before)]
+
+
+def test_its_usual_command_goes_on_with_its_files_gone_and_keeps_what_was_typed(stored):
+    run, before = stored / "run", exported(stored / "run")
+    (run / "shortlist.csv").write_text(typed := (run / "shortlist.csv").read_text().rstrip() + ",look at this\n")
+    psrvote("run", "--out", run)
+    assert [row["probability"] for row in rows_of(exported(run))] == [row["probability"] for row in rows_of(before)]
+    assert [path.read_text() for path in run.glob("*-annotated-*")] == [typed]
+    assert not list(run.rglob("*.zarr.zip")) and len(list(run.glob("*.zarr"))) == 1

@@ -8,10 +8,10 @@ from matplotlib.image import imread
 from psrvote.errors import UsageError
 from psrvote.export import candyjar
 from psrvote.labelled import load_examples
+from psrvote.run import open_run
 from psrvote.sky import parse_position
-from psrvote.store import open_run
 
-TEXT_COLUMNS = re.compile(r".*_(name|path)|ra|dec|utc_start|known_pulsar")
+TEXT_COLUMNS = re.compile(r".*_(name|path)|ra|dec|utc_start|known_pulsar|group")
 
 
 @pytest.fixture(scope="module")

@@ -11,11 +11,10 @@ import pytest
 
 from psrvote.errors import UsageError
 from psrvote.labelled import load_examples
-from psrvote.review.desk import Desk
 from psrvote.review.labels import LabelFile
 from psrvote.review.server import ReviewServer
-from psrvote.sifting.outcome import open_sifting
-from psrvote.store import open_run
+from psrvote.review.session import ReviewSession
+from psrvote.run import open_run
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -23,8 +22,7 @@ expect = pytest.importorskip("playwright.sync_api").expect
 @pytest.fixture
 def server(run):
     """The real server, in this process, which spares each test its start-up."""
-    opened = open_run(run)
-    with ReviewServer(Desk(opened, open_sifting(opened))) as server:
+    with ReviewServer(ReviewSession(open_run(run))) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -97,7 +95,7 @@ def test_keys_pressed_ahead_label_one_candidate_each_and_undo_retraces_them(revi
     press(review, "1", "2", "3", "4", "5")
     assert verdicts(run) == ["pulsar", "known", "unsure", "interference", "noise"]
     press(review, "Home", "5", "Backspace")
-    assert verdicts(run) == ["unsure", "interference", "noise", "noise"]
+    assert verdicts(run) == ["noise", "unsure", "interference", "noise"]
     press(review, "u", "u", "u")
     assert sorted(verdicts(run)) == ["interference", "known", "pulsar", "unsure"]
     assert review.inner_text("#place") == "5 of 10"
@@ -124,7 +122,7 @@ def test_file_names_are_only_text(review):
     assert review.locator("main img").count() == 0
 
 
-def test_labels_survive_a_crash_and_a_later_run_and_train_a_model(field, run, page, start_review, psrvote, tmp_path):
+def test_labels_survive_a_crash_and_a_moved_survey_and_train_a_model(field, run, page, start_review, psrvote, tmp_path):
     process, address = start_review(run)
     assert {each.laddr.ip for each in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
     page.goto(address)
@@ -133,8 +131,8 @@ def test_labels_survive_a_crash_and_a_later_run_and_train_a_model(field, run, pa
     press(page, "1")
     expect(page.locator("#alarm")).to_contain_text("does not answer")
 
-    shutil.copy(field / "candidates" / "stray0.pfd", tmp_path / "new.pfd")
-    psrvote("run", tmp_path / "new.pfd", field / "candidates", "--out", run, "--workers", 1, "--images", "none")
+    moved = shutil.copytree(field / "candidates", tmp_path / "moved")
+    psrvote("run", moved, "--out", run, "--workers", 1, "--images", "none")
     page.goto(start_review(run)[1])
     expect(page.locator("#place")).to_have_text("10 of 10")
     press(page, "5")
@@ -156,7 +154,7 @@ def test_nothing_is_served_or_saved_without_the_token(server, run, token):
 
 
 @pytest.mark.parametrize(
-    "body", [{"id": 10**6, "verdict": "noise"}, {"id": -1, "verdict": "noise"}, {"id": 0, "verdict": "x"}, []]
+    "body", [{"id": "none", "verdict": "noise"}, {"id": 0, "verdict": "noise"}, {"id": "a", "verdict": "x"}, []]
 )
 def test_a_wrong_request_is_refused(server, run, body):
     address = server.url.partition("?")[0] + "api/label"
@@ -169,27 +167,42 @@ def test_two_reviewers_lose_none_of_each_others_labels(tmp_path):
     def label_many(name):
         labels = LabelFile(tmp_path)
         for number in range(20):
-            labels.set(f"/{name}/{number}.pfd", "noise")
+            labels.set(f"{name}{number}", f"/{name}/{number}.pfd", "noise")
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(label_many, "ab"))
     assert len(verdicts(tmp_path)) == 40
+    assert [each.name for each in tmp_path.iterdir()] == ["labels.csv"]
 
 
-def test_a_column_added_in_a_spreadsheet_is_kept(tmp_path, read_csv):
-    (tmp_path / "labels.csv").write_text(
-        "note;path;label;verdict;time;format_version\r\nlook again;/a.pfd;1;pulsar;;1\r\n"
-    )
-    LabelFile(tmp_path).set("/a.pfd", "noise")
-    (row,) = read_csv(tmp_path / "labels.csv")
-    assert (row["label"], row["note"]) == ("0", "look again")
+def test_saving_a_label_keeps_all_that_was_typed_and_the_files_mode(tmp_path):
+    typed = [
+        "Ann's labels\r\n",
+        "note;path;label;verdict;time;format_version\r\n",
+        "# from Tuesday\r\n",
+        '"look again\n# with pdmp";/a.pfd;1;pulsar;;1;no heading\r\n',
+        '"first\n# second";/b.pfd;0;RFI;;1;;nor here\r\n',
+    ]
+    (path := tmp_path / "labels.csv").write_bytes("".join(typed).encode())
+    path.chmod(0o600)
+    labels = LabelFile(tmp_path)
+    labels.set("a" * 16, "/a.pfd", "noise")
+    labels.set("c" * 16, "/c.pfd", "known")
+    assert LabelFile(tmp_path).verdicts() == {"a" * 16: "noise", "/b.pfd": "interference", "c" * 16: "known"}
+    labels.set("a" * 16, "/a.pfd", None)
+    labels.set("c" * 16, "/c.pfd", None)
+    typed[1] = typed[1].replace("\r", ";;;id\r")
+    typed[3] = f'"look again\n# with pdmp";/a.pfd;;;;1;no heading;;{"a" * 16}\r\n'
+    assert path.read_bytes().decode() == "".join(typed)
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(
-    "text", ["path,label\n/a.pfd,1\n", "path,label,verdict,time,format_version\n/a.pfd,1,pulsar,,2\n"]
+    ("row", "cause"),
+    [("1,pulsar,,2", "format version 2"), ("1,pulsr,,1", "not a label"), ("1,noise,,1", "contradicts")],
 )
-def test_labels_in_another_format_are_left_alone(tmp_path, text):
-    (tmp_path / "labels.csv").write_text(text)
-    with pytest.raises(UsageError, match=r"format.version"):
-        LabelFile(tmp_path).set("/b.pfd", "noise")
+def test_labels_that_cannot_be_understood_are_left_alone(tmp_path, row, cause):
+    (tmp_path / "labels.csv").write_text(text := f"path,label,verdict,time,format_version\n/a.pfd,{row}\n")
+    with pytest.raises(UsageError, match=f"line 2: .*{cause}"):
+        LabelFile(tmp_path).set("b" * 16, "/b.pfd", "noise")
     assert (tmp_path / "labels.csv").read_text() == text

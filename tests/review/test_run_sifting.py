@@ -1,12 +1,11 @@
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from psrvote.run import open_run
 from psrvote.sifting import load_catalogue
-from psrvote.sifting.outcome import open_sifting
 from psrvote.sifting.stage import sift
-from psrvote.store import open_run
+from running import shifted_model
 
 
 @pytest.fixture(scope="module")
@@ -48,16 +47,15 @@ def test_the_run_names_the_known_pulsars_that_it_turned_down_and_the_bad_records
     assert "skipped J0000+00" in log
 
 
-def test_sifting_does_not_depend_on_the_order_of_the_blocks(field, run):
-    opened = open_run(run)
-    before = open_sifting(opened).table
-    backwards = replace(opened, record=replace(opened.record, entries=opened.record.entries[::-1]))
-    after = sift(backwards, load_catalogue(field / "psrcat.db")).table
-    assert after.drop(["block"]).to_pylist() == before.drop(["block"]).to_pylist()
-    assert open_sifting(opened) is None, "a sifting holds only for the blocks that it was made from"
+def test_the_stored_sifting_is_what_sifting_gives(field):
+    run = open_run(field / "run")
+    afresh = sift(run.blocks, run.shortlist_votes, load_catalogue(field / "psrcat.db"))
+    assert run.sifting.table.to_pylist() == afresh.table.to_pylist()
+    assert (run.sifting.plane == afresh.plane).all()
 
 
-def test_a_damaged_sifting_counts_as_none(run):
-    stored = run / "sifting.parquet"
-    stored.write_bytes(stored.read_bytes()[:-100])
-    assert open_sifting(open_run(run)) is None
+def test_an_earlier_models_export_has_its_known_pulsars_and_groups(field, run, psrvote, tmp_path):
+    psrvote("export", run, "--out", tmp_path / "before.csv")
+    psrvote("run", "--out", run, "--model", shifted_model(tmp_path / "model", 9), "--images", "none")
+    psrvote("export", run, "--out", tmp_path / "after.csv", "--model", "shipped")
+    assert (tmp_path / "after.csv").read_bytes() == (tmp_path / "before.csv").read_bytes()

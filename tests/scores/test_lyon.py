@@ -11,7 +11,7 @@ from scipy import stats
 from formats import builders
 from psrvote import BadCandidate, read, score
 from psrvote.formats import parse
-from psrvote.scores import SCORE_SETS
+from psrvote.scores import score_sets
 
 
 @pytest.mark.parametrize(("scores", "listed_as", "count"), [("lyon8", "lyon8", 72), ("htru2", "lyon8_htru2_table", 16)])
@@ -21,7 +21,7 @@ def test_real_files_give_pulsarfeaturelabs_values(data, scores, listed_as, count
     assert len(references) == count
     for row in references:
         (found,) = score(map(read, data.glob(f"formats/*/{row['file']}")), scores)
-        assert SCORE_SETS[scores].columns[int(row["index"]) - 1].endswith(row["name"])
+        assert score_sets()[scores].columns[int(row["index"]) - 1].endswith(row["name"])
         assert found[int(row["index"]) - 1] == pytest.approx(float(row["value"]), rel=1e-5), row
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from psrvote.errors import UsageError
 from psrvote.labelled import load_examples
+from psrvote.scores import get_score_set
 from psrvote.tables import open_table, write_csv, write_rows
 from psrvote.tables.scores import ScoreTable
 
@@ -63,6 +64,8 @@ SPELLINGS = {
     "reals": worded("1.0", "0.0"),
     "plus and minus one": worded("+1", "-1"),
     "a note over two lines": "a,b,c,class,note\n" + BARE.replace("\n", ',"one\ntwo, three"\n'),
+    "a note with a line like a comment": "a,b,c,class,note\n" + BARE.replace("\n", ',"one\n# two"\n'),
+    "a total": "name," + HEADED.replace("\n", "\nx,").removesuffix("x,") + "Total,1,2,3,10\n",
     "ARFF": ARFF + BARE,
     "ARFF with comments": ARFF + BARE.replace("\n", "%it's a,b.pfd\n") + "% end\n1,2,3,?,%/c.pfd\n",
 }
@@ -153,13 +156,42 @@ def test_conflicting_labels_are_never_silent(tmp_path):
         load_examples(saved(tmp_path, "path,a,label\nb/1.pfd,1.5,1\nb/1.pfd,2.5,0\n"))
 
 
-def test_blocks_keep_rows_paths_and_faults_together_across_batches(tmp_path):
-    rows = [f"{'x' if n % 401 == 400 else n},{n / 2},?,%/beam/{n}.pfd\n" for n in range(1000)]
-    blocks = list(ScoreTable(open_table(saved(tmp_path, "".join(rows))), [1, 0]).blocks(300))
-    assert [len(block.scores) for block in blocks] == [300, 300, 300, 100]
-    assert [list(block.faults) for block in blocks] == [[], [100], [201], []]
-    assert (blocks[2].paths[5], blocks[2].lines[5]) == ("/beam/605.pfd", 606)
-    assert blocks[2].scores[5].tolist() == [302.5, 605]
+def test_a_mostly_empty_first_row_is_a_fault_and_not_a_title(tmp_path):
+    wide = "".join(f"{row[:-2]},{row}\n" for row in ROWS)
+    with pytest.raises(UsageError, match="line 1: column_1 is missing"):
+        load_examples(saved(tmp_path, ",,1.5,,,,0\n" + wide))
+
+
+@pytest.mark.parametrize(("header", "name"), [("path,a,b,c,class\n", "#7"), ("", "#7.pfd")])
+def test_a_path_may_begin_with_a_hash(tmp_path, header, name):
+    rows = "".join(f"{name if n in (0, 9) else f'{n}.pfd'},{row}\n# a comment\n" for n, row in enumerate(ROWS))
+    np.testing.assert_array_equal(load_examples(saved(tmp_path, header + rows)).labels, LABELS)
+
+
+@pytest.mark.parametrize("heading", ["Total", "Grand total:", "AVERAGE", "Summe", ""])
+def test_rows_of_sums_and_means_are_no_candidates(tmp_path, heading):
+    values = np.random.default_rng(1).normal(5, 3, (300, 5))
+    rows = [
+        *((f"{n}.pfd", *row) for n, row in enumerate(values)),
+        *((heading, *each.round(2)) for each in (values.sum(0), values.mean(0))),
+    ]
+    write_rows(tmp_path / "a.csv", ["path", *"abcde"], rows)
+    batches = ScoreTable(open_table(tmp_path / "a.csv"), range(1, 6)).batches()
+    assert [batch.lines[row] for batch, _, _, summaries in batches for row in summaries] == [302, 303]
+
+
+def test_extra_columns_are_named_and_can_be_trained_on(tmp_path):
+    columns = get_score_set("thornton22").columns
+    values = np.random.default_rng(1).normal(size=(30, len(columns) + 1)).astype(np.float32)
+    write_rows(
+        path := tmp_path / "a.csv",
+        [*columns, "pics", "label"],
+        [[*row, int(label)] for row, label in zip(values.tolist(), LABELS, strict=True)],
+    )
+    assert "--extra-column names them: pics" in load_examples(path).remarks[1]
+    examples = load_examples(path, extra_columns=["PICS"])
+    assert (examples.score_set, examples.columns) == (None, (*columns, "pics"))
+    np.testing.assert_array_equal(examples.inputs, values)
 
 
 def test_the_writer_keeps_text_from_being_a_formula(tmp_path):

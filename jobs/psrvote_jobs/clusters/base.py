@@ -20,7 +20,7 @@ from distributed.scheduler import WorkerState
 from psrvote.cores import WORKER_ENVIRONMENT
 from psrvote.errors import UsageError
 from psrvote.store.folder import RunFolder
-from psrvote_jobs.clusters import tls
+from psrvote_jobs import internals
 from psrvote_jobs.clusters.config import ClusterConfig
 from psrvote_jobs.console import tunnel_directions
 
@@ -43,10 +43,9 @@ _DASK_SETTINGS = {
         f"distributed.http.{name}"
         for name in ("scheduler.prometheus", "scheduler.info", "scheduler.json", "health", "statics")
     ],
-    "distributed.worker.daemon": False,  # A careful job has a child process.
     # Workers hold no results, so there is nothing to spill, and one that paused would never go on.
     **{f"distributed.worker.memory.{limit}": False for limit in ("target", "spill", "pause", "terminate")},
-    **{f"distributed.{role}.preload": [tls.__name__] for role in ("nanny", "worker")},
+    **{f"distributed.{role}.preload": [internals.__name__] for role in ("nanny", "worker")},
     "distributed.worker.use-file-locking": False,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,

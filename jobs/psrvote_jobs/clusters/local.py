@@ -12,7 +12,7 @@ from distributed import LocalCluster
 
 from psrvote.errors import PsrvoteError
 from psrvote_jobs.clusters.base import LOOPBACK, Cluster, tail_of
-from psrvote_jobs.clusters.head_start import prepare_workers
+from psrvote_jobs.clusters.forking import prepare_workers
 
 
 class Local(Cluster):

@@ -4,7 +4,6 @@ dask-jobqueue makes the scheduler and the jobs. Its `scale` and `adapt` only log
 for a job that has died, so the jobs are counted and watched here.
 """
 
-import asyncio
 import math
 import os
 import re
@@ -14,10 +13,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 from dask_jobqueue import SLURMCluster
-from dask_jobqueue.slurm import SLURMJob
 
 from psrvote.errors import PsrvoteError
 from psrvote_jobs.clusters.base import CONNECT_SECONDS, PYTHON, WORKER_OPTIONS, Cluster, tail_of, worker_environment
@@ -25,6 +24,7 @@ from psrvote_jobs.clusters.cleanup import cancelled_whatever_happens
 from psrvote_jobs.clusters.commands import SlurmError, environment, like_own_job, slurm
 from psrvote_jobs.clusters.config import seconds_in
 from psrvote_jobs.console import counted, say
+from psrvote_jobs.internals import submitting_with
 
 _HOPELESS = re.compile(
     r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
@@ -41,18 +41,6 @@ _OUTAGE_S = 300
 _IDLE_S = 120
 _QUICK_LOOK_S, _SLOW_LOOK_S = 2, 15
 _SUBMISSIONS_AT_ONCE = 20
-
-
-class _WorkerJob(SLURMJob):
-    job_id_regexp = r"Submitted batch job (?P<job_id>\d+)"
-
-    def __init__(self, scheduler: str, submit: list[str], env: dict[str, str], **options: Any) -> None:
-        options["name"] = "$SLURM_JOB_ID"  # So that a worker's name tells its job.
-        super().__init__(scheduler, **options)
-        self._submit, self._env = submit, env
-
-    async def _submit_job(self, script_filename: str) -> str:
-        return await asyncio.to_thread(slurm, *self._submit, script_filename, env=self._env)
 
 
 @dataclass
@@ -92,7 +80,12 @@ class Queue(Cluster):
         return f"Workers: up to {counted(self._jobs_for(blocks), 'SLURM job')} of {counted(self._cores, 'core')}"
 
     def _job_script(self) -> str:
-        return _WorkerJob(f"tls://{self.driver_host()}:PORT", **self._job_options({})).job_script()
+        return self._job(f"tls://{self.driver_host()}:PORT", {}).job_script()
+
+    def _job(self, scheduler: str, settings: dict[str, Any]) -> Any:
+        """It is named so that a worker's name tells its job."""
+        kind = submitting_with(partial(slurm, *self._sbatch, env=self._env(settings)))
+        return kind(scheduler, name="$SLURM_JOB_ID", **self._job_options())
 
     def rehearse(self) -> None:
         print(f"\n# Submitted with: {shlex.join(self._sbatch)}\n{self._job_script()}")
@@ -123,13 +116,11 @@ class Queue(Cluster):
     @contextmanager
     def start(self, blocks: int, settings: dict[str, Any]) -> Iterator[SLURMCluster]:
         self._size_jobs(blocks)
-        self._options = self._job_options(settings)
+        self._settings = settings
         self._answered = time.monotonic()
         scheduler = {"host": self.driver_host(), "dashboard_address": self.dashboard_address}
         with (
-            SLURMCluster(
-                job_cls=cast(Any, _WorkerJob), scheduler_options=scheduler, silence_logs=False, **self._options
-            ) as self._dask,
+            SLURMCluster(scheduler_options=scheduler, silence_logs=False, **self._job_options()) as self._dask,
             cancelled_whatever_happens(self.job_name, self._env({})),
         ):
             yield self._dask
@@ -214,7 +205,7 @@ class Queue(Cluster):
         # While jobs keep failing beside others that work, one at a time is risked.
         most = 1 if self._strikes >= _STRIKES else _SUBMISSIONS_AT_ONCE
         for _ in range(min(wanted - len(self._jobs), most)):
-            job = _WorkerJob(self._dask.scheduler_address, **self._options)
+            job = self._job(self._dask.scheduler_address, self._settings)
             self._dask.sync(job.start)
             self._jobs[str(job.job_id)] = _Watched(since=now)
             say(f"Submitted worker job {job.job_id}")
@@ -247,12 +238,10 @@ class Queue(Cluster):
         account = [f"--account={self.config.account}"] if self.config.account else like_own_job("account")
         return account + ([f"--partition={self.config.partition}"] if self.config.partition else [])
 
-    def _job_options(self, settings: dict[str, Any]) -> dict[str, Any]:
+    def _job_options(self) -> dict[str, Any]:
         config = self.config
         gpus = [] if config.gpus == "0" else [f"--gres=gpu:{config.gpus}"]
         return {
-            "submit": self._sbatch,
-            "env": self._env(settings),
             "job_name": self.job_name,
             "cores": self._cores,
             "processes": self._cores,

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 @options.recipe
 @options.start
 @options.training_seed
+@options.extra_columns
 @options.min_votes(help="For the headline figures.  [default: half of the nets]")
 @click.option(
     "--completeness",
@@ -48,6 +49,7 @@ def evaluate(
     recipe: Path | None,
     start: str | None,
     seed: int | None,
+    extra_columns: tuple[str, ...],
     min_votes: int | None,
     completeness: float,
     survey_ratio: float,
@@ -60,8 +62,8 @@ def evaluate(
     """
     if folds and (model or include_trained):
         raise UsageError("--folds trains its own nets, so it goes with neither --model nor --include-trained")
-    if not folds and (recipe or start or seed is not None):
-        raise UsageError("--config, --from and --seed say how to train, so they need --folds")
+    if not folds and (recipe or start or extra_columns or seed is not None):
+        raise UsageError("--config, --from, --extra-column and --seed say how to train, so they need --folds")
     if math.isnan(completeness + survey_ratio):
         raise UsageError("--completeness and --survey-ratio must be numbers")
     if json_file is not None:
@@ -77,11 +79,11 @@ def evaluate(
     from psrvote_jobs.console import announce
 
     if folds:
-        from psrvote.training.course import Course  # Only training imports torch.
+        from psrvote.training.trainer import Trainer  # Only training imports torch.
 
-        course = Course.plan(labelled, score_set, recipe, start, seed)
-        examples, nets = course.examples, course.start.size if course.start else course.recipe.nets
-        method = f"{folds} stratified folds, each judged by {course.describe()}"
+        trainer = Trainer.plan(labelled, score_set, recipe, start, seed, extra_columns)
+        examples, nets = trainer.examples, trainer.start.size if trainer.start else trainer.recipe.nets
+        method = f"{folds} stratified folds, each judged by {trainer.describe()}"
     else:
         chosen = load_model(model)
         if score_set not in (None, chosen.score_set):
@@ -99,13 +101,13 @@ def evaluate(
 
     groups = group_rows(examples.inputs, examples.sources)
     if folds:
-        judgement = cross_validate(course.fit, examples, course.folds(groups, folds), course.start)
+        judgement = cross_validate(trainer.fit, examples, trainer.folds(groups, folds), trainer.start)
     else:
         judgement = judge(chosen, examples, include_trained)
     if not (judged := judgement.judged).any():
         raise UsageError("every net trained on all of these candidates; use --folds 5, or other labels")
     caveats = ["nets judge candidates that they trained on, which flatters them"] if include_trained else []
-    earlier = course.start if folds else chosen
+    earlier = trainer.start if folds else chosen
     if earlier and (model or start) not in (None, *NAMED) and not earlier.card.recipe.get("remember", True):
         caveats.append("the model does not remember its training rows; if they are among these, they flatter it")
     caveats += _caveats(judgement)

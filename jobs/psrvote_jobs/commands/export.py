@@ -19,9 +19,10 @@ from psrvote_jobs import options
     help="[default: parquet if FILE ends so, otherwise csv]",
 )
 @options.model(help="An earlier model's votes: its folder, its fingerprint from `status`, or shipped.")
-def export(folder: Path, out: Path, min_votes: int | None, kind: str | None, model: str | None) -> None:
+@click.option("--scores", is_flag=True, help="Add a column for each score.")
+def export(folder: Path, out: Path, min_votes: int | None, kind: str | None, model: str | None, scores: bool) -> None:
     """Write a run's candidates with their votes."""
-    from psrvote.store import open_run
+    from psrvote.run import open_run
 
     run = open_run(folder, model)
     if (min_votes or 0) > run.nets:
@@ -31,11 +32,11 @@ def export(folder: Path, out: Path, min_votes: int | None, kind: str | None, mod
 
         count = candyjar.export(run, out, min_votes, workers=None)
     else:
-        from psrvote.export.table import export
-        from psrvote.tables import is_parquet_name
+        from psrvote.tables import is_parquet_name, write_table
 
-        options.check_output(out)
-        export(run, out, min_votes or 0, parquet=kind == "parquet" if kind else is_parquet_name(out.name))
+        options.check_output(out, run.store.record.inputs["tables"])
+        schema, tables = run.export(min_votes or 0, scores)
+        write_table(out, schema, tables, parquet=kind == "parquet" if kind else is_parquet_name(out.name))
         count = sum(run.counts[min_votes or 0 :])
     click.echo(f"Wrote {count:,} candidates to {out}", err=True)
     if not run.complete:

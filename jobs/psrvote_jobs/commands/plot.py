@@ -21,7 +21,7 @@ _MAX_NAME_BYTES = 250
 def plot(inputs: tuple[str, ...], out: Path, kind: str) -> None:
     """Draw each candidate's profile, panels, DM curve and parameters.
 
-    CANDIDATE is a candidate file, a folder, a tar archive, a path inside one, or a list of paths.
+    CANDIDATE is a candidate file, a folder, an archive, a path inside one, or a list of paths.
     """
     from psrvote.candidate import Candidate
     from psrvote.inputs import read_candidates

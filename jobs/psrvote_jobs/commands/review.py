@@ -17,23 +17,21 @@ def review(folder: Path, port: int) -> None:
 
     The labels go to RUN/labels.csv, which `psrvote train` reads.
     """
-    from psrvote.review.desk import Desk
     from psrvote.review.server import ReviewServer
-    from psrvote.sifting.outcome import open_sifting
-    from psrvote.store import open_run
+    from psrvote.review.session import ReviewSession
+    from psrvote.run import open_run
     from psrvote_jobs.console import tunnel_directions
 
-    run = open_run(folder)
-    if (sifting := open_sifting(run)) is None:
-        raise UsageError(f"{folder} has no shortlist for its present votes yet; let `psrvote run` finish")
-    desk = Desk(run, sifting)
+    session = ReviewSession(run := open_run(folder))
+    if not run.complete:
+        click.echo(f"The run is incomplete, so this shortlist may be too; `psrvote status {folder}` says why", err=True)
     try:
-        server = ReviewServer(desk, port)
+        server = ReviewServer(session, port)
     except OSError as error:
         raise UsageError(f"cannot listen on port {port}: {error.strerror}") from None
     # No browser is started, since other users could read the token in its command line.
     with server, suppress(KeyboardInterrupt):
         click.echo(f"Open {server.url}")
         click.echo(tunnel_directions(server.server_port))
-        click.echo(f"Each label is saved at once in {desk.labels.path}. Ctrl-C stops the server.")
+        click.echo(f"Each label is saved at once in {session.labels.path}. Ctrl-C stops the server.")
         server.serve_forever()

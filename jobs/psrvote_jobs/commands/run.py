@@ -34,16 +34,19 @@ from psrvote_jobs.clusters import CLUSTERS
     help="Who gets the image nets' second opinion.",
 )
 @options.min_votes(help="The votes that reach the shortlist.  [default: all]")
+@click.option(
+    "--forget-missing", is_flag=True, help="Drop the stored candidates whose files have gone from the inputs."
+)
 @click.option("--requeue", is_flag=True, help="In a batch job: stop before its time limit, and requeue it.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and the job script, and write nothing.")
 def run(dry_run: bool, **request: Any) -> None:
     """Score candidates, let the nets vote, and write the table and the shortlist.
 
-    INPUT is a candidate file, a folder, a tar archive, a list of paths or a table of scores.
+    INPUT is a candidate file, a folder, an archive, a list of paths, a table of scores or another run.
     The same command again does only the missing work. With no INPUT, a run keeps its candidates,
     so that a new --model can vote on them even if the files are gone.
     """
-    from psrvote_jobs.clusters.head_start import prepare_workers, uncollected
+    from psrvote_jobs.clusters.forking import prepare_workers, uncollected
 
     if not (dry_run or request["config"] or request["cluster"]):
         prepare_workers()

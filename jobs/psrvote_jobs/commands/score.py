@@ -19,7 +19,7 @@ from psrvote_jobs import options
 def score(inputs: tuple[str, ...], out: Path, score_set: str, workers: int | None) -> None:
     """Write a table of candidates' scores, on this machine's cores.
 
-    INPUT is a candidate file, a folder, a tar archive or a list of paths.
+    INPUT is a candidate file, a folder, an archive or a list of paths.
     Files that are rejected or cannot be read are named on standard error.
     """
     import pyarrow as pa

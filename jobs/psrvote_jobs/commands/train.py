@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 @options.recipe
 @options.start
 @options.training_seed
+@options.extra_columns
 def train(
     labelled: tuple[Path, ...],
     out: Path,
@@ -29,6 +30,7 @@ def train(
     recipe: Path | None,
     start: str | None,
     seed: int | None,
+    extra_columns: tuple[str, ...],
 ) -> None:
     """Train a committee, or adapt one, with your labels.
 
@@ -36,25 +38,25 @@ def train(
     labels, or folders named pulsars and non-pulsars.
     """
     from psrvote.nets.folder import check_destination
-    from psrvote.training.course import Course
     from psrvote.training.recipe import Recipe
+    from psrvote.training.trainer import Trainer
     from psrvote_jobs.console import announce
 
     check_destination(out)
     parent = out.resolve().parent
     parent.mkdir(parents=True, exist_ok=True)
-    course = Course.plan(labelled, score_set, recipe, start, seed, scratch=parent)
-    announce(course.examples)
-    click.echo(f"Training {course.describe()}")
+    trainer = Trainer.plan(labelled, score_set, recipe, start, seed, extra_columns, scratch=parent)
+    announce(trainer.examples)
+    click.echo(f"Training {trainer.describe()}")
     checkpoint = parent / f".{out.resolve().name}.checkpoints"
-    model = course.fit(checkpoint=checkpoint)
+    model = trainer.fit(checkpoint=checkpoint)
     model.save(out)
     shutil.rmtree(checkpoint, ignore_errors=True)
-    _report(model, course.examples, out)
-    if isinstance(course.recipe, Recipe):
-        _mention_weighting(model, course.recipe)
-        if course.recipe.sweep is not None:
-            _sweep(course.examples, course.recipe, out)
+    _report(model, trainer.examples, out)
+    if isinstance(trainer.recipe, Recipe):
+        _mention_weighting(model, trainer.recipe)
+        if trainer.recipe.sweep is not None:
+            _sweep(trainer.examples, trainer.recipe, out)
     click.echo(f"\nSaved the model {model.fingerprint} in {out}")
 
 

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from psrvote.errors import PsrvoteError
-from psrvote.store.files import read_record, write_record
 from psrvote.store.folder import RunFolder
+from psrvote.store.record import read_json, write_json
+from psrvote_jobs.faults import in_one_line
 from psrvote_jobs.status import BEAT_S, SILENCE_S, Status
 
 
@@ -29,18 +30,17 @@ def driving(folder: RunFolder) -> Iterator[tuple[Status, Status | None]]:
             if error.errno in (errno.EACCES, errno.EAGAIN):
                 raise _refusal(folder) from None
             locked = False
-        last = read_record(folder.status, Status)
+        last = read_json(folder.status, Status)
         if last and not (locked and last.host == socket.gethostname()) and _is_beating(folder, last):
             raise _refusal(folder)
         status, stop = Status(), threading.Event()
-        write_record(folder.status, status)
+        write_json(folder.status, status)
         heart = threading.Thread(target=_beat, args=(folder, status, stop), daemon=True)
         heart.start()
         try:
             yield status, last
         except BaseException as error:
-            if status.state != "requeued":
-                status.state, status.note = "incomplete", getattr(error, "strerror", None) or str(error)
+            status.state, status.note = "incomplete", in_one_line(error) or str(error)
             raise
         finally:
             stop.set()
@@ -51,7 +51,7 @@ def _is_beating(folder: RunFolder, last: Status) -> bool:
     give_up = time.monotonic() + SILENCE_S
     while last.driver_lives() and time.monotonic() < give_up:
         time.sleep(BEAT_S / 4)
-        if (now := read_record(folder.status, Status)) and now.beat != last.beat:
+        if (now := read_json(folder.status, Status)) and now.beat != last.beat:
             return now.state == "running"
     return False
 
@@ -62,10 +62,10 @@ def _beat(folder: RunFolder, status: Status, stop: threading.Event) -> None:
         stopped = stop.wait(BEAT_S)
         status.beat = time.time()
         with suppress(OSError):  # A full disk is for the jobs to report.
-            write_record(folder.status, status)
+            write_json(folder.status, status)
 
 
 def _refusal(folder: RunFolder) -> PsrvoteError:
-    other = read_record(folder.status, Status)
+    other = read_json(folder.status, Status)
     who = f" (process {other.pid} on {other.host})" if other else ""
     return PsrvoteError(f"{folder.path}: another psrvote is already running here{who}; wait for it or stop it")

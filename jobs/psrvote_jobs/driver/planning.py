@@ -1,95 +1,166 @@
-"""The plan stage: from inputs to the batches that cover them."""
+"""The plan stage: from what a command names to the files that its table is of."""
 
-import math
+import errno
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from psrvote.atomic import write_atomically
 from psrvote.errors import PsrvoteError, UsageError
-from psrvote.formats import SUFFIXES_IN_WORDS
+from psrvote.formats import formats
 from psrvote.inputs.discovery import Discovery
+from psrvote.inputs.files import MISSING, absolute, explain, files_in
 from psrvote.inputs.score_tables import holds_scores
-from psrvote.inputs.source import Source
-from psrvote.inputs.spool import Spool
 from psrvote.nets import Model
-from psrvote.store.comparison import Comparison
-from psrvote.store.plan import Batch, Selection, Weighed, cut, estimate, is_table, weigh
-from psrvote_jobs.clusters.base import Cluster
+from psrvote.run import stores_of
+from psrvote.scores import PHYSICAL, get_score_set
+from psrvote.store.candidates import Store
+from psrvote.store.folder import RunFolder
+from psrvote.store.pieces import Holder, as_pages, spool
+from psrvote.store.plan import WANTED, Choice, Inputs, Plan, own_holders
+from psrvote.store.record import ScoreColumns
+from psrvote.tables import is_table_name
 from psrvote_jobs.console import Meter, counted, say
-from psrvote_jobs.status import Status
-from psrvote_jobs.workers.job import Setting
-
-_ROUNDS_WORTH_EVENING = 4
-_QUICK_BLOCK = 5000  # A worker that waits for another to finish one of these waits a second.
-_PIECES = 4
+from psrvote_jobs.status import Status, describe_counts
 
 
-def discover(inputs: Sequence[str], setting: Setting, model: Model) -> Discovery:
-    discovery = Discovery(inputs, partial(holds_scores, model=model), avoid=setting.folder.path)
-    for archive, members in discovery.members.items():
-        raise UsageError(f"{min(members)}: a run takes whole archives, not their members; name {archive}")
-    return discovery
+def scores_for(model: Model) -> tuple[ScoreColumns, int]:
+    """The scores that a run with this model stores, and how many of them it needs."""
+    if model.input == "scores" and model.score_set is None:
+        return ScoreColumns(None, None, model.columns), len(model.columns)
+    chosen = get_score_set(str(model.score_set)) if model.input == "scores" else PHYSICAL
+    if model.input == "scores":
+        model.check(chosen.name, chosen.version, chosen.columns)
+    return ScoreColumns(chosen.name, chosen.version, chosen.columns), len(
+        model.columns
+    ) if model.input == "scores" else 1
 
 
-def plan(
-    discovery: Discovery, setting: Setting, cluster: Cluster, block_size: int, status: Status, store: bool = True
-) -> Selection:
-    """Select what the stored plan has of the inputs, and add batches for the rest."""
-    comparison = Comparison(setting.plan, setting.scores)
-    unplanned = comparison.unplanned(_watched(discovery, setting, status))
-    fresh = Spool(unplanned, setting.folder.store if store else None, in_memory=200_000)
-    found = comparison.new + comparison.changed + comparison.unchanged
-    if not found and not discovery.unread:
-        raise PsrvoteError(
-            f"nothing to read: the inputs hold no candidate file ({SUFFIXES_IN_WORDS}) "
-            f"and no archive; {discovery.passed_over:,} other files were passed over"
+@dataclass
+class Planner:
+    """What can be wrong with the inputs alone is found when it is made."""
+
+    named: Sequence[str]
+    folder: RunFolder
+    model: Model
+    forget_missing: bool
+
+    merged: list[Holder] = field(default_factory=list, init=False)
+    """The stores of the other runs among the inputs."""
+
+    def __post_init__(self) -> None:
+        self.named = list(map(absolute, self.named))
+        runs = {path: run for path in self.named if (run := RunFolder.named(path))}
+        self._keeps_own = not self.named or any(
+            os.path.realpath(run.path) == os.path.realpath(self.folder.path) for run in runs.values()
         )
-    candidates = comparison.new_candidates
-    weighed: Iterable[Weighed]
-    if comparison.new + comparison.changed > _ROUNDS_WORTH_EVENING * cluster.capacity:
-        weighed = weigh(fresh, block_size, slice_above=block_size)
-    else:  # So few sources keep every worker busy only if archives are shared.
-        weighed = list(weigh(fresh, block_size, slice_above=0))
-        candidates = sum(count for _, count in weighed)
-    runs = cut(weighed, even_size(candidates, block_size, cluster))
-    batches = comparison.batches() + setting.plan.add(runs, block_size, store)
-    line = f"Found {counted(found, 'file')}"
-    if found != comparison.new:
-        line += f": {comparison.new:,} new, {comparison.changed:,} changed or unread"
-    say(line + (f"; passed over {discovery.passed_over:,} of other kinds" if discovery.passed_over else ""))
-    if comparison.left_out:
-        say(f"The table leaves out {counted(comparison.left_out, 'file')} of earlier commands, not among these inputs")
-    return Selection(
-        discovery.inputs, batches, discovery.unread, discovery.unread_count, os.environ.get("SLURM_JOB_ID")
-    )
+        self.runs = [run for run in runs.values() if os.path.realpath(run.path) != os.path.realpath(self.folder.path)]
+        others = [path for path in self.named if path not in runs]
+        self._discovery = Discovery(
+            others, partial(holds_scores, model=self.model), self.folder.path, self.folder.exists()
+        )
+        for archive, members in self._discovery.members.items():
+            raise UsageError(f"{min(members)}: a run takes whole archives, not their members; name {archive}")
+        if not self.named and not self.folder.exists():
+            raise UsageError("name at least one INPUT: a candidate file, a folder, an archive, a list or a table")
 
+    def inputs(self, files: Path, status: Status, last: Plan | None) -> Inputs:
+        """Spool the wanted files into `files`. `last` is the plan of a command that did not end."""
+        holders, discovery = own_holders(self.folder), self._discovery
+        own = (
+            holders[0]
+            if holders and holders[0].path == self.folder.candidates and isinstance(holders[0], Store)
+            else None
+        )
+        earlier = last.inputs if last else Inputs(**own.record.inputs) if own else None
+        stores, kept = self._merged_stores(), [Inputs()]
+        asked = [store.pages() for store in stores]
+        if self._keeps_own:
+            if not earlier or (own and not last and not any(own.pages())):
+                raise UsageError(f"{self.folder.path} does not know its candidates; name the inputs")
+            asked.append(as_pages(last.wanted()) if last else own.pages())  # type: ignore[union-attr]
+            kept.append(earlier)
+        kept += [Inputs(**store.record.inputs) for store in stores]
+        choice = Choice(discovery, self.forget_missing)
+        with write_atomically(files) as partial_files:
+            spool(partial_files, self._checked(choice.wanted(self._watched(status), asked, holders)), WANTED)
+            unlisted = self._unlisted(choice)
+        self._tell(choice.counts)
+        return Inputs(
+            named=list(self.named) or kept[1].named,
+            tables=sorted({*discovery.tables, *(earlier.tables if earlier else ())}),
+            unlisted=[*unlisted, *(fault for each in kept for fault in each.unlisted), *self._unfinished],
+            same_folders=[*discovery.same_folders.items(), *(pair for each in kept for pair in each.same_folders)],
+            passed_over=dict(sum((Counter(each.passed_over) for each in kept), discovery.passed_over)),
+        )
 
-def even_size(candidates: int, block_size: int, cluster: Cluster) -> int:
-    """With few blocks, a size that gives every worker the same number of them."""
-    rounds = math.ceil(candidates / (block_size * cluster.capacity))
-    if not 0 < rounds <= _ROUNDS_WORTH_EVENING or (rounds > 1 and block_size < _QUICK_BLOCK):
-        return block_size
-    return min(block_size, max(math.ceil(candidates / (rounds * cluster.capacity)), cluster.smallest_block))
+    def _merged_stores(self) -> list[Store]:
+        """The present one of each run."""
+        stores, self._unfinished = [], []
+        for run in self.runs:
+            found = stores_of(run)
+            if not found or found[0].path.name != run.candidates.name or not any(found[0].pages()):
+                raise UsageError(f"{run.path} has no sound candidates.zarr to merge; repeat its command first")
+            if run.plan.exists():
+                self._unfinished.append((str(run.path), "its latest command has not ended"))
+            stores.append(found[0])
+            self.merged += found
+        return stores
 
+    def _watched(self, status: Status) -> Iterator[pa.Table]:
+        meter, count = Meter(status), 0
+        for page in self._discovery.pages():
+            meter.show(0, 0, f"{(count := count + len(page)):,} files found")
+            yield page
+        meter.close()
 
-def split(setting: Setting, selection: Selection, batch: Batch) -> tuple[Selection, list[Batch]]:
-    """Put smaller batches in the place of one that outlasts its workers."""
-    sources = [(source, estimate(source)) for _, source in setting.plan.selected_sources(batch)]
-    size = math.ceil(sum(count for _, count in sources) / _PIECES)
-    pieces = setting.plan.add(cut(sources, size), block_size=size)
-    return replace(selection, batches=[each for each in selection.batches if each != batch] + pieces), pieces
+    def _checked(self, wanted: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        """A named file may be missing only if the run remembers it."""
+        named, tables_only = set(self.named), self.model.input == "scores" and self.model.score_set is None
+        for page in wanted:
+            for file in files_in(page if tables_only else page.filter(pc.equal(page["size"], MISSING))):
+                if file.size == MISSING and file.path in named and not os.path.lexists(file.path):
+                    raise UsageError(f"{file.path}: no such file or folder")
+                if tables_only and file.size >= 0 and not is_table_name(file.path):
+                    raise UsageError(
+                        f"{file.path}: the model was trained on a table's own columns, so it cannot vote on files; "
+                        "if the table held a known set, train with --scores"
+                    )
+            yield page
 
-
-def _watched(discovery: Discovery, setting: Setting, status: Status) -> Iterator[Source]:
-    meter = Meter(status)
-    for number, source in enumerate(discovery):
-        if setting.score_set is None and not is_table(source):
-            raise UsageError(
-                f"{source.path}: the model was trained on a table's own columns, so it cannot vote on files; "
-                "if the table held a known set, train with --scores"
+    def _unlisted(self, choice: Choice) -> list[tuple[str, str]]:
+        """A folder that is gone is no fault if the run remembers what it held."""
+        discovery = self._discovery
+        unlisted = {
+            path: error
+            for path, error in discovery.unlisted.items()
+            if error.errno != errno.ENOENT or path not in choice.remembered
+        }
+        for path in unlisted.keys() & set(self.named):
+            if not os.path.lexists(path):
+                raise UsageError(f"{path}: no such file or folder")
+        if not unlisted and not any(choice.counts[each] for each in ("found", "gone", "forgotten")):
+            raise PsrvoteError(
+                f"nothing to read: the inputs hold no candidate file ({', '.join(formats())}) and no archive. "
+                + describe_counts("Passed over", discovery.passed_over)
             )
-        if number % 1024 == 0:
-            meter.show(0, 0, f"{number:,} files found")
-        yield source
-    meter.close()
+        return [(path, explain(error)) for path, error in sorted(unlisted.items())]
+
+    def _tell(self, counts: Counter[str]) -> None:
+        if not self.named:
+            say("Going on with the last command's candidates, without looking for changes")
+            return
+        news = f": {counts['new']:,} new, {counts['changed']:,} changed" if counts["new"] != counts["found"] else ""
+        say(f"Found {counted(counts['found'], 'file')}{news}")
+        if counts["gone"]:
+            say(f"The candidates of {counted(counts['gone'], 'missing file')} stay; --forget-missing would drop them")
+        if counts["forgotten"]:
+            say(f"Forgetting {counted(counts['forgotten'], 'missing file')}")
+        if counts["left_out"]:
+            say(f"The table leaves out {counted(counts['left_out'], 'file')} of earlier commands, not named now")

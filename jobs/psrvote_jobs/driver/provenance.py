@@ -8,21 +8,24 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+from psrvote.nets import Model
+from psrvote.store.record import ScoreColumns
 from psrvote_jobs.clusters.config import ClusterConfig
-from psrvote_jobs.workers.job import Setting
 
 _LIBRARIES = ("psrvote", "numpy", "numba", "zarr", "distributed", "dask-jobqueue")
 _MOST_WORDS = 50
 
 
-def provenance(setting: Setting, model: Path | None, images: str, config: ClusterConfig) -> dict[str, str]:
+def provenance(
+    model: Model, folder: Path | None, scores: ScoreColumns, images: str, config: ClusterConfig
+) -> dict[str, str]:
     keys = {"cluster", "stall_seconds"} if config.cluster == "local" else None
     versions = [f"{name} {version(name)}" for name in _LIBRARIES]
     return {
         "command": abridged(["psrvote", *sys.argv[1:]]),
         "started": f"{time.strftime('%F %T %z')} on {platform.node()}, in {Path.cwd()}",
-        "model": f"{setting.fingerprint} ({model.absolute() if model else 'shipped'})",
-        "scores": setting.scores_key,
+        "model": f"{model.fingerprint} ({folder.absolute() if folder else 'shipped'})",
+        "scores": scores.key,
         "images": images,
         "config": config.model_dump_json(include=keys),
         "versions": ", ".join([*versions, f"Python {platform.python_version()}"]),

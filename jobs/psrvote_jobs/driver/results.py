@@ -1,101 +1,115 @@
-"""The stages after the vote: the table, the second opinion and the shortlist."""
+"""The files that a command leaves for people to read. Any that someone has changed since is kept."""
 
-import itertools
+import hashlib
 import os
-from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import groupby, islice
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple, fields
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from psrvote.export.table import annotated, candidates_in, no_candidates
+from psrvote.atomic import write_atomically
+from psrvote.columns import as_array
 from psrvote.images import opinion
-from psrvote.inputs.source import Fault
+from psrvote.inputs.files import Fault
+from psrvote.inputs.scored import Kind
+from psrvote.run import Run
+from psrvote.sifting.exported import as_exported, export_schema
 from psrvote.sifting.outcome import Sifting
-from psrvote.store import Block, Run
+from psrvote.sifting.recovery import KnownPulsar
 from psrvote.store.folder import RESULTS, RunFolder
-from psrvote.store.records import Entry, add_counts, at_least
+from psrvote.store.record import CANDIDATES, read_json, write_json
 from psrvote.tables import holds_annotations, write_csv, write_rows
 from psrvote_jobs.console import say
-from psrvote_jobs.driver.pool import Pool
-from psrvote_jobs.workers.image_job import ImageJob
-from psrvote_jobs.workers.job import Setting
-from psrvote_jobs.workers.panel_job import PanelJob
 
 
-def clear(folder: RunFolder) -> None:
-    """An earlier command's results must not pass for those of a command that then dies."""
-    for path in (folder.path / name for name in RESULTS):
-        if path.name in ("shortlist.csv", "disagreements.csv") and holds_annotations(path):
-            names = (path.with_stem(f"{path.stem}-annotated-{number}") for number in itertools.count(1))
-            kept = path.rename(next(name for name in names if not name.exists()))
-            say(f"{path.name} has columns of yours, and is kept as {kept.name}")
+class Results:
+    def __init__(self, folder: RunFolder, work: Path) -> None:
+        self._folder, self._work = folder, work
+        self._ledger = folder.private / "results.json"
+        self._digests: dict[str, str] = {}
+
+    def clear(self) -> None:
+        """An earlier command's results must not pass for those of a command that then dies."""
+        self._digests = read_json(self._ledger, dict) or {}
+        for name in RESULTS:
+            self._remove(self._folder.path / name)
+
+    def write_counts(self, run: Run, unread: Sequence[Fault]) -> None:
+        """The table, and the files that are not in it."""
+        rows = [(votes, candidates, round(percent, 4)) for votes, candidates, percent in run.table()]
+        write_rows(self._work / "votes.csv", ("min_votes", "candidates", "percent"), rows)
+        rejected = run.uncounted(Kind.REJECTED, ["path", "reason"]) if run.rejections else ()
+        write_csv(self._work / "rejected.csv", ("path", "reason"), rejected)
+        write_csv(self._work / "copies.csv", ("path", "same_as"), _copies(run))
+        if unread:
+            write_rows(self._work / "unread.csv", ("path", "reason"), unread)
+        self._publish()
+
+    def write_shortlist(self, run: Run, sifting: Sifting, changes: pa.Table) -> int:
+        """Returns how many candidates the images and the scores disagree on."""
+        schema, table = export_schema(sifting, run.has_images), sifting.table
+        write_csv(
+            self._work / "shortlist.csv",
+            schema.names,
+            [as_exported(table[: sum(run.counts[run.shortlist_votes :])], schema)],
+        )
+        write_csv(self._work / "changes.csv", changes.column_names, [changes])
+        disputed = table.filter(opinion.disagreement(sifting.array("probability"), sifting.array("image_probability")))
+        if run.has_images:
+            liked_first = disputed.sort_by([("image_probability", "descending"), ("row", "ascending")])
+            write_csv(self._work / "disagreements.csv", schema.names, [as_exported(liked_first, schema)])
+        if sifting.catalogue:
+            columns = [each.name for each in fields(KnownPulsar)]
+            write_rows(self._work / "known_pulsars.csv", columns, map(astuple, sifting.known_pulsars))
+        self._publish()
+        return len(disputed)
+
+    def write_report(self, page: bytes) -> None:
+        with write_atomically(self._work / "report.html") as partial:
+            partial.write_bytes(page)
+        self._publish()
+
+    def _publish(self) -> None:
+        """Move what has been written into the run, once its digest is on record."""
+        written = [path for name in RESULTS if (path := self._work / name).exists()]
+        for path in written:
+            self._remove(self._folder.path / path.name)  # An editor may have saved it again meanwhile.
+        self._digests |= {path.name: _digest(path) for path in written}
+        write_json(self._ledger, self._digests)
+        for path in written:
+            path.rename(self._folder.path / path.name)
+
+    def _remove(self, path: Path) -> None:
+        if path.exists() and not self._is_as_written(path):
+            names = (path.with_stem(f"{path.stem}-annotated-{number}") for number in count(1))
+            kept = path.rename(next(name for name in names if not os.path.lexists(name)))
+            say(f"{path.name} has been changed since it was written, and is kept as {kept.name}")
         path.unlink(missing_ok=True)
 
-
-def reduce(pool: Pool, run: Run, unread: Sequence[Fault]) -> list[int]:
-    """Add up the blocks' counts, and write the table and the files that are not in it."""
-    (counts,) = pool.map("reduce", partial(add_counts, nets=run.nets), [[block.counts for block in run.blocks]])
-    rows = [(votes, candidates, round(percent, 4)) for votes, candidates, percent in at_least(counts)]
-    write_rows(run.path / "votes.csv", ("min_votes", "candidates", "percent"), rows)
-    _write_faults(run.path / "rejected.csv", run.rejected())
-    if unread:
-        _write_faults(run.path / "unread.csv", iter(unread))
-    return counts
+    def _is_as_written(self, path: Path) -> bool:
+        if path.name in self._digests or not (ended := self._folder.private / "table.json").exists():
+            return path.is_file() and _digest(path) == self._digests.get(path.name)
+        # Release 0.1.0 kept no digests. Times may not survive a copy of the run, so its files are kept in any case.
+        (kept := self._folder.private / "results-0.1.0").mkdir(exist_ok=True)
+        (kept / path.name).write_bytes(path.read_bytes())
+        return path.stat().st_mtime <= ended.stat().st_mtime and not holds_annotations(path)
 
 
-def _write_faults(path: Path, faults: Iterator[Fault]) -> None:
-    tables = [
-        pa.table([list(map(os.fsencode, each)) for each in zip(*chunk, strict=True)], ["path", "reason"])
-        for chunk in iter(lambda: list(islice(faults, 10_000)), [])
-    ]
-    write_csv(path, ("path", "reason"), [pa.concat_tables(tables).sort_by("path")] if tables else [])
+def _copies(run: Run) -> Iterable[pa.Table]:
+    def files() -> Iterator[pa.Table]:
+        for entries in run.uncounted(Kind.CANDIDATE, ["path", "row"]) if run.copies else ():
+            originals = run.store.read(CANDIDATES, ["path"], as_array(entries["row"]))
+            yield pa.table({"path": entries["path"], "same_as": originals["path"]})
+
+    folders = np.array(
+        [list(map(os.fsencode, pair)) for pair in sorted(run.store.record.inputs["same_folders"])], object
+    )
+    return chain([pa.table(list(folders.T), ["path", "same_as"])] if len(folders) else [], files())
 
 
-def second_opinion(pool: Pool, setting: Setting, entries: Sequence[Entry], everyone: bool) -> list[Entry]:
-    """The entries with their image probabilities. Only files whose panels were not kept are read."""
-    workload = sum(sum(entry.counts[not everyone :]) for entry in entries)
-    done = {entry.name: entry for entry in entries}
-    asked = [entry for entry in entries if any(entry.counts[not everyone :]) and entry.from_files]
-    for final in (False, True):
-        lacking = {}
-        for _, result in pool.results([ImageJob(setting, entry, everyone, workload, final) for entry in asked]):
-            done[result.entry.name] = result.entry
-            lacking[result.entry.name] = result.lacking
-        if not (asked := [entry for entry in asked if lacking.get(entry.name)]):
-            break
-        count = sum(lacking.values())
-        if final:
-            say(f"{count:,} candidates get no image probability, since their files could not be read")
-        else:
-            say(f"Reading {count:,} candidates whose panels were not kept; --images none spares this")
-            batches = (list(group) for _, group in groupby(asked, lambda entry: entry.batch))
-            list(pool.results([PanelJob(setting, batch, everyone) for batch in batches]))
-    return list(done.values())
-
-
-def write_shortlist(pool: Pool, run: Run, sifting: Sifting, everyone: bool) -> tuple[int, int]:
-    """Write shortlist.csv and disagreements.csv, best first, and return their lengths."""
-    schema = no_candidates(run, sifting).schema
-    ranked, votes = sifting.table.select(schema.names), sifting.array("votes")
-    listed = ranked.filter(votes >= run.shortlist_votes).cast(schema, safe=False)
-    write_csv(run.path / "shortlist.csv", schema.names, [listed])
-    if not run.has_images:
-        return len(listed), 0
-    gaps = opinion.disagreement(sifting.array("probability"), sifting.array("image_probability"))
-    parts = [ranked.filter(gaps & (votes > 0)).cast(schema, safe=False)]
-    if everyone:  # Sifting holds those with a vote, and here the images have judged the others too.
-        for index, (rows, table) in enumerate(pool.map("reduce", _disputed_without_a_vote, run.blocks)):
-            parts.append(annotated(table, run, sifting, index, rows))
-    disputed = pa.concat_tables(parts).sort_by([("image_probability", "descending"), ("path", "ascending")])
-    write_csv(run.path / "disagreements.csv", schema.names, [disputed])
-    return len(listed), len(disputed)
-
-
-def _disputed_without_a_vote(block: Block) -> tuple[NDArray[np.intp], pa.Table]:
-    disputed = opinion.disagreement(block.probability(), block.image_probability())
-    rows = np.flatnonzero(disputed & (block.votes() == 0))
-    return rows, candidates_in(block, rows)
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,48 +1,53 @@
 """`psrvote run`, stage by stage."""
 
+import os
 import shutil
-import sys
+import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
 
 from psrvote import config
-from psrvote.errors import PsrvoteError, UsageError
-from psrvote.kernel_cache import fall_back_to
+from psrvote.errors import Damaged, UsageError
+from psrvote.inputs.files import absolute
+from psrvote.internals import fall_back_to
+from psrvote.labelled.reviewed import remember_ids
 from psrvote.models import load_model
-from psrvote.nets import Model
-from psrvote.report.overview import write_report
+from psrvote.report.overview import report_on
+from psrvote.run import Run
 from psrvote.sifting import load_catalogue
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.stage import sift
-from psrvote.store import Run
-from psrvote.store.files import write_record
+from psrvote.store.candidates import Store
+from psrvote.store.chunk import chunks_of
 from psrvote.store.folder import RunFolder
-from psrvote.store.plan import Selection
-from psrvote.store.records import Table, format_table
+from psrvote.store.plan import Plan
+from psrvote.store.record import CANDIDATES, Tally, write_json
+from psrvote.store.reduce import Reduction
+from psrvote.store.voting import vote
 from psrvote_jobs.clusters import CLUSTERS
 from psrvote_jobs.clusters.base import Cluster, dashboard_directions
-from psrvote_jobs.clusters.cleanup import cancel_jobs
-from psrvote_jobs.clusters.commands import SlurmError
 from psrvote_jobs.clusters.config import ClusterConfig
-from psrvote_jobs.clusters.head_start import uncollected
+from psrvote_jobs.clusters.forking import uncollected
 from psrvote_jobs.console import counted, say
-from psrvote_jobs.driver import planning, results
+from psrvote_jobs.driver import summary
+from psrvote_jobs.driver.changes import changes, remember_shortlist
 from psrvote_jobs.driver.lock import driving
-from psrvote_jobs.driver.pool import Pool
+from psrvote_jobs.driver.planning import Planner, scores_for
+from psrvote_jobs.driver.pool import JobsFailed, Pool
 from psrvote_jobs.driver.provenance import abridged, provenance
-from psrvote_jobs.driver.stopping import OutOfTime, Stopped, requeue, stoppable, was_requeued
-from psrvote_jobs.driver.voting import Voting
-from psrvote_jobs.status import Status, describe_rejections
-from psrvote_jobs.workers.job import Setting
-from psrvote_jobs.workers.score_job import stored_scores
-
-_MAX_IDLE_LIVES = 3
+from psrvote_jobs.driver.results import Results
+from psrvote_jobs.driver.scoring import Scoring
+from psrvote_jobs.driver.stopping import stoppable, was_requeued
+from psrvote_jobs.driver.taking_over import end_migration, model_for, take_over
+from psrvote_jobs.status import Status
+from psrvote_jobs.workers.image_job import fetch_panels, give_second_opinion
+from psrvote_jobs.workers.score_job import ScoreJob
 
 
 @dataclass(frozen=True)
@@ -61,234 +66,179 @@ class Request:
     catalogue: Path | None
     images: str
     min_votes: int | None
+    forget_missing: bool
     requeue: bool
 
 
 class Driver:
     def __init__(self, request: Request) -> None:
-        """Everything that can be wrong with a request is found here, before anything is written."""
-        self.request = request
-        self._everyone = request.images == "all"
+        """What can be wrong with a request is found here, before anything is written."""
         self.folder = RunFolder.at(request.out)
+        self.request = request = replace(request, model=model_for(self.folder, request.model, request.inputs))
         self.model = load_model(request.model)
+        self.scores, self.needed = scores_for(self.model)
         if (request.min_votes or 0) > self.model.size:
             raise UsageError(f"--min-votes is {request.min_votes}, but the model has {self.model.size} nets")
         settings = config.read(request.config) if request.config else {"cluster": "local"}
         settings |= {"cluster": request.cluster} if request.cluster else {}
         self.config = config.validate(settings, ClusterConfig, str(request.config))
-        self.setting = Setting.of(self.folder, self.model, self._everyone, self.config.stall_seconds)
-        if not request.inputs:
-            self.setting = self._with_stored_scores()
-        self.discovery = planning.discover(request.inputs, self.setting, self.model)
-        if not request.inputs and not self.folder.selection.exists():
-            raise UsageError("name at least one INPUT: a candidate file, a folder, an archive, a list or a table")
+        self.planner = Planner(request.inputs, self.folder, self.model, request.forget_missing)
         catalogue = request.catalogue or self.folder.kept_catalogue()
         self.catalogue = load_catalogue(catalogue) if catalogue else None
         self.cluster: Cluster = resolve_name(CLUSTERS[self.config.cluster])(self.config, self.folder, request.workers)
         self.status = Status()
-        self.table = Table(
-            model=self.model.fingerprint,
-            nets=self.model.size,
-            scores=self.setting.scores_key,
-            columns=self.setting.columns,
-            shortlist_votes=self.model.size if request.min_votes is None else request.min_votes,
-            provenance=provenance(self.setting, request.model, request.images, self.config),
-        )
+        self.timings: dict[str, float] = {}
+
         self.faults: list[str] = []
         """Why the run is incomplete."""
-
-    def dry_run(self) -> None:
-        selection = self._select(store=False)
-        blocks = sum(batch.blocks for batch in selection.batches)
-        stored = sum(len(each.blocks) for batch in selection.batches if (each := stored_scores(self.setting, batch)))
-        candidates = sum(batch.candidates * batch.selected // batch.sources for batch in selection.batches)
-        print(
-            f"Plan: about {counted(candidates, 'candidate')} in {counted(blocks, 'block')}, {stored:,} of them scored"
-        )
-        print(f"Model: {self.table.provenance['model']}\n{self.cluster.describe(max(blocks, 1))}")
-        self.cluster.rehearse()
 
     def run(self) -> None:
         """Raises unless the run ends complete."""
         self.cluster.check()
         self.folder.create()
         fall_back_to(self.folder.compiled)
-        try:
-            with stoppable(mind_walltime=self.request.requeue), driving(self.folder) as (self.status, last):
-                try:
-                    self._take_over(last)
-                    self._stages(interrupted=last is not None and last.state != "complete")
-                except OutOfTime:
-                    self._ask_for_more_time(last)
-                    raise
-        except OutOfTime as stop:
-            say(f"Stopping, since {stop}; the job is requeued and goes on from here")
+        with stoppable(self.folder, self.request.requeue), driving(self.folder) as (self.status, last):
+            take_over(self.folder, last, self.model)
+            self.status.worker_jobs = self.cluster.job_name
+            work = self.folder.new_work_folder()
             try:
-                requeue()
-            except SlurmError as error:
-                write_record(self.folder.status, replace(self.status, state="incomplete", note=str(stop)))
-                raise PsrvoteError(
-                    f"the run is incomplete, and SLURM will not requeue it ({error}); submit it again"
-                ) from None
-            sys.exit(1)
-        except Stopped as stop:
-            raise PsrvoteError(f"the run is incomplete: {stop}; the same command goes on from here") from None
+                self._stages(work, Results(self.folder, work))
+            finally:
+                shutil.rmtree(work, ignore_errors=True)
 
-    def _with_stored_scores(self) -> Setting:
-        """The files may be gone, so an earlier release's scores serve if today's are not all there."""
-        earlier = self.setting.with_earlier_scores(self.model)
-        if earlier and (last := Selection.read(self.folder.selection)):
-            for setting in (self.setting, *earlier):
-                if all(stored_scores(setting, batch) for batch in last.batches):
-                    return setting
-        return self.setting
+    def dry_run(self) -> None:
+        with tempfile.TemporaryDirectory() as work:
+            scoring = self._plan(Path(work), Path(work))
+        summary.print_plan(scoring, self.cluster)
 
-    def _stages(self, interrupted: bool) -> None:
+    def _stages(self, work: Path, results: Results) -> None:
         with self._stage("plan"):
-            selection = self._select(store=True, interrupted=interrupted)
-            self._begin(selection)
-        blocks = max(sum(batch.blocks for batch in selection.batches), 1)
-        say(f"{counted(blocks, 'block')}. {self.cluster.describe(blocks)}")
-        with self.cluster.connected(blocks) as client:
+            scoring = self._plan(self.folder.private, work)
+            self._begin(scoring.plan, results)
+        with self._workers(scoring) as pool:
+            try:
+                store = self._score_and_reduce(scoring, pool, work)
+            except Damaged as damage:  # What is damaged now shows as such, and is made again.
+                say(f"{damage.args[0]} is damaged, so its files are read again")
+                scoring.prepare()
+                store = self._score_and_reduce(scoring, pool, Path(tempfile.mkdtemp(dir=work)))
+            unread = scoring.unread
+            self.faults += summary.faults_of(store, unread)
+            results.write_counts(self._run_on(store), unread)
+            if self.request.images != "none":
+                with self._stage("images"):
+                    store = self._second_opinion(store, pool)
+            with self._stage("shortlist"):
+                run = self._run_on(store)
+                sifting = sift(run.blocks, run.shortlist_votes, self.catalogue, pool.map)
+                shortlist = sifting.table[: sum(run.counts[run.shortlist_votes :])]
+                changed = changes(run, shortlist, pool.map)
+                disputed = results.write_shortlist(run, sifting, changed)
+                remember_ids(run, pool.map)
+        summary.print_results(run, sifting, changed, disputed, self.request.out)
+        with self._stage("report"):
+            results.write_report(report_on(self._run_on(store), sifting))
+        self._end(store, sifting, scoring.plan)
+        remember_shortlist(run, shortlist)
+        summary.raise_unless_complete(run, self.faults)
+        self.status.state = "complete"
+
+    def _plan(self, folder: Path, work: Path) -> Scoring:
+        request, last = self.request, Plan.read(self.folder)
+        # A script that is requeued starts from its top, so the last command need not have been this one.
+        if last and was_requeued(last.job) and last.inputs.named == self.planner.named and not self.planner.runs:
+            files, inputs = last.files, last.inputs
+        else:
+            with uncollected():
+                inputs = self.planner.inputs(files := folder / f"plan-{os.urandom(4).hex()}.arrow", self.status, last)
+        about = provenance(self.model, request.model, self.scores, request.images, self.config)
+        tally = Tally(
+            counts=[0] * (self.model.size + 1),
+            shortlist_votes=request.min_votes or self.model.size,
+            images="none",
+            provenance=about | {"inputs": abridged(inputs.named)},
+        )
+        read = (absolute(each) for each in (request.catalogue, request.config) if each)
+        inputs = replace(inputs, tables=sorted({*inputs.tables, *read}))
+        plan = Plan(
+            inputs, self.scores, self.needed, self.model.fingerprint, tally, files, os.environ.get("SLURM_JOB_ID")
+        )
+        all_panels = request.images == "all" or self.model.input == "panels"
+        job = ScoreJob(self.folder, plan.model, plan.scores, all_panels, self.config.stall_seconds, request.block_size)
+        scoring = Scoring(plan, job, self.cluster, work, self.planner.merged)
+        scoring.prepare()
+        return scoring
+
+    def _begin(self, plan: Plan, results: Results) -> None:
+        for problem in self.catalogue.problems if self.catalogue else ():
+            say(problem)
+        plan.save(self.folder)
+        results.clear()
+        if self.request.catalogue:
+            self.folder.keep_catalogue(self.request.catalogue)
+
+    @contextmanager
+    def _workers(self, scoring: Scoring) -> Iterator[Pool]:
+        blocks = sum(batch.blocks for batch in scoring.batches)
+        chunks = sum(each.record.chunks(CANDIDATES) for each in scoring.holders() if isinstance(each, Store))
+        say(f"{counted(blocks, 'block')} to score. {self.cluster.describe(max(blocks, chunks, 1))}")
+        with self.cluster.connected(max(blocks, chunks, 1)) as client:
             self.status.dashboard = dashboard_directions(client)
             for line in self.status.dashboard.splitlines():
                 say(line)
-            pool = Pool(self.cluster, client, self.status)
-            with self._stage("score and vote"):
-                voting = self._score_and_vote(pool, selection)
-            with self._stage("reduce"):
-                counts = results.reduce(pool, self._results, voting.unread_files)
-            if self.request.images != "none":
-                with self._stage("images"):
-                    self._second_opinion(pool)
-            with self._stage("shortlist"):
-                sifting = sift(self._results, self.catalogue, partial(pool.map, "sift"))
-                listed, disputed = results.write_shortlist(pool, self._results, sifting, self._everyone)
-        self._print(counts, sifting, listed, disputed)
-        with self._stage("report"):
-            write_report(self._results, sifting)
-        self._end(counts)
+            yield Pool(self.cluster, client, self.status)
 
-    def _select(self, store: bool, interrupted: bool = False) -> Selection:
-        last = Selection.read(self.folder.selection)
-        # A script that is requeued starts from its top, so the last command need not have been this one.
-        resumed = last and interrupted and was_requeued(last.job) and last.inputs == self.discovery.inputs
-        if last and (resumed or not self.request.inputs):
-            say("Going on with the last command's candidates, without looking for changes")
-            return last
-        if not self.request.inputs:
-            raise UsageError(f"{self.folder.selection} is damaged; name the inputs again")
-        with uncollected():
-            block_size = self.request.block_size
-            return planning.plan(self.discovery, self.setting, self.cluster, block_size, self.status, store)
+    def _score_and_reduce(self, scoring: Scoring, pool: Pool, work: Path) -> Store:
+        with self._stage("score and vote"):
+            scoring.run(pool)
+        with self._stage("reduce"):
+            reduction = Reduction(scoring.plan, scoring.holders(), work, pool.map)
+            store = reduction.store()
+            if self.model.input == "panels":
+                pool.map(
+                    "images",
+                    partial(fetch_panels, rows=None, stall_s=self.config.stall_seconds),
+                    chunks_of(store.save()),
+                )
+            store = reduction.commit(vote(store, self.folder.model(store.record.model), pool.map), self.folder)
+        self.status.note_counts(store.record)
+        stored = max(sum(self.status.counts) - scoring.scored, 0)
+        say(f"Scored {counted(scoring.scored, 'candidate')}; {stored:,} were stored already")
+        return store
 
-    def _take_over(self, last: Status | None) -> None:
-        if last and last.state == "running" and last.worker_jobs and shutil.which("scancel"):
-            cancel_jobs(last.worker_jobs)
-        if last and last.state != "complete":
-            self.folder.sweep()
-        self.status.worker_jobs = self.cluster.job_name
-        for problem in self.catalogue.problems if self.catalogue else ():
-            say(problem)
-
-    def _begin(self, selection: Selection) -> None:
-        self.table.provenance["inputs"] = abridged(selection.inputs)
-        results.clear(self.folder)
-        if (earlier := Table.read(self.folder.table())) and earlier.model != self.table.model:
-            say(f"The model is now {self.table.provenance['model']}, and was {earlier.provenance['model']}")
-        write_record(self.folder.table(), self.table)
-        write_record(self.folder.selection, selection)
-        self.setting.scores.mkdir(parents=True, exist_ok=True)
-        self.setting.votes.mkdir(parents=True, exist_ok=True)
-        if self.request.catalogue:
-            self.folder.keep_catalogue(self.request.catalogue)
-        _keep_copy(self.model, self.folder.model(self.model.fingerprint))
-
-    def _score_and_vote(self, pool: Pool, selection: Selection) -> Voting:
-        voting = Voting(self.setting, selection, self.status)
-
-        def save() -> None:
-            self._save(entries=[entry for _, entry in sorted(voting.entries.items())])
-            write_record(self.folder.status, self.status)
-
-        try:
-            voting.run(pool, checkpoint=save)
-        finally:
-            with suppress(OSError):  # What went wrong first is the news.
-                save()
-        if pool.given_up:
-            raise PsrvoteError(f"the run is incomplete: {pool.given_up[0]}")
-        if self.status.unread:
-            named = "; ".join(f"{path} ({reason})" for path, reason in voting.unread_files[:3])
-            self.faults.append(
-                f"{counted(self.status.unread, 'input')} could not be read, as unread.csv lists: {named}"
-            )
-        self._save(complete=not self.faults)
-        return voting
-
-    def _second_opinion(self, pool: Pool) -> None:
+    def _second_opinion(self, store: Store, pool: Pool) -> Store:
         """A failure here loses no votes, and the shortlist is still written."""
+        record, everyone = store.record, self.request.images == "all"
+        tally = record.tallies[record.model]
+        job = partial(
+            give_second_opinion,
+            everyone=everyone,
+            workload=sum(tally["counts"][not everyone :]),
+            stall_s=self.config.stall_seconds,
+        )
         try:
-            self._save(entries=results.second_opinion(pool, self.setting, self.table.entries, self._everyone))
-            self.faults += pool.given_up[:1]
-        except PsrvoteError as error:
-            if not pool.given_up:
-                raise
-            self.faults.append(str(error))
-        pool.abandon()
+            counts = sum(pool.map("images", job, chunks_of(store)), Counter[str]())
+        except JobsFailed as failure:
+            self.faults.append(str(failure))
+            return store
+        summary.tell_of_panels(counts)
+        return (
+            store.changed(tallies=record.tallies | {record.model: tally | {"images": self.request.images}})
+            if counts["given"]
+            else store
+        )
 
-    def _print(self, counts: list[int], sifting: Sifting, listed: int, disputed: int) -> None:
-        lines = [] if self.table.complete else ["Partial, since some inputs could not be read:"]
-        lines += [format_table(counts), "", f"Shortlist: {listed:,} in {self.request.out / 'shortlist.csv'}"]
-        lines += sifting.summary()
-        if disputed:
-            lines.append(f"Images and scores disagree on {disputed:,}; see disagreements.csv")
-        if rejections := self.table.rejections:
-            lines.append(f"{describe_rejections(rejections)}; see rejected.csv")
-        print("\n".join(lines), flush=True)
+    def _end(self, store: Store, sifting: Sifting, plan: Plan) -> None:
+        sifting.add_to(store).changed(timings=self.timings, complete=not self.faults).save()
+        plan.remove(self.folder)
+        end_migration(self.folder)
 
-    def _end(self, counts: list[int]) -> None:
-        self._save()
-        if self.table.complete:
-            write_record(self.folder.table(self.table.model), self.table)
-        if self.faults:
-            raise PsrvoteError(f"the run is incomplete: {', and '.join(self.faults)}; the same command tries again")
-        if not sum(counts):
-            hint = "; rejected.csv says why" if self.table.rejections else ""
-            raise PsrvoteError(f"no candidate could be read{hint}")
-        self.status.state = "complete"
-
-    def _ask_for_more_time(self, last: Status | None) -> None:
-        status = self.status
-        reached = (status.stage, status.blocks_done)
-        if last and last.state == "requeued" and (last.stage, last.blocks_done) == reached:
-            status.idle_lives = last.idle_lives + 1
-        if status.idle_lives >= _MAX_IDLE_LIVES:
-            raise PsrvoteError(
-                f"the run is incomplete: the driver's job ran out of time in the {status.stage} stage "
-                f"{status.idle_lives + 1} times with nothing more done; submit it with a longer --time"
-            )
-        status.state = "requeued"
-
-    @property
-    def _results(self) -> Run:
-        return Run(self.folder.path, self.table)
-
-    def _save(self, **changes: Any) -> None:
-        self.table = replace(self.table, **changes)
-        write_record(self.folder.table(), self.table)
+    def _run_on(self, store: Store) -> Run:
+        return Run(self.folder.path, store.changed(timings=self.timings), store.record.model, not self.faults)
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:
         self.status.stage, began = name, time.monotonic()
-        write_record(self.folder.status, self.status)
+        write_json(self.folder.status, self.status)
         yield
-        self.table.timings[name] = round(time.monotonic() - began, 3)
-
-
-def _keep_copy(model: Model, folder: Path) -> None:
-    with suppress(UsageError):
-        if load_model(folder).fingerprint == model.fingerprint:
-            return
-    shutil.rmtree(folder, ignore_errors=True)
-    model.save(folder)
+        self.timings[name] = round(time.monotonic() - began, 3)

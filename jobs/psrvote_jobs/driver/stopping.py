@@ -2,13 +2,21 @@
 
 import os
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from types import FrameType
 
+from psrvote.errors import PsrvoteError
+from psrvote.store.folder import RunFolder
+from psrvote.store.record import read_json, write_json
 from psrvote_jobs.clusters.commands import SlurmError, slurm
 from psrvote_jobs.clusters.config import seconds_in
+from psrvote_jobs.console import say
+from psrvote_jobs.status import Status
 
+_MAX_IDLE_LIVES = 3
 _MARGIN_S = 120
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
 
@@ -22,7 +30,20 @@ class OutOfTime(Stopped):
 
 
 @contextmanager
-def stoppable(mind_walltime: bool) -> Iterator[None]:
+def stoppable(folder: RunFolder, requeue: bool) -> Iterator[None]:
+    """A signal ends the run in a line. With `requeue`, the job's time limit sends it back into the queue."""
+    last = read_json(folder.status, Status)
+    try:
+        with _signals_raised(mind_walltime=requeue):
+            yield
+    except OutOfTime as stop:
+        _requeue(folder, last, stop)
+    except Stopped as stop:
+        raise PsrvoteError(f"the run is incomplete: {stop}; the same command goes on from here") from None
+
+
+@contextmanager
+def _signals_raised(mind_walltime: bool) -> Iterator[None]:
     """Turn signals into `Stopped`, once. A second one kills, in case the clean way hangs."""
     before = {number: signal.getsignal(number) for number in _SIGNALS}
 
@@ -57,6 +78,21 @@ def was_requeued(job: str | None) -> bool:
     return job is not None and job == os.environ.get("SLURM_JOB_ID") and "SLURM_RESTART_COUNT" in os.environ
 
 
-def requeue() -> None:
+def _requeue(folder: RunFolder, last: Status | None, stop: OutOfTime) -> None:
+    status, idle = read_json(folder.status, Status) or Status(), 0
+    if last and last.state == "requeued" and (last.stage, last.blocks_done) == (status.stage, status.blocks_done):
+        idle = last.idle_lives + 1
+    if idle >= _MAX_IDLE_LIVES:
+        raise PsrvoteError(
+            f"the run is incomplete: the driver's job ran out of time in the {status.stage} stage "
+            f"{idle + 1} times with nothing more done; submit it with a longer --time"
+        ) from None
+    write_json(folder.status, replace(status, state="requeued", note="", idle_lives=idle))
+    say(f"Stopping, since {stop}; the job is requeued and goes on from here")
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # SLURM ends this life at once.
-    slurm("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
+    try:
+        slurm("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
+    except SlurmError as error:
+        write_json(folder.status, status)
+        raise PsrvoteError(f"the run is incomplete, and SLURM will not requeue it ({error}); submit it again") from None
+    sys.exit(1)

@@ -1,61 +1,61 @@
-"""The images job: the residual nets' second opinion on a block's stored panels."""
+"""The images job: the residual nets' second opinion on a chunk of the store."""
 
-from dataclasses import dataclass, replace
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import numpy as np
+import pyarrow as pa
 
+from psrvote.arrays import Integers
+from psrvote.candidate import Candidate
+from psrvote.columns import as_array
+from psrvote.images.panels import panel_images
+from psrvote.inputs import read_candidates
+from psrvote.inputs.files import archive_above
 from psrvote.models import shipped_images
-from psrvote.store import objects
-from psrvote.store.records import Entry, Receipt
-from psrvote_jobs.workers.job import Job, Setting
-from psrvote_jobs.workers.panel_job import load_panels, wanted_rows
+from psrvote.store.chunk import Chunk
+from psrvote.store.record import CANDIDATES
+from psrvote_jobs.workers.watch import Watch, watching
 
 
-@dataclass(frozen=True)
-class Opinion:
-    entry: Entry
+def give_second_opinion(chunk: Chunk, everyone: bool, workload: int, stall_s: float) -> Counter[str]:
+    """`workload` is how many the whole run shows the nets, which decides whether a GPU is worth starting."""
+    stored = chunk.store.read_chunk(CANDIDATES, ["image_probability", "from_table"], chunk.number)
+    probability = as_array(stored["image_probability"]).copy()
+    asked = ~as_array(stored["from_table"]) & (everyone | (chunk.votes() > 0))
+    rows = np.flatnonzero(asked & np.isnan(probability))
+    fetched = fetch_panels(chunk, rows, stall_s)
+    if kept := {row: panels for row, panels in zip(rows, chunk.panels(rows), strict=True) if panels is not None}:
+        probability[list(kept)] = shipped_images().for_job(workload).outputs(np.array(list(kept.values())))[:, 0]
+        chunk.store.check_current()
+        chunk.store.write_chunk(CANDIDATES, chunk.number, pa.table({"image_probability": probability}))
+    return Counter(fetched=fetched, lacking=len(rows) - len(kept), given=int(asked.sum()) - len(rows) + len(kept))
 
-    lacking: int
-    """How many candidates got none, for want of panels."""
+
+def fetch_panels(chunk: Chunk, rows: Integers | None, stall_s: float) -> int:
+    """Read from their files the panels that these rows lack. A file that has changed or is gone is passed by."""
+    rows = np.arange(len(chunk)) if rows is None else rows
+    rows = rows[[each is None for each in chunk.store.panels(chunk.span.start + rows)]]
+    if not len(rows):
+        return 0
+    lacking = chunk.read(["path", "id", "file_period_s"], rows).to_pylist()
+    by_path = {os.fsdecode(each["path"]): (row, each) for row, each in zip(rows, lacking, strict=True)}
+    panels, fetched = chunk.store.panels(np.array(chunk.span)), 0
+    with watching(f"panels of chunk {chunk.number}", stall_s) as watch:
+        for path, candidate in read_candidates(_at_hand(by_path, watch), watch.advance):
+            if isinstance(candidate, Candidate) and path in by_path:
+                row, stored = by_path[path]
+                if candidate.is_the_one(stored["id"], stored["file_period_s"]):
+                    panels[row], fetched = panel_images(candidate).tobytes(), fetched + 1
+    if fetched:
+        chunk.store.check_current()
+        chunk.store.write_panels(chunk.number, panels)
+    return fetched
 
 
-@dataclass(frozen=True)
-class ImageJob(Job):
-    stage = "images"
-
-    setting: Setting
-    entry: Entry
-    everyone: bool
-
-    workload: int
-    """The candidates that the whole run shows the nets, which decides whether a GPU is worth starting."""
-
-    final: bool = False
-    """Whether to make do with the panels that there are. If not, a block that lacks any is left as it is."""
-
-    @property
-    def subject(self) -> str:
-        return self.entry.name
-
-    def run(self) -> Opinion:
-        entry, nets = self.entry, shipped_images()
-        place = self.setting.place(entry.name, "images")
-        wanted = wanted_rows(self.setting, entry, self.everyone)
-        origin = (
-            f"scores {entry.scores}, votes {entry.votes}, nets {nets.fingerprint}, "
-            f"{'all' if self.everyone else 'voted'}, without {entry.left_out}"
-        )
-        receipt = place.receipt(origin)
-        if receipt and receipt.rows == len(wanted) and objects.is_intact(place, receipt.checksum):
-            return Opinion(replace(entry, images=receipt.checksum), 0)
-        rows, panels = load_panels(self.setting.place(entry.name, "panels"), entry.scores)
-        chosen = np.isin(rows, wanted)
-        lacking = len(wanted) - int(chosen.sum())
-        if lacking and not (self.final and chosen.any()):
-            return Opinion(entry, lacking)
-        probability = np.full(entry.rows, np.nan, np.float32)
-        if chosen.any():
-            probability[rows[chosen]] = nets.for_job(self.workload).outputs(panels[chosen])[:, 0]
-        checksum = objects.write(place, {"image_probability": probability})
-        place.sign(Receipt(origin, checksum, len(wanted) - lacking))
-        return Opinion(replace(entry, images=checksum), lacking)
+def _at_hand(paths: Iterable[str], watch: Watch) -> Iterator[str]:
+    for path in paths:
+        watch.advance()
+        if os.path.isfile(path) or archive_above(path):
+            yield path

@@ -1,181 +1,173 @@
-"""The score job: from a batch of sources to stored blocks of scores."""
+"""The score job: from a batch of files to blocks. It may run twice, or die at any moment."""
 
-from collections import deque
+import os
+import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from itertools import chain, compress, count, islice
-from typing import Any
+from dataclasses import dataclass, field
+from itertools import chain, islice, pairwise
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
+from psrvote.columns import as_array, as_column, in_rows_of, with_columns
 from psrvote.errors import UsageError
-from psrvote.inputs.score_tables import joined, table_blocks
-from psrvote.inputs.scored import Rejection, Scored
+from psrvote.inputs.files import Fault, InputFile, files_in, is_archive_name
+from psrvote.inputs.reading import Entry, entries_of
+from psrvote.inputs.score_tables import table_rows
+from psrvote.inputs.scored import Kind, Scored
 from psrvote.inputs.scoring import Scorer
-from psrvote.inputs.source import Fault, Source, explain
-from psrvote.inputs.waiting import Patience
-from psrvote.scores.facts import FACTS
-from psrvote.store import objects
-from psrvote.store.bits import are_among
-from psrvote.store.plan import Batch, is_table
-from psrvote.store.records import Receipt
-from psrvote_jobs.workers.job import Job, Setting
-from psrvote_jobs.workers.panel_job import fetch_panels, store_panels
+from psrvote.nets import Model
+from psrvote.products import LANES
+from psrvote.scores import get_score_set
+from psrvote.store.block import Block
+from psrvote.store.folder import RunFolder
+from psrvote.store.pieces import pieces_of, spooled
+from psrvote.store.record import ScoreColumns
+from psrvote.store.variables import of_model
+from psrvote.store.voting import model_in
+from psrvote.tables import is_table_name
 from psrvote_jobs.workers.watch import Watch, watching
 
-_TABLE_ROWS_AT_ONCE = 35_000
+MAX_NAMED_FAULTS = 10_000
 
 
-@dataclass(frozen=True)
-class Scores:
-    """What a batch has in the store."""
+@dataclass
+class Outcome:
+    """What a job has stored, and what it could not read."""
 
-    blocks: dict[str, Receipt]
+    counts: list[int]
+    """How many candidates got no vote, one vote, and so on. A table's rows are voted on later."""
+
+    candidates: int = 0
+    rejected: list[str] = field(default_factory=list)
+    """The cause of each."""
+
     unread: list[Fault] = field(default_factory=list)
 
-    fresh: int = 0
-    """How many of the rows were scored now."""
-
-
-def receipts_of(setting: Setting, batch: Batch) -> dict[str, Receipt]:
-    """A batch's blocks, up to its last or to the first that has no receipt."""
-    blocks = {}
-    for part in count():
-        name = batch.block(part)
-        if receipt := setting.place(name, "scores").receipt(_origin(setting, name)):
-            blocks[name] = receipt
-        if not receipt or receipt.last:
-            break
-    return blocks
-
-
-def stored_scores(setting: Setting, batch: Batch) -> Scores | None:
-    """Going by receipts alone, a batch's blocks if it needs no score job."""
-    blocks = receipts_of(setting, batch)
-    if any(receipt.last and not _lacking(batch, receipt) for receipt in blocks.values()):
-        return Scores(blocks)
-    return None
+    worth_retrying: bool = False
+    """Whether any of those met a fault of the machine."""
 
 
 @dataclass(frozen=True)
-class ScoreJob(Job):
-    stage = "score"
+class ScoreJob:
+    folder: RunFolder
+    model: str
+    scores: ScoreColumns
+    all_panels: bool
+    stall_s: float
+    block_size: int
 
-    setting: Setting
-    batch: Batch
+    careful: bool = False
+    """Whether to take one entry at a time and leave a trail, which shows where the job was if its worker dies."""
 
-    @property
-    def subject(self) -> str:
-        return self.batch.name
+    fatal: frozenset[str] = frozenset()
+    """The paths at which workers have died twice. They are not touched again."""
 
-    def run(self) -> Scores:
-        sources = dict(self.setting.plan.selected_sources(self.batch))
-        with watching(self.subject, self.setting.stall_s, careful=self.failures > 0) as watch:
-            scores = self._stream(sources[0], watch) if self.batch.block_size else self._one_block(sources, watch)
-            if self.setting.model.input == "panels":
-                wanted = {name: (receipt.checksum, np.arange(receipt.rows)) for name, receipt in scores.blocks.items()}
-                fetch_panels(self.setting, sources, wanted, watch)
-        return scores
-
-    def _one_block(self, sources: dict[int, Source], watch: Watch) -> Scores:
-        name = self.batch.name
-        if receipt := self._intact(name):
-            reason = "it could not be read; name the inputs again to have it tried again"
-            return Scores({name: receipt}, [(sources[each].path, reason) for each in _lacking(self.batch, receipt)])
-        if is_table(next(iter(sources.values()))):
-            patience = Patience()
-            tables = ((*each, self._table_blocks(*each, _TABLE_ROWS_AT_ONCE, patience)) for each in sources.items())
-            scored = self._gather(tables, watch)
-        else:
-            scored = self._scorer(watch).score(watch.contents(sources.items()))
-        watch.rest()
-        missing = set(range(self.batch.sources)) - sources.keys() | {each.source for each in scored.failures}
-        return Scores({name: self._store(name, scored, sorted(missing), last=True)}, scored.unread, len(scored.paths))
-
-    def _gather(self, tables: Iterable[tuple[int, Source, Iterable[Scored | OSError]]], watch: Watch) -> Scored:
-        parts, failures = [], []
-        for number, source, blocks in tables:
-            for part in blocks:
-                if isinstance(part, OSError):
-                    failures.append(Rejection(number, source.path, explain(part)))
-                else:
-                    parts.append(part)
-                    watch.advance(_size(part))
-        return replace(joined(parts, len(self.setting.columns)), failures=failures)
-
-    def _stream(self, source: Source, watch: Watch) -> Scores:
-        """Cut one archive or table into blocks. Each always has the same rows, so any can be remade alone."""
-        blocks = receipts_of(self.setting, self.batch)
-        if any(receipt.last for receipt in blocks.values()) and all(map(self._intact, blocks)):
-            return Scores(blocks)
-        pieces: Iterator[Any] = watch.contents([(0, source)])
-        if table := is_table(source):
-            pieces = self._table_blocks(0, source, self.batch.block_size, Patience())
-        blocks, fresh = {}, 0
-        ahead = list(islice(pieces, 1))  # Only the piece after a block tells whether that block is the last.
-        while True:
-            name = self.batch.block(len(blocks))
-            share = chain(ahead, islice(pieces, 0 if table else self.batch.block_size - 1))
-            if receipt := self._intact(name):
-                deque(share, maxlen=0)
-                watch.advance(receipt.rows)
-                ahead = list(islice(pieces, 1))
-            else:
-                scored = self._gather([(0, source, share)], watch) if table else self._scorer(watch).score(share)
-                if scored.failures:
-                    return Scores(blocks, scored.unread, fresh)
-                ahead = list(islice(pieces, 1))
+    def __call__(self, batch: Path) -> Outcome:
+        files, model = pa.concat_tables(spooled(batch)), model_in(self.folder.model(self.model))
+        outcome = Outcome([0] * (model.size + 1))
+        from_table = is_table_name(os.fsdecode(files["path"][0].as_py()))
+        with watching(batch.name, self.stall_s) as watch:
+            numbered = enumerate(files_in(files))
+            blocks = self._tables(numbered, model, watch) if from_table else self._files(numbered, model, watch, batch)
+            for scored, following in blocks:
                 watch.rest()
-                receipt = self._store(name, scored, [], last=not ahead)
-                fresh += len(scored.paths)
-            blocks[name] = receipt
-            if receipt.last:
-                return Scores(blocks, [], fresh)
-            if not ahead:
-                return Scores(blocks, [(source.path, "it could not be read to its end")], fresh)
+                self._store(files, scored, following, None if from_table else model, outcome)
+        return outcome
 
-    def _table_blocks(self, number: int, source: Source, rows: int, patience: Patience) -> Iterator[Scored | OSError]:
-        return patience.stream(lambda: table_blocks(number, source, self.setting.model, rows))
-
-    def _scorer(self, watch: Watch) -> Scorer:
-        if self.setting.score_set is None:
-            raise UsageError("the model was trained on a table's own columns, so it cannot vote on files")
-        here = Setting.of(self.setting.folder, self.setting.model, self.setting.all_panels, self.setting.stall_s)
-        if here.scores_key != self.setting.scores_key:
+    def _files(
+        self, files: Iterable[tuple[int, InputFile]], model: Model, watch: Watch, batch: Path
+    ) -> Iterator[tuple[Scored, int | None]]:
+        """Each block's worth, with the number of the file that the next one begins in."""
+        score_set = get_score_set(str(self.scores.score_set))
+        if (score_set.version, list(score_set.columns)) != (self.scores.version, list(self.scores.names)):
             raise UsageError("a worker has other scores than the driver; was psrvote upgraded during the run?")
-        keep = self.setting.all_panels or self.setting.model
-        return Scorer(self.setting.score_set, keep, watch.prepare, watch.advance)
+        entries = self._entries(files, watch, trail_of(batch))
+        ahead = list(islice(entries, 1))
+        while ahead:
+            scorer = Scorer(score_set, self.all_panels or model, watch.advance, 1 if self.careful else LANES)
+            scored = scorer.score(chain(_emptying(ahead), islice(entries, self.block_size - 1)))
+            ahead.extend(islice(entries, 1))
+            yield scored, ahead[0].file if ahead else None
 
-    def _intact(self, name: str) -> Receipt | None:
-        place = self.setting.place(name, "scores")
-        receipt = place.receipt(_origin(self.setting, name))
-        return receipt if receipt and objects.is_intact(place, receipt.checksum) else None
+    def _entries(self, files: Iterable[tuple[int, InputFile]], watch: Watch, trail: Path) -> Iterator[Entry]:
+        def alive(_: str) -> bool:
+            watch.advance()
+            return True
 
-    def _store(self, name: str, scored: Scored, missing: list[int], last: bool) -> Receipt:
-        arrays: dict[str, objects.Array] = {
-            "scores": scored.scores.astype(np.float32, copy=False),
-            "facts": scored.facts,
-            "paths": objects.as_text(scored.paths),
-            "sources": scored.sources,
-            "rejected_sources": np.array([each.source for each in scored.rejections], np.int32),
-            "rejected_paths": objects.as_text([each.path for each in scored.rejections]),
-            "rejected_reasons": objects.as_text([each.reason.replace("\0", "") for each in scored.rejections]),
-        }
-        place = self.setting.place(name, "scores")
-        checksum = objects.write(place, arrays, {"scores": self.setting.columns, "facts": FACTS})
-        if len(scored.panel_rows):
-            store_panels(self.setting.place(name, "panels"), checksum, scored.panel_rows, scored.panels)
-        return place.sign(Receipt(_origin(self.setting, name), checksum, len(scored.paths), missing, last))
+        if not self.careful:
+            yield from entries_of(files, alive)
+            return
+        fatal = OSError("crashed or hung: it twice ended its worker, for want of memory or through a fault of ours")
+        for number, file in files:
+            trail.write_bytes(os.fsencode(f"{file.start} {file.path}"))
+            read = (
+                [Entry(file.path, fatal, number, file.start)]
+                if file.path in self.fatal
+                else entries_of([(number, file)], alive)
+            )
+            for entry in read:
+                if is_archive_name(file.path):
+                    trail.write_bytes(os.fsencode(f"{entry.position} {entry.path}"))
+                yield entry._replace(content=fatal) if entry.path in self.fatal else entry
+                if is_archive_name(file.path):
+                    trail.write_bytes(os.fsencode(f"{entry.position + 1} {file.path}"))
+            del read, entry  # They may be large, and the next is about to be read.
+        trail.unlink()
+
+    def _tables(
+        self, files: Iterable[tuple[int, InputFile]], model: Model, watch: Watch
+    ) -> Iterator[tuple[Scored, int | None]]:
+        def rows() -> Iterator[pa.Table]:
+            for number, file in files:
+                for scored in table_rows(number, file, model, len(self.scores.names)):
+                    watch.advance(len(scored.table))
+                    yield scored.table
+
+        for block, following in pairwise(chain(in_rows_of(self.block_size, rows()), [None])):
+            yield Scored(block), following and following["file"][0].as_py()
+
+    def _store(
+        self, files: pa.Table, scored: Scored, following: int | None, model: Model | None, outcome: Outcome
+    ) -> None:
+        """What could not be read is left out, and so stays a gap."""
+        numbers, kinds = as_array(scored.table["file"]), as_array(scored.table["kind"])
+        scores = as_array(scored.table["scores"]).astype(np.float32, copy=False)
+        rows = with_columns(scored.table, scores=as_column(scores), from_table=model is None)
+        if model:
+            outputs = np.full((len(rows), model.size), np.nan, np.float32)
+            if (are_candidates := kinds == Kind.CANDIDATE).any():
+                votes = model.vote(scored.scores if model.input == "scores" else scored.panels)
+                outputs[are_candidates] = votes.outputs
+                outcome.counts = (outcome.counts + np.bincount(votes.votes, minlength=model.size + 1)).tolist()
+            rows = rows.append_column(of_model("outputs", self.model), as_column(outputs))
+        if (read := kinds < Kind.UNREAD).any():
+            ended = np.diff(numbers, append=-1 if following is None else following) != 0
+            held = (
+                np.count_nonzero(~np.isnan(scores[read].min(axis=0)))
+                if np.isnan(scores[:, -1]).any()
+                else scores.shape[1]
+            )
+            positions = as_array(rows["position"])[read]
+            pieces = pieces_of(files, numbers[read], positions, ended[read], scores=held, scored_ns=time.time_ns())
+            Block.write(
+                self.folder.blocks,
+                pieces,
+                (rows if read.all() else rows.filter(read)).drop(["file", "position"]),
+                self.scores,
+            )
+        outcome.candidates += int(np.count_nonzero(kinds == Kind.CANDIDATE))
+        outcome.rejected += [reason.partition(":")[0] for _, reason in scored.rejected]
+        outcome.unread += scored.unread[: MAX_NAMED_FAULTS - len(outcome.unread)]
+        outcome.worth_retrying |= bool((kinds == Kind.UNREAD).any())
 
 
-def _origin(setting: Setting, block: str) -> str:
-    return f"block {block}, scores {setting.scores_key}"
+def trail_of(batch: Path) -> Path:
+    """It holds the position and the path of the entry in hand."""
+    return batch.with_suffix(".trail")
 
 
-def _lacking(batch: Batch, receipt: Receipt) -> list[int]:
-    """The sources that are selected and yet missing."""
-    return list(compress(receipt.missing, ~are_among(receipt.missing, batch.left_out)))
-
-
-def _size(scored: Scored) -> int:
-    return len(scored.paths) + len(scored.rejections)
+def _emptying(entries: list[Entry]) -> Iterator[Entry]:
+    while entries:
+        yield entries.pop()

@@ -1,1 +1,1 @@
-"""A run's candidates for other programs: as a table, or as a folder for CandyJar."""
+"""A run's candidates for other programs: as a folder for CandyJar."""

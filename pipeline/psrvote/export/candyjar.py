@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,24 +12,26 @@ from typing import Any
 from urllib.parse import quote
 
 import numpy as np
+import pyarrow as pa
 
 from psrvote.atomic import write_atomically
 from psrvote.candidate import LIGHT_M_S, Candidate
 from psrvote.errors import UsageError
 from psrvote.images.panels import SIDE
 from psrvote.inputs import read_candidates
-from psrvote.inputs.source import archive_above
+from psrvote.inputs.files import archive_above
 from psrvote.labelled.listings import PLOT_PATHS
 from psrvote.refining import as_it_is
 from psrvote.report.plots import Plot, draw_all, unique_stem
+from psrvote.run import Run
 from psrvote.scores.facts import FACTS
-from psrvote.sifting.outcome import open_sifting
+from psrvote.sifting.outcome import best_first
 from psrvote.sifting.signals import directions
 from psrvote.sky import DAY_S, format_position
-from psrvote.store import Run
 from psrvote.tables import open_table, write_rows
 
-Entry = dict[str, Any]
+Values = dict[str, Any]
+"""One candidate's, by the names of an export."""
 
 _MAX_UNASKED = 100_000  # Hours of drawing.
 _MJD_ZERO = datetime(1858, 11, 17)
@@ -53,17 +56,17 @@ def export(run: Run, folder: Path, min_votes: int | None = None, workers: int | 
             f"CandyJar needs a plot of each of these {sum(run.counts):,} candidates; "
             f"choose some with --min-votes ({run.shortlist_votes} for the shortlist, 0 for all)"
         )
-    entries = sorted(_entries(run, min_votes or 0), key=_best_first)
-    if unfolded := next((entry for entry in entries if not entry["period_s"] > 0), None):
+    candidates = _candidates(run, min_votes or 0)
+    if unfolded := next((values for values in candidates if not values["period_s"] > 0), None):
         raise UsageError(f"CandyJar needs periods and plots, and {unfolded['path']} has only scores")
     for name in ("plots", "metafiles"):
         (folder / name).mkdir(parents=True, exist_ok=True)
-    _write_paths(folder / PLOT_PATHS, entries)
-    draw_all(_plots(run, entries, folder), workers)
+    _write_paths(folder / PLOT_PATHS, candidates)
+    draw_all(_plots(run, candidates, folder), workers)
 
     pointings = defaultdict(list)
-    for entry in entries:
-        pointings[_start(entry)].append(entry)
+    for values in candidates:
+        pointings[_start(values)].append(values)
     rows = [
         row
         for number, (start, members) in enumerate(sorted(pointings.items()))
@@ -73,79 +76,69 @@ def export(run: Run, folder: Path, min_votes: int | None = None, workers: int | 
     with write_atomically(folder / "candidates.csv") as temporary:
         # CandyJar cuts rows at every comma and knows no quoting, so the cells have been made plain.
         temporary.write_text("".join(",".join(cells) + "\n" for cells in (header, *map(dict.values, rows))))
-    return len(entries)
+    return len(candidates)
 
 
-def _entries(run: Run, min_votes: int) -> Iterator[Entry]:
-    sifting = open_sifting(run)
-    for index, block in enumerate(run.blocks):
-        votes = block.votes()
-        if not len(rows := np.flatnonzero(votes >= min_votes)):
-            continue
-        arrays = {
-            "row": rows,
-            "votes": votes[rows],
-            "probability": block.probability(rows),
-            "image_probability": block.image_probability(rows),
-            **block.facts(rows),
-            **(sifting.columns(index, rows) if sifting else {}),
-        }
-        for path, *values in zip(block.paths(rows), *(array.tolist() for array in arrays.values()), strict=True):
-            png = f"plots/{_plain(unique_stem(path))}.png"
-            yield dict(zip(arrays, values, strict=True), path=path, png=png, block=index, nets=run.nets)
+def _candidates(run: Run, min_votes: int) -> list[Values]:
+    """Best first."""
+    names = ["id", "path", "votes", "probability", "image_probability", *FACTS]
+    if not (tables := list(run.candidates(names, min_votes))):
+        return []
+    table = pa.concat_tables(tables)
+    found = table.take(best_first(table)).to_pylist()
+    for values in found:
+        values["path"] = path = os.fsdecode(values["path"])
+        values |= {"png": f"plots/{_plain(unique_stem(path))}.png", "nets": run.nets}
+    return found
 
 
-def _best_first(entry: Entry) -> tuple[int, float, str]:
-    return -entry["votes"], -entry["probability"], entry["path"]
-
-
-def _write_paths(path: Path, entries: list[Entry]) -> None:
+def _write_paths(path: Path, candidates: list[Values]) -> None:
     """An earlier export's rows stay, since labels that were given then still name its plots."""
     earlier = {cells["png"]: cells["path"] for _, cells in open_table(path).rows()} if path.exists() else {}
-    write_rows(path, ("png", "path"), (earlier | {entry["png"]: entry["path"] for entry in entries}).items())
+    write_rows(path, ("png", "path"), (earlier | {values["png"]: values["path"] for values in candidates}).items())
 
 
-def _plots(run: Run, entries: list[Entry], folder: Path) -> Iterator[Plot]:
-    waiting = {entry["path"]: entry for entry in entries}
+def _plots(run: Run, candidates: list[Values], folder: Path) -> Iterator[Plot]:
+    waiting = {values["path"]: values for values in candidates}
     present = [path for path in waiting if Path(path).is_file() or archive_above(path)]
     for path, candidate in read_candidates(present):
         # A file that has been folded again is no longer the candidate that was scored.
-        entry = waiting.get(path)
-        if entry and isinstance(candidate, Candidate) and candidate.period_s == entry["file_period_s"]:
-            yield Plot(candidate, folder / entry["png"], waiting.pop(path))
-    for entry in waiting.values():
-        yield Plot(_from_panels(run, entry), folder / entry["png"], entry)
+        values = waiting.get(path)
+        if values and isinstance(candidate, Candidate) and candidate.is_the_one(values["id"], values["file_period_s"]):
+            yield Plot(candidate, folder / values["png"], waiting.pop(path))
+    for values in waiting.values():
+        yield Plot(_from_panels(run, values), folder / values["png"], values)
 
 
-def _from_panels(run: Run, entry: Entry) -> Candidate:
+def _from_panels(run: Run, values: Values) -> Candidate:
     """The candidate as the run keeps it; blank if the run has no panels of it."""
-    (panels,) = run.blocks[entry["block"]].panels([entry["row"]])
+    panels = run.panels(values["row"])
     subints, subbands = np.zeros((2, SIDE, SIDE), np.float32) if panels is None else panels.astype(np.float32)
-    known = {name: entry[name] for name in FACTS if not math.isnan(entry[name])}
+    known = {name: values[name] for name in FACTS if not math.isnan(values[name])}
     stored = Candidate(
         subints=subints,
         subbands=subbands,
         profile=subints.mean(axis=0, dtype=np.float64),
-        period_s=entry["period_s"],
+        period_s=values["period_s"],
         dm=known.get("dm"),
         frequencies_mhz=np.linspace(known["low_mhz"], known["high_mhz"], SIDE) if "low_mhz" in known else None,
         duration_s=known.get("duration_s"),
-        origin=entry["path"],
+        origin=values["path"],
     )
     return as_it_is(stored)
 
 
-def _start(entry: Entry) -> datetime:
-    mjd = entry["mjd"] if 0 < entry["mjd"] < 1e6 else 0
+def _start(values: Values) -> datetime:
+    mjd = values["mjd"] if 0 < values["mjd"] < 1e6 else 0
     return _MJD_ZERO + timedelta(seconds=round(mjd * DAY_S))
 
 
-def _write_pointing(folder: Path, number: int, start: datetime, entries: list[Entry]) -> list[dict[str, str]]:
+def _write_pointing(folder: Path, number: int, start: datetime, candidates: list[Values]) -> list[dict[str, str]]:
     """Write the metafile that describes the beams. Returns the pointing's rows of candidates.csv."""
-    positions = [format_position(_or_zero(entry["ra_deg"]), _or_zero(entry["dec_deg"])) for entry in entries]
+    positions = [format_position(_or_zero(values["ra_deg"]), _or_zero(values["dec_deg"])) for values in candidates]
     beams = {position: beam for beam, position in enumerate(dict.fromkeys(positions))}
     source, metafile = f"field{number}", f"metafiles/{start.isoformat()}.meta"
-    low_hz, high_hz = (1e6 * _or_zero(entries[0][name]) for name in ("low_mhz", "high_mhz"))
+    low_hz, high_hz = (1e6 * _or_zero(candidates[0][name]) for name in ("low_mhz", "high_mhz"))
     description = {
         "project_name": "psrvote",
         "sb_id": source,
@@ -169,14 +162,15 @@ def _write_pointing(folder: Path, number: int, start: datetime, entries: list[En
             "ra": position[0],
             "dec": position[1],
             "utc_start": start.isoformat(),
-            **{name: repr(value) if math.isfinite(value) else "NaN" for name, value in _numbers(entry).items()},
-            "known_pulsar": _plain(entry.get("known_pulsar") or "None"),
-            "png_path": entry["png"],
+            **{name: repr(value) if math.isfinite(value) else "NaN" for name, value in _numbers(values).items()},
+            "known_pulsar": _plain(values.get("known_pulsar") or "None"),
+            "group": values.get("group") or "None",
+            "png_path": values["png"],
             "metafile_path": metafile,
             "filterbank_path": "None",
-            "candidate_tarball_path": _plain(entry["path"]),
+            "candidate_tarball_path": _plain(values["path"]),
         }
-        for entry, position in zip(entries, positions, strict=True)
+        for values, position in zip(candidates, positions, strict=True)
     ]
 
 
@@ -186,31 +180,30 @@ def galactic(ra_deg: float, dec_deg: float) -> tuple[float, float]:
     return round(math.degrees(math.atan2(y, x)) % 360, 4), round(math.degrees(math.atan2(z, math.hypot(x, y))), 4)
 
 
-def _numbers(entry: Entry) -> dict[str, float]:
-    frequency = 1 / entry["period_s"]
+def _numbers(values: Values) -> dict[str, float]:
+    frequency = 1 / values["period_s"]
     return {
-        **dict(zip(("gl", "gb"), galactic(entry["ra_deg"], entry["dec_deg"]), strict=True)),
-        "mjd_start": entry["mjd"],
-        "pepoch": entry["mjd"] + _or_zero(entry["duration_s"]) / 2 / DAY_S,
-        "f0_user": 1 / entry["file_period_s"],
+        **dict(zip(("gl", "gb"), galactic(values["ra_deg"], values["dec_deg"]), strict=True)),
+        "mjd_start": values["mjd"],
+        "pepoch": values["mjd"] + _or_zero(values["duration_s"]) / 2 / DAY_S,
+        "f0_user": 1 / values["file_period_s"],
         "f0_opt": frequency,
-        "f0_opt_err": entry["period_sigma_s"] * frequency**2,
-        "f1_opt": -entry["p_dot"] * frequency**2,
-        "f1_opt_err": entry["p_dot_sigma"] * frequency**2,
-        "acc_opt": entry["acceleration_m_s2"],
-        "acc_opt_err": entry["p_dot_sigma"] * frequency * LIGHT_M_S,
-        "dm_user": _or_zero(entry["file_dm"]),
-        "dm_opt": _or_zero(entry["dm"]),
-        "dm_opt_err": entry["dm_sigma"],
-        "sn_fold": round(entry["snr"], 2),
-        "tobs": entry["duration_s"],
+        "f0_opt_err": values["period_sigma_s"] * frequency**2,
+        "f1_opt": -values["p_dot"] * frequency**2,
+        "f1_opt_err": values["p_dot_sigma"] * frequency**2,
+        "acc_opt": values["acceleration_m_s2"],
+        "acc_opt_err": values["p_dot_sigma"] * frequency * LIGHT_M_S,
+        "dm_user": _or_zero(values["file_dm"]),
+        "dm_opt": _or_zero(values["dm"]),
+        "dm_opt_err": values["dm_sigma"],
+        "sn_fold": round(values["snr"], 2),
+        "tobs": values["duration_s"],
         **dict.fromkeys(_UNKNOWN, math.nan),
         # CandyJar sorts and plots only the scores that have these names.
-        "pics_trapum_ter5": round(entry["probability"], 6),
-        "pics_palfa": entry["votes"] / entry["nets"],
-        "pics_palfa_meerkat_l_sband_best_fscore": round(entry["image_probability"], 6),
-        "votes": entry["votes"],
-        "group": entry.get("group") or math.nan,
+        "pics_trapum_ter5": round(values["probability"], 6),
+        "pics_palfa": values["votes"] / values["nets"],
+        "pics_palfa_meerkat_l_sband_best_fscore": round(values["image_probability"], 6),
+        "votes": values["votes"],
     }
 
 

@@ -1,50 +1,60 @@
-"""Candidate files. A format is a module with `SUFFIXES` and `parse`, named in `FORMATS`."""
+"""Candidate files. A format is a module that fits `Format`: one of ours, or an entry point in `psrvote.formats`."""
 
+import io
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol, cast
 
 from isal import igzip_lib
 
+from psrvote import compression
 from psrvote.candidate import Candidate
 from psrvote.errors import BadCandidate
 from psrvote.formats import pfd, phcx, psrfits
+from psrvote.ids import id_of
+from psrvote.plugins import plugins
+
+_MAX_GZIP_MEMBERS = 8192
+_STEP = 1 << 16
 
 
 class Format(Protocol):
-    """A format whose `parse` may read a second file also has `companion(origin)`, which says where that would be."""
+    """It may also have `IF_TOO_LARGE`, advice that ends a message, and, if `parse` reads a second file,
+    `companion(origin)`, which says where that would be.
+    """
 
     SUFFIXES: tuple[str, ...]
-    """File name endings, in lower case. Each may be followed by `.gz`."""
+    """File name endings, in lower case. Each may be followed by that of a compression, such as `.gz`."""
 
     MAX_BYTES: int
     """The largest file accepted, once decompressed."""
 
-    IF_TOO_LARGE: str
-    """What to do about a larger one, if anything, as the end of the message."""
-
     def parse(self, data: bytes, origin: str) -> Candidate: ...
 
 
-FORMATS: tuple[Format, ...] = (phcx, pfd, psrfits)
+@cache
+def formats() -> dict[str, Format]:
+    """By the ending of a file's name."""
+    every = (*plugins("psrvote.formats"), phcx, pfd, psrfits)
+    return {suffix: module for module in every for suffix in module.SUFFIXES}
 
-_BY_SUFFIX = {suffix: module for module in FORMATS for suffix in module.SUFFIXES}
-SUFFIXES = tuple(suffix + gz for suffix in _BY_SUFFIX for gz in ("", ".gz"))
-SUFFIXES_IN_WORDS = ", ".join(_BY_SUFFIX)
-_WITH_COMPANIONS = tuple(each for each in SUFFIXES if hasattr(_BY_SUFFIX[each.removesuffix(".gz")], "companion"))
-_GZIP_MAGIC = b"\x1f\x8b"
-_MAX_GZIP_MEMBERS = 8192
-_GZIP_STEP = 1 << 16
+
+@cache
+def suffixes(with_companion: bool = False) -> tuple[str, ...]:
+    """Of candidate files, compressed or not."""
+    plain = [suffix for suffix, module in formats().items() if hasattr(module, "companion") or not with_companion]
+    return tuple(suffix + ending for ending in ("", *compression.ENDINGS) for suffix in plain)
 
 
 def is_candidate_name(name: str) -> bool:
     """Whether a file of this name holds a candidate."""
-    return name.lower().endswith(SUFFIXES)
+    return name.lower().endswith(suffixes())
 
 
 def companion_of(path: str) -> Path | None:
-    """The other file, present or not, on which the candidate at this path depends."""
-    return cast(Any, _format_of(path)).companion(path) if path.lower().endswith(_WITH_COMPANIONS) else None
+    """The other file, present or not, on which a candidate of a format with companions depends."""
+    return cast(Any, _format_of(path)).companion(path)
 
 
 def read(path: str | os.PathLike[str]) -> Candidate:
@@ -53,7 +63,7 @@ def read(path: str | os.PathLike[str]) -> Candidate:
     Raises `BadCandidate` for a fault in its content and `OSError` when it cannot be read.
     """
     origin = os.fspath(path)
-    with open(origin, "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs a tenth of the whole read)
+    with open(origin, "rb", buffering=0) as file:
         check_size(origin, os.fstat(file.fileno()).st_size)
         return parse(file.read(), origin)
 
@@ -66,14 +76,15 @@ def check_size(name: str, size: int) -> None:
 
 
 def parse(data: bytes, origin: str) -> Candidate:
-    """The candidate in a file's bytes, gzipped or not. The ending of `origin` names the format."""
+    """The candidate in a file's bytes, compressed or not. The ending of `origin` names the format."""
     module = _format_of(origin)
-    if data.startswith(_GZIP_MAGIC):
-        data = _inflate(data, module)
+    if data.startswith(compression.MAGICS):
+        data = _inflate(data, module) if data.startswith(compression.GZIP) else _decompress(data, module)
     if not data:
         raise BadCandidate("empty: the file holds no data")
     candidate = module.parse(data, origin)
     _check_physical(candidate)
+    object.__setattr__(candidate, "id", id_of(data))
     return candidate
 
 
@@ -88,11 +99,21 @@ def _check_physical(candidate: Candidate) -> None:
 
 
 def _format_of(name: str) -> Format:
-    stem = name.lower().removesuffix(".gz")
+    stem = name.lower()
+    if stem.endswith(compression.ENDINGS):
+        stem = stem.rpartition(".")[0]
     try:
-        return _BY_SUFFIX[stem[stem.rfind(".") :]]
+        return formats()[stem[stem.rfind(".") :]]
     except KeyError:
-        raise BadCandidate(f"unsupported: the name ends in none of {SUFFIXES_IN_WORDS}") from None
+        raise BadCandidate(f"unsupported: the name ends in none of {', '.join(formats())}") from None
+
+
+def _decompress(data: bytes, module: Format) -> bytes:
+    file, whole = compression.decompressed(io.BytesIO(data), data), io.BytesIO()
+    while whole.write(compression.read_up_to(16 * _STEP, file, BadCandidate)):
+        if whole.tell() > module.MAX_BYTES:
+            raise _oversized("it inflates too far", module)
+    return whole.getvalue()
 
 
 def _inflate(data: bytes, module: Format) -> bytes:
@@ -104,7 +125,7 @@ def _inflate(data: bytes, module: Format) -> bytes:
         while not inflater.eof:
             compressed = b""
             # The inflater copies all that follows its member, so later members get a little at a time.
-            if inflater.needs_input and not (compressed := data[at : at + _GZIP_STEP] if at else data):
+            if inflater.needs_input and not (compressed := data[at : at + _STEP] if at else data):
                 raise BadCandidate("truncated: the gzip stream ends early")
             try:
                 # It allocates all that it is allowed to give, which for the whole limit takes longer than inflating.
@@ -115,10 +136,11 @@ def _inflate(data: bytes, module: Format) -> bytes:
             if room < 0:
                 raise _oversized("it inflates too far", module)
         at -= len(inflater.unused_data)
-        if not data.startswith(_GZIP_MAGIC, at):
+        if not data.startswith(compression.GZIP, at):
             return b"".join(pieces)
     raise BadCandidate(f"oversized: more than {_MAX_GZIP_MEMBERS:,} gzip members")
 
 
 def _oversized(detail: str, module: Format) -> BadCandidate:
-    return BadCandidate(f"oversized: {detail}; the limit is {module.MAX_BYTES >> 20} MiB{module.IF_TOO_LARGE}")
+    advice = getattr(module, "IF_TOO_LARGE", "")
+    return BadCandidate(f"oversized: {detail}; the limit is {module.MAX_BYTES >> 20} MiB{advice}")

@@ -9,7 +9,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
+
+from psrvote.internals import cgutils
 
 PIXELS = 12
 CHANNELS = 16

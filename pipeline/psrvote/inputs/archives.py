@@ -1,254 +1,201 @@
-"""Tar archives, read in place and in one pass.
+"""Tar and zip archives, and those inside them, read in place."""
 
-`tarfile` takes a damaged or missing header for the end of the archive, which would lose the candidates
-behind it without a word, and it spends on a header a good part of what scoring spends on a file.
-"""
-
-import bz2
-import lzma
+import io
 import math
 import os
 import posixpath
-import zlib
+import stat
+import tempfile
+import zipfile
 from array import array
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import IO, Any, NamedTuple, cast
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
+from itertools import islice
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-from isal import igzip, igzip_lib, isal_zlib
 
-from psrvote.compiled import kernel
-from psrvote.errors import BadCandidate
+from psrvote.compression import read_up_to
+from psrvote.errors import BadArchive, BadCandidate
 from psrvote.formats import check_size, is_candidate_name
-from psrvote.inputs.source import Source, is_archive_name
+from psrvote.inputs import tar
+from psrvote.inputs.files import END, InputFile, ending_of, is_archive_name
 
-MAX_SLICE = 250
+MAX_DEPTH = 4
+"""How many archives may lie one inside the other."""
+
+MAX_INNER_ZIP_BYTES = 16 << 30
+"""A zip file is read from its end, so one that lies in another archive is first copied to a temporary file."""
+
+MAX_SLICE = 500
 _FEWEST_SLICES = 64
-_BLOCK = 512
-_MAX_NAME_BYTES = 1 << 20
-_MAX_PADDING = (1 << 20) + 2 * _BLOCK  # Of `tar -b 2048`.
 _PIECE = 1 << 20
-_DECODING_ERRORS: tuple[Any, ...] = (OSError, igzip_lib.IsalError, zlib.error, lzma.LZMAError)
-_REGULAR, _HARD_LINK, _SYMLINK, _FOLDER = b"0\x007", ord("1"), ord("2"), ord("5")
-_LONG_NAME, _LONG_LINK, _PAX, _PAX_GLOBAL = b"LKxg"
-_SPACE, _ZERO = b" 0"
-_BLANK = bytes(_BLOCK)
 
 
-class _Header(NamedTuple):
+class PassedOver(NamedTuple):
+    """An entry that is no candidate, such as a plot."""
+
+    ending: str
+
+
+Content = bytes | BadCandidate | PassedOver | OSError
+"""A candidate's bytes, the fault that rejects it, or the error that kept it, or what follows, from being read."""
+
+
+class _Member(NamedTuple):
     name: str
-    link: str
-    kind: int
     size: int
-    mtime: bytes
-    start: int
-    """Where the member's first header block lies."""
+
+    link: str | None
+    """Its target, if it is anything but a regular file."""
+
+    offset: int
+    open: Callable[[], AbstractContextManager[Any]]
 
 
-class _Stream:
-    """The bytes of an archive, with a fault in its content told apart from a fault of the disk."""
+def members(
+    opened: IO[bytes], file: InputFile, wanted: Callable[[str], bool] = lambda _: True
+) -> Iterator[tuple[str, Content]]:
+    """The path and content of each of an archive's entries from `file.start` to `file.stop`.
 
-    def __init__(self, file: IO[bytes], start: int = 0) -> None:
-        self._file = file if start else _decompressed(file)
-        self.plain = self._file is file
-        self.position = file.seek(start) if start else 0
-
-    def read(self, count: int) -> bytes:
-        """As many bytes as there are, up to `count`."""
-        try:
-            data = self._file.read(count)
-        except EOFError:
-            raise BadCandidate("truncated: the compressed stream ends early") from None
-        except _DECODING_ERRORS as error:
-            if getattr(error, "errno", None):
-                raise
-            raise BadCandidate(f"corrupt: bad compressed data ({error})") from None
-        self.position += len(data)
-        return data
-
-    def take(self, count: int) -> bytes:
-        if len(data := self.read(count)) < count:
-            raise BadCandidate("truncated: the archive ends inside a member")
-        return data
-
-    def skip_to(self, position: int) -> None:
-        if self.plain and position - self.position > _BLOCK:
-            self.position = self._file.seek(position - 1)  # Reading the last byte shows that it is there.
-        while self.position < position:
-            self.take(min(position - self.position, _PIECE))
-
-
-def _decompressed(file: IO[bytes]) -> IO[bytes]:
-    start = file.read(10)
-    file.seek(0)
-    if start.startswith(b"\x1f\x8b"):
-        return cast(IO[bytes], igzip.open(file))
-    if start.startswith(b"BZh") and start.endswith(b"1AY&SY"):
-        return cast(IO[bytes], bz2.open(file))
-    if start.startswith(b"\xfd7zXZ\x00"):
-        return cast(IO[bytes], lzma.open(file))
-    if start.startswith(b"\x28\xb5\x2f\xfd"):
-        import pyarrow as pa
-
-        return cast(IO[bytes], pa.input_stream(file, compression="zstd", buffer_size=_PIECE))
-    return file
-
-
-def members(file: IO[bytes], source: Source) -> Iterator[tuple[str, bytes | BadCandidate]]:
-    """The path and bytes of each candidate in an archive. Damage is a last item, under its own path."""
-    stream = _Stream(file, source.start)
-    versions: dict[str, set[tuple[int, bytes, int]]] = {}
-    last = "its start"
-    try:
-        for header in _headers(stream, source.stop):
-            last = name = header.name
-            if header.kind == _FOLDER or not (is_candidate_name(name) or is_archive_name(name)):
-                continue
-            if name in versions and header.link == name:  # How GNU tar stores a file that was named twice.
-                continue
-            content = _refusal(header) or stream.take(header.size)
-            # `tar -r` leaves several members of one name. A copy counts once; a new version gets a name.
-            # Two beams' folds may agree in name, size and second, so the bytes decide. A slice repeats no name.
-            compared = content if isinstance(content, bytes) and not (source.start or source.stop) else b""
-            stamp = header.size, header.mtime, isal_zlib.crc32(compared)
-            if stamp not in (stamps := versions.setdefault(name, set())):
-                stamps.add(stamp)
-                yield f"{source.path}/{name}" if len(stamps) == 1 else f"{source.path}/~{len(stamps)}/{name}", content
-    except BadCandidate as fault:
-        yield source.path, BadCandidate(f"{fault}; nothing past {last} could be read")
-
-
-def _refusal(header: _Header) -> BadCandidate | None:
-    if is_archive_name(header.name):
-        return BadCandidate("unsupported: an archive inside an archive; unpack the outer one")
-    if header.kind in (_HARD_LINK, _SYMLINK):
-        return BadCandidate(f"unsupported: a link to {header.link}; pack with tar -h --hard-dereference")
-    if header.kind not in _REGULAR:
-        return BadCandidate("unsupported: not a regular file")
-    try:
-        check_size(header.name, header.size)
-    except BadCandidate as fault:
-        return fault
-    return None
-
-
-def slices(source: Source, most: int) -> list[tuple[Source, int]] | None:
-    """A plain archive in slices of at most `most` candidates, each with its count. Only headers are read.
-
-    None if it has to be streamed whole: it is compressed, damaged, unreadable or repeats a name.
+    `wanted` hears of every member on the way, and those that it declines are passed over unread.
     """
-    starts, names = array("q"), array("q")
+    ahead = 0 if file.offset else file.start
+    entries = _entries(opened, file.path, lambda path: wanted(path) and ahead <= 0, 1, file.offset)
+    for path, content in islice(entries, ahead + file.stop - file.start):
+        # An error that ends the archive early must be told, though it comes before the start.
+        if ahead <= 0 or (path == file.path and isinstance(content, OSError)):
+            yield path, content
+        ahead -= 1
+
+
+def slices(file: InputFile, most: int) -> list[tuple[InputFile, int]] | None:
+    """An archive in slices of at most `most` entries, each with its count of candidates. Only headers are read.
+
+    None if it has to be streamed whole: it is compressed, damaged, holds archives or repeats a name.
+    """
+    offsets, names, candidates = array("q"), array("q"), bytearray()
     try:
-        with open(source.path, "rb", buffering=_BLOCK * 4) as file:  # noqa: PTH123
-            if not (stream := _Stream(file)).plain:
+        with open(file.path, "rb", buffering=2048) as opened:
+            if not _is_zip(file.path) and not tar.Stream(opened).seekable:
                 return None
-            for header in _headers(stream):
-                if is_candidate_name(header.name) or is_archive_name(header.name):
-                    starts.append(header.start)
-                    names.append(hash(header.name))
-    except (BadCandidate, OSError):
+            for member in _listed(opened, file.path, 0):
+                if is_archive_name(member.name):
+                    return None
+                offsets.append(member.offset)
+                names.append(hash(member.name))
+                candidates.append(is_candidate_name(member.name))
+    except OSError:
         return None
-    if not names or len(np.unique(names)) < len(names):
+    if len(names) <= file.start or len(np.unique(names)) < len(names):
         return None
-    length = min(most, MAX_SLICE, math.ceil(len(names) / _FEWEST_SLICES))
+    # Each slice of a zip file has to read its whole directory.
+    length = min(most, END if _is_zip(file.path) else MAX_SLICE, math.ceil(len(names) / _FEWEST_SLICES))
+    starts = range(file.start, min(file.stop, len(names)), length)
     return [
-        (source._replace(start=start, stop=stop), min(length, len(names) - index * length))
-        for index, (start, stop) in enumerate(pairwise([0, *starts[length::length], 0]))
+        (file._replace(start=start, stop=stop, offset=offsets[start]), sum(candidates[start:stop]))
+        for start, stop in zip(starts, [*starts[1:], file.stop], strict=True)
     ]
 
 
-def _headers(stream: _Stream, stop: int = 0) -> Iterator[_Header]:
-    """Each member's header. The stream is then at its data, which the caller may read or leave."""
-    start, blank = stream.position, 0
-    extended: dict[bytes, bytes] = {}
-    while not stop or stream.position < stop:
-        block = stream.read(_BLOCK)
-        if _BLANK.startswith(block):
-            if not block:
-                break
-            # Blank blocks close an archive, but `cat` may have put another behind it.
-            start, blank = stream.position, blank + len(block)
-            continue
-        size, blank = _checked_size(block), 0
-        kind = block[156]
-        if kind in (_LONG_NAME, _LONG_LINK, _PAX, _PAX_GLOBAL):
-            if size > _MAX_NAME_BYTES:
-                raise BadCandidate("corrupt: a tar header of absurd size")
-            extended |= _extension(kind, stream.take(size + -size % _BLOCK)[:size])
-            continue
-        size = _decimal(extended[b"size"]) if b"size" in extended else size
-        prefix = _text(block[345:500]) if block[257:263] == b"ustar\0" else b""
-        name = _name(extended.get(b"path") or prefix + b"/" + _text(block[:100]))
-        link = _name(extended.get(b"linkpath") or _text(block[157:257])) if block[157] else ""
-        end = stream.position + size + -size % _BLOCK
-        yield _Header(name, link, kind, size, extended.get(b"mtime") or block[136:148], start)
-        stream.skip_to(end)
-        start, extended = end, {}
-    if blank > _MAX_PADDING and not stop:
-        raise BadCandidate(f"truncated: the archive ends in {blank:,} zeros, as an unfinished copy does")
-    if not blank and not stop:
-        raise BadCandidate("truncated: the archive has no end mark" if start else "empty: no tar data")
+def _entries(
+    opened: IO[bytes], archive: str, wanted: Callable[[str], bool], depth: int, offset: int = 0
+) -> Iterator[tuple[str, Content]]:
+    """Damage is a last entry, under the archive's own path."""
+    seen: Counter[str] = Counter()
+    last = "its start"
+    try:
+        for member in _listed(opened, archive, offset):
+            last = name = member.name
+            if not is_candidate_name(name) and not is_archive_name(name):
+                wanted(archive)
+                yield f"{archive}/{name}", PassedOver(ending_of(name))
+                continue
+            seen[name] += 1  # `tar -r` leaves several members of one name.
+            path = f"{archive}/{name}" if seen[name] == 1 else f"{archive}/~{seen[name]}/{name}"
+            if member.link == name:  # How GNU tar stores a file that was named twice.
+                yield path, PassedOver("")
+            elif member.link is not None:
+                kind = f"a link to {member.link}; pack with tar -h --hard-dereference" if member.link else "no file"
+                yield path, BadCandidate(f"unsupported: {kind}")
+            elif is_archive_name(name):
+                yield from _inner_entries(member, path, wanted, depth + 1)
+            else:
+                yield path, _content(member, _is_zip(archive)) if wanted(path) else PassedOver("")
+    except BadArchive as fault:
+        yield archive, BadArchive(f"{fault}; nothing past {last} could be read")
 
 
-def _checked_size(block: bytes) -> int:
-    if len(block) < _BLOCK:
-        raise BadCandidate("truncated: the archive ends inside a header")
-    if (size := _size_in(block)) < 0:
-        raise BadCandidate("corrupt: not a tar header, or one that fails its checksum")
-    return size
+def _content(member: _Member, zipped: bool) -> bytes | BadCandidate:
+    try:
+        check_size(member.name, member.size)
+        with member.open() as file:
+            return read_up_to(member.size, file, BadArchive)
+    except BadCandidate as fault:
+        return fault
+    except BadArchive as fault:
+        if zipped:  # Its members stand alone, so just this one is lost.
+            return BadCandidate(str(fault))
+        raise
 
 
-@kernel
-def _size_in(header: bytes) -> int:
-    """Negative unless the header's checksum holds."""
-    total = size = 0
-    for at in range(_BLOCK):
-        total += _SPACE if 148 <= at < 156 else header[at]
-    if total != _octal(header, 148, 156):
-        return -1
-    if header[124] != 0x80:  # With this bit, GNU tar marks a size from 8 GiB, which it writes in binary.
-        return _octal(header, 124, 136)
-    for at in range(130, 136):
-        size = size << 8 | header[at]
-    return size
+def _inner_entries(
+    member: _Member, path: str, wanted: Callable[[str], bool], depth: int
+) -> Iterator[tuple[str, Content]]:
+    try:
+        if depth > MAX_DEPTH:
+            raise BadArchive(f"oversized: more than {MAX_DEPTH} archives lie one inside the other")
+        if _is_zip(path) and member.size > MAX_INNER_ZIP_BYTES:
+            raise BadArchive(f"oversized: a zip file of over {MAX_INNER_ZIP_BYTES >> 30} GiB inside an archive")
+        with member.open() as inner:
+            if not _is_zip(path):
+                yield from _entries(io.BufferedReader(tar.Part(inner, member.size)), path, wanted, depth)
+                return
+            with tempfile.SpooledTemporaryFile(64 << 20) as copy:
+                copy.writelines(iter(partial(read_up_to, _PIECE, inner, BadArchive), b""))
+                yield from _entries(copy, path, wanted, depth)
+    except BadArchive as fault:
+        yield path, fault
 
 
-@kernel
-def _octal(header: bytes, start: int, end: int) -> int:
-    value = 0
-    for at in range(start, end):
-        if 0 <= header[at] - _ZERO < 8:
-            value = 8 * value + header[at] - _ZERO
-        elif header[at] not in (0, _SPACE):
-            return -1
-    return value
+def _listed(opened: IO[bytes], archive: str, offset: int) -> Iterator[_Member]:
+    """The members other than folders. In a tar archive, each can be opened only until the next is asked for."""
+    if not _is_zip(archive):
+        stream = tar.Stream(opened, offset)
+        for header in tar.headers(stream):
+            link = None if header.link is None else _plain(header.link)
+            part = partial(lambda size: closing(tar.Part(stream, size)), header.size)
+            yield _Member(_plain(header.name), header.size, link, header.start, part)
+        return
+    with _zip_faults():
+        directory = zipfile.ZipFile(opened)
+    for info in directory.infolist():
+        if not info.filename.endswith("/"):
+            link = "another file" if stat.S_ISLNK(info.external_attr >> 16) else None
+            yield _Member(_plain(info.filename), info.file_size, link, 0, partial(_unzipped, directory, info))
 
 
-def _extension(kind: int, data: bytes) -> dict[bytes, bytes]:
-    """What an extended header says of the next member, under pax's keys."""
-    if kind != _PAX:
-        return {} if kind == _PAX_GLOBAL else {b"path" if kind == _LONG_NAME else b"linkpath": _text(data)}
-    records, at = {}, 0
-    while at < len(data):
-        length = _decimal(data[at : at + 20].partition(b" ")[0])
-        key, equals, value = data[at : at + length - 1].partition(b" ")[2].partition(b"=")
-        if not equals or not length:
-            raise BadCandidate("corrupt: a bad extended tar header")
-        records[key] = value
-        at += length
-    return records
+@contextmanager
+def _unzipped(directory: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+    with _zip_faults(), directory.open(info) as file:
+        yield file
 
 
-def _decimal(digits: bytes) -> int:
-    if not digits.isdigit() or len(digits) > 15:
-        raise BadCandidate("corrupt: a bad extended tar header")
-    return int(digits)
+@contextmanager
+def _zip_faults() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # A password, or a method of compression that Python lacks.
+        raise BadArchive(f"unsupported: {'encrypted' if 'password' in str(error) else error}") from None
+    except (zipfile.BadZipFile, ValueError, OverflowError) as error:
+        raise BadArchive(f"corrupt: a damaged or truncated zip file ({error})") from None
 
 
-def _text(field: bytes) -> bytes:
-    return field.partition(b"\0")[0]
+def _is_zip(name: str) -> bool:
+    return name.lower().endswith(".zip")
 
 
-def _name(raw: bytes) -> str:
-    return posixpath.normpath("/" + os.fsdecode(_text(raw))).lstrip("/")
+def _plain(name: str | bytes) -> str:
+    return posixpath.normpath("/" + os.fsdecode(name)).lstrip("/")

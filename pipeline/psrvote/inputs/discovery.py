@@ -1,193 +1,251 @@
-"""From what users name to a stream of sources in path order, each once.
+"""From what users name to a stream of files in path order, each once.
 
-Order makes the rest cheap: a repeated path is next to its twin, and the stream is compared with a run's
-plan in one pass, so memory does not grow with the survey.
+Order makes the rest cheap: a repeated path is next to its twin, and the stream is compared with what a run
+holds in one pass, so memory does not grow with the survey. Paths are bytes here, which sort as Arrow sorts them.
 """
 
+import errno
 import heapq
 import os
+import pickle
 import stat
+import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
+
+import pyarrow as pa
 
 from psrvote.errors import UsageError
-from psrvote.formats import companion_of, is_candidate_name
-from psrvote.inputs.lists import lines_of, listed_paths
-from psrvote.inputs.source import NOT_A_FILE, Fault, Source, archive_above, explain, is_archive_name
-from psrvote.inputs.spool import Spool
-from psrvote.inputs.waiting import Patience, overlapped
-from psrvote.tables import is_table_name, open_table
+from psrvote.formats import companion_of, suffixes
+from psrvote.inputs.files import (
+    ARCHIVE_SUFFIXES,
+    FILES,
+    MISSING,
+    NOT_A_FILE,
+    UNREACHABLE,
+    VERSION,
+    InputFile,
+    absolute,
+    archive_above,
+    ending_of,
+    files_in,
+)
+from psrvote.inputs.lists import listed_paths
+from psrvote.inputs.waiting import overlapped
+from psrvote.tables import is_table_name
 
-MAX_NAMED_FAULTS = 10_000
 _SORTED_AT_ONCE = 500_000
-_STATS_AT_ONCE = 32
-_SIDE_FILES = (".bestprof", ".cands", ".csv", ".inf", ".log", ".pdf", ".png", ".ps", ".txt")
+_STATS_AT_ONCE = 64
+_PAGE = 32_768
+_LOOP = "links in a loop"
 
 
 class _Listing(NamedTuple):
-    identity: tuple[int, int]
-    names: list[str]
+    names: list[bytes]
     """Candidates, archives and folders. A folder's name ends in "/", so that it sorts as its files do."""
 
-    others: int
+    links: set[bytes]
+    """Those of the folders that are links."""
+
+    others: Counter[str]
 
 
 class Discovery:
-    """The sources among some inputs, to be iterated once. The counts are final at the end."""
+    """The files among some inputs, to be gone through once. What it notes on the way is final at the end."""
 
     def __init__(
         self,
         inputs: Iterable[str | os.PathLike[str]],
         holds_scores: Callable[[str], bool] = lambda _: False,
         avoid: Path | None = None,
+        may_be_gone: bool = False,
     ) -> None:
         """`holds_scores` tells a table of scores from a table of paths. The folder `avoid` is not entered."""
-        self.inputs = [os.path.abspath(each) for each in inputs]  # noqa: PTH100 (links stay unresolved)
-        self.passed_over = 0
-        self.unread: list[Fault] = []
-        self.unread_count = 0
+        self.inputs = list(map(absolute, inputs))
+
+        self.passed_over: Counter[str] = Counter()
+        """By ending."""
+
+        self.unlisted: dict[str, OSError] = {}
+        """What is, or may have been, a folder and could not be listed."""
+
+        self.same_folders: dict[str, str] = {}
+        """Links to folders that are walked under another path, and that path."""
+
         self.members: dict[str, set[str]] = {}
-        """By archive, the paths that lead into it. They are not among the sources."""
+        """By archive, the paths that lead into it. They are not among the files."""
+
+        self.folders: set[str] = set()
+        """Those that are named, whether or not they are there."""
+
+        self.tables: list[str] = []
+        """The lists and tables."""
 
         self._holds_scores = holds_scores
-        self._avoid = avoid
-        self._folders: list[str] = []
-        self._patience = Patience()
+        self._avoid = avoid and os.path.realpath(avoid)
+        self._walked_as: dict[str, str] = {}  # By real path: the named folders, and the targets of links.
+        self._endings = tuple(map(os.fsencode, (*suffixes(), *ARCHIVE_SUFFIXES)))
         for path in self.inputs:
-            if not os.path.lexists(path) and not archive_above(path):
+            if not (may_be_gone or os.path.lexists(path) or archive_above(path)):
                 raise UsageError(f"{path}: no such file or folder")
-        self._files = _sorted(chain.from_iterable(map(self._files_named_by, self.inputs)))
+        named = chain.from_iterable(self._files_named_by(path, listed=False) for path in self.inputs)
+        self._files = _sorted(map(os.fsencode, named))
 
-    def __iter__(self) -> Iterator[Source]:
-        avoided = frozenset([_identity(self._avoid)] if self._avoid and self._avoid.is_dir() else [])
-        paths = heapq.merge(self._files, self._walk("", list(_outermost(self._folders)), avoided))
-        unique = (path for path, _ in groupby(paths))
-        for _, found in overlapped(self._stat, iter(lambda: list(islice(unique, _STATS_AT_ONCE)), [])):
-            assert not isinstance(found, OSError)
-            for source in found:
-                if isinstance(source, Source):
-                    yield source
-                else:
-                    self._note(*source)
+    def __iter__(self) -> Iterator[InputFile]:
+        return chain.from_iterable(map(files_in, self.pages()))
 
-    def _files_named_by(self, path: str) -> Iterator[str]:
-        """The files that one input names. Folders are put aside for the walk."""
-        if self._is_member(path):
-            return
-        if os.path.isdir(path):  # noqa: PTH112
-            self._folders.append(path.rstrip("/") + "/")
-        elif _is_wanted(path) or (is_table_name(path) and self._holds_scores(path)):
-            yield path
-        else:
-            for entry in listed_paths(path, _path_column(path) if is_table_name(path) else lines_of(path)):
-                if self._is_member(entry):
-                    continue
-                if _is_wanted(entry) or not os.path.lexists(entry):
-                    yield entry
-                elif os.path.isdir(entry):  # noqa: PTH112
-                    self._folders.append(entry.rstrip("/") + "/")
-                elif is_table_name(entry) and self._holds_scores(entry):
-                    yield entry
-                else:
-                    self.passed_over += 1
+    def pages(self) -> Iterator[pa.Table]:
+        """The files with their `VERSION`. One that cannot be reached is there too, so that reading it says why."""
+        unique = (path for path, _ in groupby(heapq.merge(self._files, self._walk_named())))
+        stated = overlapped(self._stat, iter(lambda: list(islice(unique, _STATS_AT_ONCE)), []))
+        found = chain.from_iterable(files for _, files in stated)
+        while page := list(islice(found, _PAGE)):
+            yield pa.table(list(zip(*page, strict=True)), pa.schema(map(FILES.field, VERSION)))
 
-    def _is_member(self, path: str) -> bool:
+    def _files_named_by(self, path: str, listed: bool) -> Iterator[str]:
+        """Folders are put aside for the walk."""
+        wanted = os.fsencode(path).lower().endswith(self._endings)
         if archive := archive_above(path):
             self.members.setdefault(archive, set()).add(path)
-        return archive is not None
+        elif wanted and (listed or not os.path.isdir(path)):
+            yield path
+        elif is_table_name(path) and not os.path.isdir(path) and (not os.path.exists(path) or self._holds_scores(path)):
+            self.tables.append(path)
+            yield path
+        elif os.path.isdir(path) or not (os.path.exists(path) or (listed and _is_file_name(path))):
+            self.folders.add(path)
+        elif listed:
+            self.passed_over[ending_of(path)] += 1
+        else:
+            self.tables.append(path)
+            for entry in listed_paths(path):
+                yield from self._files_named_by(entry, listed=True)
 
-    def _walk(self, folder: str, names: list[str], above: frozenset[tuple[int, int]]) -> Iterator[str]:
-        """Links to folders are followed, except back to one of the folders `above`."""
-        listings = overlapped(_list, (folder + name for name in names if name[-1] == "/"))
-        for name in names:
-            if name[-1] != "/":
+    def _walk_named(self) -> Iterator[bytes]:
+        real = {path: os.path.realpath(path) for path in self.folders}
+        # Outer folders first, and real ones before links, so that a new link changes no candidate's path.
+        ranked = sorted(real, key=lambda path: (real[path].rstrip("/").count("/"), path != real[path], path))
+        roots = [path for path in ranked if self._claim(path, real[path])]
+        starts = ((os.fsencode(path.rstrip("/") + "/"), real[path]) for path in roots)
+        # Each walk begins with its folder's own path, so that none is listed before its turn.
+        walks = (chain([folder], self._walk(folder, target)) for folder, target in starts)
+        return (path for path in heapq.merge(*walks) if path[-1:] != b"/")
+
+    def _claim(self, path: str, real: str) -> bool:
+        """Whether a folder is to be walked under this path, being in none that is walked already."""
+        for outer in (real, *parents_of(real)):
+            if outer in self._walked_as:
+                self._note_same(path, os.path.normpath(f"{self._walked_as[outer]}/{os.path.relpath(real, outer)}"))
+                return False
+        self._walked_as[real] = path
+        return True
+
+    def _note_same(self, path: str, other: str) -> None:
+        if path != other:
+            self.same_folders[path] = other
+
+    def _walk(self, folder: bytes, real: str, listing: _Listing | OSError | None = None) -> Iterator[bytes]:
+        if isinstance(listing := listing or self._list(folder), OSError):
+            self.unlisted[os.fsdecode(folder[:-1])] = listing
+            return
+        self.passed_over += listing.others
+        inner: dict[bytes, str] = {}
+        for name in (name for name in listing.names if name[-1:] == b"/"):
+            path, is_link = os.fsdecode(folder + name[:-1]), name in listing.links
+            target = os.path.realpath(path) if is_link else os.path.join(real, os.fsdecode(name[:-1]))
+            if target in self._walked_as:
+                self._note_same(path, self._walked_as[target])
+            elif target != self._avoid and (not is_link or self._claim(path, target)):
+                inner[folder + name] = target
+        listings = overlapped(self._list, inner)
+        for name in listing.names:
+            if name[-1:] != b"/":
                 yield folder + name
-                continue
-            inner, listing = next(listings)
-            if isinstance(listing, OSError):
-                self._note(inner.rstrip("/"), explain(listing))
-            elif listing.identity not in above:
-                self.passed_over += listing.others
-                yield from self._walk(inner, listing.names, above | {listing.identity})
+            elif folder + name in inner:
+                yield from self._walk(folder + name, inner[folder + name], next(listings)[1])
 
-    def _stat(self, paths: list[str]) -> list[Source | Fault]:
-        found: list[Source | Fault] = []
-        companions = cache(_mtime_if_any)  # A beam's archives share theirs.
+    def _list(self, folder: bytes) -> _Listing | OSError:
+        listing = _Listing([], set(), Counter())
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    name = entry.name
+                    # Asking a link what it is costs a stat, which a candidate's name makes needless.
+                    if name.lower().endswith(self._endings) and not entry.is_dir(follow_symlinks=False):
+                        listing.names.append(name)
+                    elif ending := _why_not_a_folder(entry):
+                        listing.others[ending] += 1
+                    else:
+                        listing.names.append(name + b"/")
+                        listing.links.update([name + b"/"] * entry.is_symlink())
+        except OSError as error:
+            return error
+        listing.names.sort()
+        return listing
+
+    def _stat(self, paths: list[bytes]) -> list[tuple[bytes, int, int, int]]:
+        found = []
+        companions = cache(_mtime_if_readable)  # A beam's archives share theirs.
+        with_companion = tuple(map(os.fsencode, suffixes(with_companion=True)))
         for path in paths:
-            status = self._patience.call(os.stat, path)
-            beside = self._patience.call(companions, companion) if (companion := companion_of(path)) else 0
-            if isinstance(status, OSError):
-                found.append((path, explain(status)))
-            elif isinstance(beside, OSError):
-                found.append((path, f"{companion}: {explain(beside)}"))
-            else:
-                size = status.st_size if stat.S_ISREG(status.st_mode) else NOT_A_FILE
-                found.append(Source(path, size, status.st_mtime_ns, 0, 0, beside))
+            try:
+                status = os.stat(path)
+            except OSError as error:
+                if error.errno == errno.ELOOP:
+                    self.passed_over[_LOOP] += 1
+                else:
+                    found.append((path, MISSING if error.errno == errno.ENOENT else UNREACHABLE, 0, 0))
+                continue
+            beside = companions(companion_of(os.fsdecode(path))) if path.lower().endswith(with_companion) else 0
+            size = status.st_size if stat.S_ISREG(status.st_mode) else NOT_A_FILE
+            found.append((path, size, status.st_mtime_ns, beside))
         return found
 
-    def _note(self, path: str, reason: str) -> None:
-        self.unread_count += 1
-        if len(self.unread) < MAX_NAMED_FAULTS:
-            self.unread.append((path, reason))
+
+def parents_of(path: str) -> Iterator[str]:
+    """From the nearest up to the root."""
+    while path not in ("/", ""):
+        yield (path := os.path.dirname(path))
 
 
-def _is_wanted(name: str) -> bool:
-    return is_candidate_name(name) or is_archive_name(name)
+def _why_not_a_folder(entry: os.DirEntry[bytes]) -> str | None:
+    """The ending under which it is passed over. None for a folder, or a dead link that may have led to one."""
+    name = os.fsdecode(entry.name)
+    if not entry.is_symlink():
+        return None if entry.is_dir() and not name.endswith(".zarr") else ending_of(name)
+    try:
+        return None if stat.S_ISDIR(entry.stat().st_mode) else ending_of(name)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            return _LOOP
+    return "dead links" if _is_file_name(name) or _is_file_name(os.fsdecode(os.readlink(entry.path))) else None
 
 
-def _mtime_if_any(path: Path) -> int:
-    return path.stat().st_mtime_ns if path.is_file() else 0
+def _is_file_name(path: str) -> bool:
+    return os.path.basename(path).startswith(".") or ending_of(path).startswith(".")
 
 
-def _identity(folder: str | Path) -> tuple[int, int]:
-    status = os.stat(folder)  # noqa: PTH116
-    return status.st_dev, status.st_ino
+def _mtime_if_readable(path: Path | None) -> int:
+    return path.stat().st_mtime_ns if path and os.path.isfile(path) and os.access(path, os.R_OK) else 0
 
 
-def _list(folder: str) -> _Listing:
-    names, others = [], 0
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            name = entry.name
-            # Asking a link what it is costs a stat, which a candidate's name makes needless.
-            if _is_wanted(name) and not entry.is_dir(follow_symlinks=False):
-                names.append(name)
-            elif entry.is_dir() or (entry.is_symlink() and _may_be_a_lost_folder(entry)):
-                names.append(name + "/")
-            else:
-                others += 1
-    names.sort()
-    return _Listing(_identity(folder), names, others)
-
-
-def _may_be_a_lost_folder(link: os.DirEntry[str]) -> bool:
-    """Listing it then fails, and leaves the run incomplete. Beams' folders often have dots in their names."""
-    is_side_file = link.name.startswith(".") or link.name.lower().endswith(_SIDE_FILES)
-    return not is_side_file and not os.path.exists(link)  # noqa: PTH110
-
-
-def _outermost(folders: list[str]) -> Iterator[str]:
-    outer = None
-    for folder in sorted(folders):
-        if outer is None or not folder.startswith(outer):
-            yield (outer := folder)
-
-
-def _sorted(paths: Iterator[str]) -> Iterator[str]:
+def _sorted(paths: Iterator[bytes]) -> Iterator[bytes]:
     """Sorts in runs, which wait on disk when there are several."""
-    runs: list[Iterable[str]] = []
+    runs: list[Iterable[bytes]] = []
     while len(run := sorted(islice(paths, _SORTED_AT_ONCE))) == _SORTED_AT_ONCE:
-        runs.append(Spool(run))
+        file = tempfile.TemporaryFile()  # noqa: SIM115 (closed when it has been read)
+        for start in range(0, len(run) + 4096, 4096):
+            pickle.dump(run[start : start + 4096], file)
+        runs.append(_read_back(file))
     return heapq.merge(*runs, run)
 
 
-def _path_column(path: str) -> Iterator[str]:
-    table = open_table(path)
-    if not table.has_header and len(table.columns) == 1:
-        return lines_of(path)
-    if "path" not in map(str.lower, table.columns):
-        raise UsageError(f"{path}: a table that stands for candidate files needs a column named path")
-    return (row["path"] for _, row in table.rows() if row["path"])
+def _read_back(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        while paths := pickle.load(file):
+            yield from paths

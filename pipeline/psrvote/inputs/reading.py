@@ -1,67 +1,73 @@
-"""From sources to the bytes of their candidates. Each file is opened once."""
+"""From files to the bytes of their candidates. Each file is opened once."""
 
 import os
-from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import IO
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from psrvote.errors import BadCandidate
 from psrvote.formats import check_size
 from psrvote.inputs import archives
-from psrvote.inputs.source import NOT_A_FILE, Source, is_archive_name
-from psrvote.inputs.waiting import Patience, overlapped
-
-Content = bytes | BadCandidate | OSError
-"""A candidate's bytes, the fault that rejects it, or the error that kept it from being read."""
-
-Item = tuple[int, str, Content]
-"""The number of a source, the path of one of its candidates, and that candidate's content."""
+from psrvote.inputs.archives import Content, PassedOver
+from psrvote.inputs.files import NOT_A_FILE, InputFile, check_unchanged, is_archive_name
+from psrvote.inputs.waiting import overlapped
 
 
-def contents(sources: Iterable[tuple[int, Source]], timeout_s: float | None = None) -> Iterator[Item]:
-    """Every candidate in some numbered sources, in order."""
-    patience = Patience()
-    for (number, source), content in overlapped(_read_file, sources, lambda each: each[1].size, timeout_s):
-        if content is not None:
-            yield number, source.path, content
-            continue
-        for member in patience.stream(partial(_members, source)):
-            yield (number, source.path, member) if isinstance(member, OSError) else (number, *member)
+class Entry(NamedTuple):
+    """A candidate file, or a member of an archive."""
+
+    path: str
+    content: Content
+
+    file: int = 0
+    """The number of its file among those that were read."""
+
+    position: int = 0
+    """Its number among that file's entries."""
 
 
-def _read_file(numbered: tuple[int, Source]) -> bytes | BadCandidate | None:
+def entries_of(
+    files: Iterable[tuple[int, InputFile]], wanted: Callable[[str], bool] = lambda _: True
+) -> Iterator[Entry]:
+    """At least one for each of some numbered files, in order. `wanted` chooses among an archive's members."""
+    for (number, file), content in overlapped(_read_file, files, lambda each: each[1].size):
+        found = [(file.path, content)] if content is not None else _members(file, wanted)
+        del content  # It may be large, and the next is about to be read.
+        for position, (path, content) in enumerate(found, file.start):
+            yield Entry(path, content, number, position)
+        del found, content
+
+
+def _read_file(numbered: tuple[int, InputFile]) -> Content | None:
     """None for an archive, which is streamed when its turn comes."""
-    _, source = numbered
-    if source.size == NOT_A_FILE:
+    _, file = numbered
+    if file.size == NOT_A_FILE:
         return BadCandidate("unsupported: not a regular file")
-    if is_archive_name(source.path):
+    if is_archive_name(file.path):
         return None
     try:
-        check_size(source.path, source.size)
-    except BadCandidate as fault:
+        if file.size < 0:
+            check_unchanged(file, os.stat(file.path))
+        check_size(file.path, file.size)
+        descriptor = os.open(file.path, os.O_RDONLY)
+        try:
+            data = os.read(descriptor, file.size)
+            while len(data) < file.size and (more := os.read(descriptor, file.size - len(data))):
+                data += more
+            check_unchanged(file, os.fstat(descriptor))
+        finally:
+            os.close(descriptor)
+    except (BadCandidate, OSError) as fault:
         return fault
-    descriptor = os.open(source.path, os.O_RDONLY)
+    return data if len(data) == file.size else OSError("the file system gave fewer bytes than the file holds")
+
+
+def _members(file: InputFile, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Content]]:
     try:
-        data = os.read(descriptor, source.size)
-        while len(data) < source.size and (more := os.read(descriptor, source.size - len(data))):
-            data += more
-        check_unchanged(source, os.fstat(descriptor))
-    finally:
-        os.close(descriptor)
-    if len(data) < source.size:
-        raise OSError("the file system gave fewer bytes than the file holds")
-    return data
-
-
-def _members(source: Source) -> Iterator[tuple[str, bytes | BadCandidate]]:
-    file: IO[bytes]
-    with open(source.path, "rb", buffering=1 << 18) as file:  # noqa: PTH123
-        check_unchanged(source, os.fstat(file.fileno()))
-        yield from archives.members(file, source)
-    check_unchanged(source, os.stat(source.path))  # noqa: PTH116
-
-
-def check_unchanged(source: Source, now: os.stat_result) -> None:
-    """Results are filed under a source's size and time, so they must come from that very content."""
-    if now.st_size != source.size or now.st_mtime_ns != source.mtime_ns:
-        raise OSError("it changed after it was listed")
+        with open(file.path, "rb", buffering=1 << 18) as opened:
+            check_unchanged(file, os.fstat(opened.fileno()))
+            members = archives.members(opened, file, wanted)
+            yield next(members, (file.path, PassedOver("")))
+            yield from members
+            check_unchanged(file, os.fstat(opened.fileno()))
+    except OSError as error:
+        yield file.path, error

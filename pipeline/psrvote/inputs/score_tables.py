@@ -1,20 +1,23 @@
 """Tables of scores as inputs: each row is a candidate that needs no scoring."""
 
 import os
-from collections.abc import Iterator, Sequence
-from itertools import compress
+from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from psrvote import ids
 from psrvote.errors import UsageError
-from psrvote.inputs.reading import check_unchanged
-from psrvote.inputs.scored import Rejection, Scored
-from psrvote.inputs.source import Source
+from psrvote.inputs.files import InputFile, check_unchanged, explain
+from psrvote.inputs.scored import ENTRIES, Kind, Scored
 from psrvote.nets import Model
-from psrvote.scores.facts import FACTS
 from psrvote.tables import open_table
 from psrvote.tables.columns import path_column
-from psrvote.tables.scores import open_scores, scores_for
+from psrvote.tables.scores import ScoreTable, open_scores, scores_for
+from psrvote.tables.table import Rows
+
+_ROWS_THAT_MARK_A_TABLE = 100
 
 
 def holds_scores(path: str, model: Model) -> bool:
@@ -31,37 +34,72 @@ def holds_scores(path: str, model: Model) -> bool:
     return True
 
 
-def table_blocks(number: int, source: Source, model: Model, rows: int) -> Iterator[Scored]:
-    """A table's rows, `rows` at a time. One that has no path of its own is called `TABLE#LINE`."""
-    check_unchanged(source, os.stat(source.path))  # noqa: PTH116
-    for block in open_scores(source.path, model).blocks(rows):
-        check_unchanged(source, os.stat(source.path))  # noqa: PTH116
-        given = block.paths or [""] * len(block.lines)
-        paths = [
-            path.replace("\0", "") or f"{source.path}#{line}"
-            for path, line in zip(given, block.lines.tolist(), strict=True)
+def table_rows(number: int, file: InputFile, model: Model, width: int) -> Iterator[Scored]:
+    """The wanted rows of a table, with `width` scores each. Those that its set has gained since are NaN."""
+    position, mark = 0, b""
+    try:
+        table = open_scores(_unchanged(file), model)
+        for batch, scores, faults, summaries in table.batches():
+            _unchanged(file)
+            mark = mark or ids.id_of(scores[:_ROWS_THAT_MARK_A_TABLE].tobytes()).encode()
+            start, position = position, position + len(scores)
+            if position <= file.start:
+                continue
+            kinds, reasons = np.zeros(len(scores), np.int8), [b""] * len(scores)
+            for row, why in faults.items():
+                kinds[row], reasons[row] = Kind.REJECTED, os.fsencode(why)
+            for row in summaries:
+                kinds[row], reasons[row] = Kind.PASSED_OVER, b"rows of totals"
+            entries = _name(table, batch, scores, mark, start) | {"kind": kinds, "reason": reasons}
+            entries |= {"file": np.full(len(scores), number, np.int32), "position": np.arange(start, position)}
+            if width > scores.shape[1]:
+                scores = np.pad(scores, ((0, 0), (0, width - scores.shape[1])), constant_values=np.nan)
+            yield Scored(
+                Scored.of(entries, scores, table.facts(batch), None).table[
+                    max(file.start - start, 0) : file.stop - start
+                ]
+            )
+            if position >= file.stop:
+                return
+        kind, reason = Kind.PASSED_OVER, ""
+    except OSError as error:
+        kind, reason = Kind.of_error(error), explain(error)
+    if (
+        kind != Kind.PASSED_OVER or position <= file.start
+    ):  # Every file has an entry, so that it is known to have been read.
+        last = os.fsencode(file.path), "", kind, os.fsencode(reason), number, max(position, file.start)
+        yield Scored.of(
+            {name: [each] for name, each in zip(ENTRIES.names, last, strict=True)},
+            np.zeros((1, width), np.float32),
+            {},
+            None,
+        )
+
+
+def _unchanged(file: InputFile) -> str:
+    check_unchanged(file, os.stat(file.path))
+    return file.path
+
+
+def _name(table: ScoreTable, batch: Rows, scores: np.ndarray, mark: bytes, start: int) -> dict[str, pa.Array]:
+    """Each row's path and id. One with no path of its own is called `TABLE#LINE`.
+
+    Equal scores are not one candidate, for a table with few digits has them by chance. So the id comes from
+    the row's path too or, if that is none or a bare name, from its place in a table that begins as this one does.
+    """
+    column = path_column(table.table)
+    given = [] if column is None else [os.fsencode(each).replace(b"\0", b"") for each in batch.paths(column)]
+    places = np.column_stack([np.arange(start, start + len(scores), dtype="<i8").view("<f4").reshape(-1, 2), scores])
+    contents = [mark + row for row in places.view(f"V{places.strides[0]}").ravel().tolist()]
+    lines = pa.array(batch.lines).cast(pa.string()).cast(pa.binary())
+    paths = pc.binary_join_element_wise(os.fsencode(table.table.path), lines, b"#")
+    if given:
+        contents = [
+            path + row[len(mark) + 8 :] if b"/" in path else row for path, row in zip(given, contents, strict=True)
         ]
-        rejections = [Rejection(number, paths[row], why) for row, why in sorted(block.faults.items())]
-        facts = np.full((len(paths), len(FACTS)), np.nan)
-        for name, values in block.facts.items():
-            facts[:, FACTS.index(name)] = values
-        scores = block.scores
-        if rejections:
-            sound = ~np.isin(np.arange(len(paths)), list(block.faults))
-            paths, scores, facts = list(compress(paths, sound)), scores[sound], facts[sound]
-        yield Scored(paths, np.full(len(paths), number, np.int32), scores, facts, rejections)
-
-
-def joined(parts: Sequence[Scored], columns: int) -> Scored:
-    """Several tables' rows as one block. A score that the set has gained since a table was written is NaN."""
-    scores, row = np.full((sum(len(part.paths) for part in parts), columns), np.nan, np.float32), 0
-    for part in parts:
-        scores[row : row + len(part.paths), : part.scores.shape[1]] = part.scores
-        row += len(part.paths)
-    return Scored(
-        [path for part in parts for path in part.paths],
-        np.concatenate([np.empty(0, np.int32), *(part.sources for part in parts)]),
-        scores,
-        np.concatenate([np.empty((0, len(FACTS))), *(part.facts for part in parts)]),
-        [rejection for part in parts for rejection in part.rejections],
-    )
+        paths = pc.coalesce(pa.array([path or None for path in given], pa.binary()), paths)
+    found = pa.array(ids.ids_of(contents), pa.string())
+    if table.table.find("votes") is not None and (column := table.table.find("id")) is not None:  # Our own export.
+        own = pa.array([each.encode(errors="replace") for each in batch.texts(column)], pa.string())
+        found = pc.if_else(pc.match_substring_regex(own, ids.PATTERN), own, found)
+    return {"path": paths, "id": found}

@@ -29,6 +29,9 @@ class Examples:
 
     columns: tuple[str, ...] = field(repr=False)
 
+    origins: Sequence[str] = field(default=(), repr=False)
+    """Each one's file, or its line in a table, for messages."""
+
     remarks: tuple[str, ...] = ()
     """What was left out or assumed on the way, for the user to read."""
 

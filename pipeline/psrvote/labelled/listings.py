@@ -3,17 +3,16 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from psrvote.errors import UsageError
 from psrvote.inputs.discovery import Discovery
-from psrvote.inputs.source import archive_above, is_archive_name
+from psrvote.inputs.files import absolute, archive_above, explain, is_archive_name
 from psrvote.labelled.examples import some
-from psrvote.labelled.verdicts import VerdictReader
+from psrvote.labelled.labels import Label, LabelReader
 from psrvote.tables import open_table
 from psrvote.tables.cells import PLOT_COLUMNS, is_label, read_label
 from psrvote.tables.columns import path_column
@@ -22,56 +21,49 @@ from psrvote.tables.table import Table
 PLOT_PATHS = "paths.csv"
 """In a folder for CandyJar, the table that says which candidate each plot shows."""
 
+_SHORT_WORDS = ("yes", "no", "pos", "neg", "true", "false", "na", "none")
 _MEDLAT_NAME = re.compile(r"(pulsar|cand)_\d+\.phcx(\.gz)?")
 
 
-class Entry(NamedTuple):
-    """A labelled candidate file, archive member, or whole archive or folder."""
-
-    path: str
-    label: bool
-    source: str
-    origin: str
-    """Where the label was given, for messages."""
-
-
-def entries_of_table(table: Table, stored: Container[str]) -> tuple[list[Entry], list[str]]:
+def labels_of_table(
+    table: Table, in_run: Callable[[list[Label]], Mapping[Label, Label]]
+) -> tuple[list[Label], list[str]]:
     """The rows of a `path,label` table, SGAN's labels or CandyJar's classifications, and remarks on them.
 
-    The paths in `stored` need no file.
+    `in_run` says what a run knows of some labels' candidates. Those need no file.
     """
-    reader = VerdictReader(table)
     plot = None if table.find("path") is not None else table.find(*PLOT_COLUMNS)
     column = path_column(table) if plot is None else plot
-    assert column is not None
-    finder = _Finder(Path(os.path.abspath(table.path)).parent)  # noqa: PTH100 (links stay unresolved)
-    entries = []
+    reader, given = LabelReader(table, column), []
     for batch in table.batches():
         for row, length in batch.lengths.items():
-            if not max(column, reader.label_column - 1) < length <= len(table.columns):
+            # Under a header, a cell too many is a remark in a column with no heading.
+            if length <= max(column or 0, reader.column - 1) or (length > len(table.columns) and not table.has_header):
                 raise UsageError(f"{table.where(batch.lines[row])}: {table.describe_length(length)}")
-        verdicts, names = reader.read(batch), batch.paths(column)
-        for row, label, source in zip(verdicts.rows, verdicts.labels.tolist(), verdicts.sources, strict=True):
-            where = table.where(batch.lines[row])
-            if not names[row]:
-                raise UsageError(f"{where}: a label without a path")
-            find = finder.file if plot is None else finder.plotted
-            found = [names[row]] if names[row] in stored else find(names[row])
-            if len(found) != 1:
-                problem = f"could be any of {some(found)}" if found else "matches no candidate file"
-                raise UsageError(f"{where}: {names[row]} {problem}")
-            entries.append(Entry(found[0], label, source, where))
-    return entries, reader.remarks()
+        given += [label for _, label in reader.read(batch)]
+    finder, known, labels = _Finder(Path(absolute(table.path)).parent), in_run(given), []
+    for label in given:
+        if label not in known and not label.path:
+            raise UsageError(
+                f"{label.origin}: {f'the run has no candidate {label.id}' if label.id else 'a label without a path'}"
+            )
+        found = [known[label].path] if label in known else (finder.file if plot is None else finder.plotted)(label.path)
+        if len(found) != 1:
+            problem = f"could be any of {some(found)}" if found else "matches no candidate file"
+            raise UsageError(f"{label.origin}: {label.path} {problem}")
+        labels.append(known.get(label) or label._replace(path=found[0]))
+    return labels, reader.remarks()
 
 
-def entries_of_folder(folder: str) -> tuple[list[Entry], list[str]]:
+def labels_of_folder(folder: str) -> tuple[list[Label], list[str]]:
     """Everything in a folder or archive, labelled by names such as pulsars/ and RFI/ on the way to it, and remarks."""
-    root = Path(os.path.abspath(folder))  # noqa: PTH100
-    words = {path: _class_by_name(Path(path).relative_to(root).parts) for path in _files_in(root)}
+    root = Path(absolute(folder))
+    words = {path: _class_by_name(root, Path(path)) for path in _files_in(root)}
     if not words:
         raise UsageError(f"{folder}: holds no candidate files")
-    if not any(word and read_label(word) is not None for word in words.values()):
-        words = {path: word or _class_in(root.name) for path, word in words.items()}
+    # A folder called pulsars that holds one called RFI is a project's, and says nothing of its other files.
+    if (own := _class_in(root.name)[0]) and {read_label(word) for word in words.values()} <= {None, read_label(own)}:
+        words = {path: word or own for path, word in words.items()}
     if unlabelled := [path for path, word in words.items() if not word]:
         raise UsageError(
             f"{folder}: no label for {some(unlabelled, 1)}; sort the files into folders named pulsars "
@@ -80,29 +72,44 @@ def entries_of_folder(folder: str) -> tuple[list[Entry], list[str]]:
     labels = {path: label for path, word in words.items() if (label := read_label(word)) is not None}
     undecided = len(words) - len(labels)
     remarks = [f"{folder}: left out files in folders named for no verdict: {undecided:,}"] if undecided else []
-    return [Entry(path, label, "", os.path.dirname(path)) for path, label in labels.items()], remarks  # noqa: PTH120
+    return [Label(path, label, "", os.path.dirname(path)) for path, label in labels.items()], remarks
 
 
-def _class_by_name(parts: Sequence[str]) -> str:
+def _class_by_name(root: Path, path: Path) -> str:
     """The innermost folder or archive that names a class decides, or else HTRU Medlat's file names."""
-    holders = parts if parts and is_archive_name(parts[-1]) else parts[:-1]
-    if word := next(filter(None, map(_class_in, reversed(holders))), ""):
-        return word
+    parts = path.relative_to(root).parts
+    decided, outer = "", _class_in(root.name)[0]
+    for name in parts if parts and is_archive_name(parts[-1]) else parts[:-1]:
+        word, plain = _class_in(name)
+        if word and not plain and {read_label(word), read_label(outer)} == {True, False}:
+            raise UsageError(
+                f"{path}: is {name} a class, though it lies in {outer}? Rename it, or give a table of labels"
+            )
+        decided, outer = word or decided, word or outer
     medlat = _MEDLAT_NAME.fullmatch(parts[-1]) if len(parts) == 1 else None
-    return medlat[1].replace("cand", "non-pulsar") if medlat else ""
+    return decided or (medlat[1].replace("cand", "non-pulsar") if medlat else "")
 
 
-def _class_in(name: str) -> str:
-    """The label in "pulsars", "RFI_03", "unsure" or "negatives.tar.gz", if any. A number could be a beam's."""
-    word = re.sub(r"[\W\d_]*(\.t(ar|gz).*)?$", "", name)
-    return word if len(word) > 1 and is_label(word) else ""
+def _class_in(name: str) -> tuple[str, bool]:
+    """The label in "pulsars", "RFI_03", "unsure" or "negatives.tar.gz", if any, and whether it can mean nothing else.
+
+    With a number, a short word is no label: pos_01 is a position, and no_3 a number.
+    """
+    name = re.sub(r"(?i)\.(t(ar|gz|bz2|xz)|zip).*", "", name)
+    word = re.sub(r"[\W\d_]*$", "", name)
+    short, numbered = word.lower() in _SHORT_WORDS, word != name
+    return (
+        (word, not short and not numbered)
+        if len(word) > 1 and is_label(word) and not (short and numbered)
+        else ("", False)
+    )
 
 
 def _files_in(root: Path) -> Iterator[str]:
     discovery = Discovery([root])
-    yield from (source.path for source in discovery)
-    for path, reason in discovery.unread:
-        raise OSError(None, reason, path)
+    yield from (file.path for file in discovery)
+    for path, error in discovery.unlisted.items():
+        raise OSError(None, explain(error), path)
 
 
 @dataclass
@@ -114,7 +121,7 @@ class _Finder:
     def file(self, name: str) -> list[str]:
         """From the table's folder, or else from the working directory. SGAN gives base names only."""
         for base in self.folder, Path.cwd():
-            path = os.path.normpath(os.path.join(base, os.path.expanduser(name)))  # noqa: PTH111, PTH118
+            path = absolute(os.path.expanduser(name), base)
             if os.path.lexists(path) or archive_above(path):
                 return [path]
         return [] if "/" in name else [path for path in self._by_stem[_stem(name)] if Path(path).name == name]
@@ -141,4 +148,4 @@ class _Finder:
 
 
 def _stem(name: str) -> str:
-    return re.sub(r"\.[A-Za-z][A-Za-z0-9]{1,6}(\.gz)?$", "", name)
+    return re.sub(r"\.[A-Za-z][A-Za-z0-9]{1,6}(\.(gz|bz2|xz|zst))?$", "", name)

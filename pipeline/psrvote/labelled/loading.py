@@ -1,23 +1,28 @@
 """From whatever a user gives as labelled candidates to one set of examples."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from psrvote.errors import UsageError
-from psrvote.inputs.source import is_archive_name
+from psrvote.inputs import Scored
+from psrvote.inputs.files import is_archive_name
 from psrvote.labelled.examples import PANELS, Examples, some
-from psrvote.labelled.files import measure_entries
-from psrvote.labelled.listings import entries_of_folder, entries_of_table
-from psrvote.labelled.reviewed import stored_scores
-from psrvote.labelled.score_tables import Rows, holds_scores, read_score_table
+from psrvote.labelled.files import examples_of_files
+from psrvote.labelled.labels import Label
+from psrvote.labelled.listings import labels_of_folder, labels_of_table
+from psrvote.labelled.reviewed import candidates_of, stored_scores
+from psrvote.labelled.score_tables import examples_of_table, holds_scores
 from psrvote.nets import Model
 from psrvote.nets.memory import content_keys
+from psrvote.run import open_run, stores_of
 from psrvote.scores import PHYSICAL, get_score_set
 from psrvote.store.folder import LABELS, RunFolder
+from psrvote.store.record import ScoreColumns
 from psrvote.tables import Table, open_table
 
 Location = str | os.PathLike[str]
@@ -31,39 +36,37 @@ def load_examples(
     *,
     model: Model | None = None,
     scratch: Path | None = None,
+    extra_columns: Sequence[str] = (),
 ) -> Examples:
     """Read score tables, tables of paths and labels, and folders, scoring any files that they name.
 
     The scores are those that `model` votes on, or `score_set`, which may be "panels". With neither, a table
     gives what it holds and files give the physical scores. Panels wait on disk, in the folder `scratch`.
+    `extra_columns` names columns of a table to train on beside a set's.
     """
     names = [os.fspath(each) for each in ([labelled] if isinstance(labelled, str | os.PathLike) else labelled)]
     score_set = model.score_set if model is not None else score_set
     places = [_open(name) for name in names]
     tables = [each for each in places if isinstance(each, Table) and holds_scores(each, score_set, model)]
-    parts = [_from_table(table, score_set, model) for table in tables]
+    parts = [examples_of_table(table, score_set, model, extra_columns) for table in tables]
     if listings := [each for each in places if each not in tables]:
+        if extra_columns:
+            raise UsageError(
+                "--extra-column needs tables that hold the scores too; `psrvote export --scores` writes one"
+            )
         if model is not None and model.score_set is None:
             model.check(PHYSICAL.name, None, ())
-        like = model or (parts[0][0] if parts and parts[0][0].score_set else None)
+        like = model or (parts[0] if parts and parts[0].score_set else None)
         score_set = score_set or (like and like.score_set) or PHYSICAL.name
         columns = () if score_set == PANELS else (like or get_score_set(score_set)).columns
         parts.append(_from_files(listings, score_set, columns, scratch))
-    examples = _join([part for part, _ in parts])
+    examples = _join(parts)
     if not len(examples.labels):
         raise UsageError(f"{some(names)}: no candidate has a label")
     if model is not None and model.score_set not in (None, PANELS):
         current = get_score_set(str(model.score_set))
         model.check(current.name, current.version, current.columns)
-
-    def describe(row: int) -> str:
-        for part, name_of in parts:
-            if row < len(part.labels):
-                return name_of(row)
-            row -= len(part.labels)
-        raise IndexError(row)
-
-    return _note_twins(examples, describe)
+    return _note_twins(examples)
 
 
 def _open(name: str) -> Table | str:
@@ -76,27 +79,39 @@ def _open(name: str) -> Table | str:
     return name if is_archive_name(name) and path.is_file() else open_table(name)
 
 
-def _from_table(table: Table, score_set: str | None, model: Model | None) -> tuple[Examples, Callable[[int], str]]:
-    rows = read_score_table(table, score_set, model)
-    _check_paths(table, rows)
-    return rows.examples, lambda row: table.where(rows.lines[row])
-
-
 def _from_files(
     listings: Sequence[Table | str], score_set: str, columns: tuple[str, ...], scratch: Path | None
-) -> tuple[Examples, Callable[[int], str]]:
-    tables = [each for each in listings if isinstance(each, Table)]
-    stored = [each for table in tables for each in stored_scores(table, score_set, columns)]
-    known = {path for each in stored for path in each.paths}
-    entries, remarks = [], []
+) -> Examples:
+    stored: list[Scored] = []
+
+    def in_run(labels: list[Label], table: Table) -> dict[Label, Label]:
+        """Labels that lie in a run take their scores from it, if it has the ones that are wanted."""
+        if not (folder := RunFolder.named(Path(table.path).parent)) or not stores_of(folder):
+            return {}
+        run = open_run(folder.path)
+        found = candidates_of(run, labels)
+        if score_set != PANELS and run.store.scores.shared_with(
+            ScoreColumns(score_set, get_score_set(score_set).version, columns)
+        ):
+            held = stored_scores(run, [row for _, row in found.values()])
+            stored.append(
+                Scored(held.table.filter(~np.isnan(held.scores[:, len(columns) - 1 : len(columns)]).all(axis=1)))
+            )
+        return {label: now for label, (now, _) in found.items()}
+
+    labels, remarks = [], []
     for listing in listings:
-        found, said = entries_of_folder(listing) if isinstance(listing, str) else entries_of_table(listing, known)
+        found, said = (
+            labels_of_folder(listing)
+            if isinstance(listing, str)
+            else labels_of_table(listing, partial(in_run, table=listing))
+        )
         if not found:
             raise UsageError(f"{getattr(listing, 'path', listing)}: no candidate has a label")
-        entries += found
+        labels += found
         remarks += said
-    examples, paths = measure_entries(entries, stored, score_set, columns, scratch)
-    return replace(examples, remarks=(*remarks, *examples.remarks)), paths.__getitem__
+    examples = examples_of_files(labels, [each for each in stored if each.table], score_set, columns, scratch)
+    return replace(examples, remarks=(*remarks, *examples.remarks))
 
 
 def _join(parts: Sequence[Examples]) -> Examples:
@@ -110,27 +125,19 @@ def _join(parts: Sequence[Examples]) -> Examples:
         inputs=np.concatenate([part.inputs for part in parts]),
         labels=np.concatenate([part.labels for part in parts]),
         sources=[source for part in parts for source in part.sources],
+        origins=[origin for part in parts for origin in part.origins],
         remarks=tuple(remark for part in parts for remark in part.remarks),
     )
 
 
-def _check_paths(table: Table, rows: Rows) -> None:
-    first_row: dict[str, int] = {}
-    labels = rows.examples.labels
-    for row, path in enumerate(rows.paths or ()):
-        # A base name alone may belong to several beams' candidates.
-        if "/" in path and labels[first := first_row.setdefault(path, row)] != labels[row]:
-            raise UsageError(f"conflicting labels for {path}: {table.where(rows.lines[first])} and {rows.lines[row]}")
-
-
-def _note_twins(examples: Examples, describe: Callable[[int], str]) -> Examples:
+def _note_twins(examples: Examples) -> Examples:
     """Remark on equal rows with both labels. They stay, since a table with few digits has them by chance."""
     keys = content_keys(examples.inputs)
     both = np.intersect1d(keys[examples.labels], keys[~examples.labels])
     if not len(both):
         return examples
     twins = keys == keys[np.isin(keys, both)][0]
-    yes, no = (describe(int(np.argmax(twins & members))) for members in (examples.labels, ~examples.labels))
+    yes, no = (examples.origins[int(np.argmax(twins & members))] for members in (examples.labels, ~examples.labels))
     more = f"; {len(both) - 1:,} more such cases" if len(both) > 1 else ""
     remark = f"conflicting labels, both kept: a pulsar ({yes}) and a non-pulsar ({no}) are identical{more}"
     return replace(examples, remarks=(*examples.remarks, remark))

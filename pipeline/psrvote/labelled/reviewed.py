@@ -1,35 +1,72 @@
-"""The scores that a run already holds of the candidates that were labelled in it."""
+"""The labels that lie in a run: which of its candidates they are of, and the scores that it holds of those."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
+import pyarrow as pa
 
+from psrvote.columns import as_array, with_columns
 from psrvote.errors import UsageError
-from psrvote.inputs import Scored
-from psrvote.scores import SCORE_SETS
-from psrvote.store import open_run
-from psrvote.store.folder import RunFolder
-from psrvote.tables import Table
-from psrvote.tables.columns import path_column
+from psrvote.ids import is_provisional
+from psrvote.inputs.files import absolute
+from psrvote.inputs.scored import Kind, Scored
+from psrvote.labelled.labels import Label
+from psrvote.run import Run
+from psrvote.scores.facts import FACTS
+from psrvote.store.folder import LABELS, RunFolder
+from psrvote.store.record import CANDIDATES, read_json, write_json
+from psrvote.store.reduce import Map
+from psrvote.tables import open_table
 
 
-def stored_scores(labels: Table, score_set: str, columns: Sequence[str]) -> Iterator[Scored]:
-    """If the labels lie in a run on these scores, the rows of the candidates that they name."""
-    folder, column = RunFolder(Path(labels.path).absolute().parent), path_column(labels)
-    if column is None or score_set not in SCORE_SETS or not (folder.exists() and folder.table().exists()):
-        return
-    run = open_run(folder.path)
-    if not run.record.holds(score_set, SCORE_SETS[score_set].version, columns):
-        return
-    named = {os.fsencode(path) for batch in labels.batches() for path in batch.paths(column)}
-    seen: dict[str, bytes] = {}
-    for block in run.blocks:
-        if not (rows := [row for row, path in enumerate(block.raw_paths()) if path in named]):
-            continue
-        paths, scores = block.paths(rows), block.scores(rows)
-        for path, values in zip(paths, map(np.ndarray.tobytes, scores), strict=True):
-            if seen.setdefault(path, values) != values:
-                raise UsageError(f"{labels.path}: {path} names several of the run's candidates; give them full paths")
-        yield Scored(paths, block.sources(rows), scores, np.column_stack(list(block.facts(rows).values())), [])
+def remembered_ids(run: Path) -> dict[str, str]:
+    """By path, the ids of the candidates whose labels give only a path, as those of release 0.1.0 do."""
+    return read_json(_memo(run), dict) or {}
+
+
+def remember_ids(run: Run, map: Map) -> None:
+    """So that such labels too outlast a move of the survey. labels.csv itself is left alone."""
+    try:
+        rows = [row for _, row in open_table(run.path / LABELS).rows()]
+    except (UsageError, OSError):
+        return  # There are none, or it is for review and training to say what is wrong with them.
+    known = remembered_ids(run.path)
+    paths = [os.fsencode(path) for row in rows if not row.get("id") and (path := row.get("path")) and path not in known]
+    found = run.find("path", pa.array(paths, pa.binary()), map).to_pylist()
+    if new := {os.fsdecode(each["path"]): each["id"] for each in found if not is_provisional(each["id"])}:
+        write_json(_memo(run.path), known | new)
+
+
+def candidates_of(run: Run, labels: Sequence[Label]) -> dict[Label, tuple[Label, int]]:
+    """Each label whose candidate the run has: with that candidate's present path and id, and its row."""
+    remembered = remembered_ids(run.path)
+    ids = [each.id if each.id and not is_provisional(each.id) else remembered.get(each.path, "") for each in labels]
+    by_id = {each["id"]: each for each in run.find("id", pa.array(filter(None, ids), pa.string())).to_pylist()}
+    paths = {
+        label: os.fsencode(absolute(label.path, run.path) if "../" in label.path else label.path)
+        for label, id_ in zip(labels, ids, strict=True)
+        if id_ not in by_id and (not label.id or is_provisional(label.id))
+    }
+    by_path: dict[bytes, dict] = {}
+    for each in run.find("path", pa.array(paths.values(), pa.binary())).to_pylist():
+        if by_path.setdefault(each["path"], each) is not each:
+            raise UsageError(f"{os.fsdecode(each['path'])} names several of the run's candidates; label them by id")
+    found = {
+        label: by_id.get(id_) or by_path.get(paths.get(label, b"")) for label, id_ in zip(labels, ids, strict=True)
+    }
+    return {
+        label: (label._replace(path=os.fsdecode(each["path"]), id=each["id"]), each["row"])
+        for label, each in found.items()
+        if each
+    }
+
+
+def stored_scores(run: Run, rows: Sequence[int]) -> Scored:
+    table = run.store.read(CANDIDATES, ["path", "id", "scores", *FACTS], as_array(pa.array(rows, pa.int64())))
+    none = pa.nulls(len(table), pa.binary())
+    return Scored(with_columns(table, kind=int(Kind.CANDIDATE), reason=none, panels=none))
+
+
+def _memo(run: Path) -> Path:
+    return RunFolder(run).private / "label-ids.json"

@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from psrvote.errors import UsageError
 from psrvote.labelled.examples import PANELS, Examples, some
-from psrvote.labelled.verdicts import VerdictReader
+from psrvote.labelled.labels import Label, LabelReader
 from psrvote.nets import Model
 from psrvote.scores import get_score_set
+from psrvote.store.folder import RunFolder
 from psrvote.tables.cells import PLOT_COLUMNS
 from psrvote.tables.columns import (
     columns_held,
@@ -28,18 +28,10 @@ _FEWEST_SCORES = 8
 """Beside paths that lead to files, fewer numbers than in the smallest score set only describe the files."""
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Examples, with what tells the user which is which."""
-
-    examples: Examples
-    lines: Sequence[int]
-    paths: Sequence[str] | None
-
-
 def holds_scores(table: Table, score_set: str | None, model: Model | None) -> bool:
     """Whether a table's own numbers are to be used, rather than the files that it names."""
-    if table.find(*PLOT_COLUMNS) is not None:
+    by_id = table.find("id") is not None and RunFolder.named(os.path.dirname(table.path)) and not score_set_of(table)
+    if by_id or table.find(*PLOT_COLUMNS) is not None or None not in map(table.find, ("verdict", "format_version")):
         return False
     if (path := path_column(table)) is None:
         return True
@@ -51,8 +43,8 @@ def holds_scores(table: Table, score_set: str | None, model: Model | None) -> bo
     wanted = columns_held(table, get_score_set(score_set)) if score_set else None
     if named_columns(table, wanted) if wanted else score_set_of(table):
         return True
-    folder = os.path.dirname(table.path)  # noqa: PTH120
-    at_hand = any(os.path.lexists(os.path.join(folder, cell)) for cell in table.head[path] if cell)  # noqa: PTH118
+    folder = os.path.dirname(table.path)
+    at_hand = any(os.path.lexists(os.path.join(folder, cell)) for cell in table.head[path] if cell)
     if table.find("votes") is not None:  # A run's export, to which labels were added.
         return False
     if wanted:
@@ -60,50 +52,53 @@ def holds_scores(table: Table, score_set: str | None, model: Model | None) -> bo
     return len(own) >= _FEWEST_SCORES or not at_hand
 
 
-def read_score_table(table: Table, score_set: str | None, model: Model | None) -> Rows:
-    """The columns that `model` votes on, or those of `score_set`, or else what the header shows."""
+def examples_of_table(table: Table, score_set: str | None, model: Model | None, extra: Sequence[str]) -> Examples:
+    """The columns that `model` votes on, or those of `score_set` and `extra`, or else what the header shows."""
     if score_set == PANELS:
         raise UsageError(f"{table.path}: nets on panels need candidate files, and this table has no paths")
-    reader = VerdictReader(table)
+    reader = LabelReader(table, path_column(table))
     remarks: list[str] = []
     if model is not None:
         chosen, names = scores_for(table, model), model.columns
     else:
         if score_set is None and (score_set := score_set_of(table)):
             remarks.append(f"{table.path}: holds the {score_set} scores")
-        if score_set is None:
-            columns = own_score_columns(table, reader.label_column)
-            names = _own_names(table, columns)
-            unused = [name for n, name in enumerate(table.columns) if name and n not in (*columns, reader.label_column)]
-            remarks += [f"{table.path}: columns not used as scores: {some(unused, 8)}"] if unused else []
-        else:
+        columns = own = own_score_columns(table, reader.column)
+        if score_set is not None:
             names = columns_held(table, get_score_set(score_set))
             columns = match_columns(table, names, f"the set {score_set}", by_place=True)
+        if extra:
+            added = match_columns(table, extra, "--extra-column", by_place=False)
+            columns, score_set = list(dict.fromkeys([*columns, *added])), None
+        names = names if score_set else _own_names(table, columns)
+        others = own if score_set else [n for n in range(len(table.columns)) if n != reader.column]
+        if unused := [table.columns[n] for n in others if table.columns[n] and n not in columns]:
+            remarks.append(
+                f"{table.path}: columns not used as scores, unless --extra-column names them: {some(unused, 8)}"
+            )
         chosen = ScoreTable(table, columns)
 
-    path = path_column(table)
-    scores, labels = [np.empty((0, len(names)), np.float32)], [np.empty(0, bool)]
-    sources: list[str] = []
-    lines: list[int] = []
-    paths: list[str] = []
-    for batch in table.batches():
-        for row, length in batch.lengths.items():
-            raise UsageError(f"{table.where(batch.lines[row])}: {table.describe_length(length)}")
-        verdicts = reader.read(batch)
-        values, faults = chosen.read(batch)
-        if faulty := faults.keys() & set(verdicts.rows.tolist()):
-            row = min(faulty)
+    scores, labels = [np.empty((0, len(names)), np.float32)], list[Label]()
+    for batch, values, faults, summaries in chosen.batches():
+        for row in batch.lengths.keys() - summaries:
+            raise UsageError(f"{table.where(batch.lines[row])}: {table.describe_length(batch.lengths[row])}")
+        kept = np.delete(np.arange(len(values)), summaries)
+        found = {kept[row]: label for row, label in reader.read(batch.without(summaries))}
+        for row in sorted(faults.keys() & found.keys()):
             raise UsageError(f"{table.where(batch.lines[row])}: {faults[row].removeprefix('corrupt: ')}")
-        scores.append(values[verdicts.rows])
-        labels.append(verdicts.labels)
-        sources += verdicts.sources
-        lines += batch.lines[verdicts.rows].tolist()
-        if path is not None:
-            paths += map(batch.paths(path).__getitem__, verdicts.rows.tolist())
-    examples = Examples(
-        np.concatenate(scores), np.concatenate(labels), sources, score_set, names, (*remarks, *reader.remarks())
+        scores.append(values[list(found)])
+        labels += found.values()
+        remarks += [f"{table.where(batch.lines[row])}: left out a row of totals" for row in summaries]
+    first_of: dict[str, Label] = {}
+    for label in labels:
+        # A base name alone may belong to several beams' candidates.
+        if "/" in label.path and (first := first_of.setdefault(label.path, label)).is_pulsar != label.is_pulsar:
+            raise UsageError(f"conflicting labels for {label.path}: {first.origin} and {label.origin.split()[-1]}")
+    are_pulsars, sources = np.array([each.is_pulsar for each in labels], bool), [each.source for each in labels]
+    origins = [each.origin for each in labels]
+    return Examples(
+        np.concatenate(scores), are_pulsars, sources, score_set, names, origins, (*remarks, *reader.remarks())
     )
-    return Rows(examples, lines, None if path is None else paths)
 
 
 def _own_names(table: Table, columns: Sequence[int]) -> tuple[str, ...]:

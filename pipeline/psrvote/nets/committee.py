@@ -16,7 +16,7 @@ from psrvote.nets.folder import WEIGHTS, Arrays, Card, Extras, fingerprint, read
 from psrvote.nets.forward import PackedNets
 from psrvote.nets.model import Model
 from psrvote.nets.scaling import Scaling
-from psrvote.scores import SCORE_SETS
+from psrvote.scores import score_sets
 
 LARGEST_SCORE = 1e30
 """A value of this size is a fill value or an overflow, not a measurement."""
@@ -64,7 +64,7 @@ class Committee(Model):
 
     def own_columns(self, rows: ArrayLike) -> NDArray[Any]:
         """Rows of scores without the columns that the set has gained since the nets were trained."""
-        scores, known = np.asarray(rows), SCORE_SETS.get(self.score_set or "")
+        scores, known = np.asarray(rows), score_sets().get(self.score_set or "")
         if scores.ndim != 2 or not len(self.columns) <= scores.shape[1] <= len((known or self).columns):
             raise UsageError(f"the model takes rows of {len(self.columns)} scores, not shape {scores.shape}")
         return scores[:, : len(self.columns)]

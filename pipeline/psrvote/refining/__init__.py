@@ -100,6 +100,7 @@ def refine(candidate: Candidate) -> Refined:
         candidate.duration_s,
         candidate.telescope,
         candidate.origin,
+        id=candidate.id,
         snr=snr,
         p_dot=p_dot,
         p_dot_dot=p_dot_dot,

@@ -18,10 +18,12 @@ Card = dict[str, Any]
 _SHOWN_SIGMAS = (-1.8, 3.6)  # Faint pulsars need the contrast more than bright ones need the range.
 
 
-def briefs(sifting: Sifting, ids: Sequence[int] | Integers) -> list[Card]:
-    """The rows of the sifting's table with these numbers."""
-    rows = sifting.table.take(np.asarray(ids, np.int64)).to_pylist()
-    return [row | {"id": int(id_), "path": os.fsdecode(row["path"])} for id_, row in zip(ids, rows, strict=True)]
+def briefs(sifting: Sifting, rows: Sequence[int] | Integers) -> list[Card]:
+    """These rows of the sifting's table."""
+    return [
+        each | {"path": os.fsdecode(each["path"])}
+        for each in sifting.table.take(np.asarray(rows, np.int64)).to_pylist()
+    ]
 
 
 def fold_of(brief: Card, panels: Images | None) -> Card | None:

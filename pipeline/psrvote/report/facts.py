@@ -6,6 +6,7 @@ from typing import Any
 from psrvote.sky import format_position
 
 _LINES = (
+    ("Id", "id", "{id}"),
     ("Period", "period_ms", "{period_ms:.10g} ms"),
     ("Folded at", "multiple", "{multiple:.0f} × this period"),
     ("DM", "dm", "{dm:.2f} pc cm⁻³"),
@@ -25,7 +26,7 @@ _LINES = (
 
 def facts(values: Mapping[str, Any]) -> list[tuple[str, str]]:
     """A name and a text for each value that is there. The keys are those of an export or of `Signals`."""
-    known = {name: value for name, value in values.items() if value is not None and value == value}
+    known = {name: value for name, value in values.items() if value not in (None, "") and value == value}
     if "ra_deg" in known and "dec_deg" in known:
         known["ra"], known["dec"] = format_position(known["ra_deg"], known["dec_deg"])
     if "period_s" in known:

@@ -58,7 +58,7 @@ class Plotter:
         """Write a `png` or a `pdf`, refined. `from_run` has what a run knows of it, by the export's names."""
         candidate = refine(candidate)
         known: dict[str, Any] = dict(zip(FACTS, facts_of(candidate), strict=True))
-        known |= {"telescope": candidate.telescope, **(from_run or {})}
+        known |= {"id": candidate.id, "telescope": candidate.telescope, **(from_run or {})}
         snr = known["snr"]
         name = _printable(candidate.origin)
         self._title.set_text(name if len(name) <= _MAX_TITLE else "…" + name[-_MAX_TITLE:])

@@ -7,15 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from psrvote.atomic import write_atomically
 from psrvote.report.cards import Card, as_base64, briefs, fold_of
 from psrvote.report.pages import render
+from psrvote.run import Run
 from psrvote.sifting import plane
-from psrvote.sifting.census import DOUBTFUL, KEPT, TURNED_DOWN
 from psrvote.sifting.outcome import Sifting
-from psrvote.store import Run
-
-REPORT_FILE = "report.html"
+from psrvote.sifting.recovery import DOUBTFUL, KEPT, TURNED_DOWN
 
 _PLOTS = 24
 _POINTS = 4000
@@ -24,11 +21,11 @@ _DM_TICKS = (0, 3, 10, 30, 100, 300, 1000, 3000)
 _PERIOD_TICKS = {-3: "1 ms", -2: "10 ms", -1: "0.1 s", 0: "1 s", 1: "10 s"}
 
 
-def write_report(run: Run, sifting: Sifting) -> Path:
-    """Write the report into the run. Its size does not grow with the run's."""
+def report_on(run: Run, sifting: Sifting) -> bytes:
+    """The page. Its size does not grow with the run's."""
     votes, groups = run.table(), sifting.shortlisted_groups()
     outcomes = Counter(pulsar.outcome for pulsar in sifting.known_pulsars)
-    page = render(
+    return render(
         Path(__file__).parent / "static" / "report.html",
         run=run,
         sifting=sifting,
@@ -50,9 +47,6 @@ def write_report(run: Run, sifting: Sifting) -> Path:
             "best": _best(run, sifting),
         },
     )
-    with write_atomically(run.path / REPORT_FILE) as temporary:
-        temporary.write_bytes(page)
-    return run.path / REPORT_FILE
 
 
 def _explained(sifting: Sifting) -> np.ndarray:
@@ -61,13 +55,10 @@ def _explained(sifting: Sifting) -> np.ndarray:
 
 def _best(run: Run, sifting: Sifting) -> list[Card]:
     """One member of each group. Among equal votes, what might be new comes first."""
-    ids = np.flatnonzero(sifting.array("group_best", False))
-    ids = ids[np.lexsort((_explained(sifting)[ids], -sifting.array("votes")[ids].astype(int)))]
-    cards = briefs(sifting, ids[:_PLOTS])
-    for card in cards:
-        block, row = run.blocks[card.pop("block")], card.pop("row")
-        card["fold"] = fold_of(card, block.panels([row])[0])
-    return cards
+    rows = np.flatnonzero(sifting.array("group_best", False))
+    rows = rows[np.lexsort((_explained(sifting)[rows], -sifting.array("votes")[rows].astype(int)))]
+    cards = briefs(sifting, rows[:_PLOTS])
+    return [card | {"fold": fold_of(card, run.panels(card["row"]))} for card in cards]
 
 
 def _plane(sifting: Sifting) -> dict[str, Any]:
@@ -75,13 +66,13 @@ def _plane(sifting: Sifting) -> dict[str, Any]:
     if not sifting.plane.any():
         return {}
     period_s, dm = sifting.array("period_s"), sifting.array("dm")
-    ids = np.flatnonzero(sifting.shortlisted_groups() & (period_s > 0) & np.isfinite(dm))[:_POINTS]
-    across = np.log10(period_s[ids]).clip(*plane.LOG_PERIOD_RANGE).round(3).tolist()
-    up = plane.dm_height(dm[ids]).clip(*plane.DM_HEIGHT_RANGE).round(3).tolist()
-    inks = np.where(sifting.securely_known(), 2, sifting.array("many_beams", False))[ids]
+    rows = np.flatnonzero(sifting.shortlisted_groups() & (period_s > 0) & np.isfinite(dm))[:_POINTS]
+    across = np.log10(period_s[rows]).clip(*plane.LOG_PERIOD_RANGE).round(3).tolist()
+    up = plane.dm_height(dm[rows]).clip(*plane.DM_HEIGHT_RANGE).round(3).tolist()
+    inks = np.where(sifting.securely_known(), 2, sifting.array("many_beams", False))[rows]
     points = [
         (x, y, ("accent", "interference", "known")[ink], f"{brief['known_pulsar'] or ''} {brief['path']}".strip())
-        for x, y, ink, brief in zip(across, up, inks, briefs(sifting, ids), strict=True)
+        for x, y, ink, brief in zip(across, up, inks, briefs(sifting, rows), strict=True)
     ]
     shade = np.log1p(sifting.plane) / np.log1p(sifting.plane.max())
     dm_ticks = zip(plane.dm_height(np.array(_DM_TICKS)).tolist(), map(str, _DM_TICKS), strict=True)

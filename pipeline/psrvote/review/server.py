@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from psrvote.errors import PsrvoteError
-from psrvote.report.cards import briefs
 from psrvote.report.pages import render
-from psrvote.review.desk import Desk, Filters
 from psrvote.review.labels import VERDICTS
+from psrvote.review.session import Filters, ReviewSession
 
 HOST = "127.0.0.1"
 
@@ -27,11 +26,11 @@ _JSON, _PNG, _HTML, _TEXT = ("application/json", "image/png", "text/html; charse
 
 
 class _One(BaseModel):
-    id: NonNegativeInt
+    id: str
 
 
 class _Many(BaseModel):
-    ids: list[NonNegativeInt]
+    ids: list[str]
 
 
 class _Label(_One):
@@ -41,16 +40,16 @@ class _Label(_One):
 class ReviewServer(ThreadingHTTPServer):
     """Port 0 takes any free one."""
 
-    def __init__(self, desk: Desk, port: int = 0) -> None:
-        self.desk = desk
+    def __init__(self, session: ReviewSession, port: int = 0) -> None:
+        self.session = session
         self.token = secrets.token_urlsafe(24)
         self.page = render(
             Path(__file__).parent / "static" / "review.html",
-            name=desk.run.path.name,
-            nets=desk.run.nets,
-            min_votes=desk.run.shortlist_votes,
+            name=session.run.path.name,
+            nets=session.run.nets,
+            min_votes=session.run.shortlist_votes,
             verdicts=VERDICTS,
-            labels_path=desk.labels.path,
+            labels_path=session.labels.path,
         )
         self._one_at_a_time, self._plotting = threading.Lock(), threading.Lock()
         super().__init__((HOST, port), _Handler)
@@ -68,18 +67,18 @@ class ReviewServer(ThreadingHTTPServer):
         """The type and the body of the answer to one of the page's requests."""
         if route == "/api/plot":
             with self._plotting:  # Finding a file in a compressed archive must not hold up the labels.
-                return _PNG, self.desk.plot(_One.model_validate_json(request).id)
+                return _PNG, self.session.plot(_One.model_validate_json(request).id)
         with self._one_at_a_time:
             match route:
                 case "/api/queue":
-                    return _as_json(self.desk.queue(Filters.model_validate_json(request)))
+                    return _as_json(self.session.queue(Filters.model_validate_json(request)))
                 case "/api/briefs":
-                    return _as_json(briefs(self.desk.sifting, _Many.model_validate_json(request).ids))
+                    return _as_json(self.session.briefs(_Many.model_validate_json(request).ids))
                 case "/api/card":
-                    return _as_json(self.desk.card(_One.model_validate_json(request).id))
+                    return _as_json(self.session.card(_One.model_validate_json(request).id))
                 case "/api/label":
                     label = _Label.model_validate_json(request)
-                    self.desk.label(label.id, label.verdict)
+                    self.session.label(label.id, label.verdict)
                     return _as_json(label.verdict)
                 case _:
                     raise LookupError(route)

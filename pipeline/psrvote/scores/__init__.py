@@ -1,25 +1,32 @@
-"""Score sets. A set is a `ScoreSet` named in `SCORE_SETS`."""
+"""Score sets. A set is a `ScoreSet`: one of ours, or an entry point in `psrvote.score_sets`."""
 
 from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
 
 from psrvote import refining
 from psrvote.candidate import Candidate
 from psrvote.errors import UsageError
+from psrvote.plugins import plugins
 from psrvote.scores.classic.lyon import HTRU2, LYON8
 from psrvote.scores.classic.thornton import THORNTON22
 from psrvote.scores.physical import PHYSICAL
 from psrvote.scores.score_set import Scores, ScoreSet
 
-SCORE_SETS = {each.name: each for each in (PHYSICAL, LYON8, HTRU2, THORNTON22)}
+
+@cache
+def score_sets() -> dict[str, ScoreSet]:
+    """By name. Ours cannot be replaced, since stored models rely on them."""
+    ours = {each.name: each for each in (PHYSICAL, LYON8, HTRU2, THORNTON22)}
+    return ours | {each.name: each for each in plugins("psrvote.score_sets") if each.name not in ours}
 
 
 def get_score_set(name: str) -> ScoreSet:
     try:
-        return SCORE_SETS[name]
+        return score_sets()[name]
     except KeyError:
-        raise UsageError(f"there is no score set {name!r}; choose from {', '.join(SCORE_SETS)}") from None
+        raise UsageError(f"there is no score set {name!r}; choose from {', '.join(score_sets())}") from None
 
 
 def score(candidates: Iterable[Candidate], scores: str = PHYSICAL.name, refine: bool = True) -> Scores:

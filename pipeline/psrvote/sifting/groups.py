@@ -17,7 +17,7 @@ from psrvote.sifting.coincidence import (
     dm_share,
     period_share,
 )
-from psrvote.sifting.everywhere import in_many_beams, in_many_places, pointings, sky_cells
+from psrvote.sifting.many_beams import in_many_beams, in_many_places, pointings, sky_cells
 from psrvote.sifting.signals import EARTH_DOPPLER, MAX_DRIFT_TURNS, Signals
 
 _MAX_CHANCE = 1e-3  # A false join hides a candidate behind another.

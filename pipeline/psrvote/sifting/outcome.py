@@ -1,6 +1,5 @@
-"""What sifting found in a run, and the file in which that is kept."""
+"""What sifting found in a run."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,28 +8,36 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from psrvote.arrays import Flags, Integers
-from psrvote.atomic import write_atomically
-from psrvote.sifting.census import KEPT, TURNED_DOWN, KnownPulsar, known_pulsars
-from psrvote.store import Run
-
-FORMAT_VERSION = 1
-SIFTING_FILE = "sifting.parquet"
-KNOWN_PULSARS_FILE = "known_pulsars.csv"
+from psrvote.columns import as_array
+from psrvote.images import opinion
+from psrvote.sifting import plane
+from psrvote.sifting.recovery import KEPT, TURNED_DOWN, KnownPulsar, known_pulsars
+from psrvote.store.candidates import Store
+from psrvote.store.record import SIFTED
 
 MATCH_COLUMNS = ("known_pulsar", "harmonic", "chance", "weak_match")
 GROUP_COLUMNS = ("group", "group_size", "group_best", "group_harmonic", "many_beams")
 
+_CHUNK = 1 << 18
+
+
+def best_first(candidates: pa.Table) -> Integers:
+    """The one order of merit: by votes, by the scores' and the images' probabilities together, by S/N and by path."""
+    rank = opinion.rank(candidates["probability"], candidates["image_probability"])
+    row, snr, votes = (as_array(candidates[name]) for name in ("row", "snr", "votes"))
+    return np.lexsort((row, -snr, -rank, -votes))
+
 
 @dataclass(frozen=True)
 class Sifting:
-    """What is known of the candidates that have a vote or match a known pulsar."""
+    """What is known of the candidates that have a vote, match a known pulsar or are liked by the image nets."""
 
     table: pa.Table
-    """A row for each, best first. `block` and `row` say where the run keeps it; null stands for absent."""
+    """A row for each, best first. `row` is its place in the store; null stands for absent."""
 
     shortlist_votes: int
 
@@ -45,49 +52,72 @@ class Sifting:
     plane: Integers
     """All the candidates, counted on the period–DM plane."""
 
+    @classmethod
+    def stored_in(cls, store: Store) -> "Sifting":
+        """That of its latest model."""
+        table, about = store.read(SIFTED, store.columns(SIFTED)), dict(store.record.sifting or {})
+        absent = {name: pc.equal(table[names[0]], "") for names in (MATCH_COLUMNS, GROUP_COLUMNS) for name in names}
+        for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+            if name in absent or pa.types.is_floating(column.type):
+                column = pc.if_else(absent[name] if name in absent else pc.is_nan(column), None, column)
+            table = table.set_column(place, name, column.combine_chunks())
+        counts, (cells, filled) = np.zeros(plane.SHAPE, np.int64), about.pop("plane")
+        counts.flat[np.array(cells, np.intp)] = filled
+        return cls(table, plane=counts, **about)
+
+    def add_to(self, store: Store) -> Store:
+        """It counts once the store is saved."""
+        store = store.with_table(SIFTED, self.table.schema, len(self.table), _CHUNK)
+        for number in range(store.record.chunks(SIFTED)):
+            store.write_chunk(SIFTED, number, self.table.slice(number * _CHUNK, _CHUNK))
+        about = {
+            name: getattr(self, name)
+            for name in ("shortlist_votes", "catalogue", "catalogue_problems", "without_position")
+        }
+        cells = np.flatnonzero(self.plane)
+        return store.changed(sifting=about | {"plane": [cells.tolist(), self.plane.flat[cells].tolist()]})
+
     @cached_property
     def known_pulsars(self) -> list[KnownPulsar]:
         return known_pulsars(self.table, self.shortlist_votes)
 
     def array(self, name: str, absent: float | None = None) -> NDArray[Any]:
         """A column for numpy. An absent real is NaN."""
-        column = self.table[name]
-        return np.asarray(column if absent is None else column.fill_null(absent))
+        return as_array(self.table[name], absent)
 
     def securely_known(self) -> Flags:
         return ~self.array("weak_match", True)
 
+    @cached_property
+    def group_numbers(self) -> Integers:
+        """From 1, and 0 for a candidate in none."""
+        return as_array(self.table["group"].combine_chunks().dictionary_encode().indices, -1) + 1
+
     def best_of_each_group(self, chosen: Flags) -> Flags:
         """Of the `chosen` rows, the best in each group, and those in none."""
-        rows = self.by_merit[chosen[self.by_merit]]
-        group = self.array("group", 0)
-        first = np.full(group.max(initial=0) + 1, len(rows))
-        np.minimum.at(first, group[rows], np.arange(len(rows)))
+        rows, group = self.leaders_first(np.flatnonzero(chosen)), self.group_numbers
         best = chosen & (group == 0)
-        best[rows[first[first < len(rows)]]] = True
+        best[rows[np.unique(group[rows], return_index=True)[1]]] = True
         return best
 
-    @cached_property
-    def by_merit(self) -> Integers:
-        """The rows in the order that picks a group's best member."""
-        votes, best = self.array("votes").astype(np.int16), self.array("group_best", False)
-        return np.lexsort((-self.array("snr", 0), ~best, -votes))
+    def leaders_first(self, rows: Integers) -> Integers:
+        """A group is led by its fundamental, even if a harmonic ranks higher."""
+        return rows[np.argsort(~self.array("group_best", False)[rows], kind="stable")]
 
-    def columns(self, block: int, rows: Integers) -> dict[str, pa.Array]:
-        """The columns that exports add for these rows of a block."""
-        keys, order = self._index
-        wanted = (np.int64(block) << 32) + rows
-        at = np.searchsorted(keys, wanted)
-        picks = pa.array(order[at], mask=keys[at] != wanted)
+    def columns(self, rows: Integers) -> dict[str, pa.Array]:
+        """The columns that exports add for these rows of the store."""
+        stored, order = self._by_row
+        at = np.searchsorted(stored, rows)
+        picks = pa.array(order[at], mask=stored[at] != rows)
         names = (*MATCH_COLUMNS, *GROUP_COLUMNS) if self.catalogue else GROUP_COLUMNS
         return {name: self.table[name].take(picks).combine_chunks() for name in names}
 
     @cached_property
-    def _index(self) -> tuple[Integers, Integers]:
-        """Block and row as one sorted key, with the table's row for each. A last key is past all others."""
-        keys = np.append((self.array("block").astype(np.int64) << 32) + self.array("row"), np.iinfo(np.int64).max)
-        order = np.argsort(keys)
-        return keys[order], order
+    def _by_row(self) -> tuple[Integers, Integers]:
+        """The rows of the store in order, with the table's row for each. A last one is past all others."""
+        rows = np.append(self.array("row"), np.iinfo(np.int64).max)
+        order = np.argsort(rows)
+        return rows[order], order
 
     def shortlisted_groups(self) -> Flags:
         """The best member of each group in the shortlist."""
@@ -106,35 +136,8 @@ class Sifting:
             names = f" ({', '.join(missed)}{', ...' * (outcomes[TURNED_DOWN] > 5)})" if missed else ""
             lines.append(
                 f"Known pulsars: {outcomes[KEPT]:,} kept, {outcomes[TURNED_DOWN]:,} turned down{names}; "
-                f"see {KNOWN_PULSARS_FILE}"
+                f"see known_pulsars.csv"
             )
             if self.without_position:
                 lines.append(f"Candidates with no position, which cannot be matched: {self.without_position:,}")
         return lines
-
-
-def open_sifting(run: Run) -> Sifting | None:
-    """The run's sifting, or None if it is missing, damaged, of another version or made for other votes."""
-    try:
-        with (run.path / SIFTING_FILE).open("rb") as file:
-            table = pq.ParquetFile(file, page_checksum_verification=True).read()
-        stored = json.loads(table.schema.metadata[b"psrvote"])
-    except (OSError, ValueError):
-        return None
-    if stored.pop("format_version") != FORMAT_VERSION or stored.pop("token") != run.token:
-        return None
-    return Sifting(table.combine_chunks(), run.shortlist_votes, plane=np.array(stored.pop("plane")), **stored)
-
-
-def save_sifting(sifting: Sifting, run: Run) -> None:
-    stored = {
-        "format_version": FORMAT_VERSION,
-        "token": run.token,
-        "catalogue": sifting.catalogue,
-        "catalogue_problems": sifting.catalogue_problems,
-        "without_position": sifting.without_position,
-        "plane": sifting.plane.tolist(),
-    }
-    table = sifting.table.replace_schema_metadata({"psrvote": json.dumps(stored, separators=(",", ":"))})
-    with write_atomically(run.path / SIFTING_FILE) as temporary, temporary.open("wb") as file:
-        pq.write_table(table, file, compression="lz4", use_dictionary=False, write_page_checksum=True)

@@ -1,4 +1,4 @@
-"""A census of all candidates on the period–DM plane, which blocks can take apart and add up."""
+"""All candidates counted on the period–DM plane, which chunks can do apart and add up."""
 
 import numpy as np
 

@@ -1,8 +1,6 @@
 """Sifting a whole run."""
 
-import builtins
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple, fields
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,19 +14,19 @@ from psrvote.images import opinion
 from psrvote.scores.facts import FACTS
 from psrvote.sifting import plane
 from psrvote.sifting.catalogue import Catalogue
-from psrvote.sifting.census import KnownPulsar
 from psrvote.sifting.groups import find_groups
 from psrvote.sifting.known import SECURE_CHANCE, match_known
-from psrvote.sifting.outcome import KNOWN_PULSARS_FILE, Sifting, save_sifting
+from psrvote.sifting.outcome import Sifting, best_first
 from psrvote.sifting.signals import Signals
-from psrvote.store import Block, Run
-from psrvote.tables import write_rows
+from psrvote.store.chunk import Chunk
+from psrvote.store.reduce import Map, here
 
 _SCHEMA = pa.schema(
     {
-        "row": pa.int32(),
+        "row": pa.int64(),
+        "id": pa.string(),
         "path": pa.large_binary(),
-        "votes": pa.uint8(),
+        "votes": pa.int8(),
         "probability": pa.float32(),
         "image_probability": pa.float32(),
         **dict.fromkeys(FACTS, pa.float64()),
@@ -39,38 +37,27 @@ _SCHEMA = pa.schema(
         "separation_deg": pa.float64(),
     }
 )
-# The shortlist's order. Values and then paths decide, never blocks, which differ with the block size.
-_BEST_FIRST = [("votes", "descending"), ("rank", "descending"), ("snr", "descending"), ("path", "ascending")]
 
+_OPINIONS = ("votes", "probability", "image_probability")
 _WORTH_SENDING = 5000
 
-Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
-
-def sift(run: Run, catalogue: Catalogue | None = None, map: Map = map) -> Sifting:
-    """Match every candidate, group those with a vote, and keep the outcome in the run.
-
-    `map` may send its items to workers; it returns their results in order.
-    """
-    table, without_position, counts = _gather(map(partial(_sift_block, catalogue=catalogue), run.blocks))
-    sifting = Sifting(
+def sift(chunks: Sequence[Chunk], shortlist_votes: int, catalogue: Catalogue | None = None, map: Map = here) -> Sifting:
+    """Match every candidate, and group those with a vote."""
+    table, without_position, counts = _gather(map("sift", partial(_sift_chunk, catalogue=catalogue), chunks))
+    return Sifting(
         table=_with_groups(table, map),
-        shortlist_votes=run.shortlist_votes,
+        shortlist_votes=shortlist_votes,
         catalogue=catalogue.source if catalogue else None,
         catalogue_problems=catalogue.problems if catalogue else (),
         without_position=without_position,
         plane=counts,
     )
-    save_sifting(sifting, run)
-    if catalogue:
-        columns = [field.name for field in fields(KnownPulsar)]
-        write_rows(run.path / KNOWN_PULSARS_FILE, columns, [astuple(each) for each in sifting.known_pulsars])
-    return sifting
 
 
-class _SiftedBlock(NamedTuple):
+class _SiftedChunk(NamedTuple):
     table: pa.Table
-    """The rows with a vote or a match."""
+    """The rows with a vote, a match or a disagreement."""
 
     without_position: int
 
@@ -80,19 +67,21 @@ class _SiftedBlock(NamedTuple):
     counts: NDArray[np.int32]
 
 
-def _sift_block(block: Block, catalogue: Catalogue | None) -> _SiftedBlock:
-    facts = {name: np.where(np.isinf(values), np.nan, values) for name, values in block.facts().items()}
-    votes = block.votes()
-    signals = Signals.from_columns(facts).plausible()
+def _sift_chunk(chunk: Chunk, catalogue: Catalogue | None) -> _SiftedChunk:
+    facts = chunk.facts()
+    opinions = {name: np.asarray(each) for name, each in zip(_OPINIONS, chunk.read(_OPINIONS).columns, strict=True)}
+    signals, votes = Signals.from_columns(facts).plausible(), opinions["votes"]
     matches = match_known(signals, catalogue) if catalogue else None
-    rows = np.flatnonzero(votes) if matches is None else np.union1d(np.flatnonzero(votes), matches.rows)
+    wanted = (votes > 0) | opinion.disagreement(opinions["probability"], opinions["image_probability"])
+    wanted[matches.rows if matches else []] = True
+    rows = np.flatnonzero(wanted & (votes >= 0))
+    names = chunk.read(["id", "path"], rows)
     columns: dict[str, Any] = {
-        "row": rows,
-        "path": block.raw_paths(rows),
-        "votes": votes[rows],
-        "probability": block.probability(rows),
-        "image_probability": block.image_probability(rows),
-        **{name: values[rows] for name, values in (facts | vars(signals)).items()},
+        "row": chunk.span.start + rows,
+        "id": names["id"].combine_chunks(),
+        "path": names["path"].combine_chunks(),
+        **{name: values[rows] for name, values in opinions.items()},
+        **{name: np.where(np.isinf(each[rows]), np.nan, each[rows]) for name, each in (facts | vars(signals)).items()},
     }
     if catalogue and matches:
         picks = pa.array(np.searchsorted(matches.rows, rows), mask=~np.isin(rows, matches.rows))
@@ -105,7 +94,7 @@ def _sift_block(block: Block, catalogue: Catalogue | None) -> _SiftedBlock:
         }
         columns |= {name: values.take(picks) for name, values in found.items()}
     arrays = [
-        pa.array(columns[field.name], field.type, from_pandas=True)
+        pa.array(columns[field.name], from_pandas=True).cast(field.type)
         if field.name in columns
         else pa.nulls(len(rows), field.type)
         for field in _SCHEMA
@@ -113,10 +102,10 @@ def _sift_block(block: Block, catalogue: Catalogue | None) -> _SiftedBlock:
     counts = plane.count_on_plane(signals.period_s, signals.dm).ravel()
     cells = np.flatnonzero(counts).astype(np.int32)
     unplaced = int(np.isnan(signals.ra_deg + signals.dec_deg).sum())
-    return _SiftedBlock(pa.table(arrays, _SCHEMA), unplaced, cells, counts[cells].astype(np.int32))
+    return _SiftedChunk(pa.table(arrays, _SCHEMA), unplaced, cells, counts[cells].astype(np.int32))
 
 
-def _gather(results: Iterable[_SiftedBlock]) -> tuple[pa.Table, int, Integers]:
+def _gather(results: Iterable[_SiftedChunk]) -> tuple[pa.Table, int, Integers]:
     tables, without_position, on_plane = [], 0, np.zeros(plane.SHAPE, np.int64)
     for table, unplaced, cells, counts in results:
         tables.append(table)
@@ -127,15 +116,12 @@ def _gather(results: Iterable[_SiftedBlock]) -> tuple[pa.Table, int, Integers]:
 
 def _in_order(tables: list[pa.Table]) -> pa.Table:
     """One table, best first. It empties `tables` and moves a column at a time, to hold no second copy."""
-    blocks = np.repeat(np.arange(len(tables), dtype=np.int32), [len(table) for table in tables])
     columns = dict(zip(_SCHEMA.names, pa.concat_tables([_SCHEMA.empty_table(), *tables]).columns, strict=True))
-    columns["block"] = pa.chunked_array([blocks])
     tables.clear()
     for name in columns:
         columns[name] = columns[name].combine_chunks()
         pa.default_memory_pool().release_unused()
-    rank = opinion.rank(columns["probability"], columns["image_probability"])
-    order = pc.sort_indices(pa.table(columns | {"rank": rank}), _BEST_FIRST)
+    order = best_first(pa.table(columns))
     for name in columns:
         columns[name] = columns[name].take(order)
         pa.default_memory_pool().release_unused()
@@ -147,12 +133,15 @@ def _with_groups(table: pa.Table, map: Map) -> pa.Table:
     voted = table.slice(0, np.count_nonzero(votes))
     signals = Signals.from_columns(voted)
     # Loading compiled code here would take longer than a small run's grouping takes on a worker.
-    where = map if len(voted) <= _WORTH_SENDING else builtins.map
-    (groups,) = where(partial(find_groups, votes=votes[: len(voted)]), [signals])
+    where = map if len(voted) <= _WORTH_SENDING else here
+    (groups,) = where("sift", partial(find_groups, votes=votes[: len(voted)]), [signals])
     # A known pulsar is on the sky, however many sidelobes it fills.
     known = np.bincount(groups.group, ~np.asarray(voted["weak_match"].fill_null(True)))[groups.group] > 0
+    # Named after its earliest detection, a group keeps its name when later observations join it.
+    earliest_first = np.lexsort((-np.nan_to_num(signals.snr), signals.mjd))
+    founders = earliest_first[np.unique(groups.group[earliest_first], return_index=True)[1]]
     columns = {
-        "group": pa.array(groups.group),
+        "group": voted["id"].take(founders[groups.group - 1]).combine_chunks(),
         "group_size": pa.array(groups.size),
         "group_best": pa.array(groups.best == np.arange(len(voted))),
         "group_harmonic": _fractions(groups.numerator, groups.denominator),

@@ -1,134 +1,114 @@
-"""One block of a table, for reading."""
+"""A block: the scored entries of some files, waiting to go into the store or set aside from it.
 
+It is one file, so it is whole or absent: a zip of Arrow columns, each under its checksum.
+"""
+
+import errno
+import json
 import os
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+import pyarrow as pa
 
-from psrvote.arrays import Floats, Reals
-from psrvote.images.panels import VERSION as PANELS_VERSION
-from psrvote.images.panels import Images
-from psrvote.inputs.source import Fault
-from psrvote.scores.facts import FACTS
-from psrvote.store import objects
-from psrvote.store.bits import are_among
-from psrvote.store.objects import Array
-from psrvote.store.records import Entry, Kind, Place
+from psrvote.arrays import Integers
+from psrvote.atomic import write_atomically
+from psrvote.columns import as_array, with_columns
+from psrvote.errors import Damaged
+from psrvote.store.candidates import Page
+from psrvote.store.chunk_files import Rows
+from psrvote.store.record import CANDIDATES, FILES, ScoreColumns
 
-Rows = ArrayLike | None
-"""Row numbers, or None for every row."""
-
-
-def panels_origin(scores_checksum: str) -> str:
-    """What a receipt for panels must say that they were made from."""
-    return f"scores {scores_checksum}, panels version {PANELS_VERSION}"
+_ABOUT = "block.json"
+_NOISE = ("scores", "panels", "outputs")
 
 
 @dataclass(frozen=True)
 class Block:
-    """The candidates of one block that are in the table, numbered from 0. It holds no data."""
+    """It reads as a `Store` does. Every entry has a row, whether or not it is a candidate."""
 
-    scores_folder: Path
-    votes_folder: Path
-    entry: Entry
+    path: Path
+    scores: ScoreColumns
+    image_nets: str
+    names: list[str]
 
-    @property
-    def name(self) -> str:
-        return self.entry.name
+    first: str
+    """The path of its first file, in hexadecimal."""
 
-    @property
-    def counts(self) -> list[int]:
-        """How many candidates got no vote, one vote, and so on."""
-        return self.entry.counts
+    pieces: int
 
-    def __len__(self) -> int:
-        return sum(self.entry.counts)
+    @classmethod
+    def write(
+        cls, folder: Path, pieces: pa.Table, rows: pa.Table, scores: ScoreColumns, image_nets: str = ""
+    ) -> "Block":
+        """`pieces` says which file each run of `rows` is from."""
+        path, first = folder / f"{os.urandom(8).hex()}.block", pieces["path"][0].as_py().hex()
+        block = cls(path, scores, image_nets, rows.column_names, first, len(pieces))
+        with write_atomically(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+            archive.writestr(_ABOUT, json.dumps({name: each for name, each in vars(block).items() if name != "path"}))
+            for name, table in (FILES, pieces), *((name, rows.select([name])) for name in rows.column_names):
+                options = pa.ipc.IpcWriteOptions(
+                    compression=None if name.startswith(_NOISE) else "lz4", use_threads=False
+                )
+                with (
+                    archive.open(name, "w", force_zip64=True) as member,
+                    pa.ipc.new_stream(member, table.schema, options=options) as writer,
+                ):
+                    writer.write_table(table)
+        return block
 
-    def paths(self, rows: Rows = None) -> list[str]:
-        return list(map(os.fsdecode, self.raw_paths(rows)))
+    @classmethod
+    def all_in(cls, folder: Path) -> list["Block"]:
+        """Those that are damaged count as never made."""
+        blocks = []
+        for path in sorted(folder.glob("*.block")):
+            with suppress(Damaged), _opened(path) as archive:
+                about: dict[str, Any] = json.loads(archive.read(_ABOUT))
+                blocks.append(cls(path, ScoreColumns(*about.pop("scores")), **about))
+        return blocks
 
-    def raw_paths(self, rows: Rows = None) -> list[bytes]:
-        with objects.opened(self.place("scores"), self.entry.scores) as stored:
-            return stored.text("paths", self.stored_rows(rows))
+    def columns(self, table: str = CANDIDATES) -> list[str]:
+        return self.names
 
-    def sources(self, rows: Rows = None) -> NDArray[np.int32]:
-        """The number, in the block's batch, of each candidate's source."""
-        return self._read("scores", "sources", rows)
+    def pages(self) -> Iterator[Page]:
+        def pieces() -> pa.Table:
+            with _opened(self.path) as archive:
+                table = _member(archive, FILES)
+            entries = as_array(table["entries"])
+            return with_columns(table, first=np.cumsum(entries) - entries)
 
-    def scores(self, rows: Rows = None) -> Floats:
-        return self._read("scores", "scores", rows)
+        yield bytes.fromhex(self.first), pieces
 
-    def facts(self, rows: Rows = None) -> dict[str, Reals]:
-        """Period, DM, S/N, position and the rest of `FACTS`. NaN is absent."""
-        stored = np.ascontiguousarray(self._read("scores", "facts", rows).T)
-        facts = dict(zip(FACTS, stored, strict=False))
-        # Release 0.1.0 did not refine, so its values are the file's.
-        earlier = {"file_period_s": facts["period_s"], "file_dm": facts["dm"]}
-        return facts | {name: earlier.get(name, np.full(stored.shape[1], np.nan)) for name in FACTS[len(stored) :]}
+    def read(self, table: str, names: Iterable[str], rows: Rows = slice(None)) -> pa.Table:
+        with _opened(self.path) as archive:
+            columns = {name: _member(archive, name)[0] for name in names if name != "row"}
+        read = pa.table(columns)
+        read = with_columns(read, row=np.arange(len(read))) if "row" in names else read
+        return read[rows] if isinstance(rows, slice) else read.take(rows)
 
-    def outputs(self, rows: Rows = None) -> Floats:
-        """A column for each net."""
-        return self._read("votes", "outputs", rows)
-
-    def votes(self, rows: Rows = None) -> NDArray[np.uint8]:
-        return self._read("votes", "votes", rows)
-
-    def probability(self, rows: Rows = None) -> Floats:
-        return self._read("votes", "probability", rows)
-
-    def image_probability(self, rows: Rows = None) -> Floats:
-        """NaN where the image nets were not asked."""
-        if self.entry.images is None:
-            return np.full(len(self) if rows is None else np.size(rows), np.nan, np.float32)
-        return self._read("images", "image_probability", rows)
-
-    def panels(self, rows: Rows = None) -> list[Images | None]:
-        """Each candidate's compact panels, where they were kept."""
-        wanted = self.stored_rows(np.arange(len(self)) if rows is None else rows)
-        assert not isinstance(wanted, slice)
-        found: dict[int, Images] = {}
-        if receipt := self.place("panels").receipt(panels_origin(self.entry.scores)):
-            with objects.opened(self.place("panels"), receipt.checksum) as stored:
-                kept = stored.read("rows")
-                if len(places := np.flatnonzero(np.isin(kept, wanted))):
-                    found = dict(zip(kept[places].tolist(), stored.panels(places), strict=True))
-        return [found.get(row) for row in wanted.tolist()]
-
-    def rejected(self) -> list[Fault]:
-        if not self.entry.rejections:
-            return []
-        with objects.opened(self.place("scores"), self.entry.scores) as stored:
-            return rejected_in(stored, self.entry.left_out)
-
-    def place(self, kind: Kind) -> Place:
-        return Place(self.votes_folder if kind in ("votes", "images") else self.scores_folder, self.name, kind)
-
-    def stored_rows(self, rows: Rows = None) -> Array | slice:
-        """Where some rows lie in the stored arrays, which also hold the candidates that are left out."""
-        if rows is None:
-            return slice(None) if self._kept is None else self._kept
-        chosen = np.asarray(rows, np.intp)
-        return chosen if self._kept is None else self._kept[chosen]
-
-    @cached_property
-    def _kept(self) -> Array | None:
-        if self.entry.left_out == "0":
-            return None
-        with objects.opened(self.place("scores"), self.entry.scores) as stored:
-            return np.flatnonzero(~are_among(stored.read("sources"), self.entry.left_out))
-
-    def _read(self, kind: Kind, name: str, rows: Rows) -> Array:
-        with objects.opened(self.place(kind), getattr(self.entry, kind)) as stored:
-            array = stored.read(name)
-        return array[self.stored_rows(rows)]
+    def panels(self, rows: Integers) -> list[bytes | None]:
+        return self.read(CANDIDATES, ["panels"], rows)[0].to_pylist()
 
 
-def rejected_in(scores: objects.Stored, left_out: str) -> list[Fault]:
-    kept = ~are_among(scores.read("rejected_sources"), left_out)
-    if not kept.any():
-        return []
-    faults = zip(scores.text("rejected_paths"), scores.text("rejected_reasons"), kept, strict=True)
-    return [(os.fsdecode(path), os.fsdecode(reason)) for path, reason, keep in faults if keep]
+def _member(archive: zipfile.ZipFile, name: str) -> pa.Table:
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    return pa.ipc.open_stream(archive.read(name), options=options).read_all()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    """A block that turns out to be damaged is put out of the way, so that its files are scored again."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, EOFError, KeyError, UnicodeDecodeError, RuntimeError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (errno.ENOENT, errno.EINVAL):  # A seek gives the second.
+            raise
+        with suppress(OSError):
+            path.rename(path.with_suffix(".damaged"))
+        raise Damaged(path) from error

@@ -1,43 +1,24 @@
 """Where everything lies in a run's folder."""
 
-import hashlib
 import os
 import shutil
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from psrvote.atomic import PARTIAL, write_atomically
 from psrvote.errors import UsageError
-from psrvote.store.files import read_record, write_record
+from psrvote.store.record import read_json, write_json
 
 FORMAT = "psrvote-run"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 LABELS = "labels.csv"
 RESULTS = (
-    "votes.csv",
-    "shortlist.csv",
-    "rejected.csv",
-    "unread.csv",
-    "disagreements.csv",
-    "known_pulsars.csv",
-    "sifting.parquet",
-    "report.html",
+    *("votes.csv", "shortlist.csv", "changes.csv", "disagreements.csv", "known_pulsars.csv"),
+    *("rejected.csv", "unread.csv", "copies.csv", "report.html"),
 )
-"""What a command makes anew. Nothing else in the folder is ever removed, least of all a reviewer's labels."""
-
-
-def scores_key(score_set: str | None, version: int | None, columns: Sequence[str]) -> str:
-    """Names the folder of these scores, so that different ones are never mixed. None is a table's own columns."""
-    digest = hashlib.sha256(repr(tuple(columns)).encode()).hexdigest()[:8]
-    return f"{score_set}-{version}-{digest}" if score_set else f"table-{digest}"
-
-
-@dataclass(frozen=True)
-class _Mark:
-    format: str
-    format_version: int
+"""What a command makes anew."""
 
 
 @dataclass(frozen=True)
@@ -57,37 +38,55 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "RunFolder":
-        if not (folder := cls(Path(path).absolute())).exists():
-            raise UsageError(f"{path}: {'not a psrvote run' if folder.path.exists() else 'no such run'}")
+        if not (folder := cls.named(path)):
+            raise UsageError(f"{path}: {'not a psrvote run' if Path(path).exists() else 'no such run'}")
         return folder
 
+    @classmethod
+    def named(cls, path: str | os.PathLike[str]) -> "RunFolder | None":
+        """The run that a path names, by its folder or by its store."""
+        named = Path(path).absolute()
+        folder = cls(named.parent if named.name == "candidates.zarr" else named)
+        return folder if os.path.isdir(folder.path) and folder.exists() else None
+
     def exists(self) -> bool:
-        mark = read_record(self.path / "run.json", _Mark)
-        if mark is None or mark.format != FORMAT:
-            return False
-        if mark.format_version != FORMAT_VERSION:
-            raise UsageError(f"{self.path}: run format {mark.format_version}, but this psrvote reads {FORMAT_VERSION}")
-        return True
+        return self.version() is not None
 
-    def owns(self, name: str) -> bool:
-        """Whether this is a run, and a file of this name in it would be taken for one of its own."""
-        return name in (*RESULTS, LABELS, "run.json") and self.exists()
+    def version(self) -> int | None:
+        """None if this is no run. One whose run.json is lost is known by what else it holds."""
+        mark = read_json(self.path / "run.json", dict) or {}
+        if mark.get("format") == FORMAT:
+            if (version := mark.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+                raise UsageError(f"{self.path}: run format {version}, but this psrvote reads up to {FORMAT_VERSION}")
+            return version
+        if self.blocks.is_dir() or (self.candidates / "record").is_dir():
+            return FORMAT_VERSION
+        return 1 if (self.private / "plan").is_dir() else None
 
-    def create(self) -> None:
+    def owns(self, path: Path) -> bool:
+        """Whether this is a run, and a file at this resolved path would be taken for one of its own."""
+        first = path.relative_to(self.path).parts[0]
+        return (first in (*RESULTS, LABELS, "run.json", "store") or first.endswith(".zarr")) and self.exists()
+
+    def create(self, version: int | None = None) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        if not self.exists():
-            write_record(self.path / "run.json", _Mark(FORMAT, FORMAT_VERSION))
-        self.plan.mkdir(parents=True, exist_ok=True)
+        version = version or self.version() or FORMAT_VERSION
+        write_json(self.path / "run.json", {"format": FORMAT, "format_version": version})
+        self.blocks.mkdir(parents=True, exist_ok=True)
 
     def sweep(self) -> None:
-        """Remove the half-written files of killed writers."""
-        for partial in self.store.rglob(f".*{PARTIAL}"):
-            partial.unlink(missing_ok=True)
+        """Remove what killed commands left half done."""
+        self.stores()
+        for work in self.private.glob("work-*"):
+            shutil.rmtree(work, ignore_errors=True)
+        for folder, pattern in (self.path, ""), (self.private, "**/"), (self.candidates, "image_probability/"):
+            for partial in folder.glob(f"{pattern}.*{PARTIAL}"):
+                partial.unlink(missing_ok=True)
 
     def keep_catalogue(self, original: Path) -> None:
         """Later commands name known pulsars from this copy, unless they are given another."""
         if original.is_file():
-            earlier, copy = self.kept_catalogue(), self.store / "catalogue" / original.name
+            earlier, copy = self.kept_catalogue(), self.private / "catalogue" / original.name
             copy.parent.mkdir(exist_ok=True)
             with write_atomically(copy) as partial:
                 shutil.copyfile(original, partial)
@@ -95,48 +94,56 @@ class RunFolder:
                 earlier.unlink()
 
     def kept_catalogue(self) -> Path | None:
-        return next((path for path in self.store.glob("catalogue/*") if not path.name.endswith(PARTIAL)), None)
+        return next((path for path in self.private.glob("catalogue/*") if not path.name.endswith(PARTIAL)), None)
+
+    def stores(self) -> list[Path]:
+        """candidates.zarr, and then those that were set aside when a model needed other scores."""
+        if self.next_candidates.exists() and not self.candidates.exists():
+            with suppress(OSError):  # A command was killed between two renamings, or is between them now.
+                self.next_candidates.rename(self.candidates)
+        return [*self.path.glob(self.candidates.name), *sorted(self.path.glob("candidates-*.zarr"))]
+
+    def new_work_folder(self) -> Path:
+        """Each command has its own, so that a dead driver's workers cannot write into the next one's."""
+        (work := self.private / f"work-{os.urandom(4).hex()}").mkdir()
+        return work
 
     @property
-    def store(self) -> Path:
-        return self.path / "store"
+    def candidates(self) -> Path:
+        return self.path / "candidates.zarr"
+
+    @property
+    def next_candidates(self) -> Path:
+        return self.private / "next.zarr"
 
     @property
     def logs(self) -> Path:
         return self.path / "logs"
 
     @property
-    def plan(self) -> Path:
-        return self.store / "plan"
+    def private(self) -> Path:
+        return self.path / "store"
 
     @property
-    def selection(self) -> Path:
-        return self.store / "selection.json"
+    def blocks(self) -> Path:
+        return self.private / "blocks"
+
+    @property
+    def plan(self) -> Path:
+        """It is there from when a command has found its inputs until it has written its results."""
+        return self.private / "plan.json"
 
     @property
     def status(self) -> Path:
-        return self.store / "status.json"
+        return self.private / "status.json"
 
     @property
     def compiled(self) -> Path:
-        return self.store / "compiled"
+        return self.private / "compiled"
 
     @property
     def lock(self) -> Path:
-        return self.store / "lock"
-
-    def table(self, model: str | None = None) -> Path:
-        """The record of the latest command's table, or of the last that a model finished."""
-        return (self.votes(model) if model else self.store) / "table.json"
-
-    def models_with_tables(self) -> list[str]:
-        return sorted(path.parent.name for path in self.store.glob("votes/*/table.json"))
+        return self.private / "lock"
 
     def model(self, fingerprint: str) -> Path:
-        return self.store / "models" / fingerprint
-
-    def scores(self, key: str) -> Path:
-        return self.store / "scores" / key
-
-    def votes(self, fingerprint: str) -> Path:
-        return self.store / "votes" / fingerprint
+        return self.private / "models" / fingerprint

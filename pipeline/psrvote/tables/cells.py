@@ -13,7 +13,7 @@ RESULT_COLUMNS = (
     *("known_pulsar", "harmonic", "chance", "weak_match"),
     *("group", "group_size", "group_best", "group_harmonic", "many_beams"),
     *FROM_REFINING,
-    "duty_cycle",
+    *("duty_cycle", "id"),
 )
 """Of a shortlist or an export. Some look like labels, and none is."""
 
@@ -29,11 +29,21 @@ _LABELS: dict[str, bool | None] = {
 }
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
+SUMMARY = (
+    r"(?i)\s*((grand|sub|column|overall)[ -]?)?"
+    r"(totals?|sums?|averages?|avg|means?|medians?|min(imum)?|max(imum)?|std[ _]?(dev)?|stdev|count|\d\d%)[\s:.]*"
+)
+_SUMMARY = re.compile(SUMMARY)
 
 
 def plain_name(name: str) -> str:
     """A column's name or a label, whatever its case and spacing."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def is_summary(cell: str) -> bool:
+    """Whether this heads a row that a spreadsheet or pandas worked out from the others."""
+    return _SUMMARY.fullmatch(cell) is not None
 
 
 def is_number(cell: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 from psrvote.errors import UsageError
-from psrvote.scores import SCORE_SETS, ScoreSet
+from psrvote.scores import ScoreSet, score_sets
 from psrvote.tables.cells import (
     LABEL_COLUMNS,
     PATH_COLUMNS,
@@ -16,6 +16,10 @@ from psrvote.tables.cells import (
     read_label,
 )
 from psrvote.tables.table import Table
+from psrvote.tables.text import TextTable
+
+SCORE_PREFIX = "score_"
+"""Before the name of a score, in an export that has another column of that name."""
 
 SOURCE_COLUMNS = ("source", "known_pulsar", "pulsar_name", "psrj", "jname", "psr", "pulsar", "group")
 
@@ -30,9 +34,9 @@ _NOT_SCORES = {
 
 
 def path_column(table: Table) -> int | None:
-    named = table.find(*PATH_COLUMNS)
-    files = (column for column, cells in enumerate(table.head) if _mostly(is_file_name, cells))
-    return next(files, None) if named is None else named
+    if (named := table.find(*PATH_COLUMNS)) is not None:
+        return named
+    return next((column for column, cells in enumerate(table.head) if _mostly(is_file_name, cells)), None)
 
 
 def label_column(table: Table) -> int | None:
@@ -40,7 +44,7 @@ def label_column(table: Table) -> int | None:
     if (named := table.find(*LABEL_COLUMNS)) is not None:
         return named
     path = path_column(table)
-    ours = {*RESULT_COLUMNS, *(SCORE_SETS[name].columns if (name := score_set_of(table)) else ())}
+    ours = {*RESULT_COLUMNS, *(score_sets()[name].columns if (name := score_set_of(table)) else ())}
     used = [
         column
         for column, (name, cells) in enumerate(zip(table.columns, table.head, strict=True))
@@ -54,9 +58,17 @@ def label_column(table: Table) -> int | None:
 
 
 def is_annotated(table: Table) -> bool:
-    """Whether a table holds someone's work: labels, or a column that was added to a shortlist or an export."""
-    names = {plain_name(name) for name in table.columns} - {""}
-    return bool(names & {*LABEL_COLUMNS} or ({"path", "votes"} <= names and names - {*RESULT_COLUMNS}))
+    """Whether a table holds someone's work: labels, or cells that were added to a shortlist or an export."""
+    names = {plain_name(name) for name in table.columns}
+    if names & {*LABEL_COLUMNS} or not {"path", "votes"} <= names:
+        return bool(names & {*LABEL_COLUMNS})
+    scores = {plain_name(name) for each in score_sets().values() for name in each.columns}
+    if {name.removeprefix(SCORE_PREFIX) for name in names} - {*RESULT_COLUMNS, *scores, ""}:
+        return True
+    unheaded = [column for column, name in enumerate(table.columns) if not name]
+    return isinstance(table, TextTable) and any(
+        batch.lengths or any(any(batch.texts(column)) for column in unheaded) for batch in table.batches()
+    )
 
 
 def source_column(table: Table) -> int | None:
@@ -82,13 +94,13 @@ def own_score_columns(table: Table, label: int | None) -> list[int]:
 
 def named_columns(table: Table, names: Sequence[str]) -> list[int] | None:
     """Where these columns are, if the header has them all."""
-    found = [column for name in names if (column := table.find(name)) is not None]
+    found = [column for name in names if (column := table.find(SCORE_PREFIX + name, name)) is not None]
     return found if table.has_header and len(found) == len(names) else None
 
 
 def score_set_of(table: Table) -> str | None:
     """The known set whose columns the header holds, if there is just one."""
-    held = [name for name, each in SCORE_SETS.items() if named_columns(table, columns_held(table, each))]
+    held = [name for name, each in score_sets().items() if named_columns(table, columns_held(table, each))]
     return held[0] if len(held) == 1 else None
 
 
@@ -107,7 +119,7 @@ def match_columns(table: Table, names: Sequence[str], owner: str, by_place: bool
     if (found := named_columns(table, names)) is not None:
         return found
     if other := score_set_of(table):
-        if tuple(names[: len(held := columns_held(table, SCORE_SETS[other]))]) == held:
+        if tuple(names[: len(held := columns_held(table, score_sets()[other]))]) == held:
             raise OtherColumns(
                 f"{table.path}: holds an earlier release's {other} scores, without {names[len(held)]}, which {owner} "
                 "needs; score the files again, or use a model of that release"

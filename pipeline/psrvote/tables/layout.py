@@ -25,6 +25,7 @@ _MAX_TITLE_LINES = 30
 
 # Spreadsheets' error values, such as #N/A and #DIV/0!, are cells and not comments.
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
+_NAME_AFTER_HASH = re.compile(r"#([^\s/#][^,;|\t\n]*)")
 _ARFF_ATTRIBUTE = re.compile(r"@attribute\s+('[^']*'|\"[^\"]*\"|\S+)", re.IGNORECASE)
 _ARFF_CELLS = re.compile(r"(?:[^%'\"]+|'[^']*'|\"[^\"]*\")*")
 
@@ -47,6 +48,13 @@ class Layout:
     arff: bool = False
     """An ARFF row's `%` comment, where PulsarFeatureLab puts the candidate's path, becomes its last cell."""
 
+    def is_comment(self, line: str) -> bool:
+        """In a first column of paths, #17 is a name."""
+        if not _is_comment(line):
+            return False
+        named = self.names and plain_name(self.names[0]) in PATH_COLUMNS and _NAME_AFTER_HASH.match(line)
+        return not (named and len(cells := _split(line, self.delimiter)) == self.width and cells != self.names)
+
     def standard(self, line: str) -> str:
         """The line as a CSV parser can take it. A comment comes back blank."""
         if self.arff:
@@ -54,7 +62,7 @@ class Layout:
             comment = line[len(cells) + 1 :].strip().replace('"', '""')
             cells = cells.strip().removesuffix(",").replace("'", '"')
             return f'{cells},"{comment}"\n' if cells else "\n"
-        if _COMMENT.match(line):
+        if self.is_comment(line):
             return "\n"
         return SPACES.join(line.split()) + "\n" if self.delimiter == SPACES else line
 
@@ -63,9 +71,9 @@ def find_layout(lines: Sequence[str]) -> Layout:
     if any(line.lstrip().lower().startswith("@attribute") for line in lines):
         return _arff_layout(lines)
     lines = _join_quoted(lines)
-    delimiter = _find_delimiter([line for line in lines if line.strip() and not _COMMENT.match(line)])
+    delimiter = _find_delimiter([line for line in lines if line.strip() and not _is_comment(line)])
     rows = {number: row for number, line in enumerate(lines) if any(row := _split(line, delimiter))}
-    body = {number: row for number, row in rows.items() if not _COMMENT.match(lines[number])}
+    body = {number: row for number, row in rows.items() if not _is_comment(lines[number])}
     if not body:
         return Layout(delimiter, None, 0, len(lines))
     # The later rows are surely data, and show what a row of data looks like.
@@ -75,7 +83,10 @@ def find_layout(lines: Sequence[str]) -> Layout:
 
     def is_data(number: int) -> bool:
         row = body[number] if _is_whole(lines[number]) else _split(lines[number].replace('"', ""), delimiter)
-        return sum(map(min, _count_values(row), typical)) >= max(1, sum(typical) / 2)
+        values = _count_values(row)
+        # A row that is mostly empty is a fault to report, not a title.
+        sparse = len(row) == width > 1 and (values[0] or values[2]) and sum(values) == sum(map(bool, row))
+        return bool(sparse) or sum(map(min, values, typical)) >= max(1, sum(typical) / 2)
 
     start = next(filter(is_data, body), len(lines))
     header = _find_header(rows, body, start, width)
@@ -140,8 +151,14 @@ def _find_delimiter(lines: Sequence[str]) -> str:
     return max(close, key=lambda each: (sum(sum(_count_values(row)) for row in rows[each]), alike[each]))
 
 
+def _is_comment(line: str) -> bool:
+    """A file's name may begin with #."""
+    name = _NAME_AFTER_HASH.match(line)
+    return bool(_COMMENT.match(line)) and not (name and (is_file_name(name[1]) or is_file_name(name[1].split()[0])))
+
+
 def _split(line: str, delimiter: str) -> Row:
-    line = line.removeprefix("#") if _COMMENT.match(line) else line
+    line = line.removeprefix("#") if _is_comment(line) else line
     line = SPACES.join(line.split()) if delimiter == SPACES else line
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from psrvote.errors import UsageError
-from psrvote.tables.table import Batch, Table
+from psrvote.tables.table import Rows, Table
 
 _BATCH_ROWS = 16_384
 
@@ -24,12 +24,12 @@ class ParquetTable(Table):
         if not self.columns:
             raise UsageError(f"{path}: the table is empty")
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[Rows]:
         done = 0
         with self._file() as file:
             for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
                 columns = [cells for cells in batch.columns if not pa.types.is_nested(cells.type)]
-                yield Batch(np.arange(len(batch)) + done + 1, columns, {})
+                yield Rows(np.arange(len(batch)) + done + 1, columns, {})
                 done += len(batch)
 
     @contextmanager

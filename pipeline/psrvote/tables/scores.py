@@ -1,38 +1,25 @@
-"""Tables of scores, read as a stream of blocks."""
+"""Tables of scores, read a batch at a time."""
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from psrvote.arrays import Floats, Integers, Reals
+from psrvote.arrays import Floats, Reals
 from psrvote.nets import LARGEST_SCORE, Model
-from psrvote.scores import SCORE_SETS, ScoreSet
+from psrvote.scores import ScoreSet, score_sets
 from psrvote.scores.facts import FACTS
 from psrvote.tables import open_table
-from psrvote.tables.cells import is_number
+from psrvote.tables.cells import SUMMARY, is_number
 from psrvote.tables.columns import columns_held, match_columns, named_columns, path_column
-from psrvote.tables.table import Batch, Table
+from psrvote.tables.table import Rows, Table
 
-
-@dataclass(frozen=True)
-class ScoreBlock:
-    """Consecutive rows of a score table."""
-
-    scores: Floats
-
-    lines: Integers
-    """Where each row is in its file, counting from 1."""
-
-    paths: list[str] | None
-    """As the table gives them, if it does. A cell may be empty."""
-
-    facts: dict[str, Reals]
-    """Those of `FACTS` that the table has. NaN is absent."""
-
-    faults: dict[int, str]
-    """Why a row cannot be voted on, by its place in the block, as "cause: detail". Its scores are 0."""
+_LAST_ROWS = 12
+_FEWEST_TO_SUM = 4
+"""Rows, and columns that vary. With fewer, a candidate could be the sum or the mean of the others by chance."""
 
 
 @dataclass(frozen=True)
@@ -44,36 +31,28 @@ class ScoreTable:
 
     score_set: ScoreSet | None = None
 
-    def blocks(self, rows: int) -> Iterator[ScoreBlock]:
-        """Blocks of `rows` rows, and a shorter one at the end."""
-        path = path_column(self.table)
-        named = {name: column for name in FACTS if (column := self.table.find(name)) is not None}
-        held: list[ScoreBlock] = []
-        room = rows
-        for batch in self.table.batches():
+    def batches(self) -> Iterator[tuple[Rows, Floats, dict[int, str], list[int]]]:
+        """Each with its scores, what is wrong with each row that has a fault, and the rows that sum up others."""
+        batches = self.table.batches()
+        total, count, following = np.zeros(len(self.columns)), 0, next(batches, None)
+        while batch := following:
+            following = next(batches, None)
             scores, faults = self.read(batch)
-            paths = None if path is None else batch.paths(path)
-            values = self._facts(batch, named)
-            start = 0
-            while start < len(scores):
-                part = slice(start, min(start + room, len(scores)))
-                held.append(
-                    ScoreBlock(
-                        scores[part],
-                        batch.lines[part],
-                        None if paths is None else paths[part],
-                        {name: column[part] for name, column in values.items()},
-                        {row - start: faults[row] for row in range(start, part.stop) if row in faults},
-                    )
-                )
-                room, start = room - (part.stop - start), part.stop
-                if not room:
-                    yield _join(held)
-                    held, room = [], rows
-        if held:
-            yield _join(held)
+            summaries = self._headed_as_summaries(batch)
+            total += scores.sum(axis=0, dtype=float) - scores[summaries].sum(axis=0, dtype=float)
+            count += len(scores) - len({*summaries, *faults})
+            if following is None:
+                last = [row for row in range(len(scores))[-_LAST_ROWS:] if row not in {*summaries, *faults}]
+                summaries += [last[each] for each in _summing_up(scores[last], total, count)]
+            yield batch, scores, faults, summaries
 
-    def read(self, batch: Batch) -> tuple[Floats, dict[int, str]]:
+    def _headed_as_summaries(self, batch: Rows) -> list[int]:
+        headings = (batch.columns[column] for column in {0, path_column(self.table) or 0})
+        texts = (each.cast(pa.binary()) for each in headings if not pa.types.is_primitive(each.type))
+        found = (pc.match_substring_regex(each, f"^({SUMMARY})$").fill_null(False) for each in texts)
+        return sorted({row for each in found for row in np.flatnonzero(each).tolist()})
+
+    def read(self, batch: Rows) -> tuple[Floats, dict[int, str]]:
         """A batch's scores, and what is wrong with each row that has a fault."""
         scores = np.empty((len(self.columns), len(batch.lines)), np.float32)
         with np.errstate(over="ignore"):
@@ -88,15 +67,16 @@ class ScoreTable:
         scores[:, list(faults)] = 0
         return np.ascontiguousarray(scores.T), faults
 
-    def _facts(self, batch: Batch, named: dict[str, int]) -> dict[str, Reals]:
-        """A column of its own prevails over what the set's scores imply."""
+    def facts(self, batch: Rows) -> dict[str, Reals]:
+        """Those of `FACTS` that the table has. A column of its own prevails over what the set's scores imply."""
+        named = {name: column for name in FACTS if (column := self.table.find(name)) is not None}
         facts = {name: self.table.numbers(batch, column) for name, column in named.items()}
         if self.score_set is None:
             return facts
         places = dict(zip(self.score_set.columns, self.columns, strict=False))
         with np.errstate(over="ignore"):
             implied = self.score_set.facts(lambda name: self.table.numbers(batch, places[name]), places)
-        return facts | {name: each for name, each in implied.items() if name not in named or name in places}
+        return facts | {name: each for name, each in implied.items() if named.get(name) in (None, places.get(name))}
 
 
 def open_scores(path: str | os.PathLike[str], model: Model) -> ScoreTable:
@@ -110,7 +90,7 @@ def scores_for(table: Table, model: Model) -> ScoreTable:
     # A published set goes by many headers. A table's own columns are known by their names, if they had any.
     by_place = model.score_set is not None or model.columns[:1] == ("column_1",)
     return ScoreTable(
-        table, match_columns(table, model.columns, "the model", by_place), SCORE_SETS.get(model.score_set or "")
+        table, match_columns(table, model.columns, "the model", by_place), score_sets().get(model.score_set or "")
     )
 
 
@@ -124,12 +104,18 @@ def _describe(cell: str, value: float) -> str:
     return f"is {cell[:40]!r}, which is not a number"
 
 
-def _join(parts: Sequence[ScoreBlock]) -> ScoreBlock:
-    starts = np.cumsum([0, *(len(part.lines) for part in parts)]).tolist()
-    return ScoreBlock(
-        np.concatenate([part.scores for part in parts]),
-        np.concatenate([part.lines for part in parts]),
-        None if parts[0].paths is None else [path for part in parts for path in part.paths or ()],
-        {name: np.concatenate([part.facts[name] for part in parts]) for name in parts[0].facts},
-        {start + row: why for part, start in zip(parts, starts, strict=False) for row, why in part.faults.items()},
-    )
+def _summing_up(last: Floats, total: Reals, count: int) -> list[int]:
+    """Which of a table's last rows are the sum or the mean of those above, whatever they are called.
+
+    `total` and `count` are of all its rows.
+    """
+    for start in range(_FEWEST_TO_SUM, len(last)):
+        above, spread = total - last[start:].sum(axis=0, dtype=float), np.ptp(last[:start], axis=0)
+        # A spreadsheet saves what it shows, which may be two decimals.
+        sums, means = (
+            np.isclose(last[start:], each, 1e-4, 0.0051).all(axis=1)
+            for each in (above, above / (count - len(last) + start))
+        )
+        if (sums | means)[0] and np.count_nonzero(spread > 0.1) >= _FEWEST_TO_SUM:
+            return (start + np.flatnonzero(sums | means)).tolist()
+    return []

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,7 +21,7 @@ _NUMBER = r"^(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 
 
 @dataclass(frozen=True)
-class Batch:
+class Rows:
     """Consecutive rows."""
 
     lines: Integers
@@ -37,6 +37,13 @@ class Batch:
         if not (pa.types.is_binary(cells.type) or pa.types.is_large_binary(cells.type)):
             cells = cells.cast(pa.string()).cast(pa.binary())
         return [unguard(os.fsdecode(cell).strip()) if cell else "" for cell in cells.to_pylist()]
+
+    def without(self, rows: Collection[int]) -> "Rows":
+        if not rows:
+            return self
+        kept = [row for row in range(len(self.lines)) if row not in rows]
+        lengths = {place: self.lengths[row] for place, row in enumerate(kept) if row in self.lengths}
+        return Rows(self.lines[kept], [cells.take(pa.array(kept, pa.int64())) for cells in self.columns], lengths)
 
     def paths(self, column: int) -> list[str]:
         """PulsarFeatureLab writes a % before each."""
@@ -55,7 +62,7 @@ class Table(ABC):
     row_word = "line"
 
     @abstractmethod
-    def batches(self) -> Iterator[Batch]: ...
+    def batches(self) -> Iterator[Rows]: ...
 
     @cached_property
     def head(self) -> list[list[str]]:
@@ -64,7 +71,7 @@ class Table(ABC):
         for batch in self.batches():
             if 2 * len(batch.lengths) > len(batch.lines):  # The header does not fit the rows.
                 self._refuse_long_rows(batch)
-            first = Batch(batch.lines, [cells[:HEAD_ROWS] for cells in batch.columns], {})
+            first = Rows(batch.lines, [cells[:HEAD_ROWS] for cells in batch.columns], {})
             for column, cells in enumerate(head):
                 cells += first.texts(column)
             if len(head[0]) >= HEAD_ROWS // 2:
@@ -105,7 +112,7 @@ class Table(ABC):
         names = [plain_name(name) for name in self.columns]
         return ((line, dict(zip(names, cells, strict=True))) for line, cells in self.records())
 
-    def numbers(self, batch: Batch, column: int) -> Reals:
+    def numbers(self, batch: Rows, column: int) -> Reals:
         """A column's values, with NaN for each cell that is not a number."""
         cells = batch.columns[column]
         if pa.types.is_binary(cells.type):
@@ -117,13 +124,13 @@ class Table(ABC):
             values = cells.cast(pa.float64(), safe=False)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             cells = pa.array(
-                [cell.replace("−", "-").encode(errors="replace") for cell in Batch(batch.lines, [cells], {}).texts(0)],
+                [cell.replace("−", "-").encode(errors="replace") for cell in Rows(batch.lines, [cells], {}).texts(0)],
                 pa.string(),
             )
             values = pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, None).cast(pa.float64())
         return values.to_numpy(zero_copy_only=False)
 
-    def _refuse_long_rows(self, batch: Batch) -> None:
+    def _refuse_long_rows(self, batch: Rows) -> None:
         for row, length in batch.lengths.items():
             if length > len(self.columns):
                 raise UsageError(f"{self.where(batch.lines[row])}: {self.describe_length(length)}")

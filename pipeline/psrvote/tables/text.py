@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from psrvote.errors import UsageError
 from psrvote.tables.layout import SPACES, find_layout
-from psrvote.tables.table import Batch, Table
+from psrvote.tables.table import Rows, Table
 
 MAX_LINE = 100_000
 MAX_COLUMNS = 2_000
@@ -41,7 +41,7 @@ class TextTable(Table):
                     break
             if any("\0" in line for line in first):
                 raise UsageError(f"{path}: not UTF-8 text; save it as CSV UTF-8")
-            self._layout = layout = find_layout(first)
+            self.layout = layout = find_layout(first)
         if not layout.width:
             raise UsageError(f"{path}: the table is empty")
         if layout.width > MAX_COLUMNS:
@@ -50,47 +50,52 @@ class TextTable(Table):
         self.columns = tuple(layout.names or (f"column_{place + 1}" for place in range(layout.width)))
         self._header_line = first[layout.skip - 1] if self.has_header else None
 
-    def batches(self) -> Iterator[Batch]:
-        layout = self._layout
+    def batches(self) -> Iterator[Rows]:
+        layout = self.layout
         with self._lines() as lines:
             rest = islice(lines, layout.skip, None)
-            rewrite = layout.arff or layout.delimiter == SPACES
             done, size = layout.skip, _FIRST_BATCH_LINES
             while chunk := list(islice(rest, size)):
-                # Files that were joined end to end repeat their header.
-                chunk = ["\n" if line == self._header_line else line for line in chunk]
-                chunk = [layout.standard(line) if rewrite or line[0] == "#" else line for line in chunk]
                 batch, used = self._parse_regular(chunk, done) or self._parse_any(chunk, rest, done)
                 if len(batch.lines):
                     yield batch
                 done, size = done + used, _BATCH_CELLS // layout.width
 
-    def _parse_regular(self, chunk: list[str], done: int) -> tuple[Batch, int] | None:
+    def _parse_regular(self, chunk: list[str], done: int) -> tuple[Rows, int] | None:
         """The lines as a batch, if each is blank or one whole row. Arrow is quick but counts no lines."""
-        blank = ' \t\n"' + self._layout.delimiter
+        rewrite = self.layout.arff or self.layout.delimiter == SPACES
+        chunk = [
+            self._standard(line) if rewrite or line[0] == "#" or line == self._header_line else line for line in chunk
+        ]
+        blank = ' \t\n"' + self.layout.delimiter
         kept = [place for place, line in enumerate(chunk) if line.lstrip(blank)]
         text = "".join([chunk[place] for place in kept])
-        if not kept or ('"' in text and (' "' in text or chunk[kept[-1]].count('"') % 2)):
+        if not kept or ('"' in text and (' "' in text or any(chunk[place].count('"') % 2 for place in kept))):
             return None
         data = _as_read(text)
-        names = [str(place) for place in range(self._layout.width)]
+        names = [str(place) for place in range(self.layout.width)]
         try:
             parsed = pyarrow.csv.read_csv(
                 pa.py_buffer(data),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-                pyarrow.csv.ParseOptions(delimiter=self._layout.delimiter),
+                pyarrow.csv.ParseOptions(delimiter=self.layout.delimiter),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
             )
         except pa.ArrowInvalid:
             return None
         if len(parsed) != len(kept):
             return None
-        return Batch(np.array(kept) + done + 1, parsed.combine_chunks().to_batches()[0].columns, {}), len(chunk)
+        return Rows(np.array(kept) + done + 1, parsed.combine_chunks().to_batches()[0].columns, {}), len(chunk)
 
-    def _parse_any(self, chunk: list[str], rest: Iterator[str], done: int) -> tuple[Batch, int]:
+    def _parse_any(self, chunk: list[str], rest: Iterator[str], done: int) -> tuple[Rows, int]:
         """The same for ragged rows, and for quoted cells that run over lines, perhaps on into `rest`."""
-        width = self._layout.width
-        reader = csv.reader(chain(chunk, rest), delimiter=self._layout.delimiter, skipinitialspace=True, strict=True)
+        width = self.layout.width
+        line = 0
+        # Only a row's first line can be a comment; the others are inside its quoted cells.
+        fed = (
+            self._standard(text) if done + count == line else text for count, text in enumerate(chain(chunk, rest), 1)
+        )
+        reader = csv.reader(fed, delimiter=self.layout.delimiter, skipinitialspace=True, strict=True)
         lines: list[int] = []
         rows: list[list[str]] = []
         lengths = {}
@@ -107,7 +112,11 @@ class TextTable(Table):
             lines.append(line)
             rows.append(row[:width] + [""] * (width - len(row)))
         columns = [pa.array(map(_as_read, cells), pa.binary()) for cells in zip(*rows, strict=True)]
-        return Batch(np.array(lines, np.int64), columns, lengths), reader.line_num
+        return Rows(np.array(lines, np.int64), columns, lengths), reader.line_num
+
+    def _standard(self, line: str) -> str:
+        """Files that were joined end to end repeat their header."""
+        return "\n" if line == self._header_line else self.layout.standard(line)
 
     @contextmanager
     def _lines(self) -> Iterator[Iterator[str]]:

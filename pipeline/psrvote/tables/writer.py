@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from psrvote.atomic import write_atomically
+from psrvote.columns import as_unicode
 
 _FORMULA = r"'*[=+\-@\t\r]"
 _GUARDED = re.compile("'" + _FORMULA)
@@ -33,7 +34,7 @@ def write_table(out: Path, schema: pa.Schema, tables: Iterable[pa.Table], parque
         pq.ParquetWriter(file, schema.set(0, pa.field("path", pa.string())), use_dictionary=False) as writer,
     ):
         for table in tables:
-            writer.write_table(table.set_column(0, "path", _as_unicode(table["path"])))
+            writer.write_table(table.set_column(0, "path", as_unicode(table["path"])))
 
 
 def write_csv(
@@ -41,9 +42,9 @@ def write_csv(
 ) -> None:
     """Write these columns of the batches, all or nothing. A binary column is text that may not be UTF-8."""
     path = Path(path)
-    header = _format([pa.array([os.fsencode(name)]) for name in columns])
+    header = csv_lines([pa.array([os.fsencode(name)]) for name in columns])
     parts = (part for batch in batches for part in pa.table(batch).to_batches(max_chunksize=65_536))
-    body = (_format([part.column(name) for name in columns]) for part in parts if len(part))
+    body = (csv_lines([part.column(name) for name in columns]) for part in parts if len(part))
     if path.exists() and not path.is_file():  # A pipe or a device, which must not be replaced.
         with path.open("wb") as file:
             file.writelines(chain([header], body))
@@ -61,17 +62,9 @@ def write_rows(path: str | os.PathLike[str], columns: Sequence[str], rows: Itera
     write_csv(path, columns, [pa.table(arrays, list(columns))] if arrays else [])
 
 
-def _as_unicode(paths: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-    """Parquet's text is UTF-8. A byte that is not is written as `\\xNN`."""
-    try:
-        return paths.cast(pa.string())
-    except pa.ArrowInvalid:
-        return pa.array([path.decode(errors="backslashreplace") for path in paths.to_pylist()])
-
-
-def _format(columns: Sequence[pa.Array]) -> pa.Buffer:
+def csv_lines(columns: Sequence[pa.Array], delimiter: str = ",") -> pa.Buffer:
     """Whole lines. Arrow's own writer would quote every text, which `cut` and `awk` then pass on."""
-    comma, newline = (pa.scalar(mark, pa.large_binary()) for mark in (b",", b"\n"))
+    comma, newline = (pa.scalar(mark, pa.large_binary()) for mark in (delimiter.encode(), b"\n"))
     *cells, last = (_cells(column).fill_null(_NOTHING) for column in columns)
     lines = pc.binary_join_element_wise(*cells, pc.binary_join_element_wise(last, _NOTHING, newline), comma)
     return lines.buffers()[2][: lines.total_values_length]
@@ -85,8 +78,8 @@ def _cells(column: pa.Array) -> pa.Array:
     if pa.types.is_primitive(column.type) or pa.types.is_null(column.type):
         return column.cast(pa.large_string()).cast(pa.large_binary())
     cells = column.cast(pa.large_binary())
-    if pc.any(pc.match_substring_regex(cells, f'^{_FORMULA}|^#|[",;\r\n\t]')).as_py():
+    if pc.any(pc.match_substring_regex(cells, f'^{_FORMULA}|^#|[",;|\r\n\t]')).as_py():
         cells = pc.replace_substring_regex(cells, f"^({_FORMULA})", r"'\1")
         cells = pc.replace_substring(cells, '"', '""')
-        cells = pc.replace_substring_regex(cells, '(?s)^(#.*|.*[",;\r\n\t].*)$', r'"\1"')
+        cells = pc.replace_substring_regex(cells, '(?s)^(#.*|.*[",;|\r\n\t].*)$', r'"\1"')
     return cells

@@ -1,6 +1,7 @@
 """PulsarX's .cands tables, which list the archives of a folded beam with their optimised values."""
 
 import logging
+import os
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,7 +12,7 @@ from psrvote.sky import parse_position
 
 MAX_BYTES = 16 << 20
 
-_ARCHIVE_NAME = re.compile(r"(.+)_(\d{5})\.\w+(?:\.gz)?", re.DOTALL | re.IGNORECASE)
+_ARCHIVE_NAME = re.compile(r"(.+)_(\d{5})\.\w+(?:\.(?:gz|bz2|xz|zst))?", re.DOTALL | re.IGNORECASE)
 _SAME_SIGNAL = 0.01
 """Optimising never moves a period by this share, so a row that differs more is from another run."""
 
@@ -35,18 +36,22 @@ def table_and_row(archive: str) -> tuple[Path, int] | None:
 
 def listing_for(archive: str, folded_period_s: float) -> Listing | None:
     """An archive's row, if there is one and it is of this signal."""
-    if (place := table_and_row(archive)) is None or not place[0].is_file():
+    if (place := table_and_row(archive)) is None or not os.path.isfile(place[0]):
         return None
     table, row = place
     status = table.stat()
-    listing = _read(table, status.st_size, status.st_mtime_ns).get(row)
+    listing = _read(table, status.st_size, status.st_mtime_ns, status.st_mode).get(row)
     return listing if listing and abs(listing.period_s / folded_period_s - 1) < _SAME_SIGNAL else None
 
 
 @lru_cache(maxsize=16)
-def _read(table: Path, size: int, modified: int) -> dict[int, Listing]:
+def _read(table: Path, size: int, modified: int, mode: int) -> dict[int, Listing]:
     """A beam's hundreds of archives share one table, so it is read again only when it has changed."""
-    listings = parse(table.read_bytes()) if size <= MAX_BYTES else {}
+    try:
+        listings = parse(table.read_bytes()) if size <= MAX_BYTES else {}
+    except OSError as error:
+        _log.warning("%s cannot be read (%s); the archives' own values are used", table, error.strerror)
+        return {}
     if not listings:
         _log.warning("%s has no rows with f0_new and dm_new; the archives' own values are used", table)
     return listings

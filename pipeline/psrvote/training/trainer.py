@@ -33,7 +33,7 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe | ImageRecipe:
 
 
 @dataclass(frozen=True)
-class Course:
+class Trainer:
     examples: Examples
     recipe: Recipe | ImageRecipe
 
@@ -48,8 +48,9 @@ class Course:
         recipe_path: Path | None,
         start: str | None,
         seed: int | None,
+        extra_columns: Sequence[str],
         scratch: Path | None = None,
-    ) -> "Course":
+    ) -> "Trainer":
         """Read the labels. With no recipe and no `start`, physical scores adapt the shipped committee."""
         recipe = read_recipe(recipe_path) if recipe_path else ImageRecipe() if score_set == PANELS else Recipe()
         if seed is not None:
@@ -60,10 +61,17 @@ class Course:
             )
         if start not in (None, SCRATCH):
             model = load_model(start)
-            if recipe_path or not isinstance(model, Committee) or score_set not in (None, model.score_set):
-                raise UsageError("--from adapts a committee on scores, and keeps its recipe and its score set")
+            if (
+                recipe_path
+                or extra_columns
+                or not isinstance(model, Committee)
+                or score_set not in (None, model.score_set)
+            ):
+                raise UsageError("--from adapts a committee on scores, and keeps its recipe and its columns")
             return cls(load_examples(labelled, model=model), recipe, model)
-        examples = load_examples(labelled, PANELS if recipe.input == PANELS else score_set, scratch=scratch)
+        examples = load_examples(
+            labelled, PANELS if recipe.input == PANELS else score_set, scratch=scratch, extra_columns=extra_columns
+        )
         shipped = Committee.load(SHIPPED, read_card(SHIPPED))
         if start or recipe_path or examples.columns != shipped.columns:
             return cls(examples, recipe, None)

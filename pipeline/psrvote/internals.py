@@ -1,7 +1,9 @@
-"""numba's cache on disk, made safe for a hundred workers that start at once.
+"""All that psrvote uses of numba beyond its public interface. Most of it makes the cache on disk safe to share.
 
-By itself, numba lets each of them compile, lets their writes race, and fails on import if it finds no folder
-that it may write to. It also runs stale code after an upgrade that changes only what a kernel imports.
+pyproject.toml bounds numba's version, and tests/test_internals.py fails when any of it changes.
+
+By itself, numba lets a hundred workers all compile, lets their writes race, and fails on import if it finds no
+folder that it may write to. It also runs stale code after an upgrade that changes only what a kernel imports.
 """
 
 import errno
@@ -17,10 +19,12 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core import cgutils as cgutils
 from numba.core import event
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.registry import cpu_target
 
-_PATIENCE_S = 120
+_LOCK_WAIT_S = 120
 _OPTIONS = hashlib.sha256(Path(__file__).with_name("compiled.py").read_bytes()).digest()
 _SPARE = "PSRVOTE_SPARE_KERNEL_CACHE"  # In the environment, so that child processes have it too.
 
@@ -56,7 +60,7 @@ class _SharedCache(FunctionCache):
     def _take(self, mode: int) -> None:
         """Where locks do not work, or their holder has stalled, go on without."""
         self._held.close()
-        give_up = time.monotonic() + _PATIENCE_S
+        give_up = time.monotonic() + _LOCK_WAIT_S
         with suppress(OSError):
             file = self._held.enter_context(self._lock.open("a+"))
             while time.monotonic() < give_up:
@@ -117,6 +121,11 @@ def cache_on_disk(kernel: Any) -> Any:
     if hasattr(kernel, "py_func"):  # Not so under NUMBA_DISABLE_JIT.
         kernel._cache = _DeferredCache(kernel.py_func)
     return kernel
+
+
+def load_compiler() -> None:
+    """Most of the time that it takes to load the first kernel."""
+    cpu_target.target_context.refresh()
 
 
 def fall_back_to(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,21 +11,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, Field
 
-from psrvote.arrays import Flags
+from psrvote.candidate import Candidate
+from psrvote.columns import as_array
 from psrvote.errors import PsrvoteError
-from psrvote.formats import read
 from psrvote.images.panels import Images, panel_images
 from psrvote.inputs import read_candidate
+from psrvote.inputs.files import archive_above
 from psrvote.report.cards import Card, briefs, fold_of
 from psrvote.report.facts import facts
 from psrvote.review.labels import LabelFile
-from psrvote.sifting.outcome import Sifting
-from psrvote.store import Run
+from psrvote.run import Run
 
 if TYPE_CHECKING:
     from psrvote.report.figure import Plotter
 
 _MEMBERS_SHOWN = 50
+_RANKED_AMONG = 8192
 
 Choice = Literal["show", "hide", "only"]
 
@@ -47,12 +49,14 @@ class Filters(BaseModel, frozen=True):
     search: str = ""
 
 
-class Desk:
-    """A candidate's id is its row in the sifting's table. Labels go by path, which outlasts any run."""
+class ReviewSession:
+    """The page knows candidates by their ids."""
 
-    def __init__(self, run: Run, sifting: Sifting) -> None:
-        self.run, self.sifting = run, sifting
+    def __init__(self, run: Run) -> None:
+        self.run, self.sifting = run, run.sifting
         self.labels = LabelFile(run.path)
+        self._ids = self.sifting.array("id")
+        self._row_of = {id_: row for row, id_ in enumerate(self._ids)}
         self.labels.verdicts()  # A file that cannot be read is told of now, not at the first label.
 
     def queue(self, filters: Filters) -> dict[str, Any]:
@@ -64,10 +68,11 @@ class Desk:
         if filters.many_beams != "show":
             chosen &= sifting.array("many_beams", False) == (filters.many_beams == "only")
         if text := filters.search.strip():
-            chosen &= self._containing("path", text) | self._containing("known_pulsar", text)
+            found = (pc.match_substring(sifting.table[name], text) for name in ("path", "known_pulsar", "id", "group"))
+            chosen &= np.any([as_array(each, False) for each in found], axis=0)
 
         labelled = np.zeros(len(chosen), bool)
-        labelled[[id_ for id_, verdict in verdicts if filters.verdict in ("none", verdict)]] = True
+        labelled[[row for row, verdict in verdicts.items() if filters.verdict in ("none", verdict)]] = True
         if filters.verdict not in ("any", "none"):
             chosen &= labelled
         if filters.members == "best":
@@ -76,34 +81,36 @@ class Desk:
         if filters.verdict == "none":
             chosen &= ~labelled
 
-        ids = np.flatnonzero(chosen)
+        rows = np.flatnonzero(chosen)
         if filters.order == "snr":
-            ids = ids[np.argsort(-sifting.array("snr")[ids], kind="stable")]
-        return {"ids": ids.tolist(), "verdicts": verdicts}
+            rows = rows[np.argsort(-sifting.array("snr")[rows], kind="stable")]
+        return {"ids": self._ids[rows].tolist(), "verdicts": [(self._ids[row], each) for row, each in verdicts.items()]}
 
-    def card(self, id_: int) -> Card:
-        (card,) = briefs(self.sifting, [id_])
-        block = self.run.blocks[card["block"]]
-        scores = block.scores()
-        own = scores[card["row"]]
-        ranks = (scores < own).mean(axis=0) + (scores == own).mean(axis=0) / 2
-        merit = self.sifting.by_merit
-        members = merit[self.sifting.array("group", 0)[merit] == (card["group"] or -1)]
+    def briefs(self, ids: Sequence[str]) -> list[Card]:
+        return briefs(self.sifting, [self._row_of[id_] for id_ in ids])
+
+    def card(self, id_: str) -> Card:
+        (card,), groups = self.briefs([id_]), self.sifting.group_numbers
+        chunk, row = self.run.locate(card["row"])
+        scores = chunk.scores()
+        own, sample = scores[row[0]], scores[:: 1 + len(scores) // _RANKED_AMONG]
+        ranks = (sample < own).mean(axis=0) + (sample == own).mean(axis=0) / 2
+        members = self.sifting.leaders_first(np.flatnonzero(groups == (groups[self._row_of[id_]] or -1)))
         return card | {
             "facts": facts(card),
             "fold": fold_of(card, self._panels(card)),
-            "outputs": block.outputs([card["row"]])[0].tolist(),
+            "outputs": chunk.outputs(row)[0].tolist(),
             "scores": list(zip(self.run.columns, (f"{value:.4g}" for value in own), ranks.tolist(), strict=True)),
             "members": briefs(self.sifting, members[:_MEMBERS_SHOWN]),
         }
 
-    def label(self, id_: int, verdict: str | None) -> None:
-        self.labels.set(self._path(id_), verdict)
+    def label(self, id_: str, verdict: str | None) -> None:
+        self.labels.set(id_, self.briefs([id_])[0]["path"], verdict)
 
-    def plot(self, id_: int) -> bytes:
+    def plot(self, id_: str) -> bytes:
         """A PNG from the candidate's own file."""
         image = io.BytesIO()
-        self._plotter.save(read_candidate(self._path(id_)), image)
+        self._plotter.save(self._read(self.briefs([id_])[0]), image)
         return image.getvalue()
 
     @cached_property
@@ -112,23 +119,29 @@ class Desk:
 
         return Plotter()
 
-    def _path(self, id_: int) -> str:
-        return os.fsdecode(self.sifting.table["path"][id_].as_py())
-
-    def _verdicts(self) -> list[tuple[int, str]]:
+    def _verdicts(self) -> dict[int, str]:
+        """By row of the sifting's table."""
         verdicts = self.labels.verdicts()
-        paths = pa.array([os.fsencode(path) for path in verdicts], pa.large_binary())
-        found = np.asarray(pc.index_in(self.sifting.table["path"], paths).fill_null(-1))
-        ids, words = np.flatnonzero(found >= 0), list(verdicts.values())
-        return [(id_, words[at]) for id_, at in zip(ids.tolist(), found[ids].tolist(), strict=True)]
-
-    def _containing(self, column: str, text: str) -> Flags:
-        return np.asarray(pc.match_substring(self.sifting.table[column], text).fill_null(False))
+        paths = [key for key in verdicts if key not in self._row_of]
+        places = pc.index_in(
+            self.sifting.table["path"], pa.array(map(os.fsencode, paths), self.sifting.table["path"].type)
+        )
+        by_path = {
+            row: verdicts[paths[at]] for row, at in enumerate(places.to_pylist() if paths else ()) if at is not None
+        }
+        return by_path | {self._row_of[key]: verdict for key, verdict in verdicts.items() if key in self._row_of}
 
     def _panels(self, card: Card) -> Images | None:
         """From the file, if it is at hand, where the run has none, as for a known pulsar with no vote."""
-        (panels,) = self.run.blocks[card["block"]].panels([card["row"]])
+        if (panels := self.run.panels(card["row"])) is not None or archive_above(card["path"]):
+            return panels
         try:
-            return panel_images(read(card["path"])) if panels is None else panels
+            return panel_images(self._read(card))
         except (OSError, PsrvoteError):
             return None
+
+    @staticmethod
+    def _read(card: Card) -> Candidate:
+        if not (candidate := read_candidate(card["path"])).is_the_one(card["id"], card["file_period_s"]):
+            raise PsrvoteError(f"{card['path']} has changed, and is no longer this candidate")
+        return candidate

@@ -1,0 +1,107 @@
+"""Cutting the files that have to be scored into batches, one for each job."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from psrvote.columns import as_array, with_columns
+from psrvote.formats import suffixes
+from psrvote.inputs import archives
+from psrvote.inputs.files import END, FILES, files_in, is_archive_name
+from psrvote.store.pieces import spool
+from psrvote_jobs.clusters.base import Cluster
+
+_BYTES_PER_MEMBER = 16_000
+_BYTES_PER_ROW = 64
+_ROUNDS_WORTH_EVENING = 4
+_QUICK_BLOCK = 5000  # A worker that waits for another to finish one of these waits a second.
+
+
+class Batch(NamedTuple):
+    path: Path
+
+    candidates: int
+    """An estimate where there are tables or compressed archives, as `blocks` is."""
+
+    blocks: int
+
+
+def cut_batches(
+    files: Callable[[], Iterable[pa.Table]], block_size: int, cluster: Cluster, folder: Path
+) -> list[Batch]:
+    """`files` gives them anew at each call."""
+    count = candidates = 0
+    for page in _weighed(files(), block_size, END):
+        count, candidates = count + len(page), candidates + as_array(page["weight"]).sum()
+    pages: Iterable[pa.Table] = _weighed(files(), block_size, slice_above=block_size)
+    if count <= _ROUNDS_WORTH_EVENING * cluster.capacity:  # So few keep every worker busy only if archives are shared.
+        pages = list(_weighed(files(), block_size, slice_above=0))
+        candidates = sum(as_array(page["weight"]).sum() for page in pages)
+    batches = []
+    for batch in _cut(pages, _even_size(int(candidates), block_size, cluster)):
+        spool(path := folder / f"{os.urandom(6).hex()}.batch", [batch], FILES)
+        weight = int(as_array(batch["weight"]).sum())
+        batches.append(Batch(path, weight, max(math.ceil(weight / block_size), 1)))
+    return batches
+
+
+def _weighed(pages: Iterable[pa.Table], block_size: int, slice_above: int) -> Iterator[pa.Table]:
+    """With how many candidates each holds, going by its size. An archive of over `slice_above` comes in slices."""
+    is_candidate = "(?i)(" + "|".join(each.replace(".", r"\.") for each in suffixes()) + r")\z"
+    for page in pages:
+        page, start = with_columns(page, weight=1, is_table=False), 0
+        others = np.flatnonzero(~as_array(pc.match_substring_regex(page["path"], is_candidate)))
+        parts = []
+        for row, file in zip(others.tolist(), files_in(page.take(others)), strict=True):
+            is_table = not is_archive_name(file.path)
+            weight = int(
+                np.clip(
+                    file.size // (_BYTES_PER_ROW if is_table else _BYTES_PER_MEMBER) - file.start,
+                    1,
+                    file.stop - file.start,
+                )
+            )
+            slices = (
+                archives.slices(file, block_size) if not is_table and file.size > 0 and weight > slice_above else None
+            )
+            pieces = [each._asdict() | {"weight": n, "is_table": is_table} for each, n in slices or [(file, weight)]]
+            parts += [
+                page[start:row],
+                pa.Table.from_pylist([each | {"path": os.fsencode(file.path)} for each in pieces], page.schema),
+            ]
+            start = row + 1
+        yield pa.concat_tables([*parts, page[start:]]).combine_chunks()
+
+
+def _cut(pages: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """Runs of files that hold up to `size` candidates. Tables keep to themselves."""
+    held = None
+    for page in pages:
+        held = page if held is None else pa.concat_tables([held, page])
+        total, is_table, start = np.append(0, np.cumsum(held["weight"])), as_array(held["is_table"]), 0
+        changes = np.append(np.flatnonzero(np.diff(is_table)) + 1, len(held))
+        while start < len(held):
+            stop = min(
+                max(np.searchsorted(total, total[start] + size, "right") - 1, start + 1), changes[changes > start][0]
+            )
+            if stop == len(held):
+                break
+            yield held[start:stop]
+            start = stop
+        held = held[start:]
+    if held:
+        yield held
+
+
+def _even_size(candidates: int, block_size: int, cluster: Cluster) -> int:
+    """With few blocks, a size that gives every worker the same number of them."""
+    rounds = math.ceil(candidates / (block_size * cluster.capacity))
+    if not 0 < rounds <= _ROUNDS_WORTH_EVENING or (rounds > 1 and block_size < _QUICK_BLOCK):
+        return block_size
+    return min(block_size, max(math.ceil(candidates / (rounds * cluster.capacity)), cluster.smallest_block))

@@ -1,0 +1,72 @@
+"""What the driver says of its plan and its results."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from psrvote.errors import PsrvoteError
+from psrvote.inputs.files import Fault
+from psrvote.run import Run
+from psrvote.sifting.outcome import Sifting
+from psrvote.store.candidates import Store
+from psrvote.store.record import CANDIDATES, format_table
+from psrvote_jobs.clusters.base import Cluster
+from psrvote_jobs.console import counted, say
+from psrvote_jobs.driver.scoring import Scoring
+from psrvote_jobs.status import describe_counts
+
+
+def print_plan(scoring: Scoring, cluster: Cluster) -> None:
+    candidates, blocks = (sum(getattr(batch, name) for batch in scoring.batches) for name in ("candidates", "blocks"))
+    print(f"Plan: about {counted(candidates, 'candidate')} in {counted(blocks, 'block')} to score")
+    print(f"Model: {scoring.plan.tally['provenance']['model']}\n{cluster.describe(max(blocks, 1))}")
+    cluster.rehearse()
+
+
+def faults_of(store: Store, unread: Sequence[Fault]) -> list[str]:
+    """Why its table is not the whole one."""
+    record, faults = store.record, []
+    if record.unread:
+        named = "; ".join(f"{path} ({reason})" for path, reason in unread[:3])
+        faults.append(f"{counted(record.unread, 'input')} could not be read, as unread.csv lists: {named}")
+    if unvoted := record.tables[CANDIDATES]["rows"] - sum(record.tallies[record.model]["counts"]):
+        faults.append(
+            f"{counted(unvoted, 'candidate')} got no votes, since their files could not be read for their panels"
+        )
+    return faults
+
+
+def tell_of_panels(counts: Counter[str]) -> None:
+    if counts["fetched"]:
+        say(f"Read {counted(counts['fetched'], 'candidate')} whose panels were not kept; --images none spares this")
+    if counts["lacking"]:
+        say(f"{counts['lacking']:,} candidates get no image probability, since their files could not be read")
+
+
+def print_results(run: Run, sifting: Sifting, changes: pa.Table, disputed: int, out: Path) -> None:
+    listed, changed = sum(run.counts[run.shortlist_votes :]), Counter(changes["change"].to_pylist())
+    lines = ["Partial, since some inputs could not be read:"] if run.store.record.unread else []
+    lines += [format_table(run.counts), "", f"Shortlist: {listed:,} in {out / 'shortlist.csv'}"]
+    if changed and (changed["left"] or changed["entered"] < listed):
+        lines.append(
+            f"Since the last command, {changed['entered']:,} entered it and {changed['left']:,} left; see changes.csv"
+        )
+    lines += sifting.summary()
+    if disputed:
+        lines.append(f"Images and scores disagree on {disputed:,}; see disagreements.csv")
+    if run.rejections:
+        lines.append(f"{describe_counts('Rejected', run.rejections)}; see rejected.csv")
+    if run.copies:
+        lines.append(f"Copies, which count once: {run.copies:,}; see copies.csv")
+    print("\n".join(lines), flush=True)
+    if run.passed_over:
+        say(describe_counts("Passed over", run.passed_over))
+
+
+def raise_unless_complete(run: Run, faults: Sequence[str]) -> None:
+    if faults:
+        raise PsrvoteError(f"the run is incomplete: {', and '.join(faults)}; the same command tries again")
+    if not sum(run.counts):
+        raise PsrvoteError("no candidate could be read" + "; rejected.csv says why" * bool(run.rejections))

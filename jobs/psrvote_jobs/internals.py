@@ -1,0 +1,63 @@
+"""All that psrvote uses of dask, dask-jobqueue and `ssl` beyond their public interfaces.
+
+pyproject.toml bounds their versions, and tests/test_internals.py fails when any of it changes.
+The driver imports this module, and workers preload it.
+"""
+
+import asyncio
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+from dask.task_spec import Task
+from distributed import Client, Future
+
+
+def submit_queued(client: Client, key: tuple[str, int], job: Callable[[], Any]) -> Future:
+    """Marked as a producer, a task waits at the scheduler until a worker is free, however few there are."""
+    return client.get({key: Task(key, job, _data_producer=True)}, key, sync=False)
+
+
+def submitting_with(submit: Callable[[str], str]) -> Any:
+    """A kind of dask-jobqueue's job that hands the name of its script to `submit`, which returns sbatch's answer."""
+    from dask_jobqueue.slurm import SLURMJob
+
+    class Job(SLURMJob):
+        job_id_regexp = r"Submitted batch job (?P<job_id>\d+)"
+
+        async def _submit_job(self, script_filename: str) -> str:
+            return await asyncio.to_thread(submit, script_filename)
+
+    return Job
+
+
+def _leaving_no_error(method: Callable[..., Any]) -> Any:
+    """Keeps one closed TLS connection from breaking the others.
+
+    Some builds of Python leave a broken pipe in OpenSSL's error queue, which all of a thread's connections share.
+    The next of them that has to wait for data then raises that error as its own.
+    """
+
+    @wraps(method)
+    def call(*arguments: Any, **options: Any) -> Any:
+        try:
+            return method(*arguments, **options)
+        except OSError as error:
+            if not isinstance(error, ssl.SSLError):
+                # This is the only way to empty the queue from Python: refusing a cipher list does.
+                with suppress(ssl.SSLError):
+                    ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers("none")
+            raise
+
+    return call
+
+
+class _Socket(ssl.SSLSocket):
+    read = _leaving_no_error(ssl.SSLSocket.read)
+    send = _leaving_no_error(ssl.SSLSocket.send)
+    do_handshake = _leaving_no_error(ssl.SSLSocket.do_handshake)
+
+
+ssl.SSLContext.sslsocket_class = _Socket

@@ -1,0 +1,32 @@
+"""A candidate's id: sixteen letters and digits that come from its content.
+
+That is 80 bits, so among a billion candidates the chance that any two share an id is 4 in 10 million.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
+
+LENGTH = 16
+PATTERN = "^[a-z2-7]{16}$"
+
+PROVISIONAL = b"v1"
+"""Begins the id of a candidate that release 0.1.0 scored, which had none. No other id has the digit 1."""
+
+_LETTERS = b"abcdefghijklmnopqrstuvwxyz234567" * 8
+
+
+def id_of(content: bytes) -> str:
+    return xxh3_128_digest(content).translate(_LETTERS).decode()
+
+
+def ids_of(contents: Iterable[bytes], prefix: bytes = b"") -> NDArray[np.bytes_]:
+    letters = np.frombuffer(bytearray(b"".join(map(xxh3_128_digest, contents)).translate(_LETTERS)), np.uint8)
+    letters.reshape(-1, LENGTH)[:, : len(prefix)] = list(prefix)
+    return letters.view(f"S{LENGTH}")
+
+
+def is_provisional(id_: str) -> bool:
+    return id_.startswith(PROVISIONAL.decode())

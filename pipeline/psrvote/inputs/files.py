@@ -1,0 +1,99 @@
+"""The files that candidates come from."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from psrvote import compression
+
+ARCHIVE_SUFFIXES = (".tar", *(f".tar{each}" for each in compression.ENDINGS), ".tgz", ".tbz2", ".txz", ".zip")
+
+END = 2**62
+"""Past the last entry of any file."""
+
+# In place of a size.
+NOT_A_FILE = -1
+MISSING = -2
+UNREACHABLE = -3
+
+_ARCHIVE_ON_THE_WAY = re.compile(f"(?:{'|'.join(map(re.escape, ARCHIVE_SUFFIXES))})(?=/)", re.IGNORECASE)
+_ENDING = re.compile(r"(?<=[^/])\.[a-z][a-z0-9]{0,9}(\.(gz|bz2|xz|zst))?\Z")
+
+Fault = tuple[str, str]
+"""A path, and what is wrong with it."""
+
+
+class InputFile(NamedTuple):
+    """A candidate file, an archive or a table, as it was when it was found.
+
+    Its entries are the candidate itself, the archive's members or the table's rows.
+    """
+
+    path: str
+    """Absolute, with links unresolved."""
+
+    size: int
+    mtime_ns: int
+
+    companion_mtime_ns: int = 0
+    """Of a file that is read along with it, such as PulsarX's .cands. 0 if there is none."""
+
+    start: int = 0
+    """With `stop`, which of its entries are meant, so that jobs can share an archive or go on with one."""
+
+    stop: int = END
+
+    offset: int = 0
+    """The byte of a plain tar archive at which entry `start` lies, if that is known."""
+
+
+VERSION = ("path", "size", "mtime_ns", "companion_mtime_ns")
+"""The columns that tell one content of a file from another."""
+
+FILES = pa.schema({"path": pa.binary(), **dict.fromkeys(InputFile._fields[1:], pa.int64())})
+
+
+def files_in(table: pa.Table) -> Iterator[InputFile]:
+    """From a table with the first of the columns of `FILES`."""
+    for batch in table.select([name for name in FILES.names if name in table.column_names]).to_batches(2048):
+        paths, *others = (column.to_pylist() for column in batch.columns)
+        yield from map(InputFile, map(os.fsdecode, paths), *others)
+
+
+def is_archive_name(name: str) -> bool:
+    return name.lower().endswith(ARCHIVE_SUFFIXES)
+
+
+def ending_of(name: str) -> str:
+    """What files that are passed over are counted by. A beam's number or a date is no ending."""
+    return found[0] if (found := _ENDING.search(name[-16:].lower())) else "no ending"
+
+
+def archive_above(path: str | os.PathLike[str]) -> str | None:
+    """The archive that a member's path leads into, if it does."""
+    name = os.fspath(path)
+    above = (name[: found.end()] for found in _ARCHIVE_ON_THE_WAY.finditer(name))
+    return next(filter(os.path.isfile, above), None)
+
+
+def absolute(path: str | os.PathLike[str], start: str | os.PathLike[str] = ".") -> str:
+    """Links stay unresolved, except where `..` follows one and so leads out of its target."""
+    done, *rest = (os.path.join(start, path) + "/").replace("/../", "/\0/").replace("/../", "/\0/").split("/\0")
+    for part in rest:
+        done = os.path.abspath(done or "/")
+        done = os.path.dirname(os.path.realpath(done) if os.path.islink(done) else done).rstrip("/") + part
+    return os.path.abspath(done)
+
+
+def explain(error: BaseException) -> str:
+    """Why a file could not be read, without its name."""
+    return getattr(error, "strerror", None) or str(error)
+
+
+def check_unchanged(file: InputFile, now: os.stat_result) -> None:
+    """Results are filed under a file's size and time, so they must come from that very content."""
+    if now.st_size != file.size or now.st_mtime_ns != file.mtime_ns:
+        raise OSError("it changed after it was listed")

@@ -1,0 +1,227 @@
+"""A run's results, for reading. They all come from its candidates.zarr."""
+
+import atexit
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from psrvote.columns import as_array, as_unicode, with_columns
+from psrvote.errors import PsrvoteError, UsageError
+from psrvote.images.panels import Images
+from psrvote.inputs.files import Fault
+from psrvote.inputs.scored import Kind, faults_in
+from psrvote.models import NAMED, load_model
+from psrvote.sifting import load_catalogue
+from psrvote.sifting.exported import STORED_COLUMNS, as_exported, export_schema
+from psrvote.sifting.outcome import Sifting
+from psrvote.sifting.stage import sift
+from psrvote.store.candidates import Store
+from psrvote.store.chunk import Chunk, chunks_of
+from psrvote.store.folder import RunFolder
+from psrvote.store.plan import Plan, own_holders
+from psrvote.store.record import CANDIDATES, ENTRIES, Tally, at_least
+from psrvote.store.reduce import Map, Reduction, here, uncounted_entries
+from psrvote.store.voting import vote
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Run:
+    """One model's table over a run's candidates."""
+
+    path: Path
+    store: Store = field(repr=False)
+
+    model: str
+    """The fingerprint."""
+
+    complete: bool
+    """Whether every candidate of the inputs is counted or rejected, and the latest command has ended."""
+
+    @cached_property
+    def blocks(self) -> tuple[Chunk, ...]:
+        """The candidates in path order, some tens of thousands at a time."""
+        return chunks_of(self.store, self.model)
+
+    @property
+    def counts(self) -> list[int]:
+        """How many candidates got no vote, one vote, and so on."""
+        return self._tally["counts"]
+
+    @property
+    def nets(self) -> int:
+        return len(self.counts) - 1
+
+    @property
+    def shortlist_votes(self) -> int:
+        """The fewest votes that put a candidate on the shortlist."""
+        return self._tally["shortlist_votes"]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the scores."""
+        return tuple(self.store.scores.names)
+
+    @property
+    def has_images(self) -> bool:
+        """Whether the image nets gave a second opinion."""
+        return self._tally["images"] != "none"
+
+    @property
+    def rejections(self) -> dict[str, int]:
+        """How many files were rejected, by cause."""
+        return self.store.record.rejections
+
+    @property
+    def passed_over(self) -> dict[str, int]:
+        """How many files and members of archives were no candidates, by ending."""
+        return self.store.record.passed_over
+
+    @property
+    def copies(self) -> int:
+        return self.store.record.copies
+
+    @property
+    def timings(self) -> dict[str, float]:
+        """Seconds for each stage of the latest command."""
+        return self.store.record.timings
+
+    @property
+    def provenance(self) -> dict[str, str]:
+        """The command, inputs, model, config and versions that made the table."""
+        return self._tally["provenance"]
+
+    @cached_property
+    def sifting(self) -> Sifting:
+        """Known pulsars and groups. Only the latest model's are stored, so any other's are found anew."""
+        if self.store.record.sifting and self.model == self.store.record.model:
+            return Sifting.stored_in(self.store)
+        catalogue = RunFolder(self.path).kept_catalogue()
+        return sift(self.blocks, self.shortlist_votes, load_catalogue(catalogue) if catalogue else None)
+
+    def table(self) -> list[tuple[int, int, float]]:
+        """Rows of (N, candidates with at least N votes, their percentage), from unanimity down to 0."""
+        return at_least(self.counts)
+
+    def to_pandas(self, min_votes: int = 0, scores: bool = False) -> "pd.DataFrame":
+        """The table that `psrvote export` writes."""
+        schema, tables = self.export(min_votes, scores)
+        table = pa.concat_tables([schema.empty_table(), *tables])
+        return with_columns(table, path=as_unicode(table["path"])).to_pandas()
+
+    def export(self, min_votes: int = 0, scores: bool = False) -> tuple[pa.Schema, Iterator[pa.Table]]:
+        """The columns, and the candidates with at least `min_votes` in path order, a block at a time."""
+        schema = export_schema(self.sifting, self.has_images, self.columns if scores else ())
+        tables = self.candidates([*STORED_COLUMNS, *["scores"] * scores], min_votes)
+        return schema, (as_exported(table, schema) for table in tables)
+
+    def candidates(self, names: Sequence[str], min_votes: int = 0) -> Iterator[pa.Table]:
+        """These columns, `row` and those of sifting, in path order."""
+        for chunk in self.blocks:
+            if len(rows := np.flatnonzero(chunk.votes() >= min_votes)):
+                table = chunk.read(names, None if len(rows) == len(chunk) else rows)
+                yield with_columns(table, row=chunk.span.start + rows, **self.sifting.columns(chunk.span.start + rows))
+        self.store.check_current()
+
+    def find(self, column: str, values: pa.Array, map: Map = here) -> pa.Table:
+        """The `id`, `path`, `votes` and `row` of the candidates that have one of these ids or paths."""
+        found = map("sift", partial(_find, column=column, values=values), self.blocks) if len(values) else ()
+        return pa.concat_tables([_FOUND.empty_table(), *found])
+
+    def locate(self, row: int) -> tuple[Chunk, list[int]]:
+        """The block of a row of the store, and the row's number there."""
+        self.store.check_current()
+        number, within = divmod(row, self.store.record.tables[CANDIDATES]["chunk"])
+        return self.blocks[number], [within]
+
+    def panels(self, row: int) -> Images | None:
+        chunk, within = self.locate(row)
+        return chunk.panels(within)[0]
+
+    def rejected(self) -> Iterator[Fault]:
+        """The path and reason of each rejected file."""
+        for entries in self.uncounted(Kind.REJECTED, ["path", "reason"]) if self.rejections else ():
+            yield from faults_in(entries)
+
+    def uncounted(self, kind: Kind, names: Iterable[str]) -> Iterator[pa.Table]:
+        """Columns of the entries of one kind that are not in the table. Those of the kind CANDIDATE are copies."""
+        for number in range(self.store.record.chunks(ENTRIES)):
+            entries = uncounted_entries(self.store, number, ["kind", *names])
+            yield entries.filter(as_array(entries["kind"]) == kind)
+
+    @property
+    def _tally(self) -> Tally:
+        return self.store.record.tallies[self.model]
+
+
+_FOUND = pa.schema({"id": pa.string(), "path": pa.binary(), "votes": pa.int8(), "row": pa.int64()})
+
+
+def _find(chunk: Chunk, column: str, values: pa.Array) -> pa.Table:
+    rows = np.flatnonzero(pc.is_in(chunk.read([column])[0], values))
+    found = with_columns(chunk.read(_FOUND.names[:-1], rows), row=chunk.span.start + rows)
+    return found.filter(as_array(found["votes"]) >= 0)
+
+
+def open_run(path: str | os.PathLike[str], model: str | os.PathLike[str] | None = None) -> Run:
+    """The latest command's table, or the votes of an earlier `model`: its folder or its fingerprint."""
+    folder = RunFolder.open(path)
+    stores = stores_of(folder)
+    if not stores or stores[0].path.name != folder.candidates.name:
+        stores = [*_partial_store(folder), *stores] if Plan.read(folder) or not stores else stores
+    latest = Run(folder.path, stores[0], stores[0].record.model, stores[0].record.complete and not folder.plan.exists())
+    if model is None:
+        return latest
+    known = sorted({each for store in stores for each in store.record.tallies})
+    start = load_model(model).fingerprint if Path(model).is_dir() or model in NAMED else os.fspath(model)
+    if len(matches := [each for each in known if each.startswith(start)]) != 1:
+        raise UsageError(f"{path} has no table by the model {model}; it has {', '.join(known)}")
+    if matches[0] == latest.model:
+        return latest
+    store = max(
+        stores,
+        key=lambda each: sum(each.record.tallies[matches[0]]["counts"]) if matches[0] in each.record.tallies else -1,
+    )
+    return replace(latest, store=store, model=matches[0], complete=not store.record.unread)
+
+
+def stores_of(folder: RunFolder) -> list[Store]:
+    """A run of format 1 is migrated first: in place, or in a temporary folder if it is not ours to change."""
+    if folder.version() == 1:
+        from psrvote.migration import migrate
+
+        with ExitStack() as held:
+            try:
+                fcntl.lockf(held.enter_context(folder.lock.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                new = folder if os.access(folder.path, os.W_OK) else RunFolder(_temporary_folder())
+            except OSError:
+                new = RunFolder(_temporary_folder())
+            if folder.version() == 1:
+                migrate(folder, folder := new)
+    return list(map(Store.open, folder.stores()))
+
+
+def _partial_store(folder: RunFolder) -> list[Store]:
+    """Of the blocks that a command finished before it could make its first store."""
+    if not (plan := Plan.read(folder)):
+        raise PsrvoteError(f"{folder.path}: the run has no table; repeat its command to make one")
+    store = Reduction(plan, own_holders(folder), _temporary_folder()).store()
+    return [vote(store, folder.model(plan.model), here).save()]
+
+
+def _temporary_folder() -> Path:
+    atexit.register(shutil.rmtree, path := tempfile.mkdtemp(prefix="psrvote-"), ignore_errors=True)
+    return Path(path)

@@ -1,0 +1,154 @@
+"""What a store says of itself. Reading it needs nothing but the standard library."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict, TypeVar
+
+from psrvote.atomic import write_atomically
+from psrvote.errors import Damaged
+
+Dataclass = TypeVar("Dataclass")
+
+METADATA = "zarr.json"
+RECORD_GROUP = "record"
+CANDIDATES, ENTRIES, FILES, SIFTED = "", "entries", "files", "sifted"
+"""The tables of a store. Each is the zarr group of that name."""
+
+
+class ScoreColumns(NamedTuple):
+    """Which scores some rows hold."""
+
+    score_set: str | None
+    """None for a table's own columns."""
+
+    version: int | None
+    names: Sequence[str]
+
+    @property
+    def key(self) -> str:
+        digest = hashlib.sha256(repr(tuple(self.names)).encode()).hexdigest()[:8]
+        return f"{self.score_set}-{self.version}-{digest}" if self.score_set else f"table-{digest}"
+
+    def shared_with(self, other: "ScoreColumns") -> int:
+        """How many leading columns mean the same in both. A set grows at its end."""
+        count = min(len(self.names), len(other.names)) if self.score_set else max(len(self.names), len(other.names))
+        return count if self[:2] == other[:2] and list(self.names[:count]) == list(other.names[:count]) else 0
+
+
+class TableShape(TypedDict):
+    rows: int
+    chunk: int
+
+    columns: dict[str, tuple[str, int]]
+    """Each one's type, and its width if it is a matrix or else 0."""
+
+
+class Tally(TypedDict):
+    """One model's part in a store."""
+
+    counts: list[int]
+    """How many candidates got no vote, one vote, and so on."""
+
+    shortlist_votes: int
+
+    images: str
+    """Who has the second opinion: `none`, `voted` or `all`."""
+
+    provenance: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Record:
+    made: str
+    """Differs whenever the store is made anew, and its rows may have moved."""
+
+    scores: ScoreColumns
+
+    model: str
+    """The fingerprint of the latest command's."""
+
+    tallies: dict[str, Tally]
+    """By fingerprint."""
+
+    tables: dict[str, TableShape] = field(default_factory=dict)
+
+    image_nets: str = ""
+    """The fingerprint of those that gave `image_probability`."""
+
+    fewest_scores: int = 0
+    """That any candidate has. Those scored before their set grew have NaN for the rest."""
+
+    migrated: bool = False
+    rejections: dict[str, int] = field(default_factory=dict)
+    passed_over: dict[str, int] = field(default_factory=dict)
+    copies: int = 0
+
+    unread: int = 0
+    """How many inputs could not be read, or not to their end."""
+
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """The fields of the command's `Inputs`."""
+
+    sifting: dict[str, Any] | None = None
+    timings: dict[str, float] = field(default_factory=dict)
+
+    complete: bool = False
+    """Whether every candidate of the inputs is counted or rejected, and every stage has ended."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scores", ScoreColumns(*self.scores))
+
+    @classmethod
+    def read(cls, store: Path) -> "Record":
+        """From its own group or else from the root's copy, since nothing can be read without it."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            return cls(**json.loads((store / RECORD_GROUP / METADATA).read_bytes())["attributes"])
+        try:
+            root = json.loads((store / METADATA).read_bytes())
+            return cls(**root["consolidated_metadata"]["metadata"][RECORD_GROUP]["attributes"])
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
+            raise Damaged(store) from None
+
+    def chunks(self, table: str) -> int:
+        return math.ceil(self.tables[table]["rows"] / self.tables[table]["chunk"])
+
+    def chunk_files(self, store: Path) -> Iterator[tuple[str, str, int, Path]]:
+        """The table, column, number and path of each."""
+        for table, shape in self.tables.items():
+            for name, (_, width) in shape["columns"].items():
+                folder = store / table / name
+                yield from ((table, name, each, folder / chunk_name(each, width)) for each in range(self.chunks(table)))
+
+
+def chunk_name(number: int, width: int) -> str:
+    return f"c.{number}.0" if width else f"c.{number}"
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Dataclasses are written as their fields."""
+    with write_atomically(path) as partial:
+        partial.write_text(json.dumps(content, default=vars) + "\n", encoding="ascii")
+
+
+def read_json(path: Path, kind: type[Dataclass]) -> Dataclass | None:
+    """The dataclass or dictionary in a file. A file that is missing or damaged holds none."""
+    try:
+        return kind(**json.loads(path.read_bytes()))
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+        return None
+
+
+def at_least(counts: Sequence[int]) -> list[tuple[int, int, float]]:
+    """From how many got exactly N votes, the rows (N, how many got at least N, their percentage)."""
+    total = sum(counts) or 1
+    return [(n, sum(counts[n:]), 100 * sum(counts[n:]) / total) for n in reversed(range(len(counts)))]
+
+
+def format_table(counts: Sequence[int]) -> str:
+    rows = (f"{n:>14}  {count:>13,}  {percent:>7.2f}" for n, count, percent in at_least(counts))
+    return "\n".join(["At least N yes     Candidates  Percent", *rows])

@@ -1,0 +1,128 @@
+"""What psrvote relies on in numba, dask and dask-jobqueue that their docs do not promise."""
+
+import asyncio
+import inspect
+import os
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import dask.config
+import pytest
+from distributed import Client, Security
+from numba.core.caching import FunctionCache
+
+from psrvote_jobs.internals import submit_queued, submitting_with
+from running import wait_until
+
+KERNEL = """
+import sys
+from pathlib import Path
+import numba
+from psrvote.internals import cache_on_disk, fall_back_to
+
+@cache_on_disk
+@numba.njit
+def total(count):
+    return sum([n * n for n in range(count)])
+
+fall_back_to(Path(sys.argv[1]))
+assert total(4) == 14
+print(sum(total.stats.cache_misses.values()))
+"""
+
+
+def compilations(folder, processes, **env):
+    env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | env
+    command = [sys.executable, folder / "kernel.py", folder / "spare"]
+    started = [subprocess.Popen(command, stdout=subprocess.PIPE, env=env) for _ in range(processes)]
+    return sum(int(process.communicate()[0]) for process in started)
+
+
+def test_workers_that_start_at_once_with_nowhere_to_write_compile_once_and_a_damaged_cache_is_mended(tmp_path):
+    (tmp_path / "kernel.py").write_text(KERNEL)
+    (tmp_path / "__pycache__").touch()  # Root may write anywhere, but not into a file.
+    homeless = {"HOME": "/dev/null", "XDG_CACHE_HOME": "/dev/null"}
+    assert compilations(tmp_path, 4, **homeless) == 1
+    next((tmp_path / "spare").rglob("*.nbc")).write_bytes(b"damaged")
+    assert compilations(tmp_path, 2, **homeless) == 1
+
+
+def test_a_kernel_is_compiled_again_when_one_that_it_imports_has_changed(tmp_path):
+    header = "from psrvote.compiled import kernel\n"
+    (tmp_path / "outer.py").write_text(
+        header + "from inner import inner\n@kernel\ndef outer(): return inner()\nprint(outer())"
+    )
+    for value in (1, 22):
+        (tmp_path / "inner.py").write_text(header + f"@kernel\ndef inner(): return {value}")
+        assert int(subprocess.check_output([sys.executable, tmp_path / "outer.py"])) == value
+
+
+def connected(key):
+    """The client's and the server's end of a TLS connection."""
+    near, far = socket.socketpair()
+    server = key.get_listen_args("scheduler")["ssl_context"]
+    with ThreadPoolExecutor(1) as pool:
+        accepted = pool.submit(server.wrap_socket, far, server_side=True)
+        return key.get_connection_args("worker")["ssl_context"].wrap_socket(near), accepted.result()
+
+
+def test_a_broken_pipe_on_one_connection_leaves_another_alone():
+    """Without the remedy this fails in the conda environment, with Python 3.11.17 and OpenSSL 3.6."""
+    key = Security.temporary()
+    (its_peer, healthy), (broken, gone) = connected(key), connected(key)
+    with healthy, its_peer, broken:
+        gone.close()
+        with pytest.raises(OSError):
+            broken.send(b"anyone there?")
+        healthy.setblocking(False)
+        with pytest.raises(ssl.SSLWantReadError):
+            healthy.recv(1)
+
+
+def test_numbas_cache_still_has_the_methods_that_we_override():
+    expected = {"load_overload": 3, "save_overload": 3, "_index_key": 3}
+    assert {name: len(inspect.signature(getattr(FunctionCache, name)).parameters) for name in expected} == expected
+
+
+GO = threading.Event()
+
+
+def held():
+    import sys
+
+    return sys.modules[__name__].GO.wait(60)
+
+
+def test_a_worker_is_given_one_job_at_a_time_however_few_there_are():
+    """If it had two, its death would be blamed on both."""
+    saturation = {"distributed.scheduler.worker-saturation": 1.0}
+    with (
+        dask.config.set(saturation),
+        Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client,
+    ):
+        futures = [submit_queued(client, ("score", number), held) for number in range(2)]
+        scheduler = client.cluster.scheduler
+        wait_until(
+            lambda: len(scheduler.tasks) == 2 and "processing" in {each.state for each in scheduler.tasks.values()}
+        )
+        states = sorted(each.state for each in scheduler.tasks.values())
+        GO.set()
+        assert states == ["processing", "queued"] and client.gather(futures) == [True, True]
+
+
+def test_a_worker_job_is_submitted_by_our_own_command():
+    scripts = []
+
+    def submit(script):
+        scripts.append(Path(script).read_text())
+        return "sbatch: a site's banner, 2027\nSubmitted batch job 42"
+
+    job = submitting_with(submit)("tls://127.0.0.1:1", name="a", cores=1, memory="1GB")
+    job.cancel_command = "true"
+    asyncio.run(job.start())
+    assert job.job_id == "42" and "#SBATCH" in scripts[0]
