@@ -5,6 +5,7 @@ candidates that were not drawn.
 """
 
 import argparse
+import csv
 
 import numpy as np
 
@@ -21,9 +22,12 @@ from psrvote.training.recipe import Recipe
 
 def real_candidates():
     examples = load_examples(REAL_DATA / "candidates" / "labels.csv")
+    with (REAL_DATA / "candidates" / "labels.csv").open() as file:
+        doubtful = tuple(row["path"] for row in csv.DictReader(file) if row["note"] in ("faint", "harmonic"))
+    sure = np.array([not path.endswith(doubtful) for path in examples.origins])
     interference = [each.scores for each in score_inputs([REAL_DATA / "ghrss-interference.tar.gz"])]
-    scores = np.concatenate([examples.inputs, *interference])
-    return scores, np.pad(examples.labels, (0, len(scores) - len(examples.labels)))
+    scores = np.concatenate([examples.inputs[sure], *interference])
+    return scores, np.pad(examples.labels[sure], (0, len(scores) - sure.sum()))
 
 
 def simulated_candidates(count):

@@ -1,6 +1,6 @@
 """What the second opinion adds to a whole `psrvote run` in which 3 % of the candidates get a vote.
 
-The files are links to real HTRU .phcx.gz, in the page cache. The modes take turns, and medians are shown.
+The files are from real HTRU .phcx.gz, all differ, and are in the page cache. The modes take turns, and medians are shown.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from statistics import median
 from common import REAL_DATA
 from psrvote import read, score
 from psrvote.models import load_model
-from whole_run import link_survey, psrvote
+from whole_run import copy_survey, psrvote
 
 VOTED_IN_100 = 3
 
@@ -37,7 +37,7 @@ def main():
         costs = {mode: [] for mode in ("none", *options.modes)}
         with tempfile.TemporaryDirectory() as scratch:
             survey, run = Path(scratch, "survey"), Path(scratch, "run")
-            link_survey(hundred, survey, files)
+            copy_survey(hundred, survey, files)
             for mode in list(costs) * options.repeats:
                 costs[mode].append(psrvote("run", survey, "--out", run, "--workers", options.workers, "--images", mode))
                 shutil.rmtree(run)

@@ -28,7 +28,7 @@ from psrvote.evaluation import judge
 from psrvote.labelled import load_examples
 from psrvote.simulate import draw
 from psrvote.training import adapt
-from whole_run import PSRVOTE, floor_us, link_survey, psrvote
+from whole_run import PSRVOTE, copy_survey, floor_us, psrvote
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from formats.builders import psrfits
@@ -74,7 +74,7 @@ def as_psrfits(drawn):
 
 
 def originals(work):
-    """Each kind of file, with those that its surveys link to."""
+    """Each kind of file, with those that its surveys are copied from."""
     drawn = [draw(7077, index, 0.03) for index in range(600)]
 
     def written(name, suffix, chosen, encode=None):
@@ -98,7 +98,7 @@ def surveys(work, sizes):
     """Each kind of input's name and floor in µs, and for each size its path."""
     for number, (name, files) in enumerate(originals(work).items()):
         folders = [work / f"survey{number}-{size}" for size in sizes]
-        *_, paths = (link_survey(files, folder, size) for folder, size in zip(folders, sizes, strict=True))
+        *_, paths = (copy_survey(files, folder, size) for folder, size in zip(folders, sizes, strict=True))
         yield name, floor_us(paths[:5000]), folders
         if number < 2:
             suffix = (".tar", ".tar.gz")[number]
@@ -186,7 +186,7 @@ def time_the_rest(work, sizes):
     def commands(size, csv, parquet):
         survey, run, out, few = work / f"mixed{size}", work / f"run{size}", work / "out", size <= 1000
         if not survey.exists():
-            link_survey(files, survey, size)
+            copy_survey(files, survey, size)
         return {
             "`--help`": partial(command, "--help"),
             "`run`, with the images": partial(command, "run", survey, out=run),

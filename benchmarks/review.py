@@ -15,10 +15,9 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 from psrvote.report.figure import Plotter
-from psrvote.report.overview import write_report
+from psrvote.report.overview import report_on
 from psrvote.review.labels import COLUMNS
 from psrvote.run import open_run
-from psrvote.sifting.stage import sift
 from psrvote.simulate import draw
 from psrvote.tables import write_rows
 
@@ -78,7 +77,9 @@ def time_page(run, paths):
             yield "Next candidate, with no pause", time_keys(page, "ArrowRight", 0)
             yield "Twenty on, which was not read ahead", time_keys(page, "PageDown", 0.15)
             yield "Label, saved, and next candidate", time_keys(page, "5", 0.15)
-            write_rows(run / "labels.csv", COLUMNS, [(path, 0, "noise", "2026-01-01T00:00:00Z", 1) for path in paths])
+            write_rows(
+                run / "labels.csv", COLUMNS, [(path, 0, "noise", "2026-01-01T00:00:00Z", 1, id_) for path, id_ in paths]
+            )
             opening = seconds(lambda: (page.reload(), page.evaluate("actions")))
             yield f"The page opens with {len(paths):,} labels", f"{opening:.2f} s"
             yield "Label and next, with that many labels", time_keys(page, "1", 0.15)
@@ -101,12 +102,13 @@ def main():
         subprocess.run(command, check=True, capture_output=True)
         (folder / "run" / "labels.csv").unlink(missing_ok=True)
         run = open_run(folder / "run")
-        sifting = sift(run)
+        sifting = run.sifting
 
         print("| Step | Time |\n|---|---|")
-        print(f"| Sifting the run | {seconds(sift, run):.2f} s |")
-        print(f"| Writing report.html | {seconds(write_report, run, sifting):.2f} s |")
-        for step, took in time_page(run.path, [path for block in run.blocks for path in block.paths()]):
+        print(f"| Writing report.html | {seconds(report_on, run, sifting):.2f} s |")
+        for step, took in time_page(
+            run.path, [each for block in run.blocks for each in zip(block.paths(), block.ids(), strict=True)]
+        ):
             print(f"| {step} | {took} |", flush=True)
 
         plotter, png = Plotter(), Path(scratch) / "plot.png"

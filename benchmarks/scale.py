@@ -1,7 +1,7 @@
-"""A survey's scale: 19,084,702 rows of stored scores in 546 blocks, and 1,000,000 candidate files.
+"""A survey's scale: 19,084,702 rows of stored scores in 546 blocks, and 200,000 candidate files.
 
 The rows are the scores of simulated candidates, repeated with jitter, 3 % of them with a vote as in the HTRU
-survey. The files are links to real ones. It needs 13 GB of disk and a quarter of an hour on two cores;
+survey. The files are copies of real ones that all differ. It needs 25 GB of disk and a quarter of an hour on two cores;
 `--shrink 10` makes everything smaller.
 """
 
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import zarr
+from isal import igzip
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
@@ -25,16 +25,16 @@ from psrvote.models import load_model
 from psrvote.nets import Committee
 from psrvote.run import open_run
 from psrvote.simulate import draw
-from whole_run import Cost, link_survey, psrvote
+from whole_run import Cost, copy_survey, psrvote
 
 ROWS = 19_084_702
-FILES = 1_000_000
+FILES = 200_000
 
 
 def write_table(path: Path, rows: int, scores: np.ndarray, model: Committee) -> None:
     voted = model.vote(scores).votes > 0
     chances = np.where(voted, 0.03 / voted.sum(), 0.97 / (~voted).sum())
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(rows)
     schema = pa.schema(dict.fromkeys(model.columns, pa.float32()))
     with pq.ParquetWriter(path, schema, use_dictionary=False, compression="none") as writer:
         for start in range(0, rows, 100_000):
@@ -57,9 +57,8 @@ def plain_loop(run: Path, model: Committee) -> tuple[float, float]:
         nets = [MLPClassifier(hidden, max_iter=1).fit(sample, np.arange(64) % 2) for _ in range(model.size)]
     counts = np.zeros(model.size + 1, np.int64)
     began, cpu = time.perf_counter(), time.process_time()
-    for path in sorted(run.glob("store/scores/*/*.scores.zarr.zip")):
-        with zarr.storage.ZipStore(path) as store:
-            scores = zarr.open_array(store, path="scores", mode="r")[:]
+    for block in open_run(run).blocks:
+        scores = block.scores()
         counts += np.bincount(sum(net.predict(scores) for net in nets), minlength=model.size + 1)
     assert counts.sum() == sum(open_run(run).counts)
     return time.perf_counter() - began, time.process_time() - cpu
@@ -83,12 +82,19 @@ def stored_scores(work: Path, rows: int) -> list[str]:
         table, run = work / f"{count}.parquet", work / f"run-{count}"
         write_table(table, count, scores, model)
         report(f"{count:,} rows, from Parquet", psrvote("run", table, "--out", run, "--workers", 2), run)
+        gigabytes = sum({each.st_ino: each.st_size for each in map(Path.stat, run.rglob("*"))}.values()) / 1e9
         for workers in (2, 1) if count == rows else (2,):
             other = nudged(model, workers, work / f"model-{workers}")
             cost = psrvote("run", table, "--out", run, "--workers", workers, "--model", other)
-            name = f"{len(open_run(run).blocks)} blocks, a new model, workers: {workers}"
-            again[count, workers] = report(name, cost, run).wall_s, open_run(run).timings["score and vote"]
-        table.unlink()
+            name = f"{count:,} rows, a new model, workers: {workers}"
+            again[count, workers] = report(name, cost, run).wall_s, open_run(run).timings["reduce"]
+    inputs = [table]
+    for name, place in ("more", "last"), ("0-more", "first"):
+        write_table(work / f"{name}.parquet", rows // 100 + len(inputs), scores, model)
+        inputs.append(work / f"{name}.parquet")
+        cost = psrvote("run", *inputs, "--out", run, "--workers", 2, "--model", other)
+        report(f"1 % more rows, {place} in path order", cost, run)
+    table.unlink()
     report("`psrvote status`", psrvote("status", run))
     report("`psrvote export` to Parquet", psrvote("export", run, "--out", work / "all.parquet"))
     loop, cpu = plain_loop(run, model)
@@ -98,6 +104,7 @@ def stored_scores(work: Path, rows: int) -> list[str]:
     print(f"| plain loop with scikit-learn, one core | {alone:.1f} | {cpu:.1f} | | | |")
     (whole, voting), best = again[rows, 2], min(loop, alone)
     return [
+        f"The run takes {gigabytes:.2f} GB.",
         f"Voting again takes {voting / best:.2f} of the faster plain loop's time, "
         f"and the whole command {whole / best:.2f}.",
         f"Ten times the rows take {whole / again[rows // 10, 2][0]:.1f} times as long.",
@@ -111,13 +118,18 @@ def files(work: Path, count: int) -> list[str]:
     for size, workers in ((count // 10, 2), (count, 2), (count, 1)):
         survey, run = work / f"survey-{size}", work / f"run-{size}-{workers}"
         if not survey.exists():
-            link_survey(originals, survey, size)
+            copy_survey(originals, survey, size, igzip.compress)
         command = ("run", survey, "--out", run, "--workers", workers, "--images", "none")
         # Held to as many cores as workers, so that the driver gets no core of its own in either run.
         walls[size, workers] = report(
             f"{size:,} files, workers: {workers}", psrvote(*command, cores=workers), run
         ).wall_s
+    run = work / f"run-{count}-2"
+    command = ("run", survey, "--out", run, "--workers", 2, "--images", "none")
     report("the same command again", psrvote(*command), run)
+    others = sorted(REAL_DATA.glob("candidates/htru/*.gz"))
+    copy_survey(others, survey / "beam00000" / "more", count // 100, igzip.compress)
+    report("1 % more files, first in path order", psrvote(*command), run)
     return [
         f"Ten times the files take {walls[count, 2] / walls[count // 10, 2]:.1f} times as long.",
         f"Two workers score files {walls[count, 1] / walls[count, 2]:.2f} times as fast as one.",

@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from common import REAL_DATA
-from whole_run import PSRVOTE, link_survey, psrvote
+from whole_run import PSRVOTE, copy_survey, psrvote
 
 ROOT = Path(__file__).parents[1]
 
@@ -57,7 +57,7 @@ def many_workers(work, workers):
     env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     env |= {"PYTHONPATH": str(install), "HOME": "/dev/null", "XDG_CACHE_HOME": "/dev/null"}
     env["COMPILATIONS"] = str(work / "compilations")
-    link_survey(sorted(REAL_DATA.glob("candidates/[hl]*/*.p*")), work / "survey", 100 * workers)
+    copy_survey(sorted(REAL_DATA.glob("candidates/[hl]*/*.p*")), work / "survey", 100 * workers)
 
     def seconds(out, **more):
         began = time.perf_counter()

@@ -3,7 +3,6 @@
 import gzip
 import os
 import select
-import shutil
 import struct
 import subprocess
 import sys
@@ -12,16 +11,20 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import psutil
-from isal import isal_zlib
+from isal import igzip, isal_zlib
 
 from psrvote.formats.pfd import Pfd
 
 PSRVOTE = str(Path(sys.executable).with_name("psrvote"))
+
+
+_AS_GZIP_DOES = partial(gzip.compress, compresslevel=6)
 
 
 @dataclass(frozen=True)
@@ -77,40 +80,24 @@ def floor_us(paths: list[str]) -> float:
     return 1e6 * min(times) / len(paths)
 
 
-def copy_survey(originals: list[Path], folder: Path, count: int) -> list[str]:
-    """`count` files that all differ, a thousand to a folder, so that none stays in the processor's cache."""
+def copy_survey(originals: list[Path], folder: Path, count: int, compress=_AS_GZIP_DOES) -> list[str]:
+    """`count` files that all differ, a thousand to a folder, so that none is a copy or stays in the cache."""
     paths = [f"{folder}/beam{n // 1000:05}/{n:08}-{originals[n % len(originals)].name}" for n in range(count)]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(_copy, cycle(originals), paths, range(count)))
+        list(pool.map(partial(_copy, compress), cycle(originals), paths, range(count)))
     os.sync()
     return paths
 
 
-def _copy(original: Path, path: str, number: int) -> None:
-    """With the observation begun a little later, by `number`."""
-    data = original.read_bytes()
-    if path.endswith(".gz"):
-        data = gzip.compress(gzip.decompress(data).replace(b"</MjdStart>", b"%07d</MjdStart>" % number), 6)
-    else:
+def _copy(compress, original: Path, path: str, number: int) -> None:
+    """With the observation begun a little later, by `number`, or in PSRFITS with `number` in a comment."""
+    data = igzip.decompress(original.read_bytes()) if path.endswith(".gz") else original.read_bytes()
+    if ".phcx" in original.name:
+        data = data.replace(b"</MjdStart>", b"%07d</MjdStart>" % number)
+    elif ".pfd" in original.name:
         mjd = Pfd.of(data).mjd
         data = data.replace(struct.pack("d", mjd), struct.pack("d", mjd + 1e-8 * number), 1)
+    else:
+        data = data[:70] + b"/ %08d" % number + data[80:]
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_bytes(data)
-
-
-def link_survey(originals: list[Path], folder: Path, count: int) -> list[str]:
-    """`count` hard links to copies of some files, a thousand to a folder. psrvote reads each anew."""
-    paths = []
-    for index in range(count):
-        original = originals[index % len(originals)]
-        # ext4 allows 65,000 links to a file.
-        copy = folder.with_name(f"{folder.name}-copies") / f"{index // (50_000 * len(originals))}-{original.name}"
-        beam = folder / f"beam{index // 1000:05}"
-        if index % 1000 == 0:
-            beam.mkdir(parents=True)
-        if index % (50_000 * len(originals)) < len(originals):
-            copy.parent.mkdir(exist_ok=True)
-            shutil.copyfile(original, copy)
-        paths.append(f"{beam}/{index:08}-{original.name}")
-        os.link(copy, paths[-1])
-    return paths
+    Path(path).write_bytes(compress(data) if path.endswith(".gz") else data)

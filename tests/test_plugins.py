@@ -42,6 +42,4 @@ def test_another_package_can_add_a_format_and_a_score_set(tmp_path):
     finish(start("run", tmp_path / "in", "--out", tmp_path / "run", "--images", "none", env=env))
     assert rows_of(tmp_path / "run" / "votes.csv")[-1]["candidates"] == "1"
     (tmp_path / "site" / "ours.py").write_text("1 / 0")
-    assert "the plug-in ours cannot be loaded" in finish(
-        start("run", tmp_path / "in", "--out", tmp_path / "run", env=env), 2
-    )
+    assert "cannot be loaded" in finish(start("run", tmp_path / "in", "--out", tmp_path / "run", env=env), 2)

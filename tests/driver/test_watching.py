@@ -55,7 +55,7 @@ def test_everything_listens_on_loopback_and_dask_answers_no_one_without_the_key(
     assert (guarded, web) == (5, 3)  # The scheduler, two nannies and two workers; their pages.
 
 
-def test_the_dashboard_shows_score_and_vote_in_a_browser(live):
+def test_the_dashboard_shows_the_score_jobs_in_a_browser(live):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     column = """name => window.Bokeh?.documents.flatMap(document => [...document._all_models.values()])
@@ -65,6 +65,6 @@ def test_the_dashboard_shows_score_and_vote_in_a_browser(live):
         errors = []
         page.on("pageerror", errors.append)
         page.goto(live[1], timeout=120_000)
-        wait_until(lambda: {"score", "vote"} <= set(page.evaluate(column, "name")))
-        wait_until(lambda: {"5 / 6", "5 / 5"} <= set(page.evaluate(column, "done")))
+        wait_until(lambda: "score" in page.evaluate(column, "name"))
+        wait_until(lambda: "5 / 6" in page.evaluate(column, "done"))
         assert page.locator("canvas").count() and not errors

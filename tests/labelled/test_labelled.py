@@ -148,7 +148,7 @@ def test_medlat_file_names_are_labels(survey, tmp_path):
 def test_detections_of_one_real_pulsar_share_a_source(data):
     examples = load_examples(data / "candidates" / "labels.csv")
     names = [source for source, label in zip(examples.sources, examples.labels, strict=True) if label]
-    assert (len(names), len(examples.labels)) == (39, 108)
+    assert (len(names), len(examples.labels)) == (42, 108)
     assert 20 < len(set(names)) < len(names)
 
 

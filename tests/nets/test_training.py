@@ -6,11 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psrvote import config
+from psrvote import config, load_model
 from psrvote.errors import UsageError
 from psrvote.evaluation.metrics import average_precision
 from psrvote.nets.memory import group_rows
-from psrvote.training import descent
 from psrvote.training.adaptation import adapt
 from psrvote.training.committee import class_weights, train
 from psrvote.training.recipe import Recipe
@@ -33,25 +32,20 @@ def test_every_net_learns_heavy_tailed_scores(toy, quick, device, loss):
     assert len(np.unique(votes.outputs, axis=1).T) == 10
 
 
-@pytest.mark.parametrize("loss", ["cross_entropy", "two_outputs"])
-def test_the_written_out_gradient_equals_autograd(loss):
-    torch.manual_seed(0)
-    shapes = [(3, 5, 5), (3, 4, 6), (3, 1 if loss == "cross_entropy" else 2, 5)]
-    layers = [(0.4 * torch.randn(shape)).requires_grad_() for shape in shapes]
-    inputs, targets = torch.randn(3, 20, 4), torch.randint(2, (3, 20)).float()
-    values = inputs
-    for depth, layer in enumerate(layers):
-        values = (values.relu() if depth else values) @ layer[:, :, :-1].mT + layer[:, None, :, -1]
-    if loss == "cross_entropy":
-        total = torch.nn.functional.binary_cross_entropy_with_logits(values[..., 0], targets, reduction="sum")
-    else:
-        total = (values.tanh() - torch.stack([2 * targets - 1, 1 - 2 * targets], 2)).square().sum() / 2
-    (total + 0.3 * layers[0][:, :, :-1].norm(dim=1).sum()).backward()
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_committee_is_a_torch_module_that_can_be_trained_on_and_saved(committee, toy, device, tmp_path):
+    module = committee.to_torch().to(device)
+    scores, labels = (torch.tensor(each, dtype=torch.float32, device=device) for each in toy)
+    np.testing.assert_allclose(module(scores).detach().cpu(), committee.outputs(toy[0]), atol=1e-4)
 
-    nets = descent._Nets([layer.detach() for layer in layers])
-    gradient = nets.backward(descent._slope(nets.forward(inputs), targets, loss))
-    nets.penalise_columns(0.3)
-    torch.testing.assert_close(gradient, descent._Nets([layer.grad for layer in layers]).flat, atol=1e-4, rtol=1e-4)
+    optimiser = torch.optim.Adam(module.parameters(), 0.01)
+    for _ in range(30):
+        optimiser.zero_grad()
+        torch.nn.functional.binary_cross_entropy(module(scores).mean(1), 1 - labels).backward()
+        optimiser.step()
+    committee.with_weights_of(module).save(tmp_path)
+    contrary = load_model(tmp_path).vote(toy[0]).probability
+    assert contrary[toy[1]].mean() < contrary[~toy[1]].mean()
 
 
 def test_the_seed_decides_the_weights(committee, toy, quick):

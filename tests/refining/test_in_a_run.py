@@ -26,9 +26,9 @@ def test_a_run_refines_and_exports_both_sets_of_values(tmp_path):
     assert in_python.dm == pytest.approx(pulsars["rough"].true_dm, abs=0.5)
     names = list(rows["rough"])
     assert names.index("many_beams") + 1 == names.index("file_period_s")
-    for name in {"period_s", "dm", "snr", *names[names.index("file_period_s") :]} - {"file_snr"}:
+    for name in {"period_s", "dm", "snr", *names[names.index("file_period_s") :]} - {"file_snr", "id"}:
         assert float(rows["rough"][name]) == pytest.approx(getattr(in_python, name), rel=1e-6), name
-    assert rows["rough"] in rows_of(tmp_path / "run" / "shortlist.csv")
+    assert rows["rough"]["id"] == in_python.id and rows["rough"] in rows_of(tmp_path / "run" / "shortlist.csv")
 
 
 def test_the_best_of_velas_group_is_its_fundamental(data, tmp_path):

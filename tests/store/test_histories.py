@@ -77,7 +77,9 @@ def test_any_history_counts_each_candidate_once(tmp_path, monkeypatch, seed):
         store = command(folder, model, named, forget, chance)
 
         entries = [(path not in on_disk, n) for path in named for n in stored[path]]
-        counted = {n: place for place, (_, n) in reversed(sorted(enumerate(entries), key=lambda each: each[1][0]))}
+        counted = {}
+        for place, (_, n) in sorted(enumerate(entries), key=lambda each: each[1][0]):
+            counted.setdefault(n, place)
         expected = sorted(counted, key=counted.get)
         assert [path for chunk in chunks_of(store) for path in chunk.paths()] == [f"/c/{n}.pfd" for n in expected]
         assert [votes for chunk in chunks_of(store) for votes in chunk.votes()] == [n % 11 for n in expected]

@@ -5,7 +5,6 @@ of a round is handed out in the next, until several rounds in a row have achieve
 """
 
 import errno
-import queue
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -14,12 +13,13 @@ from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, as_completed
 
 from psrvote.errors import Damaged, PsrvoteError, UsageError
 from psrvote.internals import fall_back_to
 from psrvote_jobs.clusters.base import Cluster
 from psrvote_jobs.console import Meter, say
+from psrvote_jobs.faults import in_one_line
 from psrvote_jobs.internals import submit_queued
 from psrvote_jobs.status import Status
 from psrvote_jobs.workers.watch import PROGRESS_TOPIC
@@ -27,7 +27,6 @@ from psrvote_jobs.workers.watch import PROGRESS_TOPIC
 _IDLE_ROUNDS = 3
 _JOBS_AHEAD = 20
 _TICK_S = 0.2
-_FETCH_S = 120  # A worker may die between finishing a job and handing over its result.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 Report = Callable[[], tuple[int, int, str]]
@@ -86,32 +85,30 @@ class Pool:
         self, name: str, function: Callable[[Any], Any], items: Iterable[Any], report: Report | None = None
     ) -> Iterator[tuple[Any, Any]]:
         """Each item with its result or exception, as they come. It ends early if job after job fails."""
-        meter, waiting, done = Meter(self.status), iter(items), queue.SimpleQueue[Future]()
+        meter, waiting = Meter(self.status), iter(items)
+        done = as_completed(loop=self._client.loop, with_results=True, raise_errors=False)
         out: dict[Future, Any] = {}
-        most, failures, finished, next_tick = _JOBS_AHEAD + 2 * self.capacity, 0, 0, 0.0
+        most, failures, finished = _JOBS_AHEAD + 2 * self.capacity, 0, 0
+        ticked, heard = 0.0, time.monotonic()
         try:
             while True:
                 for item in islice(waiting, most - len(out) if failures < most else 0):
-                    key = (name, next(self._numbers))
-                    out[
-                        future := submit_queued(
-                            self._client, key, partial(_run, function, item, self._cluster.folder.compiled)
-                        )
-                    ] = item
-                    future.add_done_callback(done.put)
+                    job = partial(_run, function, item, self._cluster.folder.compiled)
+                    out[future := submit_queued(self._client, (name, next(self._numbers)), job)] = item
+                    done.add(future)
                 if not out:
                     return
-                if time.monotonic() > next_tick:
+                if (now := time.monotonic()) - ticked > _TICK_S:
                     self._tend(len(out))
                     meter.show(
                         *report() if report else (finished, finished + len(out), f"{finished:,} {name} jobs done")
                     )
-                    next_tick = time.monotonic() + _TICK_S
-                try:
-                    future = done.get(timeout=_TICK_S)
-                except queue.Empty:
+                    ticked = now
+                if not done.has_ready():  # Waiting for one would leave the cluster untended.
+                    time.sleep(min(0.002 + (now - heard) / 20, _TICK_S / 4))
                     continue
-                result = self._result(name, future)
+                (future, result), heard = next(done), now
+                result = self._outcome(name, future, result)
                 failures = failures + 1 if isinstance(result, BaseException) else 0
                 finished += not failures
                 yield out.pop(future), result
@@ -119,23 +116,23 @@ class Pool:
             meter.close()
             self.status.note = ""
 
-    def _result(self, name: str, future: Future) -> Any:
+    def _outcome(self, name: str, future: Future, result: Any) -> Any:
+        """The result, or the exception. Raises one that no further round can get past."""
         if future.status == "cancelled":
             raise PsrvoteError("dask's scheduler has stopped; see logs/dask.log")
-        try:
-            result = future.result(_FETCH_S)
-        except Exception as error:
-            future.release()
-            if isinstance(error, UsageError | Damaged) or getattr(error, "errno", None) in _NO_ROOM:
-                raise
-            if not isinstance(error, KilledWorker | TimeoutError | PsrvoteError | OSError) and not self.failure:
-                say("".join(traceback.format_exception(error)).rstrip())
-            self.failure = f"a {name} job {_explain(error)}"
-            say(f"One {self.failure[2:]}")
-            return error
-        self._finished += 1
-        self._shown.append(future) if name == "score" else future.release()
-        return result
+        if future.status != "error" or not isinstance(result, tuple):
+            self._finished += 1
+            self._shown.append(future) if name == "score" and future.status == "finished" else future.release()
+            return result
+        future.release()
+        error = result[1].with_traceback(result[2])
+        if isinstance(error, UsageError | Damaged) or getattr(error, "errno", None) in _NO_ROOM:
+            raise error
+        if not (isinstance(error, KilledWorker) or in_one_line(error) or self.failure):
+            say("".join(traceback.format_exception(error)).rstrip())
+        self.failure = f"one {name} job {_explain(error)}"
+        say(self.failure[0].upper() + self.failure[1:])
+        return error
 
     def _tend(self, jobs: int) -> None:
         # Letting go of a result that died with its worker keeps dask from making it again.
@@ -159,4 +156,4 @@ def _run(function: Callable[[Any], Any], item: Any, spare_cache: Path) -> Any:
 def _explain(error: BaseException) -> str:
     if isinstance(error, KilledWorker):
         return "lost its worker; if that goes on, workers need more memory or walltime"
-    return f"failed: {error}" if isinstance(error, PsrvoteError | OSError) else f"failed: {error!r}"
+    return f"failed: {in_one_line(error) or repr(error)}"

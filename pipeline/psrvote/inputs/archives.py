@@ -1,5 +1,6 @@
 """Tar and zip archives, and those inside them, read in place."""
 
+import errno
 import io
 import math
 import os
@@ -189,7 +190,9 @@ def _zip_faults() -> Iterator[None]:
         yield
     except RuntimeError as error:  # A password, or a method of compression that Python lacks.
         raise BadArchive(f"unsupported: {'encrypted' if 'password' in str(error) else error}") from None
-    except (zipfile.BadZipFile, ValueError, OverflowError) as error:
+    except (zipfile.BadZipFile, ValueError, OverflowError, OSError) as error:
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # That is a seek to a damaged offset.
+            raise
         raise BadArchive(f"corrupt: a damaged or truncated zip file ({error})") from None
 
 

@@ -129,7 +129,7 @@ class Discovery:
         real = {path: os.path.realpath(path) for path in self.folders}
         # Outer folders first, and real ones before links, so that a new link changes no candidate's path.
         ranked = sorted(real, key=lambda path: (real[path].rstrip("/").count("/"), path != real[path], path))
-        roots = [path for path in ranked if self._claim(path, real[path])]
+        roots = [path for path in ranked if not os.path.exists(path) or self._claim(path, real[path])]
         starts = ((os.fsencode(path.rstrip("/") + "/"), real[path]) for path in roots)
         # Each walk begins with its folder's own path, so that none is listed before its turn.
         walks = (chain([folder], self._walk(folder, target)) for folder, target in starts)

@@ -107,7 +107,7 @@ def headers(stream: Stream) -> Iterator[Header]:
 
 
 def _take(count: int, stream: Any) -> bytes:
-    if len(data := stream.read(count)) < count:
+    if len(data := read_up_to(count, stream, BadArchive)) < count:
         raise BadArchive("truncated: the archive ends inside a member")
     return data
 

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +17,9 @@ from psrvote.nets.forward import PackedNets
 from psrvote.nets.model import Model
 from psrvote.nets.scaling import Scaling
 from psrvote.scores import score_sets
+
+if TYPE_CHECKING:
+    from psrvote.nets.module import CommitteeModule
 
 LARGEST_SCORE = 1e30
 """A value of this size is a fill value or an overflow, not a measurement."""
@@ -45,6 +48,15 @@ class Committee(Model):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         write_model(folder, self.card, {WEIGHTS: self._weights, **self.extras})
+
+    def to_torch(self) -> "CommitteeModule":
+        from psrvote.nets.module import CommitteeModule
+
+        return CommitteeModule(self.scaling, self.layers)
+
+    def with_weights_of(self, module: "CommitteeModule") -> "Committee":
+        """This committee as it is after training what `to_torch` gave."""
+        return replace(self, layers=module.nets.layers())
 
     @property
     def _weights(self) -> Arrays:

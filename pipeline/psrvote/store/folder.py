@@ -54,7 +54,7 @@ class RunFolder:
 
     def version(self) -> int | None:
         """None if this is no run. One whose run.json is lost is known by what else it holds."""
-        mark = read_json(self.path / "run.json", dict) or {}
+        mark = (read_json(path, dict) if os.path.isfile(path := self.path / "run.json") else None) or {}
         if mark.get("format") == FORMAT:
             if (version := mark.get("format_version")) not in range(1, FORMAT_VERSION + 1):
                 raise UsageError(f"{self.path}: run format {version}, but this psrvote reads up to {FORMAT_VERSION}")

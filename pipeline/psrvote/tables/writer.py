@@ -65,12 +65,12 @@ def write_rows(path: str | os.PathLike[str], columns: Sequence[str], rows: Itera
 def csv_lines(columns: Sequence[pa.Array], delimiter: str = ",") -> pa.Buffer:
     """Whole lines. Arrow's own writer would quote every text, which `cut` and `awk` then pass on."""
     comma, newline = (pa.scalar(mark, pa.large_binary()) for mark in (delimiter.encode(), b"\n"))
-    *cells, last = (_cells(column).fill_null(_NOTHING) for column in columns)
+    *cells, last = (_cells(column, delimiter).fill_null(_NOTHING) for column in columns)
     lines = pc.binary_join_element_wise(*cells, pc.binary_join_element_wise(last, _NOTHING, newline), comma)
     return lines.buffers()[2][: lines.total_values_length]
 
 
-def _cells(column: pa.Array) -> pa.Array:
+def _cells(column: pa.Array, delimiter: str) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_floating(column.type):
@@ -78,8 +78,8 @@ def _cells(column: pa.Array) -> pa.Array:
     if pa.types.is_primitive(column.type) or pa.types.is_null(column.type):
         return column.cast(pa.large_string()).cast(pa.large_binary())
     cells = column.cast(pa.large_binary())
-    if pc.any(pc.match_substring_regex(cells, f'^{_FORMULA}|^#|[",;|\r\n\t]')).as_py():
+    if pc.any(pc.match_substring_regex(cells, f'^{_FORMULA}|^#|[",;{delimiter}\r\n\t]')).as_py():
         cells = pc.replace_substring_regex(cells, f"^({_FORMULA})", r"'\1")
         cells = pc.replace_substring(cells, '"', '""')
-        cells = pc.replace_substring_regex(cells, '(?s)^(#.*|.*[",;|\r\n\t].*)$', r'"\1"')
+        cells = pc.replace_substring_regex(cells, f'(?s)^(#.*|.*[",;{delimiter}\r\n\t].*)$', r'"\1"')
     return cells

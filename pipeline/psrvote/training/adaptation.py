@@ -12,7 +12,7 @@ from psrvote.nets.committee import Committee
 from psrvote.nets.folder import MEMORY, REHEARSAL
 from psrvote.nets.memory import Memory, Sources, group_rows
 from psrvote.training.committee import check_examples, record
-from psrvote.training.descent import Lesson, count_steps, descend
+from psrvote.training.descent import TrainingSet, count_steps, descend
 from psrvote.training.recipe import Recipe
 from psrvote.training.sampling import draw_samples
 
@@ -44,14 +44,14 @@ def adapt(
     old_rows = np.tile(len(scores) + np.arange(len(old)), old_copies)
     samples = [np.concatenate([np.tile(np.flatnonzero(rows), new_copies), old_rows]) for rows in drawn]
     scaled = start.scaling.apply(scores)
-    lesson = Lesson(
+    data = TrainingSet(
         inputs=np.concatenate([scaled, old]),
         targets=np.hstack([np.broadcast_to(labels, drawn.shape), start.outputs_of_scaled(old)]),
         weights=(weights / weights[samples[0]].mean()).astype(np.float32),
         samples=samples,
     )
     random = np.random.default_rng([seed, 0])
-    layers = descend(start.layers, lesson, recipe, random)
+    layers = descend(start.layers, data, recipe, random)
 
     training = record(labels, drawn) | {
         "steps": count_steps(max(map(len, samples)), recipe),
@@ -64,4 +64,4 @@ def adapt(
     # The next adaptation rehearses some of these labels too.
     kept = scaled[random.permutation(len(scaled))[: len(old) // 4]]
     extras = {REHEARSAL: {"scaled": np.concatenate([old, kept]).astype(np.float16)}, MEMORY: memory.arrays()}
-    return Committee(start.card.model_copy(update={"training": training}), tuple(layers), extras)
+    return Committee(start.card.model_copy(update={"training": training}), layers, extras)

@@ -16,7 +16,7 @@ from psrvote.nets.folder import MEMORY, REHEARSAL, Card
 from psrvote.nets.memory import Memory, Sources, group_rows
 from psrvote.nets.scaling import Scaling, decorrelation
 from psrvote.scores import get_score_set
-from psrvote.training.descent import Lesson, count_steps, descend
+from psrvote.training.descent import TrainingSet, count_steps, descend
 from psrvote.training.recipe import Recipe
 from psrvote.training.sampling import draw_samples
 
@@ -74,9 +74,9 @@ def fit_layers(
         layers[-1][:, 0, -1] = _logit(np.average(labels, weights=weights * drawn.sum(axis=0)))
     targets = np.broadcast_to(labels.astype(np.float32), drawn.shape)
     mixing = decorrelation(scaled, labels) if recipe.decorrelate else np.eye(shape[0], dtype=np.float32)
-    lesson = Lesson(scaled @ mixing, targets, weights, [np.flatnonzero(rows) for rows in drawn])
-    *hidden, last = layers = descend(layers, lesson, recipe, random)
-    layers[0][:, :, :-1] = layers[0][:, :, :-1] @ mixing.T
+    data = TrainingSet(scaled @ mixing, targets, weights, [np.flatnonzero(rows) for rows in drawn])
+    *hidden, last = trained = descend(layers, data, recipe, random)
+    trained[0][:, :, :-1] = trained[0][:, :, :-1] @ mixing.T
     if recipe.loss == "two_outputs":
         # The first output is the larger exactly when their difference is positive.
         last = last[:, :1] - last[:, 1:]
