@@ -1,6 +1,7 @@
 """What the second opinion adds to a whole `psrvote run` in which 3 % of the candidates get a vote.
 
-The files are from real HTRU .phcx.gz, all differ, and are in the page cache. The modes take turns, and medians are shown.
+The files are from real HTRU .phcx.gz, all differ, and are in the page cache.
+The modes take turns, and medians are shown.
 """
 
 import argparse

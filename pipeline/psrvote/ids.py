@@ -12,7 +12,7 @@ from xxhash import xxh3_128_digest
 LENGTH = 16
 PATTERN = "^[a-z2-7]{16}$"
 
-PROVISIONAL = b"v1"
+PROVISIONAL = "v1"
 """Begins the id of a candidate that release 0.1.0 scored, which had none. No other id has the digit 1."""
 
 _LETTERS = b"abcdefghijklmnopqrstuvwxyz234567" * 8
@@ -22,11 +22,11 @@ def id_of(content: bytes) -> str:
     return xxh3_128_digest(content).translate(_LETTERS).decode()
 
 
-def ids_of(contents: Iterable[bytes], prefix: bytes = b"") -> NDArray[np.bytes_]:
+def ids_of(contents: Iterable[bytes], prefix: str = "") -> NDArray[np.bytes_]:
     letters = np.frombuffer(bytearray(b"".join(map(xxh3_128_digest, contents)).translate(_LETTERS)), np.uint8)
-    letters.reshape(-1, LENGTH)[:, : len(prefix)] = list(prefix)
+    letters.reshape(-1, LENGTH)[:, : len(prefix)] = list(prefix.encode())
     return letters.view(f"S{LENGTH}")
 
 
 def is_provisional(id_: str) -> bool:
-    return id_.startswith(PROVISIONAL.decode())
+    return id_.startswith(PROVISIONAL)

@@ -5,28 +5,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from psrvote.arrays import Integers
 from psrvote.atomic import write_atomically
+from psrvote.columns import as_array, with_columns
 from psrvote.errors import PsrvoteError
-from psrvote.ids import is_provisional
+from psrvote.ids import PROVISIONAL
 from psrvote.run import Run, open_run
 from psrvote.store.folder import RunFolder
 from psrvote.store.reduce import Map
+from psrvote.store.variables import NOT_VOTED
 
+_REASONS = ("no longer among the inputs", "new candidate", "new model", "new --min-votes")
 _LISTED = pa.schema({"id": pa.string(), "path": pa.binary(), "votes": pa.int8()})
-_CHANGES = pa.schema(
-    {
-        "id": pa.string(),
-        "path": pa.binary(),
-        "change": pa.string(),
-        "reason": pa.string(),
-        "votes": pa.int8(),
-        "earlier_votes": pa.int8(),
-    }
-)
 
 
 def remember_shortlist(run: Run, shortlist: pa.Table) -> None:
@@ -43,37 +38,30 @@ def changes(run: Run, shortlist: pa.Table, map: Map) -> pa.Table:
         before = pq.ParquetFile(file).read()
         about = json.loads(before.schema.metadata[b"about"])
     # Scoring its file again gives a candidate of release 0.1.0 its real id.
-    key = "path" if any(is_provisional(each) for each in before["id"].to_pylist()) else "id"
+    key = "path" if pc.any(pc.starts_with(before["id"], PROVISIONAL)).as_py() else "id"
     entered = now.filter(pc.invert(pc.is_in(now[key], before[key].combine_chunks())))
     left = before.filter(pc.invert(pc.is_in(before[key], now[key].combine_chunks())))
 
-    def votes_in(other: Run | None, candidates: pa.Table) -> list[int | None]:
+    def votes_in(other: Run | None, candidates: pa.Table) -> Integers:
         found = other.find(key, candidates[key].combine_chunks(), map) if other else _LISTED.empty_table()
-        return found["votes"].take(pc.index_in(candidates[key], found[key].combine_chunks())).to_pylist()
+        return as_array(found["votes"].take(pc.index_in(candidates[key], found[key].combine_chunks())), NOT_VOTED)
 
-    def row(change: str, candidate: dict[str, Any], votes: int | None, earlier: int | None) -> dict[str, Any]:
-        if votes is None or earlier is None:
-            reason = "no longer among the inputs" if votes is None else "new candidate"
-        else:
-            reason = (
-                "new model"
-                if (votes >= about["shortlist_votes"]) != (earlier >= about["shortlist_votes"])
-                else "new --min-votes"
-            )
-        return candidate | {"change": change, "reason": reason, "votes": votes, "earlier_votes": earlier}
-
-    if about["model"] == run.model:  # Its votes are as they were, so it cannot tell which candidates are new.
-        earlier = [votes if votes < about["shortlist_votes"] else None for votes in entered["votes"].to_pylist()]
-    else:
-        earlier = votes_in(_as_seen_by(run, about["model"]), entered)
-    rows = [
-        row("entered", each, each["votes"], votes) for each, votes in zip(entered.to_pylist(), earlier, strict=True)
-    ]
-    rows += [
-        row("left", each, votes, each["votes"])
-        for each, votes in zip(left.to_pylist(), votes_in(run, left), strict=True)
-    ]
-    return pa.Table.from_pylist(rows, _CHANGES)
+    least, new = about["shortlist_votes"], as_array(entered["votes"])
+    # One model's votes stay as they were, so a candidate that has enough of them cannot have been there.
+    old = (
+        np.where(new < least, new, NOT_VOTED)
+        if about["model"] == run.model
+        else votes_in(_as_seen_by(run, about["model"]), entered)
+    )
+    votes, earlier = np.append(new, votes_in(run, left)), np.append(old, left["votes"])
+    reason = np.select([votes == NOT_VOTED, earlier == NOT_VOTED, (votes >= least) != (earlier >= least)], [0, 1, 2], 3)
+    return with_columns(
+        pa.concat_tables([entered, left]).drop(["votes"]),
+        change=pa.array(["entered", "left"]).take(np.repeat([0, 1], [len(entered), len(left)])),
+        reason=pa.array(_REASONS).take(reason),
+        votes=pa.array(votes, mask=votes == NOT_VOTED),
+        earlier_votes=pa.array(earlier, mask=earlier == NOT_VOTED),
+    )
 
 
 def _as_seen_by(run: Run, model: str) -> Run | None:

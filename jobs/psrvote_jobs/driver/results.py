@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from psrvote.atomic import write_atomically
-from psrvote.columns import as_array
+from psrvote.columns import as_array, in_rows_of
 from psrvote.images import opinion
 from psrvote.inputs.files import Fault
 from psrvote.inputs.scored import Kind
@@ -54,7 +54,7 @@ class Results:
         write_csv(
             self._work / "shortlist.csv",
             schema.names,
-            [as_exported(table[: sum(run.counts[run.shortlist_votes :])], schema)],
+            (as_exported(each, schema) for each in in_rows_of(16_384, [sifting.shortlist])),
         )
         write_csv(self._work / "changes.csv", changes.column_names, [changes])
         disputed = table.filter(opinion.disagreement(sifting.array("probability"), sifting.array("image_probability")))

@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
+import numpy as np
+
 from psrvote import config
 from psrvote.errors import Damaged, UsageError
 from psrvote.inputs.files import absolute
@@ -46,7 +48,7 @@ from psrvote_jobs.driver.scoring import Scoring
 from psrvote_jobs.driver.stopping import stoppable, was_requeued
 from psrvote_jobs.driver.taking_over import end_migration, model_for, take_over
 from psrvote_jobs.status import Status
-from psrvote_jobs.workers.image_job import fetch_panels, give_second_opinion
+from psrvote_jobs.workers.image_job import fetch_panels, give_second_opinion, second_opinions
 from psrvote_jobs.workers.score_job import ScoreJob
 
 
@@ -131,15 +133,14 @@ class Driver:
             with self._stage("shortlist"):
                 run = self._run_on(store)
                 sifting = sift(run.blocks, run.shortlist_votes, self.catalogue, pool.map)
-                shortlist = sifting.table[: sum(run.counts[run.shortlist_votes :])]
-                changed = changes(run, shortlist, pool.map)
+                changed = changes(run, sifting.shortlist, pool.map)
                 disputed = results.write_shortlist(run, sifting, changed)
                 remember_ids(run, pool.map)
         summary.print_results(run, sifting, changed, disputed, self.request.out)
         with self._stage("report"):
             results.write_report(report_on(self._run_on(store), sifting))
         self._end(store, sifting, scoring.plan)
-        remember_shortlist(run, shortlist)
+        remember_shortlist(run, sifting.shortlist)
         summary.raise_unless_complete(run, self.faults)
         self.status.state = "complete"
 
@@ -208,25 +209,22 @@ class Driver:
 
     def _second_opinion(self, store: Store, pool: Pool) -> Store:
         """A failure here loses no votes, and the shortlist is still written."""
-        record, everyone = store.record, self.request.images == "all"
-        tally = record.tallies[record.model]
+        everyone, asked, lacking = self.request.images == "all", 0, {}
+        for chunk in chunks_of(store):
+            probability, wanted = second_opinions(chunk, everyone)
+            asked, lacking[chunk.number] = asked + wanted.sum(), int(np.isnan(probability[wanted]).sum())
         job = partial(
-            give_second_opinion,
-            everyone=everyone,
-            workload=sum(tally["counts"][not everyone :]),
-            stall_s=self.config.stall_seconds,
+            give_second_opinion, everyone=everyone, workload=sum(lacking.values()), stall_s=self.config.stall_seconds
         )
         try:
-            counts = sum(pool.map("images", job, chunks_of(store)), Counter[str]())
+            counts = sum(
+                pool.map("images", job, [each for each in chunks_of(store) if lacking[each.number]]), Counter[str]()
+            )
         except JobsFailed as failure:
             self.faults.append(str(failure))
             return store
         summary.tell_of_panels(counts)
-        return (
-            store.changed(tallies=record.tallies | {record.model: tally | {"images": self.request.images}})
-            if counts["given"]
-            else store
-        )
+        return store.with_tally(images=self.request.images) if asked > counts["lacking"] else store
 
     def _end(self, store: Store, sifting: Sifting, plan: Plan) -> None:
         sifting.add_to(store).changed(timings=self.timings, complete=not self.faults).save()

@@ -46,7 +46,10 @@ def tell_of_panels(counts: Counter[str]) -> None:
 
 
 def print_results(run: Run, sifting: Sifting, changes: pa.Table, disputed: int, out: Path) -> None:
-    listed, changed = sum(run.counts[run.shortlist_votes :]), Counter(changes["change"].to_pylist())
+    listed, changed = (
+        len(sifting.shortlist),
+        Counter({each["values"]: each["counts"] for each in changes["change"].value_counts().to_pylist()}),
+    )
     lines = ["Partial, since some inputs could not be read:"] if run.store.record.unread else []
     lines += [format_table(run.counts), "", f"Shortlist: {listed:,} in {out / 'shortlist.csv'}"]
     if changed and (changed["left"] or changed["entered"] < listed):

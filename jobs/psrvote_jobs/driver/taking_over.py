@@ -39,9 +39,7 @@ def take_over(folder: RunFolder, last: Status | None, model: Model) -> None:
         migrate(folder, folder)
     with suppress(Damaged, IndexError):
         if (record := stores_of(folder)[0].record).migrated:
-            remember_shortlist(
-                run := open_run(folder.path), run.sifting.table[: sum(run.counts[run.shortlist_votes :])]
-            )
+            remember_shortlist(run := open_run(folder.path), run.sifting.shortlist)
         if record.model != model.fingerprint:
             say(f"The model is now {model.fingerprint}, and was {record.tallies[record.model]['provenance']['model']}")
     _keep_copy(model, folder.model(model.fingerprint))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from psrvote.arrays import Integers
+from psrvote.arrays import Flags, Floats, Integers
 from psrvote.candidate import Candidate
 from psrvote.columns import as_array
 from psrvote.images.panels import panel_images
@@ -19,18 +19,24 @@ from psrvote.store.record import CANDIDATES
 from psrvote_jobs.workers.watch import Watch, watching
 
 
+def second_opinions(chunk: Chunk, everyone: bool) -> tuple[Floats, Flags]:
+    """Those that are stored, and who is to have one."""
+    stored = chunk.store.read_chunk(CANDIDATES, ["image_probability", "from_table"], chunk.number)
+    return as_array(stored["image_probability"]).copy(), ~as_array(stored["from_table"]) & (
+        everyone | (chunk.votes() > 0)
+    )
+
+
 def give_second_opinion(chunk: Chunk, everyone: bool, workload: int, stall_s: float) -> Counter[str]:
     """`workload` is how many the whole run shows the nets, which decides whether a GPU is worth starting."""
-    stored = chunk.store.read_chunk(CANDIDATES, ["image_probability", "from_table"], chunk.number)
-    probability = as_array(stored["image_probability"]).copy()
-    asked = ~as_array(stored["from_table"]) & (everyone | (chunk.votes() > 0))
+    probability, asked = second_opinions(chunk, everyone)
     rows = np.flatnonzero(asked & np.isnan(probability))
     fetched = fetch_panels(chunk, rows, stall_s)
     if kept := {row: panels for row, panels in zip(rows, chunk.panels(rows), strict=True) if panels is not None}:
         probability[list(kept)] = shipped_images().for_job(workload).outputs(np.array(list(kept.values())))[:, 0]
         chunk.store.check_current()
         chunk.store.write_chunk(CANDIDATES, chunk.number, pa.table({"image_probability": probability}))
-    return Counter(fetched=fetched, lacking=len(rows) - len(kept), given=int(asked.sum()) - len(rows) + len(kept))
+    return Counter(fetched=fetched, lacking=len(rows) - len(kept))
 
 
 def fetch_panels(chunk: Chunk, rows: Integers | None, stall_s: float) -> int:

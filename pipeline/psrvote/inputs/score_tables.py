@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
 
 from psrvote import ids
 from psrvote.errors import UsageError
@@ -36,12 +37,12 @@ def holds_scores(path: str, model: Model) -> bool:
 
 def table_rows(number: int, file: InputFile, model: Model, width: int) -> Iterator[Scored]:
     """The wanted rows of a table, with `width` scores each. Those that its set has gained since are NaN."""
-    position, mark = 0, b""
+    position, mark = 0, 0
     try:
         table = open_scores(_unchanged(file), model)
         for batch, scores, faults, summaries in table.batches():
             _unchanged(file)
-            mark = mark or ids.id_of(scores[:_ROWS_THAT_MARK_A_TABLE].tobytes()).encode()
+            mark = mark or xxh3_64_intdigest(scores[:_ROWS_THAT_MARK_A_TABLE].tobytes())
             start, position = position, position + len(scores)
             if position <= file.start:
                 continue
@@ -81,22 +82,22 @@ def _unchanged(file: InputFile) -> str:
     return file.path
 
 
-def _name(table: ScoreTable, batch: Rows, scores: np.ndarray, mark: bytes, start: int) -> dict[str, pa.Array]:
+def _name(table: ScoreTable, batch: Rows, scores: np.ndarray, mark: int, start: int) -> dict[str, pa.Array]:
     """Each row's path and id. One with no path of its own is called `TABLE#LINE`.
 
     Equal scores are not one candidate, for a table with few digits has them by chance. So the id comes from
     the row's path too or, if that is none or a bare name, from its place in a table that begins as this one does.
     """
-    column = path_column(table.table)
+    column = table.path_column
     given = [] if column is None else [os.fsencode(each).replace(b"\0", b"") for each in batch.paths(column)]
-    places = np.column_stack([np.arange(start, start + len(scores), dtype="<i8").view("<f4").reshape(-1, 2), scores])
-    contents = [mark + row for row in places.view(f"V{places.strides[0]}").ravel().tolist()]
+    places = np.column_stack(
+        [(mark + np.arange(start, start + len(scores), dtype="<u8")).view("<f4").reshape(-1, 2), scores]
+    )
+    contents = places.view(f"V{places.strides[0]}").ravel().tolist()
     lines = pa.array(batch.lines).cast(pa.string()).cast(pa.binary())
     paths = pc.binary_join_element_wise(os.fsencode(table.table.path), lines, b"#")
     if given:
-        contents = [
-            path + row[len(mark) + 8 :] if b"/" in path else row for path, row in zip(given, contents, strict=True)
-        ]
+        contents = [path + row[8:] if b"/" in path else row for path, row in zip(given, contents, strict=True)]
         paths = pc.coalesce(pa.array([path or None for path in given], pa.binary()), paths)
     found = pa.array(ids.ids_of(contents), pa.string())
     if table.table.find("votes") is not None and (column := table.table.find("id")) is not None:  # Our own export.

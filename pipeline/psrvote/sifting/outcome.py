@@ -81,6 +81,10 @@ class Sifting:
     def known_pulsars(self) -> list[KnownPulsar]:
         return known_pulsars(self.table, self.shortlist_votes)
 
+    @property
+    def shortlist(self) -> pa.Table:
+        return self.table[: np.count_nonzero(self.array("votes") >= self.shortlist_votes)]
+
     def array(self, name: str, absent: float | None = None) -> NDArray[Any]:
         """A column for numpy. An absent real is NaN."""
         return as_array(self.table[name], absent)

@@ -124,6 +124,11 @@ class Store:
         shape = TableShape(rows=rows, chunk=max(1, min(chunk, rows)), columns=columns)
         return self.changed(tables=self.record.tables | {name: shape})
 
+    def with_tally(self, **fields: Any) -> "Store":
+        """With these changes to its latest model's."""
+        model, tallies = self.record.model, self.record.tallies
+        return self.changed(tallies=tallies | {model: {**tallies[model], **fields}})
+
     def changed(self, **fields: Any) -> "Store":
         return Store(self.path, replace(self.record, **fields))
 

@@ -12,18 +12,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from google_crc32c import value as crc32c
-from numcodecs import VLenBytes, Zstd
+from numcodecs import Zstd
 
 from psrvote.arrays import Integers
 from psrvote.atomic import write_atomically
 from psrvote.columns import as_array, as_bytes, as_column, as_unicode
 from psrvote.errors import Damaged
 from psrvote.images.panels import PANEL_SHAPE
+from psrvote.store import text_chunks
 
 Rows = slice | Integers
 
 _TEXT = {"string": pa.string(), "binary": pa.binary()}
-_ZSTD, _VLEN = Zstd(level=1), VLenBytes()
+_ZSTD = Zstd(level=1)
 _BYTES, _CHECKSUM = {"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}
 _NOT_KEPT = 2**64 - 1
 
@@ -75,9 +76,10 @@ def write_chunk(path: Path, column: pa.Array | pa.ChunkedArray, chunk: int) -> N
     """Null is stored as NaN, 0, False or no text."""
     kind, width = describe(column.type)
     if kind in _TEXT:
-        values = np.full(chunk, b"", object)
-        values[: len(column)] = as_array(as_unicode(column.cast(pa.binary()).fill_null(b"")).cast(pa.binary()))
-        data = _ZSTD.encode(_VLEN.encode(values))
+        cells = as_unicode(column.cast(pa.binary()).fill_null(b"")).cast(pa.binary())
+        data = _ZSTD.encode(
+            text_chunks.encode(cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells, chunk)
+        )
     else:
         values = as_array(column, None if kind.startswith("float") else np.zeros((), kind).item())
         if len(values) < chunk:
@@ -94,7 +96,7 @@ def read_chunk(path: Path, kind: str, width: int, rows: Rows) -> pa.Array:
         return as_column(np.frombuffer(data, kind).reshape(-1, width)[rows])
     if kind not in _TEXT:
         return pa.array(np.frombuffer(_ZSTD.decode(data), kind)[rows])
-    return as_bytes(pa.array(_VLEN.decode(_ZSTD.decode(data))[rows], pa.binary())).view(_TEXT[kind])
+    return as_bytes(text_chunks.decode(_ZSTD.decode(data), rows)).view(_TEXT[kind])
 
 
 def checked_content(path: Path) -> bytes:

@@ -41,7 +41,7 @@ class Spans:
         starts = np.flatnonzero(np.append(True, ~follows)[: len(runs)])
         runs = runs[starts]
         runs[:, 2] = np.add.reduceat(length, starts) if len(starts) else 0
-        return cls({number: holders[number] for number in np.unique(holder).tolist()}, runs)
+        return cls({number: holders[number] for number in _numbers(holder)}, runs)
 
     @cached_property
     def _edges(self) -> Integers:
@@ -67,24 +67,19 @@ class Spans:
             for each in (self.runs[:, 0], self.runs[:, 1] - self._edges[:-1], self.runs[:, 3])
         )
         numbers = np.arange(len(self)) + shift
-        parts = (
-            self.holders[n].read(ENTRIES, names, _compact(numbers[holder == n])) for n in np.unique(holder).tolist()
-        )
+        parts = (self.holders[n].read(ENTRIES, names, _compact(numbers[holder == n])) for n in _numbers(holder))
         return with_columns(_in_order(parts, holder), holder=holder, gone=gone == 1)
 
     def rows(self, entries: pa.Table, schema: pa.Schema, image_nets: str) -> pa.Table:
         """What is held of the candidates of some entries, which have `holder` and `row`. What is not, is NaN."""
         holder, rows = as_array(entries["holder"]), as_array(entries["row"])
-        parts = (
-            _rows_of(self.holders[n], _compact(rows[holder == n]), schema, image_nets)
-            for n in np.unique(holder).tolist()
-        )
+        parts = (_rows_of(self.holders[n], _compact(rows[holder == n]), schema, image_nets) for n in _numbers(holder))
         return _in_order(parts, holder)
 
     def panels(self, entries: pa.Table) -> list[bytes | None]:
         holder, rows = as_array(entries["holder"]), as_array(entries["row"])
         panels = np.empty(len(entries), object)
-        for number in np.unique(holder).tolist():
+        for number in _numbers(holder):
             panels[holder == number] = self.holders[number].panels(rows[holder == number])
         return panels.tolist()
 
@@ -109,6 +104,10 @@ def _rows_of(holder: Holder, rows: Rows, schema: pa.Schema, image_nets: str) -> 
     return pa.table(columns, schema=schema)
 
 
+def _numbers(holder: Integers) -> list[int]:
+    return np.flatnonzero(np.bincount(holder)).tolist()
+
+
 def _compact(numbers: Integers) -> Rows:
     """Consecutive rows are read without being copied."""
     return slice(int(numbers[0]), int(numbers[-1]) + 1) if (np.diff(numbers) == 1).all() else numbers
@@ -116,7 +115,7 @@ def _compact(numbers: Integers) -> Rows:
 
 def _in_order(parts: Iterable[pa.Table], holder: Integers) -> pa.Table:
     """From a table for each holder, by number, to one that takes from them in turn as `holder` says."""
-    tables = dict(zip(np.unique(holder).tolist(), parts, strict=True))
+    tables = dict(zip(_numbers(holder), parts, strict=True))
     turns = holder[np.flatnonzero(np.diff(holder, prepend=-1))].tolist()
     if len(turns) == len(tables):
         return pa.concat_tables(map(tables.get, turns))

@@ -80,7 +80,10 @@ class Reduction:
         store = store.changed(tallies=tallies, image_nets=shipped_images().fingerprint)
         store = store.with_table(CANDIDATES, _schema(store.record), rows, chunk)
         store = store.with_table(ENTRIES, _ENTRIES, len(spans), CHUNK)
-        counts = sum(self.map("reduce", _call, self._jobs(store, spans, copies)), Counter[tuple[int, str]]())
+        list(self.map("reduce", _call, self._jobs(store, spans, copies)))
+        counts = sum(
+            (_count_entries(store, each) for each in range(store.record.chunks(ENTRIES))), Counter[tuple[int, str]]()
+        )
         by_kind = {kind: {why: n for (each, why), n in sorted(counts.items()) if each == kind} for kind in Kind}
         return store.changed(
             copies=sum(by_kind[Kind.CANDIDATE].values()),
@@ -133,7 +136,7 @@ class Reduction:
             store.write_chunk(FILES, number, pieces)
         return store.changed(unread=unread, fewest_scores=int(fewest))
 
-    def _jobs(self, store: Store, spans: Spans, copies: Copies) -> Iterator[Callable[[], Counter[tuple[int, str]]]]:
+    def _jobs(self, store: Store, spans: Spans, copies: Copies) -> Iterator[Callable[[], None]]:
         """One for each chunk of candidates and of entries. Those before the first change are linked, not written."""
         places = np.flatnonzero(copies.counted)
         old, unchanged = _unchanged(store, spans, copies)
@@ -148,15 +151,11 @@ class Reduction:
             span = store.span(ENTRIES, number)
             if old and span.stop <= unchanged and _same_chunk(store, old, ENTRIES, number):
                 _link(store, old, ENTRIES, number)
-                yield partial(_count_entries, store, number)
                 continue
-            some, counted = (
-                slice(*np.searchsorted(copies.entries, [span.start, span.stop])),
-                copies.counted[span.start : span.stop],
-            )
-            rows = np.where(counted, np.searchsorted(places, span.start) + np.cumsum(counted) - 1, -1)
-            rows[copies.entries[some] - span.start] = np.searchsorted(places, copies.originals[some])
-            yield partial(_write_entries, store, number, spans.between(span.start, span.stop), rows, counted)
+            some = slice(*np.searchsorted(copies.entries, [span.start, span.stop]))
+            rows = int(np.searchsorted(places, span.start)), np.searchsorted(places, copies.originals[some])
+            counted = copies.counted[span.start : span.stop]
+            yield partial(_write_entries, store, number, spans.between(span.start, span.stop), counted, *rows)
 
     def _set_aside_spare_rows(self, store: Store, folder: RunFolder) -> list[Holder]:
         """Returns the holders that are then needless."""
@@ -237,27 +236,39 @@ def _link(store: Store, old: Store, table: str, number: int) -> None:
         store.link_chunk(table, number, name, old.file(table, name, number))
 
 
-def _write_candidates(store: Store, number: int, spans: Spans, counted: Flags) -> Counter[tuple[int, str]]:
+def _write_candidates(store: Store, number: int, spans: Spans, counted: Flags) -> None:
     entries = spans.entries(["id", "path", "row"]).filter(counted)
     rows = with_columns(spans.rows(entries, _carried(store), store.image_nets), id=entries["id"], path=entries["path"])
     for model in store.record.tallies:
-        rows = with_columns(rows, **voted_columns(as_array(rows[of_model("outputs", model)]), model))
+        outputs = as_array(rows[name := of_model("outputs", model)])
+        rows = (
+            rows.drop([name]) if np.isnan(outputs[:, 0]).all() else with_columns(rows, **voted_columns(outputs, model))
+        )
     store.write_chunk(CANDIDATES, number, rows)
     store.write_panels(number, spans.panels(entries))
-    return Counter()
 
 
-def _write_entries(store: Store, number: int, spans: Spans, rows: Integers, counted: Flags) -> Counter[tuple[int, str]]:
-    entries = with_columns(spans.entries(["path", "id", "kind", "reason"]), row=rows, counted=counted)
+def _write_entries(store: Store, number: int, spans: Spans, counted: Flags, first_row: int, copied: Integers) -> None:
+    """`copied` has the row of each entry that is a candidate and yet not counted."""
+    entries, rows = (
+        spans.entries(["path", "id", "kind", "reason"]),
+        np.where(counted, first_row + np.cumsum(counted) - 1, -1),
+    )
+    rows[~counted & (as_array(entries["kind"]) == Kind.CANDIDATE)] = copied
+    entries = with_columns(entries, row=rows, counted=counted)
     store.write_chunk(ENTRIES, number, entries.select(_ENTRIES.names))
-    return _count_entries(store, number)
 
 
 def _count_entries(store: Store, number: int) -> Counter[tuple[int, str]]:
     """Those that are no candidate of their own, by kind and cause."""
     entries = uncounted_entries(store, number, ["kind", "reason"])
-    causes = (os.fsdecode(reason).partition(":")[0] for reason in entries["reason"].to_pylist())
-    counts = Counter(zip(entries["kind"].to_pylist(), causes, strict=True))
+    counts: Counter[tuple[int, str]] = Counter()
+    for each in (
+        entries.group_by(["kind", "reason"], use_threads=False).aggregate([([], "count_all")]).to_pylist()
+        if entries
+        else ()
+    ):
+        counts[each["kind"], os.fsdecode(each["reason"]).partition(":")[0]] += each["count_all"]
     del counts[Kind.PASSED_OVER, ""]
     return counts
 

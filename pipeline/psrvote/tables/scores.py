@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,10 @@ class ScoreTable:
 
     score_set: ScoreSet | None = None
 
+    @cached_property
+    def path_column(self) -> int | None:
+        return path_column(self.table)
+
     def batches(self) -> Iterator[tuple[Rows, Floats, dict[int, str], list[int]]]:
         """Each with its scores, what is wrong with each row that has a fault, and the rows that sum up others."""
         batches = self.table.batches()
@@ -47,7 +52,7 @@ class ScoreTable:
             yield batch, scores, faults, summaries
 
     def _headed_as_summaries(self, batch: Rows) -> list[int]:
-        headings = (batch.columns[column] for column in {0, path_column(self.table) or 0})
+        headings = (batch.columns[column] for column in {0, self.path_column or 0})
         texts = (each.cast(pa.binary()) for each in headings if not pa.types.is_primitive(each.type))
         found = (pc.match_substring_regex(each, f"^({SUMMARY})$").fill_null(False) for each in texts)
         return sorted({row for each in found for row in np.flatnonzero(each).tolist()})
