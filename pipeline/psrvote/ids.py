@@ -3,6 +3,7 @@
 That is 80 bits, so among a billion candidates the chance that any two share an id is 4 in 10 million.
 """
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -26,6 +27,11 @@ def ids_of(contents: Iterable[bytes], prefix: str = "") -> NDArray[np.bytes_]:
     letters = np.frombuffer(bytearray(b"".join(map(xxh3_128_digest, contents)).translate(_LETTERS)), np.uint8)
     letters.reshape(-1, LENGTH)[:, : len(prefix)] = list(prefix.encode())
     return letters.view(f"S{LENGTH}")
+
+
+def lasting_id(cell: str) -> str:
+    """The id in a cell of a table, if it is one of ours and comes from a candidate's content."""
+    return cell.lower() if re.match(PATTERN, cell.lower()) else ""
 
 
 def is_provisional(id_: str) -> bool:

@@ -167,7 +167,7 @@ def test_two_reviewers_lose_none_of_each_others_labels(tmp_path):
     def label_many(name):
         labels = LabelFile(tmp_path)
         for number in range(20):
-            labels.set(f"{name}{number}", f"/{name}/{number}.pfd", "noise")
+            labels.set("", f"/{name}/{number}.pfd", "noise")
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(label_many, "ab"))

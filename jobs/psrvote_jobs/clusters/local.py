@@ -1,6 +1,7 @@
 """Workers on this machine."""
 
 import logging
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from distributed import LocalCluster
 from psrvote.errors import PsrvoteError
 from psrvote_jobs.clusters.base import LOOPBACK, Cluster, tail_of
 from psrvote_jobs.clusters.forking import prepare_workers
+
+_THREADS_EACH = 9
 
 
 class Local(Cluster):
@@ -29,6 +32,7 @@ class Local(Cluster):
 
     @contextmanager
     def start(self, blocks: int, settings: dict[str, Any]) -> Iterator[LocalCluster]:
+        _try_threads(_THREADS_EACH * (min(self.capacity, blocks) + 1))
         with (
             dask.config.set({"distributed.worker.multiprocessing-method": prepare_workers()}),
             LocalCluster(
@@ -53,3 +57,13 @@ class Local(Cluster):
         elif time.monotonic() - self._last_seen > min(self.config.start_seconds, 60):
             raise PsrvoteError(f"the workers died and did not come back; {tail_of(self.folder.logs / 'dask.log')}")
         return ""
+
+
+def _try_threads(count: int) -> None:
+    """Meeting a limit on processes here gives one line, where dask would give tracebacks from every worker."""
+    release = threading.Event()
+    try:
+        for _ in range(count):
+            threading.Thread(target=release.wait, daemon=True).start()
+    finally:
+        release.set()

@@ -1,5 +1,6 @@
 """`psrvote run`."""
 
+import os
 from typing import Any
 
 import click
@@ -48,13 +49,16 @@ def run(dry_run: bool, **request: Any) -> None:
     """
     from psrvote_jobs.clusters.forking import prepare_workers, uncollected
 
+    # Arrow's own allocator keeps what it has freed, which would be a seventh of the driver's memory.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if not (dry_run or request["config"] or request["cluster"]):
         prepare_workers()
     with uncollected():
         from psrvote_jobs.driver.stages import Driver, Request
 
     driver = Driver(Request(**request))
-    if dry_run:
-        driver.dry_run()
-    else:
-        driver.run()
+    try:
+        driver.dry_run() if dry_run else driver.run()
+    except OSError as error:
+        error.filename = error.filename or request["out"]  # A failed write does not say where.
+        raise

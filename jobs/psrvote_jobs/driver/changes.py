@@ -35,7 +35,7 @@ def changes(run: Run, shortlist: pa.Table, map: Map) -> pa.Table:
     before = _LISTED.empty_table()
     about: dict[str, Any] = {"model": run.model, "shortlist_votes": run.shortlist_votes}
     with suppress(FileNotFoundError, pa.ArrowInvalid), _memo(run).open("rb") as file:
-        before = pq.ParquetFile(file).read()
+        before = pq.ParquetFile(file).read(use_threads=False)
         about = json.loads(before.schema.metadata[b"about"])
     # Scoring its file again gives a candidate of release 0.1.0 its real id.
     key = "path" if pc.any(pc.starts_with(before["id"], PROVISIONAL)).as_py() else "id"

@@ -1,6 +1,5 @@
 """Examples from labelled candidate files."""
 
-import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -10,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from psrvote import ids
 from psrvote.arrays import Flags, Reals
 from psrvote.errors import PsrvoteError, UsageError
+from psrvote.ids import lasting_id
 from psrvote.images.panels import PANEL_SHAPE
 from psrvote.inputs import Scored, score_inputs
 from psrvote.inputs.discovery import parents_of
@@ -46,7 +45,7 @@ def examples_of_files(
             rows = []
             for row, (path, id_) in enumerate(zip(scored.paths, scored.ids, strict=True)):
                 label = by_id[id_] if number < len(stored) else _label_of(path, by_path)
-                if label.path == path and label.id != id_ and re.match(ids.PATTERN, label.id):
+                if label.path == path and label.id != id_ and lasting_id(label.id):
                     refolded.append(path)
                 elif id_ in taken:
                     _check_agreement(path, taken[id_], label)

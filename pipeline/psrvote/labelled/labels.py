@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from psrvote.errors import UsageError
+from psrvote.ids import lasting_id
 from psrvote.labelled.examples import some
 from psrvote.tables.cells import LABEL_COLUMNS, is_label, plain_name, read_label
 from psrvote.tables.columns import label_column, source_column
@@ -61,7 +62,10 @@ class LabelReader:
             if (is_pulsar := self._meanings[said]) is None:
                 self._undecided.append(line)
             else:
-                yield row, Label(paths[row], is_pulsar, names[sources[row]], self._table.where(line), ids[row])
+                yield (
+                    row,
+                    Label(paths[row], is_pulsar, names[sources[row]], self._table.where(line), lasting_id(ids[row])),
+                )
 
     def remarks(self) -> list[str]:
         table, lines = self._table, self._undecided

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from psrvote.columns import as_array, with_columns
 from psrvote.errors import UsageError
-from psrvote.ids import is_provisional
+from psrvote.ids import lasting_id
 from psrvote.inputs.files import absolute
 from psrvote.inputs.scored import Kind, Scored
 from psrvote.labelled.labels import Label
@@ -32,21 +32,25 @@ def remember_ids(run: Run, map: Map) -> None:
     except (UsageError, OSError):
         return  # There are none, or it is for review and training to say what is wrong with them.
     known = remembered_ids(run.path)
-    paths = [os.fsencode(path) for row in rows if not row.get("id") and (path := row.get("path")) and path not in known]
+    paths = [
+        os.fsencode(path)
+        for row in rows
+        if not lasting_id(row.get("id", "")) and (path := row.get("path")) and path not in known
+    ]
     found = run.find("path", pa.array(paths, pa.binary()), map).to_pylist()
-    if new := {os.fsdecode(each["path"]): each["id"] for each in found if not is_provisional(each["id"])}:
+    if new := {os.fsdecode(each["path"]): each["id"] for each in found if lasting_id(each["id"])}:
         write_json(_memo(run.path), known | new)
 
 
 def candidates_of(run: Run, labels: Sequence[Label]) -> dict[Label, tuple[Label, int]]:
     """Each label whose candidate the run has: with that candidate's present path and id, and its row."""
     remembered = remembered_ids(run.path)
-    ids = [each.id if each.id and not is_provisional(each.id) else remembered.get(each.path, "") for each in labels]
+    ids = [each.id or remembered.get(each.path, "") for each in labels]
     by_id = {each["id"]: each for each in run.find("id", pa.array(filter(None, ids), pa.string())).to_pylist()}
     paths = {
         label: os.fsencode(absolute(label.path, run.path) if "../" in label.path else label.path)
         for label, id_ in zip(labels, ids, strict=True)
-        if id_ not in by_id and (not label.id or is_provisional(label.id))
+        if id_ not in by_id and not label.id
     }
     by_path: dict[bytes, dict] = {}
     for each in run.find("path", pa.array(paths.values(), pa.binary())).to_pylist():

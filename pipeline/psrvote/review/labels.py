@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from psrvote.atomic import write_atomically
 from psrvote.errors import UsageError
-from psrvote.ids import is_provisional
+from psrvote.ids import lasting_id
 from psrvote.labelled.labels import FORMAT_VERSION, meaning
 from psrvote.labelled.reviewed import remembered_ids
 from psrvote.store.folder import LABELS
@@ -59,7 +59,7 @@ class LabelFile:
             self._refresh()
             self._stamp = ()  # Until it is saved, what is held is not what the file has.
             self._add_columns()
-            key = path if is_provisional(id_) else id_
+            key = lasting_id(id_) or path
             ours = dict.fromkeys(COLUMNS, "") | {
                 "path": path,
                 "id": id_ * (key == id_),
@@ -118,7 +118,7 @@ class LabelFile:
             path, label, word, _, version, id_ = (named.get(name, "") for name in COLUMNS)
             is_pulsar = meaning(label, word, version, table.where(first + 1))
             verdict = word.lower() if word.lower() in VERDICTS else _IN_A_WORD[is_pulsar] if label or word else None
-            self._rows.setdefault(id_ or remembered.get(path, path), []).append(_Row(first, cells, verdict))
+            self._rows.setdefault(lasting_id(id_) or remembered.get(path, path), []).append(_Row(first, cells, verdict))
 
     def _add_columns(self) -> None:
         """Those of ours that the file lacks go behind any cell that someone has typed without a heading."""

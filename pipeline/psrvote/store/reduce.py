@@ -129,7 +129,9 @@ class Reduction:
                 yield spare
 
         ledger = self.work / "pieces.arrow"
-        with pa.ipc.new_stream(ledger, PIECES, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
+        with pa.ipc.new_stream(
+            ledger, PIECES, options=pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        ) as writer:
             spool(self.work / "spare.arrow", spare(), _SPARE)
         store = store.with_table(FILES, PIECES, self._used.total(), CHUNK)
         for number, pieces in enumerate(in_rows_of(CHUNK, spooled(ledger))):
