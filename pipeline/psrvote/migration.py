@@ -21,7 +21,7 @@ from zarr.storage import ZipStore
 
 from psrvote import ids
 from psrvote.columns import as_array, as_column, with_columns
-from psrvote.inputs.files import END, FILES
+from psrvote.inputs.files import END, FILES, is_archive_name
 from psrvote.inputs.scored import Kind, Scored
 from psrvote.models import shipped_images
 from psrvote.sifting import load_catalogue
@@ -84,7 +84,9 @@ def _migrate_scores(old: RunFolder, new: RunFolder, tables: dict[str, Any], sele
     reduction = Reduction(plan, blocks, work)
     store = vote(reduction.store(tallies), model if (model := old.model(plan.model)).is_dir() else None, here)
     counted = sum(sum(entry["counts"]) for entry in table["entries"])
-    complete = table["complete"] and sum(store.record.tallies[plan.model]["counts"]) == counted
+    complete = (
+        table["complete"] and not store.record.unread and sum(store.record.tallies[plan.model]["counts"]) == counted
+    )
     catalogue = old.kept_catalogue()
     store = sift(chunks_of(store), table["shortlist_votes"], load_catalogue(catalogue) if catalogue else None).add_to(
         store
@@ -115,10 +117,15 @@ def _blocks(old: RunFolder, new: RunFolder, scores: ScoreColumns, tables: dict[s
         ):
             continue
         rows, part = rows.filter(~np.isin(rows["file"], receipt["missing"])), int(rest[0]) if rest else 0
+        start = as_array(files["start"]) + part
+        stop = np.where(as_array(files["stop"]) > 0, files["stop"], END if receipt["last"] else part + 1)
+        # It took an archive that was cut short for one rejected file.
+        rejected = set(rows["path"].filter(as_array(rows["kind"]) == Kind.REJECTED).to_pylist())
+        cut = [path in rejected and is_archive_name(os.fsdecode(path)) for path in files["path"].to_pylist()]
         pieces = as_pieces(
             files,
-            start=as_array(files["start"]) + part,
-            stop=np.where(as_array(files["stop"]) > 0, files["stop"], END if receipt["last"] else part + 1),
+            start=start,
+            stop=np.where(cut, start + 1, stop),
             entries=np.bincount(rows["file"], minlength=len(files)),
             scores=len(scores.names),
             scored_ns=int(generation),
@@ -171,7 +178,9 @@ def _rows(old: RunFolder, folder: Path, name: str, models: list[str]) -> pa.Tabl
 
 def _arrays(path: Path) -> dict[str, Any]:
     """None of them if the object is missing or damaged."""
-    with suppress(FileNotFoundError, zipfile.BadZipFile, ValueError), ZipStore(path, mode="r") as store:
+    if not zipfile.is_zipfile(path):
+        return {}
+    with suppress(zipfile.BadZipFile, ValueError), ZipStore(path, mode="r") as store:
         arrays = dict(zarr.open_group(store, mode="r").arrays())
         names = {"fact_names": arrays["facts"].attrs["columns"]} if "facts" in arrays else {}
         return {name: array[...] for name, array in arrays.items()} | names

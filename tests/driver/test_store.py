@@ -112,6 +112,8 @@ def test_an_archive_cut_in_half_leaves_the_run_incomplete_until_it_is_whole(surv
     for _ in range(2):
         assert "nothing past" in psrvote(*command, status=1).stderr
     assert (0 < len(rows_of(exported(tmp_path / "run", status=1))) < 20) == ("tar" in name)
+    (tmp_path / name).unlink()
+    psrvote(*command, status=1 if "tar" in name else 2)
     (tmp_path / name).write_bytes(whole)
     psrvote(*command)
     assert len(rows_of(exported(tmp_path / "run"))) == 20
@@ -207,3 +209,61 @@ def test_a_total_under_a_table_of_scores_is_no_candidate(survey, tmp_path):
     psrvote("run", table, "--out", tmp_path / "run", *QUICK)
     assert sum(open_run(tmp_path / "run").counts) == 30
     assert re.search(r"Passed over: 1 \(1 rows of totals", psrvote("status", tmp_path / "run").stdout)
+
+
+@pytest.mark.parametrize("how", ["link", "new list", "pattern"])
+def test_taped_candidates_stay_though_the_command_names_them_no_longer(survey, tmp_path, how):
+    files, run = copy_of(survey, tmp_path / "in" / "jan", 8), tmp_path / "run"
+    (tmp_path / "in" / "feb").mkdir()
+    files[0].rename(tmp_path / "in" / "feb" / files[0].name)
+    (tmp_path / "link").symlink_to("in")
+    for top in "in", "link":
+        (tmp_path / "list").write_text("\n".join(map(str, tmp_path.glob("in/*/*"))))
+        named = {"link": [tmp_path / top], "new list": [tmp_path / "list"], "pattern": list(tmp_path.glob("in/*"))}
+        log = psrvote("run", *named[how], "--out", run, *QUICK).stderr
+        shutil.rmtree(tmp_path / "in" / "jan", ignore_errors=True)
+    assert "7 missing files stay" in log and sum(open_run(run).counts) == 8
+    psrvote("run", "--out", run, "--forget-missing", *QUICK)
+    assert sum(open_run(run).counts) == 1
+
+
+def test_a_damaged_ledger_that_cost_taped_candidates_leaves_the_run_incomplete(survey, tmp_path):
+    files, run = copy_of(survey, tmp_path / "in", 8), tmp_path / "run"
+    psrvote(*(command := ("run", tmp_path / "in", "--out", run, *QUICK)))
+    files[0].unlink()
+    (run / "candidates.zarr" / "files" / "path" / "c.0").write_bytes(b"")
+    for _ in range(2):
+        assert "damaged, with 1 candidates whose files are gone" in psrvote(*command, status=1).stderr
+    psrvote(*command, "--forget-missing")
+
+
+def test_a_run_among_its_own_inputs_sees_what_has_changed(survey, tmp_path):
+    files, run = copy_of(survey, tmp_path / "in", 8), tmp_path / "run"
+    (tmp_path / "in" / "plot.png").touch()
+    (tmp_path / "in" / "disk").symlink_to("../unmounted")
+    psrvote("run", tmp_path / "in", "--out", run, *QUICK, status=1)
+    (tmp_path / "unmounted").mkdir()
+    shutil.copy(next(path for path in candidates_in(survey)[8:] if path.suffix == files[0].suffix), files[0])
+    psrvote("run", run, tmp_path / "in", "--out", run, *QUICK)
+    assert column("id", exported(run)) == [read(path).id for path in files]
+    assert open_run(run).passed_over == {".png": 1}
+
+
+def test_an_export_that_was_typed_in_is_kept(finished, tmp_path):
+    run = shutil.copytree(finished, tmp_path / "run")
+    psrvote(*(command := ("export", run, "--out", out := tmp_path / "all.csv")))
+    out.write_text(typed := "# look at the third\n" + out.read_text())
+    for _ in range(2):
+        psrvote(*command)
+    assert [path.read_text() for path in tmp_path.glob("all-*")] == [typed]
+
+
+def test_rows_keep_their_ids_as_their_table_grows_and_do_not_count_beside_their_files(survey, tmp_path):
+    psrvote("score", *candidates_in(survey)[:30], "--out", table := tmp_path / "scores.csv")
+    assert "count twice" in psrvote("run", table, survey, "--out", tmp_path / "run", status=2).stderr
+    scores, ids = pd.read_csv(table).drop(columns="path"), []
+    for rows in 20, 30:
+        scores[:rows].to_csv(table, index=False)
+        psrvote("run", table, "--out", tmp_path / "run", *QUICK)
+        ids.append(column("id", exported(tmp_path / "run")))
+    assert ids[1][:20] == ids[0]

@@ -98,7 +98,10 @@ def test_a_verdict_must_be_one_and_agree_with_its_label(files, tmp_path, cells, 
 @pytest.mark.parametrize("given", [["."], ["pulsars", "RFI_01"]])
 def test_a_numbered_position_flips_no_label(files, tmp_path, given):
     expected = load_examples(tmp_path)
-    (tmp_path / "RFI_01" / "beam").rename(tmp_path / "RFI_01" / "pos_01")
+    (tmp_path / "RFI_01" / "beam").rename(tmp_path / "RFI_01" / "known")
+    with pytest.raises(UsageError, match="is known a class"):
+        load_examples(tmp_path)
+    (tmp_path / "RFI_01" / "known").rename(tmp_path / "RFI_01" / "pos_01")
     (tmp_path / "pulsars" / "no_3").mkdir()
     shutil.move(tmp_path / files[0][0], tmp_path / "pulsars" / "no_3")
     assert_same(load_examples([tmp_path / each for each in given]), expected)

@@ -44,8 +44,9 @@ def test_a_committee_is_a_torch_module_that_can_be_trained_on_and_saved(committe
         torch.nn.functional.binary_cross_entropy(module(scores).mean(1), 1 - labels).backward()
         optimiser.step()
     committee.with_weights_of(module).save(tmp_path)
-    contrary = load_model(tmp_path).vote(toy[0]).probability
-    assert contrary[toy[1]].mean() < contrary[~toy[1]].mean()
+    saved = load_model(tmp_path).outputs(toy[0])
+    np.testing.assert_allclose(saved, module(scores).detach().cpu(), atol=1e-3)
+    assert np.abs(saved - committee.outputs(toy[0])).max() > 0.1
 
 
 def test_the_seed_decides_the_weights(committee, toy, quick):

@@ -67,12 +67,20 @@ def test_its_labels_adapt_its_model_which_then_votes_on_its_scores(stored):
     )
 
 
-def test_its_model_still_votes_after_a_newer_one_has_missed_the_files(stored):
-    before = exported(stored / "run")
-    if len(open_run(stored / "run").columns) < len(load_model().columns):
-        assert "could not be read" in psrvote("run", "--out", stored / "run", "--model", "shipped", status=1).stderr
-    psrvote("run", "--out", stored / "run", "--model", stored / "model")
-    assert [row["votes"] for row in rows_of(exported(stored / "run"))] == [row["votes"] for row in rows_of(before)]
+def test_candidates_whose_files_are_gone_keep_their_votes_under_a_model_that_needs_newer_scores(stored):
+    before = open_run(stored / "run")
+    votes = before.to_pandas().votes.tolist()
+    psrvote("run", stored / "run", "--out", stored / "merged")
+    for model in "shipped", before.model[:6]:
+        psrvote("run", "--out", stored / "run", "--model", model)
+        assert open_run(stored / "run").to_pandas().votes.tolist() == votes
+    assert open_run(stored / "merged").to_pandas().votes.tolist() == votes
+
+
+def test_a_run_that_kept_no_panels_opens(stored):
+    for path in *stored.rglob("*.images.zarr.zip"), *stored.rglob("*.panels.zarr.zip"):
+        path.unlink()
+    assert len(open_run(stored / "run").to_pandas()) == len(rows_of(stored / "export.csv"))
 
 
 def test_its_usual_command_goes_on_with_its_files_gone_and_keeps_what_was_typed(stored):

@@ -16,11 +16,11 @@ import xarray
 from psrvote import load_model
 from psrvote.inputs.discovery import Discovery
 from psrvote.store import copies, reduce
+from psrvote.store.choice import Choice
 from psrvote.store.chunk import chunks_of
 from psrvote.store.copies import find_copies
 from psrvote.store.folder import RunFolder
-from psrvote.store.pieces import spool
-from psrvote.store.plan import WANTED, Choice, Inputs, Plan, own_holders
+from psrvote.store.plan import Inputs, Plan, own_holders
 from psrvote.store.record import Tally
 from psrvote.store.voting import vote
 from psrvote_jobs.clusters.config import ClusterConfig
@@ -34,7 +34,7 @@ from running import counting_model
 def command(folder, model, named, forget, chance):
     """The driver's steps in this process. Some blocks are lost on the way, and made again with another size."""
     work, discovery = folder.new_work_folder(), Discovery(named, lambda _: True, may_be_gone=True)
-    spool(work / "wanted", Choice(discovery, forget).wanted(discovery.pages(), [], own_holders(folder)), WANTED)
+    Choice(discovery, forget).write(work / "wanted", discovery.pages(), [], own_holders(folder))
     tally = Tally(counts=[0] * 11, shortlist_votes=10, images="none", provenance={})
     plan = Plan(Inputs(), *scores_for(model), model.fingerprint, tally, work / "wanted")
     job = ScoreJob(folder, model.fingerprint, plan.scores, False, 600, 1)

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from psrvote.errors import PsrvoteError, UsageError
+from psrvote.store.folder import RunFolder
 from psrvote_jobs import options
 
 
@@ -33,10 +34,12 @@ def export(folder: Path, out: Path, min_votes: int | None, kind: str | None, mod
         count = candyjar.export(run, out, min_votes, workers=None)
     else:
         from psrvote.tables import is_parquet_name, write_table
+        from psrvote_jobs.written import exporting
 
         options.check_output(out, run.store.record.inputs["tables"])
         schema, tables = run.export(min_votes or 0, scores)
-        write_table(out, schema, tables, parquet=kind == "parquet" if kind else is_parquet_name(out.name))
+        with exporting(out, RunFolder(run.path)):
+            write_table(out, schema, tables, parquet=kind == "parquet" if kind else is_parquet_name(out.name))
         count = sum(run.counts[min_votes or 0 :])
     click.echo(f"Wrote {count:,} candidates to {out}", err=True)
     if not run.complete:

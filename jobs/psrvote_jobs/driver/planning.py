@@ -3,9 +3,10 @@
 import errno
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,19 +15,21 @@ import pyarrow.compute as pc
 from psrvote.atomic import write_atomically
 from psrvote.errors import PsrvoteError, UsageError
 from psrvote.formats import formats
-from psrvote.inputs.discovery import Discovery
+from psrvote.inputs.discovery import Discovery, parents_of
 from psrvote.inputs.files import MISSING, absolute, explain, files_in
-from psrvote.inputs.score_tables import holds_scores
+from psrvote.inputs.score_tables import first_paths, holds_scores
 from psrvote.nets import Model
 from psrvote.run import stores_of
 from psrvote.scores import PHYSICAL, get_score_set
 from psrvote.store.candidates import Store
+from psrvote.store.choice import Choice
 from psrvote.store.folder import RunFolder
-from psrvote.store.pieces import Holder, as_pages, spool
-from psrvote.store.plan import WANTED, Choice, Inputs, Plan, own_holders
+from psrvote.store.pieces import Holder, as_pages, spooled
+from psrvote.store.plan import Inputs, Plan, own_holders
 from psrvote.store.record import ScoreColumns
 from psrvote.tables import is_table_name
 from psrvote_jobs.console import Meter, counted, say
+from psrvote_jobs.driver.taking_over import losses
 from psrvote_jobs.status import Status, describe_counts
 
 
@@ -61,12 +64,16 @@ class Planner:
             os.path.realpath(run.path) == os.path.realpath(self.folder.path) for run in runs.values()
         )
         self.runs = [run for run in runs.values() if os.path.realpath(run.path) != os.path.realpath(self.folder.path)]
-        others = [path for path in self.named if path not in runs]
+        self._others = [path for path in self.named if path not in runs]
         self._discovery = Discovery(
-            others, partial(holds_scores, model=self.model), self.folder.path, self.folder.exists()
+            self._others, partial(holds_scores, model=self.model), self.folder.path, self.folder.exists()
         )
         for archive, members in self._discovery.members.items():
             raise UsageError(f"{min(members)}: a run takes whole archives, not their members; name {archive}")
+        for table in self._discovery.score_tables:
+            for path in first_paths(table):
+                if self._discovery.folders & set(parents_of(path)) and os.path.exists(path):
+                    raise UsageError(f"{table} has the scores of files in a named folder, which would count twice")
         if not self.named and not self.folder.exists():
             raise UsageError("name at least one INPUT: a candidate file, a folder, an archive, a list or a table")
 
@@ -79,26 +86,41 @@ class Planner:
             else None
         )
         earlier = last.inputs if last else Inputs(**own.record.inputs) if own else None
-        stores, kept = self._merged_stores(), [Inputs()]
-        asked = [store.pages() for store in stores]
+        stores = self._merged_stores()
+        asked, merged = [store.pages() for store in stores], [Inputs(**store.record.inputs) for store in stores]
         if self._keeps_own:
             if not earlier or (own and not last and not any(own.pages())):
                 raise UsageError(f"{self.folder.path} does not know its candidates; name the inputs")
             asked.append(as_pages(last.wanted()) if last else own.pages())  # type: ignore[union-attr]
-            kept.append(earlier)
-        kept += [Inputs(**store.record.inputs) for store in stores]
-        choice = Choice(discovery, self.forget_missing)
+        earlier = earlier or Inputs()
+        usual = not set(earlier.named).isdisjoint(self.named)
+        choice = Choice(discovery, self.forget_missing, scores_for(self.model)[1], usual)
         with write_atomically(files) as partial_files:
-            spool(partial_files, self._checked(choice.wanted(self._watched(status), asked, holders)), WANTED)
+            choice.write(partial_files, self._watched(status), asked, holders)
+            self._check(spooled(partial_files))
             unlisted = self._unlisted(choice)
         self._tell(choice.counts)
+
+        kept = [*merged, *[earlier] * self._keeps_own]
+        passed_over = sum((Counter(each.passed_over) for each in merged), discovery.passed_over)
+        if self._keeps_own:
+            before = Counter(earlier.passed_over)
+            counted_before = set(self._others) <= set(earlier.named)
+            passed_over = passed_over | before if counted_before else passed_over + before
+        lost = [fault for each in (earlier, *merged) for fault in each.lost] + losses(self.folder, own)
         return Inputs(
-            named=list(self.named) or kept[1].named,
-            tables=sorted({*discovery.tables, *(earlier.tables if earlier else ())}),
-            unlisted=[*unlisted, *(fault for each in kept for fault in each.unlisted), *self._unfinished],
-            same_folders=[*discovery.same_folders.items(), *(pair for each in kept for pair in each.same_folders)],
-            passed_over=dict(sum((Counter(each.passed_over) for each in kept), discovery.passed_over)),
+            named=list(self.named) or earlier.named,
+            tables=sorted({*discovery.tables, *(table for each in (earlier, *merged) for table in each.tables)}),
+            unlisted=[*unlisted, *self._unfinished, *self._not_looked_at(each.unlisted for each in kept)],
+            same_folders=[*discovery.same_folders.items(), *self._not_looked_at(each.same_folders for each in kept)],
+            passed_over=dict(passed_over),
+            lost=[] if self.forget_missing else list(dict(lost).items()),
         )
+
+    def _not_looked_at(self, notes: Iterable[list[tuple[str, str]]]) -> list[tuple[str, str]]:
+        """Earlier commands' notes on paths, but for those that this one has looked at again."""
+        again = {*self._discovery.folders, *(str(run.path) for run in self.runs)}
+        return [each for each in dict(chain(*notes)).items() if again.isdisjoint([each[0], *parents_of(each[0])])]
 
     def _merged_stores(self) -> list[Store]:
         """The present one of each run."""
@@ -120,7 +142,7 @@ class Planner:
             yield page
         meter.close()
 
-    def _checked(self, wanted: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    def _check(self, wanted: Iterator[pa.Table]) -> None:
         """A named file may be missing only if the run remembers it."""
         named, tables_only = set(self.named), self.model.input == "scores" and self.model.score_set is None
         for page in wanted:
@@ -132,7 +154,6 @@ class Planner:
                         f"{file.path}: the model was trained on a table's own columns, so it cannot vote on files; "
                         "if the table held a known set, train with --scores"
                     )
-            yield page
 
     def _unlisted(self, choice: Choice) -> list[tuple[str, str]]:
         """A folder that is gone is no fault if the run remembers what it held."""

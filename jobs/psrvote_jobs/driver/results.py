@@ -1,10 +1,9 @@
 """The files that a command leaves for people to read. Any that someone has changed since is kept."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, fields
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,7 @@ from psrvote.sifting.recovery import KnownPulsar
 from psrvote.store.folder import RESULTS, RunFolder
 from psrvote.store.record import CANDIDATES, read_json, write_json
 from psrvote.tables import holds_annotations, write_csv, write_rows
-from psrvote_jobs.console import say
+from psrvote_jobs.written import digest, keep_aside
 
 
 class Results:
@@ -77,21 +76,19 @@ class Results:
         written = [path for name in RESULTS if (path := self._work / name).exists()]
         for path in written:
             self._remove(self._folder.path / path.name)  # An editor may have saved it again meanwhile.
-        self._digests |= {path.name: _digest(path) for path in written}
+        self._digests |= {path.name: digest(path) for path in written}
         write_json(self._ledger, self._digests)
         for path in written:
             path.rename(self._folder.path / path.name)
 
     def _remove(self, path: Path) -> None:
         if path.exists() and not self._is_as_written(path):
-            names = (path.with_stem(f"{path.stem}-annotated-{number}") for number in count(1))
-            kept = path.rename(next(name for name in names if not os.path.lexists(name)))
-            say(f"{path.name} has been changed since it was written, and is kept as {kept.name}")
+            keep_aside(path)
         path.unlink(missing_ok=True)
 
     def _is_as_written(self, path: Path) -> bool:
         if path.name in self._digests or not (ended := self._folder.private / "table.json").exists():
-            return path.is_file() and _digest(path) == self._digests.get(path.name)
+            return path.is_file() and digest(path) == self._digests.get(path.name)
         # Release 0.1.0 kept no digests. Times may not survive a copy of the run, so its files are kept in any case.
         (kept := self._folder.private / "results-0.1.0").mkdir(exist_ok=True)
         (kept / path.name).write_bytes(path.read_bytes())
@@ -108,8 +105,3 @@ def _copies(run: Run) -> Iterable[pa.Table]:
         [list(map(os.fsencode, pair)) for pair in sorted(run.store.record.inputs["same_folders"])], object
     )
     return chain([pa.table(list(folders.T), ["path", "same_as"])] if len(folders) else [], files())
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -25,7 +25,7 @@ from psrvote_jobs.workers.score_job import MAX_NAMED_FAULTS, Outcome, ScoreJob, 
 _SHRINKING = 4
 _PAUSE_S = 0.5
 _MAX_SUSPECTS = 100  # Past that, it is not the files that end the workers.
-_GONE = "gone, and what is stored of it does not serve this model; name an earlier --model, or --forget-missing"
+_GONE = "gone before all of it was scored for this model; bring it back, name an earlier --model, or --forget-missing"
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Scoring:
 
     def prepare(self) -> None:
         """Cut what has not been scored into batches."""
-        self._reasons = dict(self.plan.inputs.unlisted[:MAX_NAMED_FAULTS])
+        self._reasons = dict(self.plan.inputs.faults[:MAX_NAMED_FAULTS])
         spool(gaps := self.work / "gaps.arrow", self._gaps(), FILES)
         self.batches = cut_batches(lambda: spooled(gaps), self.job.block_size, self.cluster, self.work)
 

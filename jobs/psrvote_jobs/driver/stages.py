@@ -205,6 +205,8 @@ class Driver:
         self.status.note_counts(store.record)
         stored = max(sum(self.status.counts) - scoring.scored, 0)
         say(f"Scored {counted(scoring.scored, 'candidate')}; {stored:,} were stored already")
+        if store.record.fewest_scores < self.needed:
+            say("Candidates whose files are gone lack this model's newer scores, and keep an earlier model's votes")
         return store
 
     def _second_opinion(self, store: Store, pool: Pool) -> Store:

@@ -33,7 +33,7 @@ def faults_of(store: Store, unread: Sequence[Fault]) -> list[str]:
         faults.append(f"{counted(record.unread, 'input')} could not be read, as unread.csv lists: {named}")
     if unvoted := record.tables[CANDIDATES]["rows"] - sum(record.tallies[record.model]["counts"]):
         faults.append(
-            f"{counted(unvoted, 'candidate')} got no votes, since their files could not be read for their panels"
+            f"{counted(unvoted, 'candidate')} got no votes, for this model needs their files, which are unread"
         )
     return faults
 

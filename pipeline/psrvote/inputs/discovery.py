@@ -85,6 +85,8 @@ class Discovery:
         self.tables: list[str] = []
         """The lists and tables."""
 
+        self.score_tables: list[str] = []
+
         self._holds_scores = holds_scores
         self._avoid = avoid and os.path.realpath(avoid)
         self._walked_as: dict[str, str] = {}  # By real path: the named folders, and the targets of links.
@@ -115,6 +117,7 @@ class Discovery:
             yield path
         elif is_table_name(path) and not os.path.isdir(path) and (not os.path.exists(path) or self._holds_scores(path)):
             self.tables.append(path)
+            self.score_tables += [path] * os.path.exists(path)
             yield path
         elif os.path.isdir(path) or not (os.path.exists(path) or (listed and _is_file_name(path))):
             self.folders.add(path)

@@ -88,6 +88,15 @@ def absolute(path: str | os.PathLike[str], start: str | os.PathLike[str] = ".") 
     return os.path.abspath(done)
 
 
+def is_gone(path: str | bytes) -> bool:
+    """A file that cannot be reached may still be there."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
+
+
 def explain(error: BaseException) -> str:
     """Why a file could not be read, without its name."""
     return getattr(error, "strerror", None) or str(error)

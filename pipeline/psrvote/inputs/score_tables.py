@@ -10,15 +10,13 @@ from xxhash import xxh3_64_intdigest
 
 from psrvote import ids
 from psrvote.errors import UsageError
-from psrvote.inputs.files import InputFile, check_unchanged, explain
+from psrvote.inputs.files import InputFile, absolute, check_unchanged, explain
 from psrvote.inputs.scored import ENTRIES, Kind, Scored
 from psrvote.nets import Model
 from psrvote.tables import open_table
 from psrvote.tables.columns import path_column
 from psrvote.tables.scores import ScoreTable, open_scores, scores_for
 from psrvote.tables.table import Rows
-
-_ROWS_THAT_MARK_A_TABLE = 100
 
 
 def holds_scores(path: str, model: Model) -> bool:
@@ -35,6 +33,12 @@ def holds_scores(path: str, model: Model) -> bool:
     return True
 
 
+def first_paths(path: str) -> list[str]:
+    """Those that the first rows of a table name."""
+    column = path_column(table := open_table(path))
+    return [] if column is None else [absolute(cell, os.path.dirname(path)) for cell in table.head[column] if cell]
+
+
 def table_rows(number: int, file: InputFile, model: Model, width: int) -> Iterator[Scored]:
     """The wanted rows of a table, with `width` scores each. Those that its set has gained since are NaN."""
     position, mark = 0, 0
@@ -42,7 +46,7 @@ def table_rows(number: int, file: InputFile, model: Model, width: int) -> Iterat
         table = open_scores(_unchanged(file), model)
         for batch, scores, faults, summaries in table.batches():
             _unchanged(file)
-            mark = mark or xxh3_64_intdigest(scores[:_ROWS_THAT_MARK_A_TABLE].tobytes())
+            mark = mark or xxh3_64_intdigest(scores[:1].tobytes())
             start, position = position, position + len(scores)
             if position <= file.start:
                 continue

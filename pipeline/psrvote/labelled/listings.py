@@ -93,13 +93,13 @@ def _class_by_name(root: Path, path: Path) -> str:
 def _class_in(name: str) -> tuple[str, bool]:
     """The label in "pulsars", "RFI_03", "unsure" or "negatives.tar.gz", if any, and whether it can mean nothing else.
 
-    With a number, a short word is no label: pos_01 is a position, and no_3 a number.
+    With a number, a short word is no label: pos_01 is a position, and no_3 a number. Interference may be known too.
     """
     name = re.sub(r"(?i)\.(t(ar|gz|bz2|xz)|zip).*", "", name)
     word = re.sub(r"[\W\d_]*$", "", name)
     short, numbered = word.lower() in _SHORT_WORDS, word != name
     return (
-        (word, not short and not numbered)
+        (word, not short and not numbered and word.lower() != "known")
         if len(word) > 1 and is_label(word) and not (short and numbered)
         else ("", False)
     )

@@ -181,9 +181,13 @@ class Store:
                 found.add((table, name, number))
         return found
 
+    @property
+    def has_ledger(self) -> bool:
+        return all(table == CANDIDATES for table, _, _ in self.damage)
+
     def pages(self) -> Iterator[Page]:
         """The pieces of files that it holds, in path order, each with the number of its first entry."""
-        if any(table != CANDIDATES for table, _, _ in self.damage):
+        if not self.has_ledger:
             return
         lost, first = self._lost_entries(), 0
         for number in range(self.record.chunks(FILES)):

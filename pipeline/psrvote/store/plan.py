@@ -1,33 +1,28 @@
-"""The plan: which version of which files a command's table is of, and how much of that has been scored."""
+"""The plan: the files that a command's table is of, and how much of them has been scored."""
 
-import errno
-import os
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from psrvote.arrays import Flags, Integers
+from psrvote.arrays import Integers
 from psrvote.columns import with_columns
 from psrvote.errors import Damaged
-from psrvote.inputs.discovery import Discovery, parents_of
-from psrvote.inputs.files import END, MISSING, NOT_A_FILE, UNREACHABLE, VERSION, Fault
+from psrvote.inputs.files import END, VERSION, Fault
 from psrvote.store.block import Block
-from psrvote.store.candidates import LOST, Page, Store
+from psrvote.store.candidates import LOST, Store
 from psrvote.store.folder import RunFolder
 from psrvote.store.pieces import FORGOTTEN, PIECES, Comparison, Holder, as_pages, as_pieces, compare, spooled
 from psrvote.store.record import ScoreColumns, Tally, read_json, write_json
 
 WANTED = pa.schema(map(PIECES.field, (*VERSION, "provisional", "gone")))
 
-_FOUND, _ASKED = -1, -2
+_WANTED = -1
 
 
 @dataclass(frozen=True)
@@ -42,6 +37,13 @@ class Inputs:
     unlisted: list[Fault] = field(default_factory=list)
     same_folders: list[tuple[str, str]] = field(default_factory=list)
     passed_over: dict[str, int] = field(default_factory=dict)
+
+    lost: list[Fault] = field(default_factory=list)
+    """Damaged stores that took with them candidates whose files are gone."""
+
+    @property
+    def faults(self) -> list[Fault]:
+        return [*self.lost, *self.unlisted]
 
 
 @dataclass(frozen=True)
@@ -87,72 +89,6 @@ class Plan:
             raise Damaged(self.files) from error
 
 
-class Choice:
-    """Which files count: those that are found, those of the runs that are named, and those that stay though gone."""
-
-    def __init__(self, discovery: Discovery, forget_missing: bool) -> None:
-        self.counts: Counter[str] = Counter()
-
-        self.remembered: set[str] = set()
-        """Those of the named folders under which stored files are gone."""
-
-        self._discovery = discovery
-        self._forget = forget_missing
-        self._folder_above = lru_cache(1024)(self._folder_above)  # type: ignore[method-assign]
-
-    def wanted(
-        self, found: Iterable[pa.Table], asked: Iterable[Iterator[Page]], holders: Sequence[Holder]
-    ) -> Iterator[pa.Table]:
-        """The counts are final once this is exhausted."""
-        streams = [(_FOUND, as_pages(found)), *((_ASKED, pages) for pages in asked)]
-        return map(self._choose, compare([*streams, *enumerate(each.pages() for each in holders)]))
-
-    def _choose(self, rows: Comparison) -> pa.Table:
-        size, found, asked = rows["size"], rows["holder"] == _FOUND, rows["holder"] == _ASKED
-        present = found & (size >= NOT_A_FILE)
-        stored = (rows["holder"] >= 0) & ((rows["stop"] > 0) | rows["gone"])
-
-        unseen = stored & ~rows.in_path(present | asked)
-        newest = np.zeros(rows.path[-1] + 1, np.int64)
-        np.maximum.at(newest, rows.path[unseen], rows["scored_ns"][unseen])
-        unseen = rows.first_of_version(unseen & (rows["scored_ns"] == newest[rows.path]))
-        named, hidden = self._place(rows, unseen)
-        stays = unseen & (named | rows.in_path(found))
-        forgotten = stays & ~hidden & ~rows.in_path(found & (size == UNREACHABLE)) & self._forget
-        remembered = rows.in_path(stored & (size != FORGOTTEN))
-
-        kept = rows.first_of_version(asked | stays | (found & ~((size == MISSING) & rows.in_path(stored))))
-        self.counts.update(
-            new=rows.count_paths((present | asked) & ~remembered),
-            changed=rows.count_paths(present & remembered & ~rows.in_version(stored)),
-            found=rows.count_paths(found | asked),
-            gone=rows.count_paths(stays & ~forgotten & (size != FORGOTTEN)),
-            forgotten=rows.count_paths(forgotten & (size != FORGOTTEN)),
-            left_out=rows.count_paths(unseen & ~stays & (size != FORGOTTEN)),
-        )
-        table = with_columns(
-            rows.table,
-            size=np.where(forgotten, FORGOTTEN, size),
-            provisional=rows.in_version(rows["provisional"]) & ~rows.in_version(present),
-            gone=(stays | rows["gone"]) & ~rows.in_version(present) & ~forgotten & (size != FORGOTTEN),
-        )
-        return table.select(WANTED.names).filter(kept)
-
-    def _place(self, rows: Comparison, unseen: Flags) -> tuple[Flags, Flags]:
-        """Whether each lies under a named folder, and whether under one that may still hold it."""
-        places = np.zeros((len(unseen), 2), bool)
-        if unseen.any():
-            paths = rows.table["path"].filter(unseen).to_pylist()
-            places[unseen] = [self._folder_above(path.rpartition(b"/")[0]) for path in paths]
-        return places[:, 0], places[:, 1]
-
-    def _folder_above(self, folder: bytes) -> tuple[bool, bool]:
-        above, unlisted = [path := os.fsdecode(folder) or "/", *parents_of(path)], self._discovery.unlisted
-        self.remembered.update(unlisted.keys() & above)
-        hidden = any(unlisted[each].errno != errno.ENOENT for each in unlisted.keys() & above)
-        return not self._discovery.folders.isdisjoint(above), hidden
-
-
 class Cover(NamedTuple):
     """How some consecutive wanted files are served by what is held."""
 
@@ -169,14 +105,15 @@ class Cover(NamedTuple):
 def cover(plan: Plan, holders: Sequence[Holder]) -> Iterator[Cover]:
     """Where several holders have a piece, the first one's is taken."""
     shared = np.array([*(each.scores.shared_with(plan.scores) for each in holders), 0])
-    streams = [(_FOUND, as_pages(plan.wanted())), *enumerate(each.pages() for each in holders)]
+    streams = [(_WANTED, as_pages(plan.wanted())), *enumerate(each.pages() for each in holders)]
     return (_cover(rows, shared[rows["holder"]], plan.needed) for rows in compare(streams))
 
 
 def _cover(rows: Comparison, shared: Integers, needed: int) -> Cover:
-    wanted, forgotten = rows["holder"] == _FOUND, rows["size"] == FORGOTTEN
+    wanted, forgotten = rows["holder"] == _WANTED, rows["size"] == FORGOTTEN
     scores, gone = np.minimum(rows["scores"], shared), rows.in_version(wanted & rows["gone"])
-    usable = (scores >= needed) & rows.in_version(wanted)
+    # What is gone cannot get the scores that its set has gained since, and keeps an earlier model's votes instead.
+    usable = (scores >= np.where(gone, 1, needed)) & rows.in_version(wanted)
     usable &= ~rows["provisional"] | rows.in_version(wanted & rows["provisional"])
     chosen = rows.first_of_version(usable & (rows["start"] == 0) & (rows["stop"] == END))
 
@@ -191,8 +128,7 @@ def _cover(rows: Comparison, shared: Integers, needed: int) -> Cover:
                 holes += [(part, reached, starts[part])] * bool(starts[part] > reached)
                 chosen[part], skipped[part], reached = True, max(reached - starts[part], 0), stops[part]
         holes += [(parts[0], reached, END)] * bool(reached < END)
-        if not gone[parts[0]]:
-            gaps += [(parts[0], 0, END)] if holes and provisional[parts[0]] else holes
+        gaps += [(parts[0], 0, END)] if holes and provisional[parts[0]] else holes
 
     empty = wanted & ~rows.in_version(chosen)
     whole = np.flatnonzero(empty & ~forgotten)

@@ -115,7 +115,7 @@ class Reduction:
 
     def _write_files(self, store: Store) -> Store:
         """Write the ledger of pieces, and note on the way where their entries are."""
-        unread, fewest = len(self.plan.inputs.unlisted), len(self.plan.scores.names)
+        unread, fewest = len(self.plan.inputs.faults), len(self.plan.scores.names)
 
         def spare() -> Iterator[pa.Table]:
             nonlocal unread, fewest

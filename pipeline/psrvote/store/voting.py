@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from psrvote.arrays import Floats
+from psrvote.arrays import Floats, Integers
 from psrvote.columns import as_array, as_column
 from psrvote.models import load_model
 from psrvote.nets import Votes
@@ -68,6 +68,20 @@ def _vote(chunk: Chunk, model: Path | None) -> dict[str, Any]:
 def _fill(outputs: Floats, chunk: Chunk, folder: Path) -> None:
     model, rows = model_in(folder), np.flatnonzero(np.isnan(outputs[:, 0]))
     if model.input == "scores":
-        outputs[rows] = model.outputs(chunk.scores(None if len(rows) == len(chunk) else rows))
+        scores = chunk.scores(None if len(rows) == len(chunk) else rows)
+        if (lacking := np.isnan(scores[:, len(model.columns) - 1])).any():
+            outputs[rows[lacking]] = _earlier_outputs(chunk, rows[lacking], model.size)
+            rows, scores = rows[~lacking], scores[~lacking]
+        outputs[rows] = model.outputs(scores)
     elif kept := {row: each for row, each in zip(rows, chunk.panels(rows), strict=True) if each is not None}:
         outputs[list(kept)] = model.outputs(np.array(list(kept.values())))
+
+
+def _earlier_outputs(chunk: Chunk, rows: Integers, nets: int) -> Floats:
+    """For candidates whose files went before their score set grew: those of the last such model to vote on them."""
+    outputs, store = np.full((len(rows), nets), np.nan, np.float32), chunk.store
+    for model, tally in store.record.tallies.items():
+        if len(tally["counts"]) == nets + 1 and store.file(CANDIDATES, of_model("votes", model), chunk.number).exists():
+            theirs = Chunk(store, chunk.number, model).outputs(rows)
+            outputs = np.where(np.isnan(theirs), outputs, theirs)
+    return outputs

@@ -31,7 +31,8 @@ _LABELS: dict[str, bool | None] = {
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
 SUMMARY = (
     r"(?i)\s*((grand|sub|column|overall)[ -]?)?"
-    r"(totals?|sums?|averages?|avg|means?|medians?|min(imum)?|max(imum)?|std[ _]?(dev)?|stdev|count|\d\d%)[\s:.]*"
+    r"(totals?|sums?|averages?|avg|means?|medians?|min(imum)?|max(imum)?|std[ _]?(dev)?|stdev|count|\d\d%)"
+    r"([\s(]+(s/?nr?|values?|scores?|rows?|candidates?|all|of [\w /]*)\)?)*[\s:.]*"
 )
 _SUMMARY = re.compile(SUMMARY)
 
