@@ -11,7 +11,7 @@ from common import REAL_DATA
 from psrvote.inputs import read_candidates
 from psrvote.sifting import Signals, load_catalogue, match_known
 from psrvote.sifting.known import SECURE_CHANCE
-from psrvote.sifting.signals import directions
+from psrvote.sky import directions
 
 GALACTIC_CENTRE, GALACTIC_POLE = directions(np.array([266.405, 192.859]), np.array([-28.936, 27.128]))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from common import REAL_DATA
 from psrvote.sifting import Signals, find_groups, load_catalogue, match_known
-from psrvote.sifting.signals import directions
+from psrvote.sky import directions
 
 BEAMS, SIGNALS_A_POINTING = 13, 40
 

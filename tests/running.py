@@ -15,7 +15,7 @@ import numpy as np
 from click.testing import CliRunner
 
 from psrvote import read, score
-from psrvote.formats import is_candidate_name
+from psrvote.formats.names import is_candidate_name
 from psrvote.models import load_model
 from psrvote.nets import Committee
 from psrvote.nets.folder import Card

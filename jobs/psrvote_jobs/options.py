@@ -62,9 +62,9 @@ extra_columns = click.option(
 training_seed = seed(help="In place of the recipe's, or of 0.")
 
 
-def check_output(path: Path, inputs: Iterable[str | Path] = ()) -> None:
+def check_output(path: Path, inputs: Iterable[str | Path] = (), is_ours: bool = False) -> None:
     """Refuse at once a file that could not be written after all the work, or that must not be."""
-    from psrvote.formats import is_candidate_name
+    from psrvote.formats.names import is_candidate_name
     from psrvote.inputs.files import is_archive_name
     from psrvote.tables import holds_annotations
 
@@ -82,7 +82,7 @@ def check_output(path: Path, inputs: Iterable[str | Path] = ()) -> None:
         )
     if any(RunFolder(folder).owns(path.resolve()) for folder in path.resolve().parents):
         raise UsageError(f"{path}: one of the run's own files; choose another name")
-    if holds_annotations(path):
+    if not is_ours and holds_annotations(path):
         raise UsageError(
             f"{path}: it holds labels or notes, which this would overwrite; remove it or choose another name"
         )

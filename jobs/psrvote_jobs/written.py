@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -12,14 +12,17 @@ from xxhash import xxh3_128
 from psrvote.store.folder import RunFolder
 from psrvote.store.record import read_json, write_json
 from psrvote_jobs.console import say
+from psrvote_jobs.options import check_output
 
 
 @contextmanager
-def exporting(out: Path, folder: RunFolder) -> Iterator[None]:
+def exporting(out: Path, folder: RunFolder, inputs: Iterable[str]) -> Iterator[None]:
     """The run remembers its exports, if it may be written to."""
     ledger, name = folder.private / "exports.json", str(out.resolve())
     digests = read_json(ledger, dict) or {}
-    if name in digests and out.is_file() and digest(out) != digests[name]:
+    is_as_written = name in digests and out.is_file() and digest(out) == digests[name]
+    check_output(out, inputs, is_as_written)
+    if name in digests and out.is_file() and not is_as_written:
         keep_aside(out.resolve())
     yield
     with suppress(OSError):

@@ -1,5 +1,6 @@
 """The one type that every reader yields."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -81,6 +82,12 @@ class Candidate:
     epoch: float = 0.5
     """When the period and its derivatives hold, from 0 at the observation's start to 1 at its end."""
 
+    beam: str | None = field(default=None, kw_only=True)
+    """Its name or number, in a survey with several."""
+
+    extras: Mapping[str, float | str] | None = field(default=None, kw_only=True, repr=False)
+    """What else the search said of it, such as `sn_fft`. A run keeps each as a column."""
+
     id: str = field(default="", kw_only=True)
     """From its file's content, whatever the file's name or compression."""
 
@@ -96,6 +103,9 @@ class Candidate:
             raise BadCandidate("corrupt: the sub-bands and their frequencies differ in number")
         if self.cube and (self.subints is not self.cube.subints or self.subbands is not self.cube.subbands):
             object.__setattr__(self, "cube", None)
+        if self.ra_deg == 0 == self.dec_deg:  # What every writer puts for a position that it does not know.
+            object.__setattr__(self, "ra_deg", None)
+            object.__setattr__(self, "dec_deg", None)
         if not 0 < self.period_s < np.inf:
             raise BadCandidate(f"corrupt: the period is {self.period_s}")
 
@@ -119,7 +129,9 @@ def band_centres(first_mhz: float, step_mhz: float, bands: int) -> NDArray[np.fl
 
 def check_panel_shape(rows: int, bins: int) -> None:
     """Refuse a shape that is empty or past the limits. Readers call it before they allocate."""
-    if rows < 1 or bins < MIN_BINS:
+    if rows > 0 and 0 < bins < MIN_BINS:
+        raise BadCandidate(f"unsupported: a fold of {bins} phase bins; a pulse cannot be told in fewer than {MIN_BINS}")
+    if rows < 1 or bins < 1:
         raise BadCandidate(f"corrupt: a panel of {rows} rows and {bins} phase bins")
     if rows > MAX_ROWS or bins > MAX_BINS or rows * bins > MAX_PANEL_CELLS:
         raise BadCandidate(

@@ -10,6 +10,8 @@ from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
 from psrvote.vectors import WIDTH, load, load_some, load_turned, spread, store, total
 
+_NOT_NUMBERS = "corrupt: the folded data are not numbers, or are far too large"
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Cube:
@@ -42,8 +44,15 @@ class Cube:
         """
         arrays, sound = _align(stored, subint_shifts, subband_shifts)
         if not sound:
-            raise BadCandidate("corrupt: the folded data are not numbers, or are far too large")
+            raise BadCandidate(_NOT_NUMBERS)
         return cls(*arrays)
+
+    @classmethod
+    def of(cls, profiles: Floats, variances: Floats, subband_lags: Reals) -> "Cube":
+        """From profiles that are aligned already. Those whose variance is not a number are cleared."""
+        if not _clear_unsound(profiles, variances):
+            raise BadCandidate(_NOT_NUMBERS)
+        return cls(profiles, variances, np.zeros(len(profiles)), subband_lags, *_sums(profiles, 0.0))
 
 
 @kernel
@@ -59,7 +68,7 @@ def turned_sum(profiles: Floats, weights: Floats, turns: Reals, axis: int) -> Fl
     Whole bins leave the noise as it was, and cost a pulse two bins wide 3 % of its S/N.
     """
     bins, rows = profiles.shape[2], profiles.shape[1 - axis]
-    shifts, panel = np.empty(len(turns), np.int64), _spacious(rows * bins)
+    shifts, panel = np.empty(len(turns), np.int64), spacious(rows * bins)
     for step in range(len(turns)):
         shifts[step] = whole_bins(turns[step] * bins, bins)
     for row in range(rows):
@@ -76,7 +85,7 @@ def turned_sum(profiles: Floats, weights: Floats, turns: Reals, axis: int) -> Fl
 def turned_rows(panel: Floats, turns: Reals) -> Floats:
     """Each row moved earlier by the bin nearest to its `turns`."""
     rows, bins = panel.shape
-    turned = _spacious(panel.size)
+    turned = spacious(panel.size)
     for row in range(rows):
         shift = whole_bins(turns[row] * bins, bins)
         for k in range(0, bins, WIDTH):
@@ -85,7 +94,7 @@ def turned_rows(panel: Floats, turns: Reals) -> Floats:
 
 
 @kernel
-def _spacious(count: int) -> Floats:
+def spacious(count: int) -> Floats:
     """Room for rows that are written a vector at a time. What one writes past its end, the next overwrites."""
     return np.empty(count + WIDTH, np.float32)
 
@@ -95,7 +104,7 @@ def _align(
     stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals
 ) -> tuple[tuple[Floats, Floats, Reals, Reals, Floats, Floats, Reals], bool]:
     parts, bands, bins = stored.shape
-    profiles, variances = _spacious(stored.size), np.empty((parts, bands), np.float32)
+    profiles, variances = spacious(stored.size), np.empty((parts, bands), np.float32)
     (leads, subint_lags), (delays, subband_lags) = _rounded(subint_shifts, bins, -1), _rounded(subband_shifts, bins, 1)
     baseline, sound = 0.0, False
     for part in range(parts):
@@ -109,7 +118,7 @@ def _align(
                     values = load_some(stored, (part, band, k), last - k, origin)
                     store(profiles, (at + k - lead,), values)
                     sums, squares = sums + values, squares + values * values
-            variance = (total(squares) - total(sums) ** 2 / np.float32(bins)) / np.float32(bins)
+            variance = variance_of(total(sums), total(squares), bins)
             if math.isfinite(variance):
                 variances[part, band], baseline, sound = max(variance, np.float32(0)), baseline + origin, True
             else:
@@ -117,12 +126,41 @@ def _align(
                 for k in range(0, bins, WIDTH):
                     store(profiles, (at + k,), spread(0))
     cube = profiles[: stored.size].reshape(parts, bands, bins)
+    subints, subbands, profile = _sums(cube, baseline)
+    return (cube, variances, subint_lags, subband_lags, subints, subbands, profile), sound
+
+
+@kernel
+def variance_of(sums: np.float32, squares: np.float32, bins: int) -> np.float32:
+    return (squares - sums * sums / np.float32(bins)) / np.float32(bins)
+
+
+@kernel
+def _clear_unsound(profiles: Floats, variances: Floats) -> bool:
+    """Whether any profile is left."""
+    unsound = 0
+    for variance in variances.reshape(-1):
+        unsound += not 0 <= variance < np.inf
+    for part in range(len(profiles) if unsound else 0):
+        for band in range(profiles.shape[1]):
+            if variances[part, band] < 0:  # By rounding.
+                variances[part, band], unsound = 0, unsound - 1
+            elif not math.isfinite(variances[part, band]):
+                variances[part, band] = 0
+                for k in range(profiles.shape[2]):
+                    profiles[part, band, k] = 0
+    return unsound < variances.size
+
+
+@kernel
+def _sums(cube: Floats, baseline: float) -> tuple[Floats, Floats, Reals]:
+    parts, bands, bins = cube.shape
     subints, subbands = weighted_sums(cube, np.ones((parts, bands), np.float32))
     profile = np.full(bins, baseline)
     for part in range(parts):
         for k in range(bins):
             profile[k] += subints[part, k]
-    return (cube, variances, subint_lags, subband_lags, subints, subbands, profile), sound
+    return subints, subbands, profile
 
 
 @kernel
@@ -140,7 +178,7 @@ def _rounded(shifts: Reals, bins: int, sign: int) -> tuple[Integers, Reals]:
 def weighted_sums(profiles: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The time–phase and the frequency–phase panel."""
     parts, bands, bins = profiles.shape
-    subints, padded = _spacious(parts * bins), np.zeros((bands, -(-bins // WIDTH) * WIDTH), np.float32)
+    subints, padded = spacious(parts * bins), np.zeros((bands, -(-bins // WIDTH) * WIDTH), np.float32)
     for part in range(parts):
         for k in range(0, bins, WIDTH):
             sums = spread(0)
@@ -149,7 +187,7 @@ def weighted_sums(profiles: Floats, weights: Floats) -> tuple[Floats, Floats]:
                 sums += values
                 store(padded, (band, k), load(padded, (band, k)) + values)
             store(subints, (part * bins + k,), sums)
-    subbands = _spacious(bands * bins)
+    subbands = spacious(bands * bins)
     for band in range(bands):
         for k in range(0, bins, WIDTH):
             store(subbands, (band * bins + k,), load(padded, (band, k)))

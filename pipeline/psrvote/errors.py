@@ -20,6 +20,10 @@ class BadCandidate(PsrvoteError):
     """
 
 
+class NoCandidate(BadCandidate):
+    """A file that is in none of the formats, and whose name did not promise one. A run passes it over."""
+
+
 class BadArchive(OSError):
     """Damage to an archive. It hides an unknown number of candidates, so it leaves a run incomplete."""
 

@@ -124,8 +124,8 @@ class Run:
 
     def export(self, min_votes: int = 0, scores: bool = False) -> tuple[pa.Schema, Iterator[pa.Table]]:
         """The columns, and the candidates with at least `min_votes` in path order, a block at a time."""
-        schema = export_schema(self.sifting, self.has_images, self.columns if scores else ())
-        tables = self.candidates([*STORED_COLUMNS, *["scores"] * scores], min_votes)
+        schema = export_schema(self.sifting, self.has_images, self.store.extras, self.columns if scores else ())
+        tables = self.candidates([*STORED_COLUMNS, *self.store.extras, *["scores"] * scores], min_votes)
         return schema, (as_exported(table, schema) for table in tables)
 
     def candidates(self, names: Sequence[str], min_votes: int = 0) -> Iterator[pa.Table]:
@@ -135,6 +135,11 @@ class Run:
                 table = chunk.read(names, None if len(rows) == len(chunk) else rows)
                 yield with_columns(table, row=chunk.span.start + rows, **self.sifting.columns(chunk.span.start + rows))
         self.store.check_current()
+
+    def with_extras(self, table: pa.Table) -> pa.Table:
+        """Some rows of the sifting's table, with the beam and the other columns that came with them."""
+        extras = self.store.read(CANDIDATES, ["beam", *self.store.extras], as_array(table["row"]))
+        return with_columns(table, **dict(zip(extras.column_names, extras.columns, strict=True)))
 
     def find(self, column: str, values: pa.Array, map: Map = here) -> pa.Table:
         """The `id`, `path`, `votes` and `row` of the candidates that have one of these ids or paths."""

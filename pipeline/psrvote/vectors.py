@@ -6,6 +6,7 @@ An index is a tuple that names the first of the numbers, which follow each other
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -87,13 +88,30 @@ def _masked_load(builder: Any, address: Any, mask: Any, otherwise: Any) -> Any:
 
 @_intrinsic
 def load_some(_: Any, array: Any, index: Any, count: Any, origin: Any) -> Any:
-    """No more than `count` numbers of either precision, each less `origin`, and then zeros. No others are touched."""
+    """No more than `count` numbers, each less `origin`, and then zeros. No others are touched.
+
+    They are reals of either precision, or 16-bit integers whose high byte is first, as is that of `origin`.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address, origin = _address(context, builder, signature, arguments), _spread(builder, arguments[3])
-        values = _masked_load(builder, address, _lanes_before(builder, arguments[2]), origin)
-        return builder.fptrunc(builder.fsub(values, origin), _SINGLES)
+        some = partial(_masked_load, builder, address, _lanes_before(builder, arguments[2]), origin)
+        if isinstance(array.dtype, types.Float):
+            return builder.fptrunc(builder.fsub(some(), origin), _SINGLES)
+        loaded = cgutils.alloca_once(builder, origin.type)
+        # Only AVX-512 has a masked load of 16-bit numbers, so whole vectors go without.
+        with builder.if_else(builder.icmp_signed(">=", arguments[2], _LANE(WIDTH))) as (if_whole, otherwise):
+            with if_whole:
+                builder.store(builder.load(address, align=1), loaded)
+            with otherwise:
+                builder.store(some(), loaded)
+        eight, convert = origin.type([8] * WIDTH), builder.sitofp if array.dtype.signed else builder.uitofp
+        swapped = (
+            builder.or_(builder.shl(each, eight), builder.lshr(each, eight)) for each in (builder.load(loaded), origin)
+        )
+        return builder.fsub(*(convert(each, _SINGLES) for each in swapped))
 
+    assert isinstance(array.dtype, types.Float) or array.dtype.bitwidth == 16
     return _VECTOR(array, index, types.int32, array.dtype), emit
 
 

@@ -3,6 +3,8 @@
 The simulator's writers make only what it simulates. These also make the odd and the old.
 """
 
+import base64
+import json
 import struct
 
 import numpy as np
@@ -136,6 +138,42 @@ def psrfits(cube, frequencies, periods, *, tables=b"", primary=(), cards=(), col
         **dict(columns),
     }
     return fits_header(**primary) + tables + fits_table("SUBINT", columns, **cards)
+
+
+def pulsarx(cube, period, dm, acceleration=0, constant=DELAY_S):
+    """An aligned cube, highest channel first, with the dispersion put back in whole bins from that channel."""
+    parts, channels, bins = cube.shape
+    band = np.linspace(1080, 550, channels)
+    periods = period / (1 - acceleration / 299_792_458 * 60 * (np.arange(parts) - (parts - 1) / 2))
+    delays = np.floor(constant * dm * (band**-2 - band[0] ** -2) / periods[:, None] * bins + 0.5).astype(int)
+    late = np.take_along_axis(cube, (np.arange(bins) - delays[..., None]) % bins, axis=2)
+    return psrfits(late[:, None], band, periods, primary={"OBSFREQ": 815.0}, cards={"TBIN": 0, "DM": dm})
+
+
+def timer(cube, frequencies, periods, dm=30.0):
+    """What `psrfits` would hold, as a Timer archive."""
+    parts, polarisations, channels, bins = cube.shape
+    header = bytearray(b" ".ljust(32, b"\0") * 2 + bytes(960))
+    fields = {104: ("di", 0.5, 60000), 136: ("2s", b"05"), 160: ("dd", np.pi / 2, -0.01), 184: ("df", periods[0], dm)}
+    fields |= {208: ("i", bins), 232: ("i", parts), 248: ("i", channels), 296: ("i", 5), 336: ("d", 1400)}
+    for offset, (layout, *values) in (fields | {396: ("i", polarisations), 684: ("i", 1)}).items():
+        struct.pack_into(">" + layout, header, offset, *values)
+    pieces = [header, b"poly\n"]
+    for part in range(parts):
+        pieces.append(struct.pack(">12xid8xd32xd48x", 60000, 0.5 + (part + 0.5) / 1440, periods[part], 60))
+        pieces.append(bytes(4 * channels + 8 * channels * polarisations))
+        for (polarisation, channel), low in np.ndenumerate(cube[part].min(axis=-1)):
+            steps = 65535 / (np.ptp(profile := cube[part, polarisation, channel]) or 1)
+            pieces.append(struct.pack(">fiifff", frequencies[channel], bins, polarisation, 1, steps, low))
+            pieces.append(np.round((profile - low) * steps).astype(">u2").tobytes())
+    return b"".join(pieces)
+
+
+def riptide_json(panel, **position):
+    array = {"data": base64.b64encode(panel.astype("<f4")).decode(), "dtype": "float32", "shape": panel.shape}
+    observation = {"skycoord": {"rajd": 10.0, "decjd": -20.0} | position, "mjd": 59000.1, "tobs": 600.0}
+    values = {"period": 1.5, "dm": 30.0, "ducy": 0.02, "snr": 9.0}
+    return json.dumps({"params": values, "tsmeta": observation, "subints": array}, indent=4).encode()
 
 
 BAND = np.linspace(1225, 1575, 8)

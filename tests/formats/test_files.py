@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from formats import builders
 from psrvote import BadCandidate
 from psrvote.formats import is_candidate_name, parse, read
+from psrvote.formats.names import may_be_candidate
 
 SAMPLES = {"a.phcx": builders.small_phcx(), "a.pfd": builders.small_pfd(), "a.ar": builders.small_psrfits()}
 each_format = pytest.mark.parametrize("name", SAMPLES)
@@ -24,9 +25,10 @@ def test_candidates_are_known_by_their_endings(name):
 
 @pytest.mark.parametrize("name", ["a.pfd.bestprof", "a.pfd.png", "a.tar", "a.tar.gz", "a.cands", "pfd"])
 def test_other_files_are_not_candidates(name):
-    assert not is_candidate_name(name)
-    with pytest.raises(BadCandidate, match=r"^unsupported: the name ends in none of"):
-        parse(SAMPLES["a.pfd"], name)
+    assert not may_be_candidate(name)
+    assert parse(SAMPLES["a.pfd"], name).id == parse(SAMPLES["a.pfd"], "a.pfd").id
+    with pytest.raises(BadCandidate, match=r"^unsupported: in none of the formats"):
+        parse(b"\x89PNG" + bytes(2000), name)
 
 
 @each_format
@@ -102,11 +104,7 @@ def test_a_missing_file_is_an_io_error_and_no_rejection(tmp_path):
 
 
 def test_every_real_candidate_has_aligned_panels(data):
-    paths = [
-        path
-        for path in data.rglob("*")
-        if is_candidate_name(path.name) and path.parent.name not in ("damaged", "timer")
-    ]
+    paths = [path for path in data.rglob("*") if is_candidate_name(path.name) and path.parent.name != "damaged"]
     assert len(paths) > 100
     for path in paths:
         candidate = read(path)

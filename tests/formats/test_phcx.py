@@ -78,7 +78,7 @@ def test_the_htru2_dialect_is_read(data):
 def test_other_spellings_of_the_xml_give_the_same_candidate(respelt):
     found, clean = parse(respelt, "a.phcx"), parse(CLEAN, "a.phcx")
     assert respelt != CLEAN
-    assert repr(found) == repr(clean)
+    assert repr(found).replace(found.id, "") == repr(clean).replace(clean.id, "")
     assert np.array_equal(found.subints, clean.subints)
 
 

@@ -1,4 +1,4 @@
-"""The PSRFITS reader against PSRCHIVE, as a reader and as a writer."""
+"""The PSRFITS and Timer readers against PSRCHIVE, as a reader and as a writer."""
 
 import csv
 import os
@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from formats import builders
-from psrvote import BadCandidate, read, score
+from psrvote import read, score
 from psrvote.models import load_model
+from psrvote.sky import parse_position
 
 
 @pytest.fixture(scope="module")
@@ -42,11 +43,11 @@ def assert_agrees(psrchive):
     def check(path):
         found = read(path)
         lines = psrchive("pdv", "-tRK", "-j", "pscrunch,dedisperse,fscrunch,tscrunch", path).splitlines()
-        profile = np.loadtxt(lines, usecols=3)
+        profile = np.loadtxt([line for line in lines if line.startswith("0 0 ")], usecols=3)
         # PSRCHIVE adds in single precision and prints six digits, baseline and all.
         assert found.profile == pytest.approx(profile, rel=1e-5, abs=1e-5 * np.ptp(profile)), path.name
         period, dm = map(float, psrchive("vap", "-n", "-c", "period,dm", path).split()[1:])
-        assert (found.period_s, found.dm) == pytest.approx((period, dm), rel=1e-6), path.name
+        assert (found.native.periods_s[0], found.dm) == pytest.approx((period, dm), rel=1e-6), path.name
 
     return check
 
@@ -106,8 +107,36 @@ def test_a_real_archive_with_new_values_gives_psrchives_profile(assert_agrees, p
     assert_agrees(path)
 
 
-def test_a_timer_archive_is_rejected_with_the_command_that_converts_it(psrchive, data, tmp_path):
-    psrchive("pam", "-a", "Timer", "-e", "ar", "-u", tmp_path, next((data / "formats/psrfits").iterdir()))
-    (timer,) = tmp_path.iterdir()
-    with pytest.raises(BadCandidate, match=r"^unsupported: .*Timer archive, convert it with `pam -a PSRFITS"):
-        read(timer)
+def test_real_timer_archives_give_psrchives_profile_and_observation(assert_agrees, psrchive, data):
+    for path in (data / "formats/timer").iterdir():
+        assert_agrees(path)
+        found, (_, mjd, length, ra, dec) = read(path), psrchive("vap", "-n", "-c", "mjd,length,ra,dec", path).split()
+        assert (found.mjd, found.ra_deg, found.dec_deg) == pytest.approx(
+            (float(mjd), *parse_position(ra, dec)), abs=1e-5
+        )
+        assert found.duration_s == pytest.approx(float(length), rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["AABB", "AABBCRCI", "IQUV", "polyco", "J1644", "J1827", "dedispersed"])
+def test_zapped_conversions_to_timer_give_psrchives_profile(assert_agrees, psrchive, data, kind, tmp_path):
+    cube = builders.dispersed(builders.BAND, builders.PERIODS) + np.random.default_rng(0).normal(size=(3, 4, 8, 64))
+    if kind == "polyco":
+        table = builders.polyco([60000.46, 60000.5], [7.0, 100.0], [[3, 6, 30]] * 2)
+        content = builders.psrfits(cube[:1], builders.BAND, None, tables=table)
+    elif kind.isupper() and kind[0] != "J":
+        cube = cube[:, : 2 if kind == "AABB" else 4]
+        content = builders.psrfits(cube, builders.BAND, builders.PERIODS, cards={"POL_TYPE": kind})
+    else:
+        content = next(data.glob(f"formats/psrfits/{kind if kind[0] == 'J' else 'J1827'}*")).read_bytes()
+    (tmp_path / "a.sf").write_bytes(content)
+    psrchive("paz", "-m", "-z", "3 4", tmp_path / "a.sf")
+    psrchive("pam", "-a", "Timer", "-e", "ar", *["-D"] * (kind == "dedispersed"), tmp_path / "a.sf")
+    assert not (tmp_path / "a.ar").read_bytes().startswith(b"SIMPLE")
+    assert_agrees(tmp_path / "a.ar")
+
+
+def test_pulsarx_archives_are_still_undone_exactly_once_psrchive_has_zapped_them(psrchive, data, tmp_path):
+    path = shutil.copyfile(next(data.glob("formats/pulsarx/accelerated*")), tmp_path / "a.ar")
+    psrchive("paz", "-z", "3", "-e", "zap", path)
+    before, after = (read(tmp_path / name).subbands for name in ("a.ar", "a.zap"))
+    np.testing.assert_allclose(after[:20] * 31, before[:20] * 32, atol=1e-3)

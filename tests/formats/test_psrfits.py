@@ -100,7 +100,7 @@ def test_zapped_cells_count_for_nothing_whatever_they_hold():
 def test_floating_point_samples_are_read_and_a_nan_zaps_only_its_profile():
     samples = CUBE.astype(np.float32)
     samples[0, 0, 0, 9] = np.nan
-    assert_is_the_pulse(archive(columns={"DATA": samples, "DAT_SCL": None, "DAT_OFFS": None}), 23 / 24)
+    assert_is_the_pulse(archive(columns={"DATA": samples, "DAT_SCL": None, "DAT_OFFS": None}))
 
 
 @pytest.mark.parametrize(("flags", "stored_dm"), [((0, 1), 0), ((1, 0), 30)])
@@ -172,7 +172,7 @@ def test_thousands_of_sub_integrations_are_added_into_rows():
         (small_psrfits(primary={"OBS_MODE": "SEARCH"})[:5000], "unsupported: search-mode PSRFITS; fold it"),
         (small_psrfits(primary={"OBS_MODE": "CAL"}), "unsupported: a calibrator"),
         (builders.fits_header(SIMPLE=True, BITPIX=8, NAXIS=0), "unsupported: a FITS file, but not PSRFITS"),
-        (b"AFB\0" + bytes(3000), "unsupported: not a FITS file; if it is a Timer archive, convert it with `pam"),
+        (b"AFB\0" + bytes(3000), "unsupported: neither a FITS file nor a Timer archive"),
         (small_psrfits(columns={"DAT_WTS": np.zeros((3, 8))}), "empty: every channel is zapped"),
         (small_psrfits(columns=NO_PERIOD), "corrupt: no period"),
         (small_psrfits(columns={"DAT_FREQ": np.zeros((3, 8))}), "corrupt: a channel in use has no valid freq"),

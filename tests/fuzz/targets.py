@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import tarfile
 import zipfile
 from collections.abc import Callable
@@ -14,15 +15,16 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from formats import builders
-from psrvote import BadCandidate
+from psrvote import BadCandidate, refine
 from psrvote.formats import parse
-from psrvote.formats.psrfits import pulsarx
 from psrvote.images.panels import panel_images
 from psrvote.inputs.discovery import Discovery
+from psrvote.inputs.lists import listed_paths
 from psrvote.inputs.reading import entries_of
 from psrvote.nets import LARGEST_SCORE
 from psrvote.scores import score, score_sets
 from psrvote.sifting import load_catalogue
+from psrvote.store.descriptions import Descriptions
 from psrvote.tables import open_table
 from psrvote.tables.scores import ScoreTable
 
@@ -113,8 +115,26 @@ def _read_archive(path):
 
 
 def _read_cands(data):
-    for listing in pulsarx.parse(data).values():
-        assert np.isfinite(listing.dm)
+    found = parse(_SMALL_ARCHIVE, "beam_00002.ar", data)
+    assert np.isfinite([found.dm, found.period_s, found.epoch, refine(found).snr]).all()
+
+
+def _timer(rng):
+    cube = _cube(rng)[:, None].repeat(rng.choice([1, 2, 4]), axis=1)
+    return builders.timer(cube, np.linspace(1200, 1600, cube.shape[2]), np.full(len(cube), 0.01))
+
+
+def _read_list(path):
+    Descriptions.of([str(path)], path.parent / "work")
+    assert all(map(os.path.isabs, listed_paths(str(path))))
+
+
+_SMALL_ARCHIVE = builders.small_psrfits()
+_LISTS = (
+    "path,ra,dec,mjd,beam,pics\n"
+    + "".join(f"{n}.pfd,17:40:4{n},-53:40:40,59158.{n},cfbf0000{n},0.{n}\n" for n in range(6)),
+    "ra,dec,png_path,candidate_tarball_path\n" + "".join(f"1{n}.5,-{n},plots/{n}.png,{n}.tar\n" for n in range(6)),
+)
 
 
 _PSRCAT = """\
@@ -180,6 +200,10 @@ TARGETS = {
     "gzip": Target(_gzipped_phcx, partial(_read_and_score, "a.phcx.gz")),
     "pfd": Target(_pfd, partial(_read_and_score, "a.pfd")),
     "psrfits": Target(_psrfits, partial(_read_and_score, "a.ar")),
+    "pulsarx": Target(lambda rng: builders.pulsarx(_cube(rng), 0.002, 240, 50), partial(_read_and_score, "a.ar")),
+    "timer": Target(_timer, partial(_read_and_score, "a.ar")),
+    "riptide": Target(lambda rng: builders.riptide_json(_cube(rng)[:, 0]), partial(_read_and_score, "a.json")),
+    "list": Target(lambda rng: _LISTS[rng.integers(2)].encode(), partial(_through_a_file, "a.csv", _read_list)),
     "tar": Target(_tar, partial(_through_a_file, "a.tar", _read_archive)),
     "zip": Target(_zip, partial(_through_a_file, "a.zip", _read_archive)),
     "cands": Target(lambda rng: builders.CANDS.encode(), _read_cands),

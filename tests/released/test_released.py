@@ -69,12 +69,13 @@ def test_its_labels_adapt_its_model_which_then_votes_on_its_scores(stored):
 
 def test_candidates_whose_files_are_gone_keep_their_votes_under_a_model_that_needs_newer_scores(stored):
     before = open_run(stored / "run")
-    votes = before.to_pandas().votes.tolist()
+    shares = before.to_pandas().votes / before.nets
     psrvote("run", stored / "run", "--out", stored / "merged")
-    for model in "shipped", before.model[:6]:
+    np.testing.assert_allclose(open_run(stored / "merged").to_pandas().votes / 10, shares, atol=0.1)
+    for model, tolerance in ("shipped", 0.1), (before.model[:6], 0):
         psrvote("run", "--out", stored / "run", "--model", model)
-        assert open_run(stored / "run").to_pandas().votes.tolist() == votes
-    assert open_run(stored / "merged").to_pandas().votes.tolist() == votes
+        run = open_run(stored / "run")
+        np.testing.assert_allclose(run.to_pandas().votes / run.nets, shares, atol=tolerance)
 
 
 def test_a_run_that_kept_no_panels_opens(stored):

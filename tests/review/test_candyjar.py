@@ -9,7 +9,7 @@ from psrvote.errors import UsageError
 from psrvote.export import candyjar
 from psrvote.labelled import load_examples
 from psrvote.run import open_run
-from psrvote.sky import parse_position
+from psrvote.sky import parse_position, to_galactic
 
 TEXT_COLUMNS = re.compile(r".*_(name|path)|ra|dec|utc_start|known_pulsar|group")
 
@@ -51,7 +51,7 @@ def test_the_folder_has_every_column_and_key_of_a_real_one(folder, data):
         "incoherent_nchans",
     }
     ra, dec, *galactic = real.split(",")[4:8]
-    assert candyjar.galactic(*parse_position(ra, dec)) == pytest.approx(tuple(map(float, galactic)), abs=1e-3)
+    assert to_galactic(*parse_position(ra, dec)) == pytest.approx(tuple(map(float, galactic)), abs=1e-3)
 
 
 def test_labels_saved_by_candyjar_find_their_candidates(folder, field, read_csv):

@@ -45,11 +45,7 @@ def test_scores_without_a_bug_equal_pulsarfeaturelabs(data):
 
 
 def test_every_real_candidate_is_scored_and_rounding_errors_do_not_move_its_fits(data):
-    paths = [
-        path
-        for path in data.rglob("*")
-        if is_candidate_name(path.name) and path.parent.name not in ("damaged", "timer")
-    ]
+    paths = [path for path in data.rglob("*") if is_candidate_name(path.name) and path.parent.name != "damaged"]
     assert len(paths) > 100
     for path in paths:
         candidate = read(path)

@@ -12,6 +12,7 @@ from psrvote.errors import UsageError
 from psrvote.labelled import load_examples
 from psrvote.scores import get_score_set
 from psrvote.tables import open_table, write_csv, write_rows
+from psrvote.tables.cells import is_summary
 from psrvote.tables.scores import ScoreTable
 
 SCORES = np.random.default_rng(0).normal(0, 30, (30, 3)).round(4)
@@ -178,6 +179,11 @@ def test_rows_of_sums_and_means_are_no_candidates(tmp_path, heading):
     write_rows(tmp_path / "a.csv", ["path", *"abcde"], rows)
     batches = ScoreTable(open_table(tmp_path / "a.csv"), range(1, 6)).batches()
     assert [batch.lines[row] for batch, _, _, summaries in batches for row in summaries] == [302, 303]
+
+
+def test_a_row_is_known_for_a_summary_by_its_heading_alone():
+    assert all(map(is_summary, ["Maximum S/N", "Total (all)", "Mean of beam 3"]))
+    assert not any(map(is_summary, ["Max Planck", "mean.pfd", "total/1"]))
 
 
 def test_extra_columns_are_named_and_can_be_trained_on(tmp_path):

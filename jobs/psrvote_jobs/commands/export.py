@@ -1,12 +1,18 @@
 """`psrvote export`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from psrvote.errors import PsrvoteError, UsageError
 from psrvote.store.folder import RunFolder
 from psrvote_jobs import options
+
+if TYPE_CHECKING:
+    from psrvote.run import Run
+
+_BY_NAME = {"clfresult.txt": "clfresult", "pics_scores.txt": "pics-scores"}
 
 
 @click.command()
@@ -16,31 +22,67 @@ from psrvote_jobs import options
 @click.option(
     "--format",
     "kind",
-    type=click.Choice(["csv", "parquet", "candyjar"], case_sensitive=False),
-    help="[default: parquet if FILE ends so, otherwise csv]",
+    type=click.Choice(["csv", "parquet", *_BY_NAME.values(), "candyjar"], case_sensitive=False),
+    help="[default: by FILE's name, such as all.parquet or clfresult.txt, and otherwise csv]",
 )
 @options.model(help="An earlier model's votes: its folder, its fingerprint from `status`, or shipped.")
 @click.option("--scores", is_flag=True, help="Add a column for each score.")
-def export(folder: Path, out: Path, min_votes: int | None, kind: str | None, model: str | None, scores: bool) -> None:
+@click.option(
+    "--add-to",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="TABLE",
+    help="Write this table, such as a survey's candidates.csv, with our columns added. FILE may be TABLE.",
+)
+def export(
+    folder: Path,
+    out: Path,
+    min_votes: int | None,
+    kind: str | None,
+    model: str | None,
+    scores: bool,
+    add_to: Path | None,
+) -> None:
     """Write a run's candidates with their votes."""
     from psrvote.run import open_run
 
     run = open_run(folder, model)
     if (min_votes or 0) > run.nets:
         raise UsageError(f"--min-votes is {min_votes}, but the model has {run.nets} nets")
-    if kind == "candyjar":
+    if add_to and (kind or scores or min_votes):
+        raise UsageError("--add-to keeps every row of its table, and takes no --format, --scores or --min-votes")
+    if add_to:
+        told = _add_columns(run, add_to, out)
+    elif kind == "candyjar":
         from psrvote.export import candyjar
 
-        count = candyjar.export(run, out, min_votes, workers=None)
+        told = f"Wrote {candyjar.export(run, out, min_votes, workers=None):,} candidates to {out}"
     else:
-        from psrvote.tables import is_parquet_name, write_table
-        from psrvote_jobs.written import exporting
-
-        options.check_output(out, run.store.record.inputs["tables"])
-        schema, tables = run.export(min_votes or 0, scores)
-        with exporting(out, RunFolder(run.path)):
-            write_table(out, schema, tables, parquet=kind == "parquet" if kind else is_parquet_name(out.name))
-        count = sum(run.counts[min_votes or 0 :])
-    click.echo(f"Wrote {count:,} candidates to {out}", err=True)
+        _write_table(run, out, min_votes or 0, kind or _BY_NAME.get(out.name), scores)
+        told = f"Wrote {sum(run.counts[min_votes or 0 :]):,} candidates to {out}"
+    click.echo(told, err=True)
     if not run.complete:
         raise PsrvoteError(f"the run is incomplete, and so is this export; `psrvote status {folder}` says why")
+
+
+def _write_table(run: "Run", out: Path, min_votes: int, kind: str | None, scores: bool) -> None:
+    from psrvote.export import pics
+    from psrvote.tables import is_parquet_name, write_table
+    from psrvote_jobs.written import exporting
+
+    with exporting(out, RunFolder(run.path), run.store.record.inputs["tables"]):
+        if kind in _BY_NAME.values():
+            (pics.write_clfresult if kind == "clfresult" else pics.write_pics_scores)(run, out, min_votes)
+        else:
+            parquet = kind == "parquet" if kind else is_parquet_name(out.name)
+            write_table(out, *run.export(min_votes, scores), parquet=parquet)
+
+
+def _add_columns(run: "Run", table: Path, out: Path) -> str:
+    from psrvote.export.adding import add_columns
+
+    if not (out.exists() and out.samefile(table)):
+        options.check_output(out, run.store.record.inputs["tables"])
+    found, rows = add_columns(run, table, out)
+    if rows and not found:
+        raise PsrvoteError(f"{table} names none of the run's candidates, so the new columns of {out} are empty")
+    return f"Wrote {out}, with votes in {found:,} of its {rows:,} rows"

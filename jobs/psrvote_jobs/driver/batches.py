@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from psrvote.columns import as_array, with_columns
-from psrvote.formats import suffixes
 from psrvote.inputs import archives
-from psrvote.inputs.files import END, FILES, files_in, is_archive_name
+from psrvote.inputs.files import ARCHIVE_SUFFIXES, END, FILES, files_in, is_archive_name
 from psrvote.store.pieces import spool
+from psrvote.tables import TABLE_SUFFIXES
 from psrvote_jobs.clusters.base import Cluster
 
 _BYTES_PER_MEMBER = 16_000
@@ -53,10 +54,10 @@ def cut_batches(
 
 def _weighed(pages: Iterable[pa.Table], block_size: int, slice_above: int) -> Iterator[pa.Table]:
     """With how many candidates each holds, going by its size. An archive of over `slice_above` comes in slices."""
-    is_candidate = "(?i)(" + "|".join(each.replace(".", r"\.") for each in suffixes()) + r")\z"
+    holds_many = "(?i)(" + "|".join(map(re.escape, (*ARCHIVE_SUFFIXES, *TABLE_SUFFIXES))) + r")\z"
     for page in pages:
         page, start = with_columns(page, weight=1, is_table=False), 0
-        others = np.flatnonzero(~as_array(pc.match_substring_regex(page["path"], is_candidate)))
+        others = np.flatnonzero(as_array(pc.match_substring_regex(page["path"], holds_many)))
         parts = []
         for row, file in zip(others.tolist(), files_in(page.take(others)), strict=True):
             is_table = not is_archive_name(file.path)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from psrvote.atomic import write_atomically
 from psrvote.errors import PsrvoteError, UsageError
-from psrvote.formats import formats
+from psrvote.formats.names import formats
 from psrvote.inputs.discovery import Discovery, parents_of
 from psrvote.inputs.files import MISSING, absolute, explain, files_in
 from psrvote.inputs.score_tables import first_paths, holds_scores
@@ -111,6 +111,7 @@ class Planner:
         return Inputs(
             named=list(self.named) or earlier.named,
             tables=sorted({*discovery.tables, *(table for each in (earlier, *merged) for table in each.tables)}),
+            lists=[*filter(os.path.isfile, earlier.lists if last and self._keeps_own else ()), *discovery.lists],
             unlisted=[*unlisted, *self._unfinished, *self._not_looked_at(each.unlisted for each in kept)],
             same_folders=[*discovery.same_folders.items(), *self._not_looked_at(each.same_folders for each in kept)],
             passed_over=dict(passed_over),

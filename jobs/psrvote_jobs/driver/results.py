@@ -49,17 +49,19 @@ class Results:
 
     def write_shortlist(self, run: Run, sifting: Sifting, changes: pa.Table) -> int:
         """Returns how many candidates the images and the scores disagree on."""
-        schema, table = export_schema(sifting, run.has_images), sifting.table
+        schema, table = export_schema(sifting, run.has_images, run.store.extras), sifting.table
         write_csv(
             self._work / "shortlist.csv",
             schema.names,
-            (as_exported(each, schema) for each in in_rows_of(16_384, [sifting.shortlist])),
+            (as_exported(each, schema) for each in in_rows_of(16_384, [run.with_extras(sifting.shortlist)])),
         )
         write_csv(self._work / "changes.csv", changes.column_names, [changes])
         disputed = table.filter(opinion.disagreement(sifting.array("probability"), sifting.array("image_probability")))
         if run.has_images:
             liked_first = disputed.sort_by([("image_probability", "descending"), ("row", "ascending")])
-            write_csv(self._work / "disagreements.csv", schema.names, [as_exported(liked_first, schema)])
+            write_csv(
+                self._work / "disagreements.csv", schema.names, [as_exported(run.with_extras(liked_first), schema)]
+            )
         if sifting.catalogue:
             columns = [each.name for each in fields(KnownPulsar)]
             write_rows(self._work / "known_pulsars.csv", columns, map(astuple, sifting.known_pulsars))

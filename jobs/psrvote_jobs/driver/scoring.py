@@ -102,7 +102,8 @@ class Scoring:
         for path, outcome in pool.round("score", self.job, list(waiting), report):
             if isinstance(outcome, Outcome):
                 self._note(outcome, status)
-                status.blocks_done += waiting.pop(path).blocks
+                status.blocks_done += outcome.blocks
+                status.blocks += outcome.blocks - waiting.pop(path).blocks  # That was an estimate.
                 worth_retrying |= outcome.worth_retrying
             else:
                 failed = True

@@ -27,6 +27,7 @@ from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.stage import sift
 from psrvote.store.candidates import Store
 from psrvote.store.chunk import chunks_of
+from psrvote.store.descriptions import Descriptions
 from psrvote.store.folder import RunFolder
 from psrvote.store.plan import Plan
 from psrvote.store.record import CANDIDATES, Tally, write_json
@@ -89,6 +90,7 @@ class Driver:
         self.catalogue = load_catalogue(catalogue) if catalogue else None
         self.cluster: Cluster = resolve_name(CLUSTERS[self.config.cluster])(self.config, self.folder, request.workers)
         self.status = Status()
+        self.descriptions: Descriptions | None = None
         self.timings: dict[str, float] = {}
 
         self.faults: list[str] = []
@@ -116,6 +118,7 @@ class Driver:
     def _stages(self, work: Path, results: Results) -> None:
         with self._stage("plan"):
             scoring = self._plan(self.folder.private, work)
+            self.descriptions = Descriptions.of(scoring.plan.inputs.lists, work / "descriptions")
             self._begin(scoring.plan, results)
         with self._workers(scoring) as pool:
             try:
@@ -193,7 +196,7 @@ class Driver:
         with self._stage("score and vote"):
             scoring.run(pool)
         with self._stage("reduce"):
-            reduction = Reduction(scoring.plan, scoring.holders(), work, pool.map)
+            reduction = Reduction(scoring.plan, scoring.holders(), work, pool.map, self.descriptions)
             store = reduction.store()
             if self.model.input == "panels":
                 pool.map(

@@ -40,6 +40,7 @@ class Outcome:
     """How many candidates got no vote, one vote, and so on. A table's rows are voted on later."""
 
     candidates: int = 0
+    blocks: int = 0
     rejected: list[str] = field(default_factory=list)
     """The cause of each."""
 
@@ -157,6 +158,7 @@ class ScoreJob:
                 (rows if read.all() else rows.filter(read)).drop(["file", "position"]),
                 self.scores,
             )
+        outcome.blocks += 1
         outcome.candidates += int(np.count_nonzero(kinds == Kind.CANDIDATE))
         outcome.rejected += [reason.partition(":")[0] for _, reason in scored.rejected]
         outcome.unread += scored.unread[: MAX_NAMED_FAULTS - len(outcome.unread)]

@@ -7,6 +7,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from itertools import count
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -20,27 +22,24 @@ from psrvote.errors import UsageError
 from psrvote.images.panels import SIDE
 from psrvote.inputs import read_candidates
 from psrvote.inputs.files import archive_above
-from psrvote.labelled.listings import PLOT_PATHS
+from psrvote.inputs.plotted import PLOT_PATHS
 from psrvote.refining import as_it_is
 from psrvote.report.plots import Plot, draw_all, unique_stem
 from psrvote.run import Run
-from psrvote.scores.facts import FACTS
+from psrvote.scores.facts import FACTS, extra_heading
 from psrvote.sifting.outcome import best_first
-from psrvote.sifting.signals import directions
-from psrvote.sky import DAY_S, format_position
+from psrvote.sky import DAY_S, format_position, to_galactic
 from psrvote.tables import open_table, write_rows
+from psrvote.tables.cells import plain_name
 
 Values = dict[str, Any]
 """One candidate's, by the names of an export."""
 
 _MAX_UNASKED = 100_000  # Hours of drawing.
 _MJD_ZERO = datetime(1858, 11, 17)
-_GALACTIC_CENTRE, _GALACTIC_POLE = directions(np.array([266.40499, 192.85948]), np.array([-28.93617, 27.12825]))
-_GALACTIC_AXES = np.array([_GALACTIC_CENTRE, np.cross(_GALACTIC_POLE, _GALACTIC_CENTRE), _GALACTIC_POLE])
 _BEAM_DEG = 0.02  # Files do not give a beam's size, and the viewer needs one to draw it.
-_UNKNOWN = (
-    *("f1_user", "acc_user", "sn_fft", "maxdm_ymw16", "dist_ymw16", "pics_meerkat_l_sband_combined_best_recall"),
-)
+_SAME_START_S = 60  # Where the length of the observation is not known.
+_ONLY_LISTED = ("sn_fft", "maxdm_ymw16", "dist_ymw16", "pics_meerkat_l_sband_combined_best_recall")
 _HEADER_WORDS = re.compile("(pointing|utc)_(id|start)")  # CandyJar takes a row with one for the header.
 
 
@@ -64,12 +63,9 @@ def export(run: Run, folder: Path, min_votes: int | None = None, workers: int | 
     _write_paths(folder / PLOT_PATHS, candidates)
     draw_all(_plots(run, candidates, folder), workers)
 
-    pointings = defaultdict(list)
-    for values in candidates:
-        pointings[_start(values)].append(values)
     rows = [
         row
-        for number, (start, members) in enumerate(sorted(pointings.items()))
+        for number, (start, members) in enumerate(_pointings(candidates).items())
         for row in _write_pointing(folder, number, start, members)
     ]
     header = rows[0] if rows else ("pointing_id", "utc_start")
@@ -81,14 +77,16 @@ def export(run: Run, folder: Path, min_votes: int | None = None, workers: int | 
 
 def _candidates(run: Run, min_votes: int) -> list[Values]:
     """Best first."""
-    names = ["id", "path", "votes", "probability", "image_probability", *FACTS]
+    names = ["id", "path", "votes", "probability", "image_probability", *FACTS, "beam", *run.store.extras]
     if not (tables := list(run.candidates(names, min_votes))):
         return []
     table = pa.concat_tables(tables)
     found = table.take(best_first(table)).to_pylist()
-    for values in found:
+    for rank, values in enumerate(found):
         values["path"] = path = os.fsdecode(values["path"])
-        values |= {"png": f"plots/{_plain(unique_stem(path))}.png", "nets": run.nets}
+        values |= {"png": f"plots/{_plain(unique_stem(path))}.png", "nets": run.nets, "rank": rank}
+        said = ((extra_heading(name), values[name]) for name in run.store.extras)
+        values["listed"] = {plain_name(str(name)): each for name, each in said if each != "" and each == each}
     return found
 
 
@@ -128,16 +126,39 @@ def _from_panels(run: Run, values: Values) -> Candidate:
     return as_it_is(stored)
 
 
-def _start(values: Values) -> datetime:
-    mjd = values["mjd"] if 0 < values["mjd"] < 1e6 else 0
-    return _MJD_ZERO + timedelta(seconds=round(mjd * DAY_S))
+def _pointings(candidates: list[Values]) -> dict[datetime, list[Values]]:
+    """By their starts. A barycentred fold's start depends on its DM, whereas the next observation waits its turn."""
+    pointings, start, until = defaultdict(list), _MJD_ZERO, -math.inf
+    for values in sorted(candidates, key=_mjd):
+        if (seconds := _mjd(values) * DAY_S) > until:
+            start = _MJD_ZERO + timedelta(seconds=round(seconds))
+            until = seconds + max(_or_zero(values["duration_s"]) / 2 or _SAME_START_S, 1)
+        pointings[start].append(values)
+    return {start: sorted(members, key=itemgetter("rank")) for start, members in pointings.items()}
+
+
+def _mjd(values: Values) -> float:
+    return values["mjd"] if 0 < values["mjd"] < 1e6 else 0
+
+
+def _beams(candidates: list[Values], positions: list[tuple[str, str]]) -> list[tuple[int, str]]:
+    """Each one's number and name. The viewer needs digits, so a beam without any gets a number that is free."""
+    digits = [re.sub(r"[^0-9]", "", values["beam"])[-9:] for values in candidates]
+    taken = {int(each) for each in digits if each}
+    free = (number for number in count() if number not in taken)
+    spare: dict[object, int] = defaultdict(lambda: next(free))
+    beams = []
+    for values, own, position in zip(candidates, digits, positions, strict=True):
+        number = int(own) if own else spare[values["beam"] or position]
+        beams.append((number, _plain(values["beam"]) if own and not values["beam"].isdigit() else f"cfbf{number:05}"))
+    return beams
 
 
 def _write_pointing(folder: Path, number: int, start: datetime, candidates: list[Values]) -> list[dict[str, str]]:
     """Write the metafile that describes the beams. Returns the pointing's rows of candidates.csv."""
     positions = [format_position(_or_zero(values["ra_deg"]), _or_zero(values["dec_deg"])) for values in candidates]
-    beams = {position: beam for beam, position in enumerate(dict.fromkeys(positions))}
-    source, metafile = f"field{number}", f"metafiles/{start.isoformat()}.meta"
+    beams, metafile = _beams(candidates, positions), f"metafiles/{start.isoformat()}.meta"
+    source = _listed_text(candidates[0], "source_name", f"field{number}")
     low_hz, high_hz = (1e6 * _or_zero(candidates[0][name]) for name in ("low_mhz", "high_mhz"))
     description = {
         "project_name": "psrvote",
@@ -149,16 +170,16 @@ def _write_pointing(folder: Path, number: int, start: datetime, candidates: list
         "coherent_tsamp": 0.0,
         "incoherent_tsamp": 0.0,
         "boresight": ", ".join((source, "radec", *positions[0])),
-        "beams": {f"cfbf{beam:05}": ", ".join((source, "radec", *place)) for place, beam in beams.items()},
+        "beams": {name: ", ".join((source, "radec", *at)) for (_, name), at in zip(beams, positions, strict=True)},
         "beamshape": json.dumps({"x": _BEAM_DEG, "y": _BEAM_DEG, "angle": 0.0}),
     }
     (folder / metafile).write_text(json.dumps(description, indent=1))
     return [
         {
             "pointing_id": str(number),
-            "beam_id": str(beams[position]),
-            "beam_name": f"cfbf{beams[position]:05}",
-            "source_name": source,
+            "beam_id": str(beam),
+            "beam_name": beam_name,
+            "source_name": _listed_text(values, "source_name", source),
             "ra": position[0],
             "dec": position[1],
             "utc_start": start.isoformat(),
@@ -167,38 +188,49 @@ def _write_pointing(folder: Path, number: int, start: datetime, candidates: list
             "group": values.get("group") or "None",
             "png_path": values["png"],
             "metafile_path": metafile,
-            "filterbank_path": "None",
+            "filterbank_path": _listed_text(values, "filterbank_path", "None"),
             "candidate_tarball_path": _plain(values["path"]),
         }
-        for values, position in zip(candidates, positions, strict=True)
+        for values, position, (beam, beam_name) in zip(candidates, positions, beams, strict=True)
     ]
 
 
-def galactic(ra_deg: float, dec_deg: float) -> tuple[float, float]:
-    """Longitude and latitude in degrees."""
-    x, y, z = _GALACTIC_AXES @ directions(np.array(ra_deg), np.array(dec_deg))
-    return round(math.degrees(math.atan2(y, x)) % 360, 4), round(math.degrees(math.atan2(z, math.hypot(x, y))), 4)
+def _listed_text(values: Values, name: str, otherwise: str) -> str:
+    return _plain(str(values["listed"].get(name, otherwise)))
 
 
 def _numbers(values: Values) -> dict[str, float]:
-    frequency = 1 / values["period_s"]
+    """What the refold buttons compute with is never NaN. No known derivative or error is one of 0."""
+    listed = {name: each for name, each in values["listed"].items() if not isinstance(each, str)}
+    frequency, folded = 1 / values["period_s"], 1 / values["file_period_s"]
+    p_dot, file_p_dot = _or_zero(values["p_dot"]), _or_zero(values["file_p_dot"])
+    as_folded = {
+        "f0_user": folded,
+        "f1_user": -file_p_dot * folded**2 + 0,
+        "acc_user": file_p_dot * folded * LIGHT_M_S,
+        "dm_user": _or_zero(values["file_dm"]),
+        **dict.fromkeys(_ONLY_LISTED, math.nan),
+    }
+    errors = {
+        "f0_opt_err": values["period_sigma_s"] * frequency**2,
+        "f1_opt_err": values["p_dot_sigma"] * frequency**2,
+        "acc_opt_err": values["p_dot_sigma"] * frequency * LIGHT_M_S,
+        "dm_opt_err": values["dm_sigma"],
+    }
+    longitude, latitude = to_galactic(values["ra_deg"], values["dec_deg"])
     return {
-        **dict(zip(("gl", "gb"), galactic(values["ra_deg"], values["dec_deg"]), strict=True)),
+        "gl": round(float(longitude), 4),
+        "gb": round(float(latitude), 4),
         "mjd_start": values["mjd"],
         "pepoch": values["mjd"] + _or_zero(values["duration_s"]) / 2 / DAY_S,
-        "f0_user": 1 / values["file_period_s"],
         "f0_opt": frequency,
-        "f0_opt_err": values["period_sigma_s"] * frequency**2,
-        "f1_opt": -values["p_dot"] * frequency**2,
-        "f1_opt_err": values["p_dot_sigma"] * frequency**2,
-        "acc_opt": values["acceleration_m_s2"],
-        "acc_opt_err": values["p_dot_sigma"] * frequency * LIGHT_M_S,
-        "dm_user": _or_zero(values["file_dm"]),
+        "f1_opt": -p_dot * frequency**2 + 0,
+        "acc_opt": p_dot * frequency * LIGHT_M_S,
         "dm_opt": _or_zero(values["dm"]),
-        "dm_opt_err": values["dm_sigma"],
+        **{name: listed.get(name, each) for name, each in as_folded.items()},
+        **{name: each if math.isfinite(each) else listed.get(name, 0.0) for name, each in errors.items()},
         "sn_fold": round(values["snr"], 2),
         "tobs": values["duration_s"],
-        **dict.fromkeys(_UNKNOWN, math.nan),
         # CandyJar sorts and plots only the scores that have these names.
         "pics_trapum_ter5": round(values["probability"], 6),
         "pics_palfa": values["votes"] / values["nets"],

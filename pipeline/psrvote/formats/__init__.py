@@ -1,90 +1,105 @@
-"""Candidate files. A format is a module that fits `Format`: one of ours, or an entry point in `psrvote.formats`."""
+"""Reading one candidate file."""
 
-import io
+import logging
 import os
-from functools import cache
+import re
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol, cast
-
-from isal import igzip_lib
+from typing import Any, cast
 
 from psrvote import compression
 from psrvote.candidate import Candidate
-from psrvote.errors import BadCandidate
-from psrvote.formats import pfd, phcx, psrfits
+from psrvote.errors import BadCandidate, NoCandidate
+from psrvote.formats import psrchive
+from psrvote.formats.inflating import inflated, oversized
+from psrvote.formats.names import Format, companion_of, every_format, format_by_name, formats, is_candidate_name
 from psrvote.ids import id_of
-from psrvote.plugins import plugins
 
-_MAX_GZIP_MEMBERS = 8192
-_STEP = 1 << 16
+MAX_COMPANION_BYTES = 16 << 20
 
+_TELLING_BYTES = 1 << 14
+_BEAM = re.compile(r".*(?<![a-z])([ci]fbf\d{5})(?!\d)", re.DOTALL)
 
-class Format(Protocol):
-    """It may also have `IF_TOO_LARGE`, advice that ends a message, and, if `parse` reads a second file,
-    `companion(origin)`, which says where that would be.
-    """
-
-    SUFFIXES: tuple[str, ...]
-    """File name endings, in lower case. Each may be followed by that of a compression, such as `.gz`."""
-
-    MAX_BYTES: int
-    """The largest file accepted, once decompressed."""
-
-    def parse(self, data: bytes, origin: str) -> Candidate: ...
-
-
-@cache
-def formats() -> dict[str, Format]:
-    """By the ending of a file's name."""
-    every = (*plugins("psrvote.formats"), phcx, pfd, psrfits)
-    return {suffix: module for module in every for suffix in module.SUFFIXES}
-
-
-@cache
-def suffixes(with_companion: bool = False) -> tuple[str, ...]:
-    """Of candidate files, compressed or not."""
-    plain = [suffix for suffix, module in formats().items() if hasattr(module, "companion") or not with_companion]
-    return tuple(suffix + ending for ending in ("", *compression.ENDINGS) for suffix in plain)
-
-
-def is_candidate_name(name: str) -> bool:
-    """Whether a file of this name holds a candidate."""
-    return name.lower().endswith(suffixes())
-
-
-def companion_of(path: str) -> Path | None:
-    """The other file, present or not, on which a candidate of a format with companions depends."""
-    return cast(Any, _format_of(path)).companion(path)
+_log = logging.getLogger(__name__)
 
 
 def read(path: str | os.PathLike[str]) -> Candidate:
-    """Read one candidate file.
+    """Read one candidate file, whatever it is called.
 
     Raises `BadCandidate` for a fault in its content and `OSError` when it cannot be read.
     """
     origin = os.fspath(path)
     with open(origin, "rb", buffering=0) as file:
         check_size(origin, os.fstat(file.fileno()).st_size)
-        return parse(file.read(), origin)
+        return parse(file.read(), origin, read_companion(companion_of(origin)))
+
+
+def read_companion(path: str | None) -> bytes | None:
+    """None unless it is there, and can be read."""
+    if path is None or not os.path.isfile(path):
+        return None
+    status = os.stat(path)
+    return _read_once(path, status.st_size, status.st_mtime_ns, status.st_mode)
+
+
+@lru_cache(maxsize=16)
+def _read_once(path: str, size: int, modified: int, mode: int) -> bytes | None:
+    """A beam's hundreds of files share one companion, so it is read again only when it has changed."""
+    try:
+        return Path(path).read_bytes() if size <= MAX_COMPANION_BYTES else None
+    except OSError as error:
+        _log.warning("%s cannot be read (%s); the candidates' own values are used", path, error.strerror)
+        return None
+
+
+def holds_candidate(path: str) -> bool:
+    """By a file's first bytes."""
+    with suppress(OSError, BadCandidate), open(path, "rb") as file:
+        content = compression.decompressed(file, file.peek(10))
+        return _format_by_content(compression.read_up_to(_TELLING_BYTES, content, BadCandidate)) is not None
+    return False
 
 
 def check_size(name: str, size: int) -> None:
     """Refuse a file that is too large for its format, before it is read."""
-    module = _format_of(name)
-    if size > module.MAX_BYTES:
-        raise _oversized(f"{size:,} bytes", module)
+    if size > (module := format_by_name(name) or psrchive).MAX_BYTES:
+        raise oversized(f"{size:,} bytes", module)
 
 
-def parse(data: bytes, origin: str) -> Candidate:
-    """The candidate in a file's bytes, compressed or not. The ending of `origin` names the format."""
-    module = _format_of(origin)
-    if data.startswith(compression.MAGICS):
-        data = _inflate(data, module) if data.startswith(compression.GZIP) else _decompress(data, module)
+def parse(data: bytes, origin: str, companion: bytes | None = None) -> Candidate:
+    """The candidate in a file's bytes, compressed or not. Its content prevails over its name."""
+    by_name = format_by_name(origin)
+    data = inflated(data, by_name or psrchive)
+    if not is_candidate_name(origin):
+        if not (module := _format_by_content(data)):
+            raise NoCandidate(f"unsupported: in none of the formats {', '.join(formats())}, nor riptide's")
+        return _parse_as(module, data, origin, companion)
+    assert by_name
+    try:
+        return _parse_as(by_name, data, origin, companion)
+    except BadCandidate:
+        if (module := _format_by_content(data)) in (None, by_name):
+            raise
+    return _parse_as(cast(Format, module), data, origin, companion)
+
+
+def _format_by_content(data: bytes) -> Format | None:
+    knowing = (module for module in reversed(every_format()) if hasattr(module, "recognises"))
+    return next((module for module in knowing if cast(Any, module).recognises(data)), None)
+
+
+def _parse_as(module: Format, data: bytes, origin: str, companion: bytes | None) -> Candidate:
     if not data:
         raise BadCandidate("empty: the file holds no data")
-    candidate = module.parse(data, origin)
+    if companion and hasattr(module, "companion"):
+        candidate = cast(Any, module).parse(data, origin, companion)
+    else:
+        candidate = module.parse(data, origin)
     _check_physical(candidate)
     object.__setattr__(candidate, "id", id_of(data))
+    if "fbf" in origin and not candidate.extras and (beam := _BEAM.match(origin)):
+        object.__setattr__(candidate, "beam", beam[1])  # MeerKAT's pipelines put it in the name alone.
     return candidate
 
 
@@ -96,51 +111,3 @@ def _check_physical(candidate: Candidate) -> None:
         raise BadCandidate(f"corrupt: the DM is {candidate.dm:g}")
     if (band := candidate.frequencies_mhz) is not None and not 0.1 <= band.item(0) <= band.item(-1) <= 1e7:
         raise BadCandidate(f"corrupt: the band runs from {band[0]:g} to {band[-1]:g} MHz")
-
-
-def _format_of(name: str) -> Format:
-    stem = name.lower()
-    if stem.endswith(compression.ENDINGS):
-        stem = stem.rpartition(".")[0]
-    try:
-        return formats()[stem[stem.rfind(".") :]]
-    except KeyError:
-        raise BadCandidate(f"unsupported: the name ends in none of {', '.join(formats())}") from None
-
-
-def _decompress(data: bytes, module: Format) -> bytes:
-    file, whole = compression.decompressed(io.BytesIO(data), data), io.BytesIO()
-    while whole.write(compression.read_up_to(16 * _STEP, file, BadCandidate)):
-        if whole.tell() > module.MAX_BYTES:
-            raise _oversized("it inflates too far", module)
-    return whole.getvalue()
-
-
-def _inflate(data: bytes, module: Format) -> bytes:
-    """Every gzip member. The sizes in their trailers are not trusted, so a bomb stops at the limit."""
-    pieces: list[bytes] = []
-    room, at = module.MAX_BYTES, 0
-    for _ in range(_MAX_GZIP_MEMBERS):
-        inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
-        while not inflater.eof:
-            compressed = b""
-            # The inflater copies all that follows its member, so later members get a little at a time.
-            if inflater.needs_input and not (compressed := data[at : at + _STEP] if at else data):
-                raise BadCandidate("truncated: the gzip stream ends early")
-            try:
-                # It allocates all that it is allowed to give, which for the whole limit takes longer than inflating.
-                pieces.append(inflater.decompress(compressed, min(room + 1, 4 * len(data) + 4096)))
-            except igzip_lib.IsalError as error:  # type: ignore[misc]
-                raise BadCandidate(f"corrupt: bad gzip data ({error})") from None
-            room, at = room - len(pieces[-1]), at + len(compressed)
-            if room < 0:
-                raise _oversized("it inflates too far", module)
-        at -= len(inflater.unused_data)
-        if not data.startswith(compression.GZIP, at):
-            return b"".join(pieces)
-    raise BadCandidate(f"oversized: more than {_MAX_GZIP_MEMBERS:,} gzip members")
-
-
-def _oversized(detail: str, module: Format) -> BadCandidate:
-    advice = getattr(module, "IF_TOO_LARGE", "")
-    return BadCandidate(f"oversized: {detail}; the limit is {module.MAX_BYTES >> 20} MiB{advice}")

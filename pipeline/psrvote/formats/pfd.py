@@ -158,6 +158,14 @@ class Pfd:
         return band_centres(first, per_band * self.channel_width_mhz, bands)
 
 
+def recognises(start: bytes) -> bool:
+    try:
+        order, counts = _counts(start)
+        return min(counts[3:6]) > 0 and any(_texts(start, order)[0])
+    except (BadCandidate, struct.error):
+        return False
+
+
 def parse(data: bytes, origin: str) -> Candidate:
     fold = Pfd.of(data)
     frequencies = fold.band_centres_mhz()

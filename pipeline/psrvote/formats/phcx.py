@@ -97,6 +97,10 @@ class Phcx:
         return count
 
 
+def recognises(start: bytes) -> bool:
+    return b"<phcf" in start[:1024].lower()
+
+
 def parse(data: bytes, origin: str) -> Candidate:
     document = Phcx(data)
     subints, subbands, profile = map(document.panel, _PANELS)

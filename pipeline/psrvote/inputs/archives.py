@@ -20,7 +20,8 @@ import numpy as np
 
 from psrvote.compression import read_up_to
 from psrvote.errors import BadArchive, BadCandidate
-from psrvote.formats import check_size, is_candidate_name
+from psrvote.formats import MAX_COMPANION_BYTES, check_size
+from psrvote.formats.names import companion_suffixes, may_be_candidate
 from psrvote.inputs import tar
 from psrvote.inputs.files import END, InputFile, ending_of, is_archive_name
 
@@ -45,6 +46,9 @@ Content = bytes | BadCandidate | PassedOver | OSError
 """A candidate's bytes, the fault that rejects it, or the error that kept it, or what follows, from being read."""
 
 
+Keep = Callable[[str, bytes], None]
+
+
 class _Member(NamedTuple):
     name: str
     size: int
@@ -57,14 +61,15 @@ class _Member(NamedTuple):
 
 
 def members(
-    opened: IO[bytes], file: InputFile, wanted: Callable[[str], bool] = lambda _: True
+    opened: IO[bytes], file: InputFile, wanted: Callable[[str], bool] = lambda _: True, keep: Keep = lambda *_: None
 ) -> Iterator[tuple[str, Content]]:
     """The path and content of each of an archive's entries from `file.start` to `file.stop`.
 
     `wanted` hears of every member on the way, and those that it declines are passed over unread.
+    `keep` is given each member that may be the companion of others.
     """
     ahead = 0 if file.offset else file.start
-    entries = _entries(opened, file.path, lambda path: wanted(path) and ahead <= 0, 1, file.offset)
+    entries = _entries(opened, file.path, lambda path: wanted(path) and ahead <= 0, keep, 1, file.offset)
     for path, content in islice(entries, ahead + file.stop - file.start):
         # An error that ends the archive early must be told, though it comes before the start.
         if ahead <= 0 or (path == file.path and isinstance(content, OSError)):
@@ -87,7 +92,7 @@ def slices(file: InputFile, most: int) -> list[tuple[InputFile, int]] | None:
                     return None
                 offsets.append(member.offset)
                 names.append(hash(member.name))
-                candidates.append(is_candidate_name(member.name))
+                candidates.append(may_be_candidate(member.name))
     except OSError:
         return None
     if len(names) <= file.start or len(np.unique(names)) < len(names):
@@ -102,7 +107,7 @@ def slices(file: InputFile, most: int) -> list[tuple[InputFile, int]] | None:
 
 
 def _entries(
-    opened: IO[bytes], archive: str, wanted: Callable[[str], bool], depth: int, offset: int = 0
+    opened: IO[bytes], archive: str, wanted: Callable[[str], bool], keep: Keep, depth: int, offset: int = 0
 ) -> Iterator[tuple[str, Content]]:
     """Damage is a last entry, under the archive's own path."""
     seen: Counter[str] = Counter()
@@ -110,8 +115,15 @@ def _entries(
     try:
         for member in _listed(opened, archive, offset):
             last = name = member.name
-            if not is_candidate_name(name) and not is_archive_name(name):
+            if not may_be_candidate(name) and not is_archive_name(name):
                 wanted(archive)
+                is_companion = name.endswith(companion_suffixes()) and member.size <= MAX_COMPANION_BYTES
+                if (
+                    is_companion
+                    and member.link is None
+                    and isinstance(data := _content(member, _is_zip(archive)), bytes)
+                ):
+                    keep(f"{archive}/{name}", data)
                 yield f"{archive}/{name}", PassedOver(ending_of(name))
                 continue
             seen[name] += 1  # `tar -r` leaves several members of one name.
@@ -122,7 +134,7 @@ def _entries(
                 kind = f"a link to {member.link}; pack with tar -h --hard-dereference" if member.link else "no file"
                 yield path, BadCandidate(f"unsupported: {kind}")
             elif is_archive_name(name):
-                yield from _inner_entries(member, path, wanted, depth + 1)
+                yield from _inner_entries(member, path, wanted, keep, depth + 1)
             else:
                 yield path, _content(member, _is_zip(archive)) if wanted(path) else PassedOver("")
     except BadArchive as fault:
@@ -143,7 +155,7 @@ def _content(member: _Member, zipped: bool) -> bytes | BadCandidate:
 
 
 def _inner_entries(
-    member: _Member, path: str, wanted: Callable[[str], bool], depth: int
+    member: _Member, path: str, wanted: Callable[[str], bool], keep: Keep, depth: int
 ) -> Iterator[tuple[str, Content]]:
     try:
         if depth > MAX_DEPTH:
@@ -152,11 +164,11 @@ def _inner_entries(
             raise BadArchive(f"oversized: a zip file of over {MAX_INNER_ZIP_BYTES >> 30} GiB inside an archive")
         with member.open() as inner:
             if not _is_zip(path):
-                yield from _entries(io.BufferedReader(tar.Part(inner, member.size)), path, wanted, depth)
+                yield from _entries(io.BufferedReader(tar.Part(inner, member.size)), path, wanted, keep, depth)
                 return
             with tempfile.SpooledTemporaryFile(64 << 20) as copy:
                 copy.writelines(iter(partial(read_up_to, _PIECE, inner, BadArchive), b""))
-                yield from _entries(copy, path, wanted, depth)
+                yield from _entries(copy, path, wanted, keep, depth)
     except BadArchive as fault:
         yield path, fault
 

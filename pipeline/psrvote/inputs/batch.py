@@ -11,7 +11,7 @@ from itertools import groupby
 
 from psrvote.candidate import Candidate
 from psrvote.cores import on_cores
-from psrvote.errors import BadCandidate, PsrvoteError
+from psrvote.errors import BadCandidate, NoCandidate, PsrvoteError
 from psrvote.formats import parse
 from psrvote.inputs.archives import PassedOver
 from psrvote.inputs.discovery import Discovery
@@ -49,11 +49,13 @@ def read_candidates(
     `alive` is called at every file and member on the way.
     """
     for found in _found(inputs, alive):
-        for path, content, _, _ in entries_of([(0, found)]) if isinstance(found, InputFile) else [found]:
+        for path, content, _, _, companion in entries_of([(0, found)]) if isinstance(found, InputFile) else [found]:
             alive()
             try:
                 if not isinstance(content, PassedOver):
-                    yield path, parse(content, path) if isinstance(content, bytes) else content
+                    yield path, parse(content, path, companion) if isinstance(content, bytes) else content
+            except NoCandidate:
+                pass
             except BadCandidate as fault:
                 yield path, fault
 

@@ -20,7 +20,8 @@ from typing import IO, NamedTuple
 import pyarrow as pa
 
 from psrvote.errors import UsageError
-from psrvote.formats import companion_of, suffixes
+from psrvote.formats import holds_candidate
+from psrvote.formats.names import companion_of, is_never_candidate, may_be_candidate, suffixes
 from psrvote.inputs.files import (
     ARCHIVE_SUFFIXES,
     FILES,
@@ -41,6 +42,7 @@ from psrvote.tables import is_table_name
 _SORTED_AT_ONCE = 500_000
 _STATS_AT_ONCE = 64
 _PAGE = 32_768
+_WITHOUT_COMPANION = (b".phcx.gz", b".pfd")  # The commonest names, for which asking would slow the walk.
 _LOOP = "links in a loop"
 
 
@@ -86,6 +88,7 @@ class Discovery:
         """The lists and tables."""
 
         self.score_tables: list[str] = []
+        self.lists: list[str] = []
 
         self._holds_scores = holds_scores
         self._avoid = avoid and os.path.realpath(avoid)
@@ -119,12 +122,15 @@ class Discovery:
             self.tables.append(path)
             self.score_tables += [path] * os.path.exists(path)
             yield path
+        elif _is_candidate(path, listed):
+            yield path
         elif os.path.isdir(path) or not (os.path.exists(path) or (listed and _is_file_name(path))):
             self.folders.add(path)
         elif listed:
             self.passed_over[ending_of(path)] += 1
         else:
             self.tables.append(path)
+            self.lists.append(path)
             for entry in listed_paths(path):
                 yield from self._files_named_by(entry, listed=True)
 
@@ -178,7 +184,8 @@ class Discovery:
                 for entry in entries:
                     name = entry.name
                     # Asking a link what it is costs a stat, which a candidate's name makes needless.
-                    if name.lower().endswith(self._endings) and not entry.is_dir(follow_symlinks=False):
+                    is_sure = name.lower().endswith(self._endings) and not entry.is_dir(follow_symlinks=False)
+                    if is_sure or (may_be_candidate(os.fsdecode(name)) and _is_file(entry)):
                         listing.names.append(name)
                     elif ending := _why_not_a_folder(entry):
                         listing.others[ending] += 1
@@ -193,7 +200,6 @@ class Discovery:
     def _stat(self, paths: list[bytes]) -> list[tuple[bytes, int, int, int]]:
         found = []
         companions = cache(_mtime_if_readable)  # A beam's archives share theirs.
-        with_companion = tuple(map(os.fsencode, suffixes(with_companion=True)))
         for path in paths:
             try:
                 status = os.stat(path)
@@ -203,7 +209,7 @@ class Discovery:
                 else:
                     found.append((path, MISSING if error.errno == errno.ENOENT else UNREACHABLE, 0, 0))
                 continue
-            beside = companions(companion_of(os.fsdecode(path))) if path.lower().endswith(with_companion) else 0
+            beside = 0 if path.endswith(_WITHOUT_COMPANION) else companions(companion_of(os.fsdecode(path)))
             size = status.st_size if stat.S_ISREG(status.st_mode) else NOT_A_FILE
             found.append((path, size, status.st_mtime_ns, beside))
         return found
@@ -232,8 +238,19 @@ def _is_file_name(path: str) -> bool:
     return os.path.basename(path).startswith(".") or ending_of(path).startswith(".")
 
 
-def _mtime_if_readable(path: Path | None) -> int:
-    return path.stat().st_mtime_ns if path and os.path.isfile(path) and os.access(path, os.R_OK) else 0
+def _is_file(entry: os.DirEntry[bytes]) -> bool:
+    return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
+
+
+def _is_candidate(path: str, listed: bool) -> bool:
+    """Of a file that is named and has no sure ending. A list that `find` made names every plot too."""
+    if may_be_candidate(path):
+        return os.path.isfile(path) or (listed and not os.path.exists(path) and not path.endswith(".json"))
+    return not (listed and is_never_candidate(path)) and os.path.isfile(path) and holds_candidate(path)
+
+
+def _mtime_if_readable(path: str | None) -> int:
+    return os.stat(path).st_mtime_ns if path and os.path.isfile(path) and os.access(path, os.R_OK) else 0
 
 
 def _sorted(paths: Iterator[bytes]) -> Iterator[bytes]:

@@ -6,31 +6,40 @@ from itertools import chain, islice
 from pathlib import Path
 
 from psrvote.errors import UsageError
-from psrvote.formats import formats, is_candidate_name
+from psrvote.formats.names import formats, may_be_candidate
+from psrvote.inputs.file_tables import FileTable
 from psrvote.inputs.files import absolute, archive_above, is_archive_name
 from psrvote.tables import is_table_name, open_table
-from psrvote.tables.cells import is_summary
 
 _MAX_LINE = 1 << 16
 _SAMPLE = 100
 
 
 def listed_paths(path: str) -> Iterator[str]:
-    """The entries of the list at `path`, made absolute.
+    """The entries of the list at `path`, made absolute."""
+    if table := file_table(path):
+        return table.inputs()
+    remaining = lines_of(path)
+    base = _base_of(path, sample := list(islice(remaining, _SAMPLE)))
+    return (absolute(entry, base) for entry in chain(sample, remaining))
 
-    Relative ones start from the list's own folder or, if the first of them are not found there but are
-    found from the working directory, from that.
-    """
-    remaining = _entries_of(path)
-    sample = list(islice(remaining, _SAMPLE))
+
+def file_table(path: str) -> FileTable | None:
+    """None for a list with nothing but a path on each line."""
+    if not is_table_name(path) or (not (table := open_table(path)).has_header and len(table.columns) == 1):
+        return None
+    return FileTable(table, lambda sample: _base_of(path, sample[:_SAMPLE]))
+
+
+def _base_of(path: str, sample: list[str]) -> str:
+    """Relative paths start from the list's own folder, unless more of the first are found from the working one."""
     if not sample:
         raise UsageError(f"{path}: neither a candidate nor a list with any path in it")
     bases = (str(Path(path).parent), str(Path.cwd()))
-    found = [sum(_exists(os.path.join(base, entry)) for entry in sample) for base in bases]
-    if not any(found) and not any(is_candidate_name(entry) or is_archive_name(entry) for entry in sample):
+    found = [sum(_exists(os.path.join(base, os.path.expanduser(entry))) for entry in sample) for base in bases]
+    if not any(found) and not any(may_be_candidate(entry) or is_archive_name(entry) for entry in sample):
         raise UsageError(f"{path}: not a candidate ({', '.join(formats())}), an archive, a table or a list of paths")
-    base = bases[found[1] > found[0]]
-    return (absolute(entry, base) for entry in chain(sample, remaining))
+    return bases[found[1] > found[0]]
 
 
 def _exists(path: str) -> bool:
@@ -50,15 +59,3 @@ def lines_of(path: str) -> Iterator[str]:
             # `#12.pfd` is a file if there is one, and otherwise a line that was commented out.
             if entry and (line.lstrip()[0] != "#" or _exists(entry) or _exists(absolute(entry, Path(path).parent))):
                 yield os.path.expanduser(entry)
-
-
-def _entries_of(path: str) -> Iterator[str]:
-    """The paths in a list or a table, as it gives them."""
-    if not is_table_name(path):
-        return lines_of(path)
-    table = open_table(path)
-    if not table.has_header and len(table.columns) == 1:
-        return lines_of(path)
-    if table.find("path") is None:
-        raise UsageError(f"{path}: a table that stands for candidate files needs a column named path")
-    return (row["path"] for _, row in table.rows() if row["path"] and not is_summary(row["path"]))

@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from psrvote.errors import BadCandidate
-from psrvote.formats import check_size
+from psrvote.formats import check_size, read_companion
+from psrvote.formats.names import companion_of
 from psrvote.inputs import archives
 from psrvote.inputs.archives import Content, PassedOver
 from psrvote.inputs.files import NOT_A_FILE, InputFile, check_unchanged, is_archive_name
 from psrvote.inputs.waiting import overlapped
+
+_MAX_COMPANIONS_BYTES = 512 << 20
 
 
 class Entry(NamedTuple):
@@ -24,16 +28,20 @@ class Entry(NamedTuple):
     position: int = 0
     """Its number among that file's entries."""
 
+    companion: bytes | None = None
+    """A second file that says more of it, such as PulsarX's .cands."""
+
 
 def entries_of(
     files: Iterable[tuple[int, InputFile]], wanted: Callable[[str], bool] = lambda _: True
 ) -> Iterator[Entry]:
     """At least one for each of some numbered files, in order. `wanted` chooses among an archive's members."""
     for (number, file), content in overlapped(_read_file, files, lambda each: each[1].size):
-        found = [(file.path, content)] if content is not None else _members(file, wanted)
+        beside = read_companion(companion_of(file.path)) if file.companion_mtime_ns else None
+        found = [(file.path, content, beside)] if content is not None else _members(file, wanted)
         del content  # It may be large, and the next is about to be read.
-        for position, (path, content) in enumerate(found, file.start):
-            yield Entry(path, content, number, position)
+        for position, (path, content, beside) in enumerate(found, file.start):
+            yield Entry(path, content, number, position, beside)
         del found, content
 
 
@@ -61,13 +69,41 @@ def _read_file(numbered: tuple[int, InputFile]) -> Content | None:
     return data if len(data) == file.size else OSError("the file system gave fewer bytes than the file holds")
 
 
-def _members(file: InputFile, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Content]]:
+def _members(file: InputFile, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Content, bytes | None]]:
+    companions, is_empty = _companions_in(InputFile(*file[:3])), True
     try:
         with open(file.path, "rb", buffering=1 << 18) as opened:
             check_unchanged(file, os.fstat(opened.fileno()))
-            members = archives.members(opened, file, wanted)
-            yield next(members, (file.path, PassedOver("")))
-            yield from members
+            for path, content in archives.members(opened, file, wanted, companions.keep):
+                yield path, content, companions.of(path, wanted) if isinstance(content, bytes) else None
+                is_empty = False
+            if is_empty:
+                yield file.path, PassedOver(""), None
             check_unchanged(file, os.fstat(opened.fileno()))
     except OSError as error:
-        yield file.path, error
+        yield file.path, error, None
+
+
+class _Companions:
+    """Those in one archive. One may lie behind its candidates, and then the archive is searched for them all."""
+
+    def __init__(self, archive: InputFile) -> None:
+        self._archive, self._searched, self._size = archive, False, 0
+        self._by_path: dict[str, bytes] = {}
+
+    def keep(self, path: str, data: bytes) -> None:
+        if path not in self._by_path:
+            if self._size + len(data) > _MAX_COMPANIONS_BYTES:
+                raise OSError(f"oversized: over {_MAX_COMPANIONS_BYTES >> 20} MiB of .cands tables; split the archive")
+            self._by_path[path], self._size = data, self._size + len(data)
+
+    def of(self, member: str, alive: Callable[[str], object]) -> bytes | None:
+        if (path := companion_of(member)) and path not in self._by_path and not self._searched:
+            with open(self._archive.path, "rb", buffering=1 << 16) as opened:
+                for _ in archives.members(opened, self._archive, lambda _: False, self.keep):
+                    alive(self._archive.path)
+            self._searched = True
+        return self._by_path.get(path or "")
+
+
+_companions_in = lru_cache(maxsize=1)(_Companions)

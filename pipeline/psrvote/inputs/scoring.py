@@ -2,26 +2,29 @@
 
 import heapq
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numba import NumbaError
 
 from psrvote.arrays import Reals
 from psrvote.candidate import Candidate
-from psrvote.errors import BadCandidate
+from psrvote.columns import with_columns
+from psrvote.errors import BadCandidate, NoCandidate
 from psrvote.formats import parse
 from psrvote.images.panels import panel_images
 from psrvote.inputs.archives import PassedOver
-from psrvote.inputs.files import explain
+from psrvote.inputs.files import ending_of, explain
 from psrvote.inputs.reading import Entry
 from psrvote.inputs.scored import ENTRIES, Kind, Scored
 from psrvote.nets import LARGEST_SCORE, Model
 from psrvote.products import LANES
 from psrvote.refining import refine
-from psrvote.scores.facts import FACTS, facts_of
+from psrvote.scores.facts import FACTS, extra_column, facts_of
 from psrvote.scores.score_set import ScoreSet
 
 NEAR_MISSES = 1000
@@ -50,17 +53,20 @@ class Scorer:
     _facts: list[Reals] = field(default_factory=list, init=False)
     _panels: dict[int, bytes] = field(default_factory=dict, init=False)
 
+    _said: dict[int, tuple[str | None, Mapping[str, float | str]]] = field(default_factory=dict, init=False)
+    """By row, the beam and the extras of those that have either."""
+
     _near_misses: list[tuple[float, int]] = field(default_factory=list, init=False)
     """A heap of probability and row."""
 
     def score(self, entries: Iterable[Entry]) -> Scored:
         waiting: list[tuple[Candidate, Reals | None] | None] = []
         size = 0
-        for path, content, file, position in entries:
+        for path, content, file, position, companion in entries:
             self._entries.append([os.fsencode(path), "", Kind.CANDIDATE, b"", file, position])
             if isinstance(content, bytes):
                 size += len(content)
-                waiting.append(self._attempt(-1, self._read, content, path))
+                waiting.append(self._attempt(-1, self._read, content, path, companion))
             else:
                 waiting.append(None)
                 self._note(-1, content)
@@ -72,14 +78,21 @@ class Scorer:
         columns = {name: [entry[place] for entry in self._entries] for place, name in enumerate(ENTRIES.names)}
         facts = dict(zip(FACTS, np.concatenate(self._facts).T.copy(), strict=True))
         panels = self._panels and [self._panels.pop(row, None) for row in range(len(self._entries))]
-        return Scored.of(columns, np.concatenate(self._scores), facts, panels)
+        scored = Scored.of(columns, np.concatenate(self._scores), facts, panels)
+        return Scored(with_columns(scored.table, **self._said_columns())) if self._said else scored
 
-    def _read(self, data: bytes, path: str) -> tuple[Candidate, Reals | None]:
+    def _said_columns(self) -> dict[str, pa.Array]:
+        beams, extras = zip(*(self._said.get(row, (None, {})) for row in range(len(self._entries))), strict=True)
+        names = dict.fromkeys(chain.from_iterable(extras))
+        columns = {extra_column(name): pa.array([each.get(name) for each in extras]) for name in names}
+        return {"beam": pa.array(beams, pa.string()), **columns}
+
+    def _read(self, data: bytes, path: str, companion: bytes | None) -> tuple[Candidate, Reals | None]:
         """Do all that needs a file's bytes or its cube, so that the next is read into memory that is still cached.
 
         The rest is quicker when many follow each other.
         """
-        candidate = parse(data, path)
+        candidate = parse(data, path, companion)
         scores = None if self.score_set.refined else self.score_set.row(candidate)
         object.__setattr__(candidate, "native", None)
         return candidate if candidate.cube is None else refine(candidate), scores
@@ -101,6 +114,8 @@ class Scorer:
             del refined[place]
         for place, candidate in refined.items():
             self._entries[first + place][1] = candidate.id
+            if candidate.beam or candidate.extras:
+                self._said[first + place] = candidate.beam, candidate.extras or {}
         self._scores.append(scores)
         self._facts.append(facts)
         if self.keep_panels:
@@ -135,6 +150,8 @@ class Scorer:
         match fault:
             case PassedOver():
                 kind, reason = Kind.PASSED_OVER, fault.ending
+            case NoCandidate():
+                kind, reason = Kind.PASSED_OVER, ending_of(os.fsdecode(self._entries[row][0]))
             case BadCandidate():
                 kind, reason = Kind.REJECTED, str(fault)
             case OSError():

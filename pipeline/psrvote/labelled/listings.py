@@ -2,24 +2,21 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 
 from psrvote.errors import UsageError
+from psrvote.formats import holds_candidate
+from psrvote.formats.names import is_candidate_name
 from psrvote.inputs.discovery import Discovery
 from psrvote.inputs.files import absolute, archive_above, explain, is_archive_name
+from psrvote.inputs.plotted import Plotted, stem_of
 from psrvote.labelled.examples import some
 from psrvote.labelled.labels import Label, LabelReader
-from psrvote.tables import open_table
 from psrvote.tables.cells import PLOT_COLUMNS, is_label, read_label
 from psrvote.tables.columns import path_column
 from psrvote.tables.table import Table
-
-PLOT_PATHS = "paths.csv"
-"""In a folder for CandyJar, the table that says which candidate each plot shows."""
 
 _SHORT_WORDS = ("yes", "no", "pos", "neg", "true", "false", "na", "none")
 _MEDLAT_NAME = re.compile(r"(pulsar|cand)_\d+\.phcx(\.gz)?")
@@ -41,13 +38,14 @@ def labels_of_table(
             if length <= max(column or 0, reader.column - 1) or (length > len(table.columns) and not table.has_header):
                 raise UsageError(f"{table.where(batch.lines[row])}: {table.describe_length(length)}")
         given += [label for _, label in reader.read(batch)]
-    finder, known, labels = _Finder(Path(absolute(table.path)).parent), in_run(given), []
+    plotted, known, labels = Plotted(Path(absolute(table.path)).parent), in_run(given), []
+    find = partial(_files_named, plotted=plotted) if plot is None else plotted.files_of
     for label in given:
         if label not in known and not label.path:
             raise UsageError(
                 f"{label.origin}: {f'the run has no candidate {label.id}' if label.id else 'a label without a path'}"
             )
-        found = [known[label].path] if label in known else (finder.file if plot is None else finder.plotted)(label.path)
+        found = [known[label].path] if label in known else find(label.path)
         if len(found) != 1:
             problem = f"could be any of {some(found)}" if found else "matches no candidate file"
             raise UsageError(f"{label.origin}: {label.path} {problem}")
@@ -107,45 +105,17 @@ def _class_in(name: str) -> tuple[str, bool]:
 
 def _files_in(root: Path) -> Iterator[str]:
     discovery = Discovery([root])
-    yield from (file.path for file in discovery)
+    yield from (
+        path for path, *_ in discovery if is_candidate_name(path) or is_archive_name(path) or holds_candidate(path)
+    )
     for path, error in discovery.unlisted.items():
         raise OSError(None, explain(error), path)
 
 
-@dataclass
-class _Finder:
-    """Finds the files that a table in `folder` names."""
-
-    folder: Path
-
-    def file(self, name: str) -> list[str]:
-        """From the table's folder, or else from the working directory. SGAN gives base names only."""
-        for base in self.folder, Path.cwd():
-            path = absolute(os.path.expanduser(name), base)
-            if os.path.lexists(path) or archive_above(path):
-                return [path]
-        return [] if "/" in name else [path for path in self._by_stem[_stem(name)] if Path(path).name == name]
-
-    def plotted(self, name: str) -> list[str]:
-        """The candidate in one of our own plots, or else the one that shares its name, as PulsarX's do."""
-        plot = Path(name).name
-        return [self._plotted[plot]] if plot in self._plotted else self._by_stem[_stem(plot.removesuffix(".png"))]
-
-    @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        paths = defaultdict(list)
-        for path in _files_in(self.folder):
-            paths[_stem(Path(path).name)].append(path)
-        return paths
-
-    @cached_property
-    def _plotted(self) -> dict[str, str]:
-        for folder in self.folder, self.folder.parent:
-            if (folder / PLOT_PATHS).is_file():
-                rows = (row for _, row in open_table(folder / PLOT_PATHS).rows())
-                return {Path(row["png"]).name: row["path"] for row in rows if {"png", "path"} <= row.keys()}
-        return {}
-
-
-def _stem(name: str) -> str:
-    return re.sub(r"\.[A-Za-z][A-Za-z0-9]{1,6}(\.(gz|bz2|xz|zst))?$", "", name)
+def _files_named(name: str, plotted: Plotted) -> list[str]:
+    """From the table's folder, or else from the working directory. SGAN gives base names only."""
+    for base in plotted.folder, Path.cwd():
+        path = absolute(os.path.expanduser(name), base)
+        if os.path.lexists(path) or archive_above(path):
+            return [path]
+    return [] if "/" in name else [path for path in plotted.by_stem[stem_of(name)] if Path(path).name == name]

@@ -56,6 +56,7 @@ class Refined(Candidate):
     file_period_s: float
     file_dm: float | None = None
     file_snr: float | None = None
+    file_p_dot: float | None = None
 
     spectra: tuple[PanelSpectra, ...] = field(default=(), repr=False)
     """Those that the search has worked out. Most panels are never moved, and scoring then needs them again."""
@@ -101,6 +102,8 @@ def refine(candidate: Candidate) -> Refined:
         candidate.telescope,
         candidate.origin,
         id=candidate.id,
+        beam=candidate.beam,
+        extras=candidate.extras,
         snr=snr,
         p_dot=p_dot,
         p_dot_dot=p_dot_dot,
@@ -114,6 +117,7 @@ def refine(candidate: Candidate) -> Refined:
         file_period_s=candidate.period_s,
         file_dm=candidate.dm,
         file_snr=candidate.snr,
+        file_p_dot=candidate.p_dot,
         spectra=tuple(each.source for each in (found.timing, found.sweep) if each),
     )
 
@@ -126,7 +130,13 @@ def as_it_is(candidate: Candidate) -> Refined:
     _, snr, duty_cycle, _ = measure_snr(_plain(panel), candidate.cube is None)
     values = {each.name: getattr(candidate, each.name) for each in fields(Candidate)}
     values |= {"snr": snr, "duty_cycle": duty_cycle, "cube": None, "native": None}
-    return Refined(**values, file_period_s=candidate.period_s, file_dm=candidate.dm, file_snr=candidate.snr)
+    return Refined(
+        **values,
+        file_period_s=candidate.period_s,
+        file_dm=candidate.dm,
+        file_snr=candidate.snr,
+        file_p_dot=candidate.p_dot,
+    )
 
 
 def _align(candidate: Candidate, dispersion: Dispersion | None) -> Alignment:

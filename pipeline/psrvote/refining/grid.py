@@ -15,7 +15,7 @@ from psrvote.arrays import Floats, Integers, Reals, aligned_zeros
 from psrvote.compiled import kernel
 from psrvote.products import multiply_narrow
 from psrvote.spectra import HARMONICS, harmonics_in
-from psrvote.vectors import WIDTH, largest, load, maximum, spread, store, total
+from psrvote.vectors import WIDTH, largest, load, load_some, maximum, spread, store, total
 
 STEP = 0.125
 """In turns. Half a step leaves the eighth harmonic 40 % of its power, and a typical trial 90 % of all."""
@@ -27,6 +27,7 @@ PENALTY = 4.0
 """What the H-test (de Jager et al. 1989) asks of each further harmonic."""
 
 _ORDERS = WIDTH // 2
+_WORTH_ADDING_FIRST = 2048  # Cells, which is two to a slot.
 _PLACES = (np.arange(WIDTH) + 0.5) / WIDTH
 _RADIANS = 2 * np.pi * STEP * np.arange(1, _ORDERS + 1)
 
@@ -72,17 +73,13 @@ def low_basis(bins: int) -> Floats:
 def search_cube(profiles: Floats, weights: Floats, times: Reals, delays: Reals, basis: Floats) -> tuple[float, float]:
     """The best trial's H statistic and sweep. `delays` are the sub-bands' shares of a sweep, from −½ to ½."""
     parts, bands, _ = profiles.shape
-    cells, spectra = np.zeros((2 * WIDTH, 2 * WIDTH, WIDTH), np.float32), np.empty((bands, WIDTH), np.float32)
-    band_slots = np.empty(bands, np.int64)
+    cells, band_slots = np.zeros((2 * WIDTH, 2 * WIDTH, WIDTH), np.float32), np.empty(bands, np.int64)
     for band in range(bands):
         band_slots[band] = _slot(delays[band])
-    for part in range(parts):
-        multiply_narrow(profiles[part], basis, spectra)
-        slot = _slot(times[part])
-        for band in range(bands):
-            if weights[part, band]:
-                at = (slot, band_slots[band], 0)
-                store(cells, at, load(cells, at) + load(spectra, (band, 0)) * weights[part, band])
+    if parts * bands > _WORTH_ADDING_FIRST:
+        _add_then_transform(profiles, weights, times, band_slots, basis, cells)
+    else:
+        _transform_then_add(profiles, weights, times, band_slots, basis, cells)
     sums = np.empty((REACH + 1, 2, 2 * WIDTH, WIDTH), np.float32)
     for slot in range(2 * WIDTH):
         for pair in range(WIDTH):
@@ -117,6 +114,40 @@ def search_cube(profiles: Floats, weights: Floats, times: Reals, delays: Reals, 
             if statistic > best:
                 best, best_sweep = statistic, sign * step * STEP
     return best, best_sweep
+
+
+@kernel
+def _transform_then_add(
+    profiles: Floats, weights: Floats, times: Reals, band_slots: Integers, basis: Floats, cells: Floats
+) -> None:
+    spectra = np.empty((len(band_slots), WIDTH), np.float32)
+    for part in range(len(times)):
+        multiply_narrow(profiles[part], basis, spectra)
+        slot = _slot(times[part])
+        for band in range(len(band_slots)):
+            if weights[part, band]:
+                at = (slot, band_slots[band], 0)
+                store(cells, at, load(cells, at) + load(spectra, (band, 0)) * weights[part, band])
+
+
+@kernel
+def _add_then_transform(
+    profiles: Floats, weights: Floats, times: Reals, band_slots: Integers, basis: Floats, cells: Floats
+) -> None:
+    parts, bands, bins = profiles.shape
+    sums = np.zeros((2 * WIDTH, -(-bins // WIDTH) * WIDTH), np.float32)
+    for part in range(parts):
+        for band in range(bands):
+            for k in range(0, bins, WIDTH):
+                at = (band_slots[band], k)
+                store(
+                    sums, at, load(sums, at) + load_some(profiles, (part, band, k), bins - k, 0) * weights[part, band]
+                )
+        if part == parts - 1 or _slot(times[part + 1]) != _slot(times[part]):
+            multiply_narrow(sums[:, :bins], basis, cells[_slot(times[part])])
+            for slot in range(2 * WIDTH):
+                for k in range(0, bins, WIDTH):
+                    store(sums, (slot, k), spread(0))
 
 
 @kernel

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from psrvote.scores.facts import extra_heading
 from psrvote.sky import format_position
 
 _LINES = (
@@ -15,6 +16,7 @@ _LINES = (
     ("RA", "ra", "{ra}"),
     ("Dec", "dec", "{dec}"),
     ("MJD", "mjd", "{mjd:.5f}"),
+    ("Beam", "beam", "{beam}"),
     ("Telescope", "telescope", "{telescope}"),
     ("Votes", "nets", "{votes} of {nets}"),
     ("Matches", "known_pulsar", "{known_pulsar}, P × {harmonic}"),
@@ -34,3 +36,12 @@ def facts(values: Mapping[str, Any]) -> list[tuple[str, str]]:
     if known.get("file_pulses", 1) > 1:
         known["multiple"] = known["file_pulses"]
     return [(name, form.format_map(known)) for name, key, form in _LINES if key in known]
+
+
+def extra_facts(values: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The same for the columns that came with a candidate, by their stored names."""
+    return [
+        (heading, value if isinstance(value, str) else f"{value:.10g}")
+        for name, value in values.items()
+        if (heading := extra_heading(name)) and value != "" and value == value
+    ]

@@ -103,17 +103,13 @@ class LabelFile:
         )
         if not ({"path", "id"} & {*self._names} and {"label", "verdict"} & {*self._names}):
             raise UsageError(f"{self.path} lacks a column of paths or of labels; move it aside")
-        with self.path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
-            self._lines = lines = file.readlines()
-        lines[-1] += "\n" * (not lines[-1].endswith(("\n", "\r")))
+        self._lines = lines = table.records_as_written()
+        last = max(number for number, line in enumerate(lines) if line)
+        lines[last] += "\n" * (not lines[last].endswith(("\n", "\r")))
         remembered = remembered_ids(self.path.parent)
         for first in (line - 1 for batch in table.batches() for line in batch.lines.tolist()):
-            reader = csv.reader(
-                map(lines.__getitem__, range(first, len(lines))), delimiter=self._delimiter, skipinitialspace=True
-            )
-            cells = list(map(unguard, next(reader)))
-            last = first + reader.line_num
-            lines[first:last] = ["".join(lines[first:last]), *[""] * (last - first - 1)]
+            (cells,) = csv.reader([lines[first]], delimiter=self._delimiter, skipinitialspace=True)
+            cells = list(map(unguard, cells))
             named = dict(zip(self._names, map(str.strip, cells), strict=False))
             path, label, word, _, version, id_ = (named.get(name, "") for name in COLUMNS)
             is_pulsar = meaning(label, word, version, table.where(first + 1))

@@ -18,7 +18,7 @@ from psrvote.images.panels import Images, panel_images
 from psrvote.inputs import read_candidate
 from psrvote.inputs.files import archive_above
 from psrvote.report.cards import Card, briefs, fold_of
-from psrvote.report.facts import facts
+from psrvote.report.facts import extra_facts, facts
 from psrvote.review.labels import LabelFile
 from psrvote.run import Run
 
@@ -92,12 +92,12 @@ class ReviewSession:
     def card(self, id_: str) -> Card:
         (card,), groups = self.briefs([id_]), self.sifting.group_numbers
         chunk, row = self.run.locate(card["row"])
-        scores = chunk.scores()
+        scores, (extras,) = chunk.scores(), chunk.read(["beam", *self.run.store.extras], row).to_pylist()
         own, sample = scores[row[0]], scores[:: 1 + len(scores) // _RANKED_AMONG]
         ranks = (sample < own).mean(axis=0) + (sample == own).mean(axis=0) / 2
         members = self.sifting.leaders_first(np.flatnonzero(groups == (groups[self._row_of[id_]] or -1)))
         return card | {
-            "facts": facts(card),
+            "facts": facts(card | extras) + extra_facts(extras),
             "fold": fold_of(card, self._panels(card)),
             "outputs": chunk.outputs(row)[0].tolist(),
             "scores": list(zip(self.run.columns, (f"{value:.4g}" for value in own), ranks.tolist(), strict=True)),

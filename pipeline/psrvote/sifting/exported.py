@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from psrvote.columns import as_array, with_columns
-from psrvote.scores.facts import FROM_REFINING
+from psrvote.scores.facts import FROM_REFINING, extra_heading
 from psrvote.sifting.outcome import Sifting
+from psrvote.tables.cells import RESULT_COLUMNS, plain_name
 from psrvote.tables.columns import SCORE_PREFIX
 
 _FIRST = {
@@ -21,20 +23,32 @@ _FIRST = {
 }
 _LAST = {
     **dict.fromkeys((*FROM_REFINING, "duty_cycle"), pa.float32()),
-    **dict.fromkeys(("file_period_s", "file_dm", "p_dot"), pa.float64()),
+    **dict.fromkeys(("file_period_s", "file_dm", "p_dot", "file_p_dot"), pa.float64()),
     "file_pulses": pa.uint8(),
     "id": pa.string(),
+    **dict.fromkeys(("ra_deg", "dec_deg", "mjd"), pa.float64()),
+    "beam": pa.string(),
 }
 """These follow the columns that sifting adds, whose places scripts may rely on."""
+
+_STORED = b"stored"
 
 STORED_COLUMNS = (*_FIRST, *_LAST)
 
 
-def export_schema(sifting: Sifting, has_images: bool, scores: Sequence[str] = ()) -> pa.Schema:
-    """The columns that apply to a run, and no others."""
+def export_schema(sifting: Sifting, has_images: bool, extras: dict[str, bool], scores: Sequence[str] = ()) -> pa.Schema:
+    """The columns that apply to a run, and no others. An extra one's metadata has the name that it is stored under."""
     first = {name: kind for name, kind in _FIRST.items() if has_images or name != "image_probability"}
     columns = first | {name: each.type for name, each in sifting.columns(np.empty(0, np.int64)).items()} | _LAST
-    return pa.schema(columns | {SCORE_PREFIX * (name in columns) + name: pa.float32() for name in scores})
+    last = {SCORE_PREFIX * (name in columns) + name: pa.float32() for name in scores}
+    taken, theirs = {*RESULT_COLUMNS, *map(plain_name, last)}, []
+    for stored, is_text in extras.items():
+        heading = str(extra_heading(stored))
+        while plain_name(heading) in taken:
+            heading = f"listed_{heading}"
+        taken.add(plain_name(heading))
+        theirs.append(pa.field(heading, pa.string() if is_text else pa.float64(), metadata={_STORED: stored}))
+    return pa.schema([*columns.items(), *theirs, *last.items()])
 
 
 def as_exported(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -42,8 +56,12 @@ def as_exported(table: pa.Table, schema: pa.Schema) -> pa.Table:
     if "scores" in table.column_names:
         scores = np.ascontiguousarray(as_array(table["scores"]).T)
         table = with_columns(table, **dict(zip(schema.names[-len(scores) :], scores, strict=True)))
-    columns = (
-        pa.array(as_array(each), from_pandas=True) if pa.types.is_floating(each.type) else each
-        for each in table.select(schema.names).columns
-    )
-    return pa.table([each.cast(kind, safe=False) for each, kind in zip(columns, schema.types, strict=True)], schema)
+    stored = (table[each.metadata[_STORED].decode() if each.metadata else each.name] for each in schema)
+    columns = [_with_nulls(each).cast(kind, safe=False) for each, kind in zip(stored, schema.types, strict=True)]
+    return pa.table(columns, schema)
+
+
+def _with_nulls(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    if pa.types.is_floating(column.type):
+        return pa.array(as_array(column), from_pandas=True)
+    return pc.if_else(pc.equal(column, ""), None, column) if column.type == pa.string() else column

@@ -10,8 +10,8 @@ from psrvote.arrays import Integers, Reals
 from psrvote.compiled import kernel
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.coincidence import FRACTION_TRIALS, SIGMAS, dm_allowance, dm_share, period_share, simplest_fraction
-from psrvote.sifting.signals import EARTH_DOPPLER, Signals, directions
-from psrvote.sky import DAY_S
+from psrvote.sifting.signals import EARTH_DOPPLER, Signals
+from psrvote.sky import DAY_S, directions
 
 SECURE_CHANCE = 1e-3
 """A match with a higher chance probability is weak, and no filter for known pulsars hides it."""

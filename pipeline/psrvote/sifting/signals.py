@@ -10,6 +10,7 @@ from psrvote.arrays import Flags, Integers, Reals
 from psrvote.candidate import DISPERSION, Candidate
 from psrvote.refining import refine
 from psrvote.scores.facts import FACTS, facts_of
+from psrvote.sky import directions
 
 EARTH_DOPPLER = 1.05e-4
 """The Earth's speed over that of light. Some files give a topocentric period and do not say so."""
@@ -111,12 +112,6 @@ class Signals:
         # A bright pulse is placed to a fraction of its width, until its own shape sets the limit.
         sharpening = 15 / np.clip(np.nan_to_num(self.snr), 15, 30)
         return _positive_or(self.duty_cycle, _USUAL_DUTY_CYCLE) * sharpening
-
-
-def directions(ra_deg: Reals, dec_deg: Reals) -> Reals:
-    """Unit vectors, one a row. The chord between two is their angle in radians, for the angles used here."""
-    ra, dec = np.radians(ra_deg), np.radians(dec_deg)
-    return np.stack([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec) + 0 * ra], axis=-1)
 
 
 def _positive_or(values: Reals, otherwise: float | Reals, least: float = 0) -> Reals:

@@ -20,6 +20,7 @@ from psrvote.arrays import Integers
 from psrvote.atomic import write_atomically
 from psrvote.columns import as_array, with_columns
 from psrvote.errors import Damaged
+from psrvote.scores.facts import extra_heading
 from psrvote.store.candidates import Page
 from psrvote.store.chunk_files import Rows
 from psrvote.store.record import CANDIDATES, FILES, ScoreColumns
@@ -42,13 +43,17 @@ class Block:
 
     pieces: int
 
+    extras: dict[str, bool]
+    """The columns that came with its candidates, and whether each holds text."""
+
     @classmethod
     def write(
         cls, folder: Path, pieces: pa.Table, rows: pa.Table, scores: ScoreColumns, image_nets: str = ""
     ) -> "Block":
         """`pieces` says which file each run of `rows` is from."""
         path, first = folder / f"{os.urandom(8).hex()}.block", pieces["path"][0].as_py().hex()
-        block = cls(path, scores, image_nets, rows.column_names, first, len(pieces))
+        extras = {each.name: each.type == pa.string() for each in rows.schema if extra_heading(each.name)}
+        block = cls(path, scores, image_nets, rows.column_names, first, len(pieces), extras)
         with write_atomically(path) as partial, zipfile.ZipFile(partial, "w") as archive:
             archive.writestr(_ABOUT, json.dumps({name: each for name, each in vars(block).items() if name != "path"}))
             for name, table in (FILES, pieces), *((name, rows.select([name])) for name in rows.column_names):

@@ -15,6 +15,7 @@ import pyarrow as pa
 from psrvote.arrays import Integers
 from psrvote.columns import as_array, with_columns
 from psrvote.errors import Damaged, PsrvoteError
+from psrvote.scores.facts import extra_heading
 from psrvote.store import chunk_files
 from psrvote.store.chunk_files import Rows
 from psrvote.store.folder import FORMAT, FORMAT_VERSION
@@ -56,6 +57,12 @@ class Store:
     @property
     def image_nets(self) -> str:
         return self.record.image_nets
+
+    @property
+    def extras(self) -> dict[str, bool]:
+        """The columns that came with its candidates, and whether each holds text."""
+        columns = self.record.tables[CANDIDATES]["columns"]
+        return {name: kind == "string" for name, (kind, _) in columns.items() if extra_heading(name)}
 
     def columns(self, table: str = CANDIDATES) -> list[str]:
         return list(self.record.tables[table]["columns"])

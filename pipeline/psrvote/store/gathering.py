@@ -71,7 +71,7 @@ class Spans:
         return with_columns(_in_order(parts, holder), holder=holder, gone=gone == 1)
 
     def rows(self, entries: pa.Table, schema: pa.Schema, image_nets: str) -> pa.Table:
-        """What is held of the candidates of some entries, which have `holder` and `row`. What is not, is NaN."""
+        """What is held of the candidates of some entries, which have `holder` and `row`. What is not, is absent."""
         holder, rows = as_array(entries["holder"]), as_array(entries["row"])
         parts = (_rows_of(self.holders[n], _compact(rows[holder == n]), schema, image_nets) for n in _numbers(holder))
         return _in_order(parts, holder)
@@ -97,7 +97,12 @@ def _rows_of(holder: Holder, rows: Rows, schema: pa.Schema, image_nets: str) -> 
         if field.name in table.column_names and table[field.name].type == field.type:
             columns.append(table[field.name])
             continue
-        values = np.full((len(table), width) if width else len(table), np.nan, np.float32)
+        if field.type == pa.string():  # Another list had text in a column that was of numbers here.
+            numbers = as_array(table[field.name]) if field.name in table.column_names else np.full(len(table), np.nan)
+            columns.append(pa.array(numbers, from_pandas=True).cast(pa.string()))
+            continue
+        kind = np.float64 if field.type == pa.float64() else np.float32
+        values = np.full((len(table), width) if width else len(table), np.nan, kind)
         if field.name in table.column_names:  # Scores from before their set grew, or after.
             values[:, : table[field.name].type.list_size] = as_array(table[field.name])[:, :width]
         columns.append(as_column(values))

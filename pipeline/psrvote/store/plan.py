@@ -34,6 +34,9 @@ class Inputs:
     tables: list[str] = field(default_factory=list)
     """The lists and tables that the run has ever read, which no export may overwrite."""
 
+    lists: list[str] = field(default_factory=list)
+    """Those of them that this command named, and that may say more of their files."""
+
     unlisted: list[Fault] = field(default_factory=list)
     same_folders: list[tuple[str, str]] = field(default_factory=list)
     passed_over: dict[str, int] = field(default_factory=dict)

@@ -22,6 +22,7 @@ from psrvote.scores.facts import FACTS
 from psrvote.store.block import Block
 from psrvote.store.candidates import Store, is_derived
 from psrvote.store.copies import Copies, find_copies
+from psrvote.store.descriptions import Descriptions
 from psrvote.store.folder import RunFolder
 from psrvote.store.gathering import Spans
 from psrvote.store.pieces import PIECES, Holder, spool, spooled
@@ -58,6 +59,7 @@ class Reduction:
     holders: Sequence[Holder]
     work: Path
     map: Map = here
+    descriptions: Descriptions | None = None
 
     _used: Counter[int] = field(default_factory=Counter, init=False)
     """By holder, how many of its pieces count."""
@@ -78,7 +80,7 @@ class Reduction:
         rows = int(copies.counted.sum())
         chunk = 1 << int(np.clip(rows // _FEWEST_CHUNKS, _SMALLEST_CHUNK, CHUNK) - 1).bit_length()
         store = store.changed(tallies=tallies, image_nets=shipped_images().fingerprint)
-        store = store.with_table(CANDIDATES, _schema(store.record), rows, chunk)
+        store = store.with_table(CANDIDATES, _schema(store.record, self._extras(spans)), rows, chunk)
         store = store.with_table(ENTRIES, _ENTRIES, len(spans), CHUNK)
         list(self.map("reduce", _call, self._jobs(store, spans, copies)))
         counts = sum(
@@ -113,6 +115,12 @@ class Reduction:
                 holder.path.rename(self.work / holder.path.name)
         return Store(target, store.record)
 
+    def _extras(self, spans: Spans) -> dict[str, bool]:
+        extras: dict[str, bool] = {}
+        for source in *spans.holders.values(), *filter(None, [self.descriptions]):
+            extras |= {name: is_text or extras.get(name, False) for name, is_text in source.extras.items()}
+        return extras
+
     def _write_files(self, store: Store) -> Store:
         """Write the ledger of pieces, and note on the way where their entries are."""
         unread, fewest = len(self.plan.inputs.faults), len(self.plan.scores.names)
@@ -142,22 +150,24 @@ class Reduction:
         """One for each chunk of candidates and of entries. Those before the first change are linked, not written."""
         places = np.flatnonzero(copies.counted)
         old, unchanged = _unchanged(store, spans, copies)
+        is_as_it_was = old and old.extras == store.extras and not self.descriptions
         for number in range(store.record.chunks(CANDIDATES)):
             span = store.span(CANDIDATES, number)
             start, stop = places[span[0]], places[span[-1]] + 1
-            if old and stop <= unchanged and _same_chunk(store, old, CANDIDATES, number):
+            if old and stop <= unchanged and is_as_it_was and _same_chunk(store, old, CANDIDATES, number):
                 _link(store, old, CANDIDATES, number)
             else:
-                yield partial(_write_candidates, store, number, spans.between(start, stop), copies.counted[start:stop])
+                rows = spans.between(start, stop), copies.counted[start:stop]
+                yield partial(_write_candidates, store, number, *rows, self.descriptions)
         for number in range(store.record.chunks(ENTRIES)):
             span = store.span(ENTRIES, number)
             if old and span.stop <= unchanged and _same_chunk(store, old, ENTRIES, number):
                 _link(store, old, ENTRIES, number)
                 continue
             some = slice(*np.searchsorted(copies.entries, [span.start, span.stop]))
-            rows = int(np.searchsorted(places, span.start)), np.searchsorted(places, copies.originals[some])
+            in_store = int(np.searchsorted(places, span.start)), np.searchsorted(places, copies.originals[some])
             counted = copies.counted[span.start : span.stop]
-            yield partial(_write_entries, store, number, spans.between(span.start, span.stop), counted, *rows)
+            yield partial(_write_entries, store, number, spans.between(span.start, span.stop), counted, *in_store)
 
     def _set_aside_spare_rows(self, store: Store, folder: RunFolder) -> list[Holder]:
         """Returns the holders that are then needless."""
@@ -183,9 +193,10 @@ class Reduction:
         return True
 
 
-def _schema(record: Record) -> pa.Schema:
+def _schema(record: Record, extras: dict[str, bool]) -> pa.Schema:
     columns = {"id": pa.string(), "path": pa.binary(), "votes": pa.int8(), "probability": pa.float32()}
     columns |= {"image_probability": pa.float32(), **dict.fromkeys(FACTS, pa.float64()), "from_table": pa.bool_()}
+    columns |= {name: pa.string() if is_text else pa.float64() for name, is_text in ({"beam": True} | extras).items()}
     columns["scores"] = pa.list_(pa.float32(), len(record.scores.names))
     for model, tally in record.tallies.items():
         kinds = pa.int8(), pa.float32(), pa.list_(pa.float32(), len(tally["counts"]) - 1)
@@ -195,7 +206,7 @@ def _schema(record: Record) -> pa.Schema:
 
 def _carried(store: Store) -> pa.Schema:
     """The columns that go with a row wherever it is held. The rest are its entry's, or follow from the outputs."""
-    schema = _schema(store.record)
+    schema = _schema(store.record, store.extras)
     return pa.schema(each for each in schema if not each.name.startswith(("id", "path", "votes", "probability")))
 
 
@@ -238,9 +249,12 @@ def _link(store: Store, old: Store, table: str, number: int) -> None:
         store.link_chunk(table, number, name, old.file(table, name, number))
 
 
-def _write_candidates(store: Store, number: int, spans: Spans, counted: Flags) -> None:
+def _write_candidates(
+    store: Store, number: int, spans: Spans, counted: Flags, descriptions: Descriptions | None
+) -> None:
     entries = spans.entries(["id", "path", "row"]).filter(counted)
     rows = with_columns(spans.rows(entries, _carried(store), store.image_nets), id=entries["id"], path=entries["path"])
+    rows = descriptions.applied(rows) if descriptions else rows
     for model in store.record.tallies:
         outputs = as_array(rows[name := of_model("outputs", model)])
         rows = (

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from psrvote.scores.facts import extra_heading
 from psrvote.store.record import CANDIDATES, ENTRIES, FILES, SIFTED
 
 PER_MODEL = ("votes", "probability", "outputs")
@@ -35,6 +36,8 @@ _MEANINGS = {
     "file_period_s": ("Period as the file gave it", "s"),
     "file_dm": ("Dispersion measure as the file gave it", _DM),
     "file_snr": ("Signal-to-noise ratio as the file gave it", "1"),
+    "file_p_dot": ("Derivative of the period as the file gave it", "s s-1"),
+    "beam": ("The name or number of the beam", ""),
     "file_pulses": ("Pulses in one turn of the file's fold", "1"),
     "period_sigma_s": ("Standard error of the period", "s"),
     "dm_sigma": ("Standard error of the dispersion measure", _DM),
@@ -57,6 +60,7 @@ def labelling(table: str, name: str, width: int) -> dict[str, Any]:
     stem, _, fingerprint = name.rpartition("_")
     per_model = stem in PER_MODEL
     meaning, units = _MEANINGS.get(stem if per_model else name, ("", ""))
+    meaning = f"The column {heading} that came with the candidates" if (heading := extra_heading(name)) else meaning
     meaning += f", by the model {fingerprint}" * per_model
     across = [f"net_{fingerprint}" if per_model else "score"] if width else []
     return {

@@ -78,10 +78,11 @@ def _fill(outputs: Floats, chunk: Chunk, folder: Path) -> None:
 
 
 def _earlier_outputs(chunk: Chunk, rows: Integers, nets: int) -> Floats:
-    """For candidates whose files went before their score set grew: those of the last such model to vote on them."""
+    """For candidates whose files went before their score set grew: those of the last model to vote on them."""
     outputs, store = np.full((len(rows), nets), np.nan, np.float32), chunk.store
-    for model, tally in store.record.tallies.items():
-        if len(tally["counts"]) == nets + 1 and store.file(CANDIDATES, of_model("votes", model), chunk.number).exists():
+    for model in store.record.tallies:
+        if store.file(CANDIDATES, of_model("votes", model), chunk.number).exists():
             theirs = Chunk(store, chunk.number, model).outputs(rows)
+            theirs = theirs[:, np.arange(nets) * theirs.shape[1] // nets]  # It may have had more nets, or fewer.
             outputs = np.where(np.isnan(theirs), outputs, theirs)
     return outputs

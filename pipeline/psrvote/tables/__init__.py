@@ -11,6 +11,7 @@ from psrvote.tables.text import TextTable
 from psrvote.tables.writer import write_csv, write_rows, write_table
 
 __all__ = [
+    "TABLE_SUFFIXES",
     "Table",
     "holds_annotations",
     "is_parquet_name",
@@ -21,15 +22,16 @@ __all__ = [
     "write_table",
 ]
 
-_TEXT_SUFFIXES = tuple(suffix + gz for suffix in (".csv", ".tsv", ".arff") for gz in ("", ".gz"))
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+TABLE_SUFFIXES = (*_PARQUET_SUFFIXES, *(suffix + gz for suffix in (".csv", ".tsv", ".arff") for gz in ("", ".gz")))
 
 
 def is_parquet_name(name: str) -> bool:
-    return name.lower().endswith((".parquet", ".pq"))
+    return name.lower().endswith(_PARQUET_SUFFIXES)
 
 
 def is_table_name(name: str) -> bool:
-    return is_parquet_name(name) or name.lower().endswith(_TEXT_SUFFIXES)
+    return name.lower().endswith(TABLE_SUFFIXES)
 
 
 def open_table(path: str | os.PathLike[str]) -> Table:

@@ -2,7 +2,7 @@
 
 import re
 
-from psrvote.formats import is_candidate_name
+from psrvote.formats.names import may_be_candidate
 from psrvote.scores.facts import FROM_REFINING
 
 PATH_COLUMNS = ("path", "filename", "file_name", "filepath", "file_path", "file", "fname", "arfile")
@@ -13,7 +13,7 @@ RESULT_COLUMNS = (
     *("known_pulsar", "harmonic", "chance", "weak_match"),
     *("group", "group_size", "group_best", "group_harmonic", "many_beams"),
     *FROM_REFINING,
-    *("duty_cycle", "id"),
+    *("duty_cycle", "id", "ra_deg", "dec_deg", "mjd", "beam"),
 )
 """Of a shortlist or an export. Some look like labels, and none is."""
 
@@ -52,7 +52,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_file_name(cell: str) -> bool:
-    return is_candidate_name(cell) or cell.lower().endswith(".png")
+    return may_be_candidate(cell) or cell.lower().endswith(".png")
 
 
 def read_label(cell: str) -> bool | None:

@@ -76,6 +76,9 @@ class ScoreTable:
         """Those of `FACTS` that the table has. A column of its own prevails over what the set's scores imply."""
         named = {name: column for name in FACTS if (column := self.table.find(name)) is not None}
         facts = {name: self.table.numbers(batch, column) for name, column in named.items()}
+        if {"ra_deg", "dec_deg"} <= facts.keys():
+            unknown = (facts["ra_deg"] == 0) & (facts["dec_deg"] == 0)
+            facts |= {name: np.where(unknown, np.nan, facts[name]) for name in ("ra_deg", "dec_deg")}
         if self.score_set is None:
             return facts
         places = dict(zip(self.score_set.columns, self.columns, strict=False))

@@ -61,6 +61,17 @@ class TextTable(Table):
                     yield batch
                 done, size = done + used, _BATCH_CELLS // layout.width
 
+    def records_as_written(self) -> list[str]:
+        """Every line with its ending. A row that runs over several is whole in its first, and the others are empty."""
+        with open(self.path, encoding="utf-8", errors="surrogateescape", newline="") as file:  # noqa: PTH123
+            lines = file.readlines()
+        for first in (line - 1 for batch in self.batches() for line in batch.lines.tolist() if '"' in lines[line - 1]):
+            following = map(lines.__getitem__, range(first, len(lines)))
+            next(reader := csv.reader(following, delimiter=self.layout.delimiter, skipinitialspace=True))
+            last = first + reader.line_num
+            lines[first:last] = ["".join(lines[first:last]), *[""] * (last - first - 1)]
+        return lines
+
     def _parse_regular(self, chunk: list[str], done: int) -> tuple[Rows, int] | None:
         """The lines as a batch, if each is blank or one whole row. Arrow is quick but counts no lines."""
         rewrite = self.layout.arff or self.layout.delimiter == SPACES

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from psrvote.arrays import Reals
 from psrvote.errors import BadCandidate
-from psrvote.formats.psrfits.fits import Header, Table, fortran_number
+from psrvote.formats.psrchive.fits import Header, Table, fortran_number
 from psrvote.sky import DAY_S
 
 MAX_PREDICTOR_TERMS = 64
@@ -28,8 +28,10 @@ def folding_periods(tables: Tables, mjds: Reals, centre_mhz: float) -> Reals:
         lambda: 1 / f0 if (f0 := _ephemeris_value(tables, "F0")) else _ephemeris_value(tables, "P0"),
     )
     for source in sources:
-        if (periods := source()) is not None and np.all((periods > 0) & np.isfinite(periods)):
-            return np.broadcast_to(periods, mjds.shape)
+        periods = source()
+        periods = np.full(len(mjds), periods) if isinstance(periods, float) else periods
+        if periods is not None and 0 < periods.min() <= periods.max() < np.inf:
+            return periods
     raise BadCandidate("corrupt: no period, in the PERIOD column, a predictor, TBIN or an ephemeris")
 
 
@@ -41,7 +43,7 @@ def dispersion_measure(primary: Header, tables: Tables) -> float | None:
 
 
 def _from_bin_time(subint: Header) -> float:
-    return (subint.number("TBIN") or 0) * (subint.number("NBIN_PRD") or subint.count("NBIN"))
+    return (subint.number("TBIN") or 0.0) * (subint.number("NBIN_PRD") or subint.count("NBIN"))
 
 
 def _ephemeris_value(tables: Tables, key: str) -> float | None:

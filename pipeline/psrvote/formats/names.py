@@ -1,0 +1,100 @@
+"""The formats, and which files' names are theirs."""
+
+import re
+from functools import cache
+from typing import Any, Protocol, cast
+
+from psrvote import compression
+from psrvote.candidate import Candidate
+from psrvote.formats import pfd, phcx, psrchive, riptide
+from psrvote.plugins import plugins
+
+_OTHERS = """png jpg jpeg gif ps eps pdf svg html bestprof polycos inf par tim txt log out err info md5 sha1 sha256
+csv tsv arff parquet pq cands yaml yml xml py sh npy npz pkl h5 fil dat fft dada tar zip tgz tbz2 txz"""
+_NEVER_CANDIDATES = tuple(f".{each}{packed}" for each in _OTHERS.split() for packed in ("", *compression.ENDINGS))
+"""What pipelines leave beside their folds, as in X.pfd.bestprof."""
+
+_COMPRESSED = f"({'|'.join(map(re.escape, compression.ENDINGS))})?"
+
+
+class Format(Protocol):
+    """A module of ours, or an entry point in `psrvote.formats`. It may also have:
+
+    - `recognises(start)`, whether a file's first bytes are of this format, so that it is read under any name;
+    - `POSSIBLE_ENDINGS`, a regular expression for endings that other files have too;
+    - `IF_TOO_LARGE`, advice that ends a message;
+    - `companion(origin)`, the path of a second file whose name ends in `COMPANION_SUFFIX`. If that is there, `parse`
+      gets its bytes as a third argument.
+    """
+
+    SUFFIXES: tuple[str, ...]
+    """File name endings, in lower case. Each may be followed by that of a compression, such as `.gz`."""
+
+    MAX_BYTES: int
+    """The largest file accepted, once decompressed."""
+
+    def parse(self, data: bytes, origin: str) -> Candidate: ...
+
+
+@cache
+def every_format() -> tuple[Format, ...]:
+    """A later one prevails."""
+    return (*plugins("psrvote.formats"), riptide, phcx, pfd, psrchive)
+
+
+@cache
+def formats() -> dict[str, Format]:
+    """By the ending of a file's name."""
+    return {suffix: module for module in every_format() for suffix in module.SUFFIXES}
+
+
+@cache
+def suffixes() -> tuple[str, ...]:
+    """Of candidate files, compressed or not."""
+    return tuple(suffix + ending for ending in ("", *compression.ENDINGS) for suffix in formats())
+
+
+def is_candidate_name(name: str) -> bool:
+    """Whether a file of this name must hold a candidate, and is rejected if it does not."""
+    return name.lower().endswith(suffixes())
+
+
+def may_be_candidate(name: str) -> bool:
+    """Also of names such as X.pfd.36scrunch, X.zap and X.json, whose files are known by their content."""
+    return is_candidate_name(name) or format_by_name(name) is not None
+
+
+def is_never_candidate(name: str) -> bool:
+    return name.lower().endswith(_NEVER_CANDIDATES)
+
+
+def format_by_name(name: str) -> Format | None:
+    name = name[name.rfind("/") + 1 :].lower()
+    stem = name.rpartition(".")[0] if name.endswith(compression.ENDINGS) else name
+    if module := formats().get(stem[stem.rfind(".") :]):
+        return module
+    if not name.endswith(_NEVER_CANDIDATES):
+        return next((module for pattern, module in _possible_names() if pattern.search(name)), None)
+    return None
+
+
+def companion_of(path: str) -> str | None:
+    """The other file, present or not, on which a candidate depends."""
+    module = format_by_name(path)
+    return cast(Any, module).companion(path) if hasattr(module, "companion") else None
+
+
+@cache
+def companion_suffixes() -> tuple[str, ...]:
+    return tuple(cast(Any, module).COMPANION_SUFFIX for module in every_format() if hasattr(module, "companion"))
+
+
+@cache
+def _possible_names() -> list[tuple[re.Pattern[str], Format]]:
+    patterns = []
+    for module in reversed(every_format()):
+        if hasattr(module, "recognises"):
+            endings = [re.escape(suffix[1:]) + r"[._][\w.+-]+" for suffix in module.SUFFIXES]
+            endings += [module.POSSIBLE_ENDINGS] if hasattr(module, "POSSIBLE_ENDINGS") else []
+            patterns.append((re.compile(rf"\.({'|'.join(endings)}){_COMPRESSED}\Z"), module))
+    return patterns

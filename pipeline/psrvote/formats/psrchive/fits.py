@@ -1,0 +1,182 @@
+"""FITS headers and binary tables, as views of a file's bytes.
+
+Astropy takes longer to parse an archive's headers than the rest of a run spends on the candidate.
+"""
+
+import math
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psrvote.arrays import Reals
+from psrvote.errors import BadCandidate
+
+MAGIC = b"SIMPLE  ="
+MAX_CARDS = 3600
+MAX_EXTENSIONS = 64
+
+_BLOCK, _CARD, _KEY = 2880, 80, 8
+_USUAL_CARDS = 144
+_END = b"END".ljust(_CARD)
+_FORM = re.compile(r"(\d{0,12})([A-Z])")
+_NUMBER_TYPES = dict(zip("BIJKED", map(np.dtype, ("u1", ">i2", ">i4", ">i8", ">f4", ">f8")), strict=True))
+_ITEM_BITS = {
+    code: bits
+    for codes, bits in (("X", 1), ("LAB", 8), ("I", 16), ("JE", 32), ("KDCP", 64), ("MQ", 128))
+    for code in codes
+}
+_MISSING = (0, 0, "")
+
+Columns = dict[str, tuple[int, int, str]]
+"""Each one's offset in a row, its number of items and the letter for their type."""
+
+
+class Header:
+    """The cards that start at `start`. `end` is where the data that they describe begin."""
+
+    __slots__ = ("_data", "_keys", "_start", "end")
+
+    def __init__(self, data: bytes, start: int = 0) -> None:
+        self._data, self._start, available = data, start, (len(data) - start) // _CARD
+        for most in _USUAL_CARDS, MAX_CARDS + 1:
+            self._keys = np.ndarray(min(most, available), "u8", data, start, _CARD).tobytes()
+            if (cards := self._card(b"END     ")) >= 0:
+                self._keys, self.end = self._keys[: cards * _KEY], _padded(start + (cards + 1) * _CARD)
+                return
+        if available <= MAX_CARDS:
+            raise BadCandidate("truncated: a FITS header has no end")
+        raise BadCandidate(f"corrupt: a FITS header does not end within {MAX_CARDS:,} cards")
+
+    def _card(self, key: bytes) -> int:
+        """The number of the first with this key, or -1."""
+        at = self._keys.find(key)
+        while at > 0 and at % _KEY:
+            at = self._keys.find(key, at + 1)
+        return at // _KEY
+
+    def column_cards(self) -> bytes:
+        """As a header of their own, the cards that name a table's columns, and any others among them."""
+        first = max(min(self._keys.find(b"TTYPE"), self._keys.find(b"TFORM")), 0) // _KEY
+        last = max(self._keys.rfind(b"TTYPE"), self._keys.rfind(b"TFORM")) // _KEY
+        return self._data[self._start + first * _CARD : self._start + (last + 1) * _CARD] + _END
+
+    def text(self, key: str) -> str:
+        """A value without its quotes and comment; empty if there is none."""
+        at = self._start + self._card(key.encode().ljust(_KEY)) * _CARD
+        return "" if at < self._start else _value_in(self._data[at + 10 : at + _CARD])
+
+    def number(self, key: str) -> float | None:
+        """None where the card is missing or holds a placeholder, such as PSRFITS's `*`."""
+        return fortran_number(self.text(key))
+
+    def count(self, key: str) -> int:
+        if (text := self.text(key)).isdecimal():
+            return int(text)
+        if (value := fortran_number(text)) is None or value < 0 or not value.is_integer():
+            raise BadCandidate(f"corrupt: the FITS keyword {key} is {text!r}, not a count")
+        return int(value)
+
+    def data_size(self) -> int:
+        if not (axes := self.count("NAXIS")):
+            return 0
+        items = math.prod(self.count(f"NAXIS{axis + 1}") for axis in range(axes))
+        heap = self.count("PCOUNT") if self.text("PCOUNT") else 0
+        return (items + heap) * int(abs(self.number("BITPIX") or 8)) // 8
+
+
+@lru_cache(maxsize=256)
+def _value_in(card: bytes) -> str:
+    value = card.decode("latin-1").lstrip()
+    return (value[1:].partition("'") if value[:1] == "'" else value.partition("/"))[0].strip()
+
+
+@dataclass(slots=True)
+class Table:
+    """A binary table with at least one row."""
+
+    header: Header
+    data: bytes = field(repr=False)
+    rows: int
+    width: int
+    _columns: Columns | None = None
+
+    @property
+    def columns(self) -> Columns:
+        if self._columns is None:
+            self._columns = _columns_in(self.header.column_cards(), self.header.count("TFIELDS"))
+        return self._columns
+
+    def numbers(self, name: str) -> NDArray[Any] | None:
+        """A column as rows × values, in the file's own type. None if it is missing or holds no numbers."""
+        offset, repeat, code = self.columns.get(name, _MISSING)
+        return self._view(offset, repeat, _NUMBER_TYPES[code]) if repeat and code in _NUMBER_TYPES else None
+
+    def scalars(self, name: str) -> Reals | None:
+        """A column of one number in each row."""
+        return None if (column := self.numbers(name)) is None else column[:, 0].astype(np.float64)
+
+    def words(self, name: str, limit: int) -> list[str]:
+        """The words of a column of text, from its first `limit` bytes."""
+        offset, repeat, code = self.columns.get(name, _MISSING)
+        if not repeat or code != "A":
+            return []
+        lines = self._view(offset, repeat, _NUMBER_TYPES["B"])[: limit // repeat]
+        return b" ".join(map(bytes, lines)).replace(b"\0", b" ").decode("latin-1").split()
+
+    def _view(self, offset: int, repeat: int, kind: np.dtype[Any]) -> NDArray[Any]:
+        if offset + repeat * kind.itemsize > self.width:
+            raise BadCandidate("corrupt: a FITS table's columns are wider than its rows")
+        return np.ndarray((self.rows, repeat), kind, self.data, self.header.end + offset, (self.width, kind.itemsize))
+
+
+@lru_cache(maxsize=32)
+def _columns_in(cards: bytes, count: int) -> Columns:
+    """A survey's files all have the same."""
+    header, columns, offset = Header(cards), {}, 0
+    for number in range(1, count + 1):
+        form = _FORM.match(header.text(f"TFORM{number}"))
+        if not form or form[2] not in _ITEM_BITS:
+            raise BadCandidate(f"corrupt: column {number} of a FITS table has no valid type")
+        repeat = int(form[1] or 1)
+        columns[header.text(f"TTYPE{number}").upper()] = offset, repeat, form[2]
+        offset += -(-repeat * _ITEM_BITS[form[2]] // 8)
+    return columns
+
+
+def tables(data: bytes, primary: Header) -> dict[str, Table]:
+    """The binary tables that have rows, by name."""
+    found: dict[str, Table] = {}
+    start = primary.end + _padded(primary.data_size())
+    for _ in range(MAX_EXTENSIONS):
+        if not data.startswith(b"XTENSION", min(start, len(data))):
+            return found
+        header, size = Header(data, start), 0
+        if not data.startswith(b"XTENSION= 'BINTABLE'", start):
+            size = header.data_size()
+        elif rows := header.count("NAXIS2"):
+            table = Table(header, data, rows, header.count("NAXIS1"))
+            size = rows * table.width + (header.count("PCOUNT") if header.text("PCOUNT") else 0)
+            found |= {header.text("EXTNAME").upper(): table} if table.width else {}
+        if header.end + size > len(data):
+            name = header.text("EXTNAME")
+            raise BadCandidate(f"truncated: the file ends after {len(data):,} bytes, inside the table {name!r}")
+        start = header.end + _padded(size)
+    raise BadCandidate(f"oversized: {MAX_EXTENSIONS} FITS extensions or more")
+
+
+@lru_cache(maxsize=256)
+def fortran_number(text: str) -> float | None:
+    """A finite number, whose exponent may be marked with D; None for anything else."""
+    try:
+        value = float(text.upper().replace("D", "E"))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
+
+
+def _padded(size: int) -> int:
+    return -(-size // _BLOCK) * _BLOCK

@@ -1,0 +1,102 @@
+"""PulsarX's .cands tables, which list the archives of a folded beam with their optimised values."""
+
+import logging
+import re
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from psrvote.candidate import LIGHT_M_S
+from psrvote.formats.psrchive.fits import fortran_number
+from psrvote.formats.psrchive.fold import Fold
+from psrvote.sky import DAY_S, parse_position
+
+SUFFIX = ".cands"
+
+_ARCHIVE_NAME = re.compile(r"(.+)_(\d{5})(?:_[a-z]+)?(?:\.\w+)+", re.DOTALL | re.IGNORECASE)
+_SAME_SIGNAL = 0.01
+"""Optimising never moves a period by this share, so a row that differs more is from another run."""
+
+# What else a table says, under the names that CandyJar gives it.
+_NUMBERS = {
+    "s/n": "sn_fft",
+    **{f"{name}_old": f"{name}_user" for name in ("f0", "f1", "acc", "dm")},
+    **{f"{name}_err": f"{name}_opt_err" for name in ("f0", "f1", "acc", "dm")},
+    **{name: name for name in ("maxdm_ymw16", "dist_ymw16")},
+}
+_TEXTS = {"source_name": "source_name", "filename": "filterbank_path"}
+
+_log = logging.getLogger(__name__)
+
+
+class Listing(NamedTuple):
+    """What the table says of one archive."""
+
+    values: dict[str, Any]
+    """Fields of its candidate."""
+
+    epoch_mjd: float | None
+
+
+def table_of(archive: str) -> str | None:
+    """The archive `NAME_nnnnn.ar` would be row n of `NAME.cands`."""
+    return name[1] + SUFFIX if (name := _ARCHIVE_NAME.fullmatch(archive)) else None
+
+
+def listed_values(table: bytes, archive: str, fold: Fold) -> dict[str, Any]:
+    """Those of an archive's row, if there is one and it is of this signal."""
+    name = _ARCHIVE_NAME.fullmatch(archive)
+    listing = name and _parsed_once(table, name[1] + SUFFIX).get(int(name[2]))
+    if not listing or not abs(listing.values["period_s"] / fold.period_s - 1) < _SAME_SIGNAL:
+        return {}
+    epoch = (
+        (listing.epoch_mjd - fold.mjd) * DAY_S / fold.duration_s
+        if listing.epoch_mjd and fold.mjd and fold.duration_s
+        else 0.5
+    )
+    # One that lies outside the observation is on the barycentre's clock or is the search's, and the middle is nearer.
+    return listing.values | {"epoch": epoch if -0.01 <= epoch <= 1.01 else 0.5}
+
+
+@lru_cache(maxsize=16)
+def _parsed_once(table: bytes, path: str) -> dict[int, Listing]:
+    if not (listings := parse(table)):
+        _log.warning("%s has no rows with f0_new and dm_new; the archives' own values are used", path)
+    return listings
+
+
+def parse(data: bytes) -> dict[int, Listing]:
+    """The table's sound rows, counted from 1."""
+    keys: dict[str, str] = {}
+    columns: list[str] = []
+    listings, number = {}, 0
+    for line in data.decode("utf-8-sig", errors="replace").splitlines():
+        fields = line.lstrip("# \t").split()
+        if "f0_new" in line.lower():
+            columns = list(map(str.lower, fields))
+        elif line.startswith("#") and len(fields) > 1:
+            keys[fields[0].lower()] = " ".join(fields[1:])
+        elif columns and fields and not line.startswith("#"):
+            number += 1
+            if len(fields) == len(columns) and (listing := _listing(keys | dict(zip(columns, fields, strict=True)))):
+                listings[number] = listing
+    return listings
+
+
+def _listing(cells: dict[str, str]) -> Listing | None:
+    numbers = {name: value for name, cell in cells.items() if (value := fortran_number(cell)) is not None}
+    if not 1e-8 < (f0 := numbers.get("f0_new", 0)) < 1e6 or "dm_new" not in numbers:
+        return None
+    ra, dec = parse_position(cells.get("ra", ""), cells.get("dec", "")) or (None, None)
+    acceleration = numbers.get("acc_new", -numbers["f1_new"] / f0 * LIGHT_M_S if "f1_new" in numbers else None)
+    texts = {ours: cell for theirs, ours in _TEXTS.items() if (cell := cells.get(theirs, "")).strip("-")}
+    values = {
+        "period_s": 1 / f0,
+        "dm": numbers["dm_new"],
+        "snr": numbers.get("s/n_new"),
+        "p_dot": None if acceleration is None or abs(acceleration) > 1e9 else acceleration / f0 / LIGHT_M_S,
+        "ra_deg": ra,
+        "dec_deg": dec,
+        "beam": cells.get("beam"),
+        "extras": {ours: numbers[theirs] for theirs, ours in _NUMBERS.items() if theirs in numbers} | texts,
+    }
+    return Listing({name: value for name, value in values.items() if value is not None}, numbers.get("pepoch"))
