@@ -16,10 +16,10 @@ from playwright.sync_api import sync_playwright
 
 from psrvote.report.figure import Plotter
 from psrvote.report.overview import report_on
-from psrvote.review.labels import COLUMNS
 from psrvote.run import open_run
 from psrvote.simulate import draw
 from psrvote.tables import write_rows
+from psrvote.verdicts.label_file import COLUMNS
 
 PSRVOTE = str(Path(sys.executable).with_name("psrvote"))
 
@@ -78,7 +78,9 @@ def time_page(run, paths):
             yield "Twenty on, which was not read ahead", time_keys(page, "PageDown", 0.15)
             yield "Label, saved, and next candidate", time_keys(page, "5", 0.15)
             write_rows(
-                run / "labels.csv", COLUMNS, [(path, 0, "noise", "2026-01-01T00:00:00Z", 1, id_) for path, id_ in paths]
+                run / "labels.csv",
+                COLUMNS,
+                [(path, 0, "noise", "2026-01-01T00:00:00Z", 2, id_, "ann", "", "") for path, id_ in paths],
             )
             opening = seconds(lambda: (page.reload(), page.evaluate("actions")))
             yield f"The page opens with {len(paths):,} labels", f"{opening:.2f} s"

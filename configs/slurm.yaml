@@ -8,7 +8,8 @@ cluster: slurm          # or `allocation` (inside the driver's own job), or `loc
 # partition: compute    # default: the cluster's
 walltime: "01:00:00"    # A job that runs out is replaced, and loses only the blocks in hand.
 cores: 4                # One worker process on each.
-memory: 8G              # For the whole job. Allow 1G a core, or 4G a core with a GPU.
+# memory: 8G            # For the whole job; null asks for none. Allow 1G a core, or 4G a core with a GPU.
+# memory_per_core: 2G   # In its place. With neither, the first of these three ways that SLURM accepts is used.
 gpus: 0                 # For the image nets: a number, or a type and a number such as a100:1.
 directives: []          # More options for sbatch, such as ["--qos=long", "--constraint=avx2"].
 

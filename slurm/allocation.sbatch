@@ -4,12 +4,12 @@
 #
 #   sbatch --nodes=8 --ntasks-per-node=32 slurm/allocation.sbatch INPUT... --out RUN
 #
+# It asks for no memory, since some sites refuse that. Add --mem-per-cpu=1G if yours gives less by default.
 # A --config is needed only for modules, a prologue or interfaces.
 
 #SBATCH --job-name=psrvote
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=2
-#SBATCH --mem-per-cpu=2G
 #SBATCH --time=01:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append

@@ -4,12 +4,12 @@
 #   sbatch slurm/run.sbatch INPUT... --out RUN --config configs/slurm.yaml
 #
 # Options for the driver's own job go before the script: sbatch --account=A --time=12:00:00 slurm/run.sbatch ...
+# It asks for no memory, since some sites refuse that. Add --mem=4G for over ten million candidates.
 # Its log is slurm-JOBID.out, in the folder where you submit.
 
 #SBATCH --job-name=psrvote
 #SBATCH --ntasks=1
 #SBATCH --cpus-per-task=1
-#SBATCH --mem=4G
 #SBATCH --time=01:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append

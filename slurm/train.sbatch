@@ -5,6 +5,7 @@
 #
 # Submit it from a shell in which `psrvote` works. Options before the script's name override those below,
 # as in `sbatch --partition gpu --time 12:00:00 slurm/train.sbatch ...`; `--gres=none` trains on the CPUs.
+# It asks for no memory, since some sites refuse that. Nets on panels want --mem=16G.
 # Nets on panels keep a checkpoint, so a job that is requeued, or submitted again, goes on where it stopped.
 #
 #SBATCH --job-name=psrvote-train
@@ -15,7 +16,6 @@
 #SBATCH --ntasks=1
 #SBATCH --cpus-per-task=8
 #SBATCH --gres=gpu:1
-#SBATCH --mem=16G
 #SBATCH --time=04:00:00
 
 set -euo pipefail

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -35,3 +36,25 @@ def survey(tmp_path_factory):
     folder = tmp_path_factory.mktemp("simulated") / "survey"
     write_survey(folder, count=300, seed=1, pulsar_share=0.2)
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab in which a script's error, or anything that the page's policy has to block, fails the test."""
+    faults = []
+    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
+        tab = context.new_page()
+        tab.on("pageerror", faults.append)
+        tab.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        yield tab
+    assert not faults

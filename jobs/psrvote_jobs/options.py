@@ -8,6 +8,7 @@ import click
 
 from psrvote.errors import UsageError
 from psrvote.store.folder import RunFolder
+from psrvote_jobs.clusters import CLUSTERS
 
 PATH = click.Path(path_type=Path)
 
@@ -39,6 +40,10 @@ seed = partial(click.option, "--seed", type=click.IntRange(0, 2**32 - 1), metava
 workers = click.option(
     "--workers", type=click.IntRange(1), metavar="N", help="The most worker processes.  [default: all that it can have]"
 )
+
+cluster_config = click.option("--config", type=PATH, metavar="FILE", help="A cluster config.  [default: this machine]")
+cluster = click.option("--cluster", type=click.Choice(CLUSTERS), help="Where workers run, whatever the config says.")
+requeue = click.option("--requeue", is_flag=True, help="In a batch job: stop before its time limit, and requeue it.")
 
 # How to train, for `train` and for `evaluate --folds`.
 training_scores = scores(

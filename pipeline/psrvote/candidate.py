@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,18 @@ MAX_ROWS = 16_384
 MAX_PANEL_CELLS = 4_194_304
 
 
+class Frame(IntEnum):
+    """Whose clock a candidate's period and start are on. The numbers are stored."""
+
+    TOPOCENTRIC = 0
+
+    BARYCENTRIC = 1
+    """The period is; the start is the telescope's."""
+
+    BARYCENTRED = 2
+    """Both are, since the data were."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Candidate:
     """A folded signal, aligned at its period and dedispersed at its DM.
@@ -42,7 +55,7 @@ class Candidate:
     """The integrated profile, in the file's own units."""
 
     period_s: float
-    """Barycentric where the file has it, topocentric otherwise."""
+    """Barycentric where the file has it, topocentric otherwise: see `frame`."""
 
     dm: float | None = None
     """Dispersion measure in pc cm⁻³."""
@@ -81,6 +94,8 @@ class Candidate:
 
     epoch: float = 0.5
     """When the period and its derivatives hold, from 0 at the observation's start to 1 at its end."""
+
+    frame: Frame = field(default=Frame.TOPOCENTRIC, kw_only=True)
 
     beam: str | None = field(default=None, kw_only=True)
     """Its name or number, in a survey with several."""

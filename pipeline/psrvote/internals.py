@@ -149,6 +149,6 @@ class _Compiling(event.Listener):
             self._tell(False)
 
 
-def telling_of_compilation(tell: Callable[[bool], None]) -> AbstractContextManager[None]:
-    """Within it, `tell` hears True when numba begins to compile or load, and False when it is done."""
-    return event.install_listener("numba:compiler_lock", _Compiling(tell))
+def telling_of_compilation(tell: Callable[[bool], None], or_loading: bool = True) -> AbstractContextManager[None]:
+    """Within it, `tell` hears True when numba begins to compile, and False when it is done."""
+    return event.install_listener("numba:compiler_lock" if or_loading else "numba:compile", _Compiling(tell))

@@ -87,10 +87,10 @@ def _migrate_scores(old: RunFolder, new: RunFolder, tables: dict[str, Any], sele
     complete = (
         table["complete"] and not store.record.unread and sum(store.record.tallies[plan.model]["counts"]) == counted
     )
-    catalogue = old.kept_catalogue()
-    store = sift(chunks_of(store), table["shortlist_votes"], load_catalogue(catalogue) if catalogue else None).add_to(
-        store
-    )
+    catalogues = old.kept_catalogues()
+    store = sift(
+        chunks_of(store), table["shortlist_votes"], load_catalogue(*catalogues) if catalogues else None
+    ).add_to(store)
     reduction.commit(store.changed(migrated=True, timings=table["timings"], complete=complete), new, name)
     shutil.rmtree(work)
 

@@ -2,9 +2,11 @@
 
 import atexit
 import fcntl
+import logging
 import os
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -18,10 +20,12 @@ import pyarrow.compute as pc
 
 from psrvote.columns import as_array, as_unicode, with_columns
 from psrvote.errors import PsrvoteError, UsageError
+from psrvote.ids import lasting_id
 from psrvote.images.panels import Images
 from psrvote.inputs.files import Fault
 from psrvote.inputs.scored import Kind, faults_in
 from psrvote.models import NAMED, load_model
+from psrvote.scores.facts import TEXTS
 from psrvote.sifting import load_catalogue
 from psrvote.sifting.exported import STORED_COLUMNS, as_exported, export_schema
 from psrvote.sifting.outcome import Sifting
@@ -33,9 +37,13 @@ from psrvote.store.plan import Plan, own_holders
 from psrvote.store.record import CANDIDATES, ENTRIES, Tally, at_least
 from psrvote.store.reduce import Map, Reduction, here, uncounted_entries
 from psrvote.store.voting import vote
+from psrvote.verdicts.label_file import LabelFile
+from psrvote.verdicts.opinions import Opinion, verdict_of
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -109,8 +117,8 @@ class Run:
         """Known pulsars and groups. Only the latest model's are stored, so any other's are found anew."""
         if self.store.record.sifting and self.model == self.store.record.model:
             return Sifting.stored_in(self.store)
-        catalogue = RunFolder(self.path).kept_catalogue()
-        return sift(self.blocks, self.shortlist_votes, load_catalogue(catalogue) if catalogue else None)
+        catalogues = RunFolder(self.path).kept_catalogues()
+        return sift(self.blocks, self.shortlist_votes, load_catalogue(*catalogues) if catalogues else None)
 
     def table(self) -> list[tuple[int, int, float]]:
         """Rows of (N, candidates with at least N votes, their percentage), from unanimity down to 0."""
@@ -126,7 +134,24 @@ class Run:
         """The columns, and the candidates with at least `min_votes` in path order, a block at a time."""
         schema = export_schema(self.sifting, self.has_images, self.store.extras, self.columns if scores else ())
         tables = self.candidates([*STORED_COLUMNS, *self.store.extras, *["scores"] * scores], min_votes)
-        return schema, (as_exported(table, schema) for table in tables)
+        verdicts = self.verdicts()
+        return schema, (as_exported(table, schema, verdicts) for table in tables)
+
+    def verdicts(self, map: Map = here) -> pa.Table:
+        """The `row` of each candidate that has been reviewed, and the reviewers' `verdict`, or `disputed`."""
+        by_row: dict[int, list[Opinion]] = defaultdict(list)
+        try:
+            opinions = LabelFile(self.path).opinions()
+        except UsageError as error:  # It is for review and training to insist.
+            _log.warning("%s; so no verdicts are given", error)
+            opinions = {}
+        ids = [key for key in opinions if lasting_id(key)]
+        paths = [os.fsencode(key) for key in opinions.keys() - ids]
+        for column, keys in ("id", pa.array(ids, pa.string())), ("path", pa.array(paths, pa.binary())):
+            for each in self.find(column, keys, map).to_pylist():
+                by_row[each["row"]] += opinions[os.fsdecode(each[column])]
+        words = [verdict_of(each) for each in by_row.values()]
+        return pa.table({"row": pa.array(list(by_row), pa.int64()), "verdict": pa.array(words, pa.string())})
 
     def candidates(self, names: Sequence[str], min_votes: int = 0) -> Iterator[pa.Table]:
         """These columns, `row` and those of sifting, in path order."""
@@ -138,7 +163,7 @@ class Run:
 
     def with_extras(self, table: pa.Table) -> pa.Table:
         """Some rows of the sifting's table, with the beam and the other columns that came with them."""
-        extras = self.store.read(CANDIDATES, ["beam", *self.store.extras], as_array(table["row"]))
+        extras = self.store.read(CANDIDATES, [*TEXTS, *self.store.extras], as_array(table["row"]))
         return with_columns(table, **dict(zip(extras.column_names, extras.columns, strict=True)))
 
     def find(self, column: str, values: pa.Array, map: Map = here) -> pa.Table:

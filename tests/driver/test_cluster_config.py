@@ -7,7 +7,7 @@ from running import ROOT, psrvote
 
 
 def test_the_shipped_config_states_the_defaults():
-    assert config.load(ROOT / "configs" / "slurm.yaml", ClusterConfig) == ClusterConfig()
+    assert config.load(ROOT / "configs" / "slurm.yaml", ClusterConfig).model_dump() == ClusterConfig().model_dump()
 
 
 @pytest.mark.parametrize(

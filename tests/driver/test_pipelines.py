@@ -88,7 +88,7 @@ def test_a_lists_columns_correct_the_files_and_are_kept_exported_and_shown(surve
     assert (second.mjd, third.ra_deg) == (own.mjd[str(files[1])], own.ra_deg[str(files[2])])
     assert (fourth.ra_deg, fourth.dec_deg, fourth.beam, fifth.beam) == (22.5, -0.5, "7", "1")
     assert "'=a note" in {row["note"] for row in rows_of(exported(run))}
-    assert xarray.open_zarr(run / "candidates.zarr").extra_snr[0] == -3
+    assert xarray.open_zarr(run / "candidates.zarr").extra_snr.min() == -3
     best = next(row for row in rows_of(run / "shortlist.csv") if row["beam"] == "1")
     assert (
         best["PICS score"] == "0.5" and ("PICS score", "0.5") in ReviewSession(open_run(run)).card(best["id"])["facts"]

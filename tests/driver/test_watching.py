@@ -1,13 +1,12 @@
 import re
-import shutil
 import socket
 import ssl
 
 import psutil
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect
 
-from running import candidates_in, finish, holding, psrvote, start, wait_until
+from running import candidates_in, finish, holding, psrvote, rows_of, start, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +19,7 @@ def live(survey, tmp_path_factory):
     driver = start("run", survey, "--out", folder / "run", *options, env=env)
     try:
         wait_until(held.exists)
-        found = wait_until(lambda: re.search(r"http://127.0.0.1:\d+/status", psrvote("status", folder / "run").stdout))
+        found = wait_until(lambda: re.search(r"http://127.0.0.1:\d+/run", psrvote("status", folder / "run").stdout))
         yield driver, found[0], held
     finally:
         held.unlink(missing_ok=True)
@@ -55,16 +54,29 @@ def test_everything_listens_on_loopback_and_dask_answers_no_one_without_the_key(
     assert (guarded, web) == (5, 3)  # The scheduler, two nannies and two workers; their pages.
 
 
-def test_the_dashboard_shows_the_score_jobs_in_a_browser(live):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
+def test_the_dashboard_tells_how_the_run_stands_and_how_it_ended(live, page):
     column = """name => window.Bokeh?.documents.flatMap(document => [...document._all_models.values()])
         .flatMap(model => Array.from(model.data?.[name] ?? [])) ?? []"""
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        errors = []
-        page.on("pageerror", errors.append)
-        page.goto(live[1], timeout=120_000)
-        wait_until(lambda: "score" in page.evaluate(column, "name"))
-        wait_until(lambda: "5 / 6" in page.evaluate(column, "done"))
-        assert page.locator("canvas").count() and not errors
+    page.goto(live[1], timeout=120_000)
+    dasks = page.query_selector("iframe").content_frame()
+    wait_until(lambda: "score" in dasks.evaluate(column, "name"))
+    wait_until(lambda: "5 / 6" in dasks.evaluate(column, "done"))
+    expect(page.locator("#progress")).to_contain_text("250 candidates have their votes")
+    assert page.inner_text("#state").startswith("score") and 0.8 < page.evaluate("bar.value") < 1
+    live[2].unlink()
+    expect(page.locator("#state")).to_have_text("complete", timeout=60_000)
+    shown = page.locator("#candidates td").all_inner_texts()
+    assert shown == [row["candidates"] for row in rows_of(live[2].parent / "run" / "votes.csv")]
+
+
+def test_the_dashboard_of_a_killed_run_does_not_look_finished(survey, tmp_path, page):
+    env, held = holding(tmp_path, (first := candidates_in(survey)[0]).name)
+    (tmp_path / "local.yaml").write_text("cluster: local\ndashboard_port: 0\n")
+    driver = start("run", first, "--out", tmp_path / "run", "--config", tmp_path / "local.yaml", env=env)
+    wait_until(held.exists)
+    page.goto(next(found[0] for line in driver.stdout if (found := re.search(r"http://\S+", line))))
+    expect(page.locator("#state")).to_contain_text("score")
+    driver.kill()
+    held.unlink()
+    expect(page.locator("#state")).to_contain_text("killed before it ended")
+    finish(driver, status=-9)

@@ -46,7 +46,7 @@ def assert_agrees(psrchive):
         profile = np.loadtxt([line for line in lines if line.startswith("0 0 ")], usecols=3)
         # PSRCHIVE adds in single precision and prints six digits, baseline and all.
         assert found.profile == pytest.approx(profile, rel=1e-5, abs=1e-5 * np.ptp(profile)), path.name
-        period, dm = map(float, psrchive("vap", "-n", "-c", "period,dm", path).split()[1:])
+        period, dm = map(float, psrchive("vap", "-n", "-c", "period,dm", path).split()[-2:])
         assert (found.native.periods_s[0], found.dm) == pytest.approx((period, dm), rel=1e-6), path.name
 
     return check

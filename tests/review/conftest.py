@@ -1,4 +1,4 @@
-"""A small run with one of everything, a real browser, and the real review server."""
+"""A small run with one of everything, and the real review server."""
 
 import csv
 import os
@@ -104,27 +104,6 @@ def files_gone(field):
     (field / "candidates").rename(field / "elsewhere")
     yield
     (field / "elsewhere").rename(field / "candidates")
-
-
-@pytest.fixture(scope="package")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def page(browser):
-    """A tab in which a script's error, or anything that the page's policy has to block, fails the test."""
-    faults = []
-    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
-        tab = context.new_page()
-        tab.on("pageerror", faults.append)
-        tab.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        yield tab
-    assert not faults
 
 
 @pytest.fixture

@@ -1,66 +1,37 @@
 """On the real SLURM of tests/slurm/private-cluster. Every run must end as an undisturbed local one does."""
 
-import os
+import json
 import re
+import shlex
 import signal
 import subprocess
 import time
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import suppress
+from urllib.request import urlopen
 
 import pytest
 
-from running import BIN, ROOT, candidates_in, finish, holding, outcome, psrvote, start, wait_until
-
-pytestmark = pytest.mark.skipif(
-    os.environ.get("PSRVOTE_TEST_CLUSTER") != "private", reason="not inside tests/slurm/private-cluster"
+from running import ROOT, candidates_in, finish, holding, outcome, psrvote, rows_of, start, wait_until
+from submitting import (
+    ENV,
+    ONE_WORKER,
+    Submitted,
+    configured,
+    in_private_cluster,
+    slurm,
+    submit,
+    wait_until_no_jobs_of,
+    wrapping,
 )
 
-ENV = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
-ONE_WORKER = "cores: 1\nmax_jobs: 1\nmemory: 1G\nstall_seconds: 600\n"
+pytestmark = in_private_cluster
 
-
-def slurm(*command, **options):
-    return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True, **options).stdout.strip()
-
-
-@dataclass
-class Submitted:
-    folder: Path
-    job: str
-
-    @property
-    def log(self):
-        path = self.folder / f"slurm-{self.job}.out"
-        return path.read_text() if path.exists() else ""
-
-    def wait(self):
-        def ended():
-            time.sleep(0.3)
-            state = slurm("squeue", "-h", "-t", "all", "-j", self.job, "-o", "%T")
-            return state if state in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT") else None
-
-        return wait_until(ended, 400)
-
-
-def submit(folder, survey, *options, script="run.sbatch", before=(), env=ENV):
-    command = ("sbatch", "--parsable", *before, ROOT / "slurm" / script, survey, "--out", "run", "--block-size", 100)
-    return Submitted(folder, slurm(*command, *options, cwd=folder, env=env))
-
-
-def configured(folder, text):
-    (folder / "config.yaml").write_text(text)
-    return "--config", folder / "config.yaml"
-
-
-def jobs_of(folder):
-    """The live jobs that were submitted from a folder, with their states."""
-    rows = (line.split("|") for line in slurm("squeue", "-h", "-o", "%Z|%i|%T").splitlines())
-    return {job: state for where, job, state in rows if where == str(folder)}
-
-
-def wait_until_no_jobs_of(folder):
-    wait_until(lambda: time.sleep(0.3) or not jobs_of(folder), 60)
+BANNER = 'echo "Welcome to 7 nodes; 00:01 left until maintenance" >&2; real "$@"'
+# The last task of an array has the array's own number.
+ARRAY = f"""#!/bin/bash
+echo began >> task$SLURM_ARRAY_TASK_ID
+[[ $SLURM_ARRAY_TASK_ID == 0 ]] || exec bash {ROOT}/slurm/run.sbatch "$@"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -73,12 +44,16 @@ def expected(survey, tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def slow(survey, expected, tmp_path_factory):
     """Two runs that wait for a time limit, of which the shortest is a minute. Other tests run meanwhile."""
-    runs = {}
-    for name, config, before in (("worker", "walltime: 1\n", ()), ("driver", "", ("--time=1",))):
-        folder = tmp_path_factory.mktemp(name)
-        env, _ = holding(folder, candidates_in(survey)[150].name)
-        runs[name] = submit(folder, survey, *configured(folder, ONE_WORKER + config), before=before, env=env)
-    return runs
+    worker, driver = map(tmp_path_factory.mktemp, ("worker", "driver"))
+    env, _ = holding(worker, name := candidates_in(survey)[150].name)
+    runs = {"worker": submit(worker, survey, *configured(worker, ONE_WORKER + "walltime: 1\n"), env=env)}
+    env = wrapping(driver, holding(driver, name)[0], **dict.fromkeys(("sbatch", "squeue", "scontrol"), BANNER))
+    (driver / "array.sbatch").write_text(ARRAY)
+    before = "--time=1", "--array=0-1", "--requeue", "--open-mode=append", "--output=slurm-%A_%a.out"
+    array = submit(
+        driver, survey, *configured(driver, ONE_WORKER), script=driver / "array.sbatch", before=before, env=env
+    )
+    return runs | {"driver": Submitted(driver, f"{array.job}_1")}
 
 
 def test_the_shipped_script_and_config_work_unedited_in_a_hostile_environment(survey, expected, tmp_path):
@@ -91,7 +66,7 @@ def test_the_shipped_script_and_config_work_unedited_in_a_hostile_environment(su
     assert outcome(folder / "run") == expected
     (worker,) = re.findall(r"Submitted worker job (\d+)", driver.log)
     assert slurm("squeue", "-h", "-t", "all", "-j", worker, "-o", "%l %C %m") == "1:00:00 3 8G"
-    assert "Registered to:      tls://" in (folder / "run" / "logs" / f"worker-{worker}.log").read_text()
+    assert "Registered to:      tls://10.99.0.1" in (folder / "run" / "logs" / f"worker-{worker}.log").read_text()
     assert "ssh -N -L" in driver.log and "\r" not in driver.log
     assert not any(b"PRIVATE KEY" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     wait_until_no_jobs_of(tmp_path)
@@ -103,6 +78,40 @@ def test_one_allocation_runs_workers_on_several_nodes_and_submits_nothing(survey
     assert driver.wait() == "COMPLETED", driver.log
     assert outcome(tmp_path / "run") == expected
     assert len(list(tmp_path.glob("on-n*"))) == 2 and "Submitted" not in driver.log
+
+
+def test_workers_cross_the_named_network_and_the_printed_tunnel_reaches_the_dashboard(survey, expected, tmp_path):
+    env, held = holding(tmp_path, candidates_in(survey)[150].name)
+    options = configured(tmp_path, ONE_WORKER + "interface: ib0\ndirectives: [--nodelist=n3]\ndashboard_port: 0")
+    driver = submit(tmp_path, survey, *options, before=["--nodelist=n2"], env=env)
+    wait_until(held.exists)
+    address, command = (re.search(pattern, driver.log)[0] for pattern in (r"http://\S+", r"ssh -N .*"))
+
+    def news():
+        with suppress(OSError):
+            return json.load(urlopen(f"{address}.json"))
+
+    assert command.endswith("@n2") and not news()
+    with subprocess.Popen(shlex.split(command), stdin=subprocess.DEVNULL) as tunnel:
+        try:
+            assert wait_until(news, 30)["votes"][-1][:2] == [0, 100]
+        finally:
+            tunnel.terminate()
+    held.unlink()
+    assert driver.wait() == "COMPLETED", driver.log
+    (log,) = (path.read_text() for path in (tmp_path / "run" / "logs").glob("worker-*.log"))
+    assert re.search(r"Start worker at: +tls://10.98.0.13:", log) and re.search(
+        r"Registered to: +tls://10.98.0.12:", log
+    )
+    assert outcome(tmp_path / "run") == expected
+
+
+def test_injections_and_plots_are_made_by_worker_jobs_too(survey, tmp_path):
+    psrvote("run", *candidates_in(survey)[:20], "--out", run := tmp_path / "run", "--images", "none")
+    options = configured(tmp_path, ONE_WORKER)
+    for command in ("inject", run, "--count", 30), ("export", run, "--out", tmp_path / "jar", "--format", "candyjar"):
+        assert "Submitted worker job" in psrvote(*command, *options).stderr
+    assert len(rows_of(run / "injections.csv")) == 30 and len(list(tmp_path.glob("jar/plots/*.png"))) == 20
 
 
 def test_a_cancelled_worker_job_is_replaced(survey, expected, tmp_path):
@@ -150,10 +159,9 @@ def test_a_wait_in_the_queue_is_reported_and_a_dead_driver_leaves_no_pending_job
     [
         ("partition: nowhere", "invalid partition"),
         ("memory: 1T", "Requested node configuration is not available"),
-        ("partition: brief", "walltime is 01:00:00, and partition brief allows 2:00"),
-        ("partition: brief\ndirectives: [--qos=normal]", "PartitionTimeLimit"),
+        ("partition: brief", "PartitionTimeLimit; its walltime is 01:00:00"),
         ("modules: [psrchive]", "module: command not found"),
-        ("interface: ib9\ndriver_interface: cluster0", "'ib9' is not a valid network interface"),
+        ("interface: ib9\ndriver_interface: eth0", "'ib9' is not a valid network interface"),
         ("prologue: [echo mounting, sleep 999]\nstart_seconds: 2", "mounting"),
     ],
 )
@@ -172,9 +180,10 @@ def test_a_worker_job_that_hits_its_walltime_is_replaced(slow, expected):
     assert outcome(driver.folder / "run") == expected
 
 
-def test_a_driver_near_its_walltime_requeues_itself(slow, expected):
+def test_a_driver_near_its_walltime_requeues_itself_and_no_other_task_whatever_banners_say(slow, expected):
     driver = slow["driver"]
     assert driver.wait() == "COMPLETED", driver.log
     assert "the job is requeued" in driver.log and driver.log.count("Found 300 files") == 1
     assert outcome(driver.folder / "run") == expected
+    assert [(driver.folder / f"task{task}").read_text().count("began") for task in (0, 1)] == [1, 2]
     wait_until_no_jobs_of(driver.folder)

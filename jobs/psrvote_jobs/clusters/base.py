@@ -40,8 +40,11 @@ _DASK_SETTINGS = {
     "distributed.scheduler.active-memory-manager.start": False,
     # Without the proxy, which would pass requests on to other hosts.
     "distributed.scheduler.http.routes": [
-        f"distributed.http.{name}"
-        for name in ("scheduler.prometheus", "scheduler.info", "scheduler.json", "health", "statics")
+        *(
+            f"distributed.http.{name}"
+            for name in ("scheduler.prometheus", "scheduler.info", "scheduler.json", "health", "statics")
+        ),
+        "psrvote_jobs.dashboard",
     ],
     # Workers hold no results, so there is nothing to spill, and one that paused would never go on.
     **{f"distributed.worker.memory.{limit}": False for limit in ("target", "spill", "pause", "terminate")},
@@ -69,7 +72,7 @@ class Cluster(ABC):
     """Blocks shrink to give every worker one, but not below what is worth a worker's start."""
 
     job_name = ""
-    """Of the jobs that it submits, if any, so that the next driver can cancel those that outlive this one."""
+    """Of the jobs that it submits, as `cancel_jobs` takes it, so that the next driver can cancel any that are left."""
 
     @property
     @abstractmethod
@@ -162,7 +165,7 @@ def worker_environment(settings: dict[str, Any]) -> dict[str, str]:
 def dashboard_directions(client: Client) -> str:
     """The dashboard's address, and the tunnel that reaches it from elsewhere."""
     port = client.scheduler_info()["services"]["dashboard"]
-    return f"Dashboard: http://{LOOPBACK}:{port}/status\n{tunnel_directions(port)}"
+    return f"Dashboard: http://{LOOPBACK}:{port}/run\n{tunnel_directions(port)}"
 
 
 def tail_of(log: Path) -> str:

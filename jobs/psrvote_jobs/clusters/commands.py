@@ -25,7 +25,7 @@ def environment(keep: Collection[str] = ()) -> dict[str, str]:
 
 
 def slurm(*command: str, script: str = "", env: Mapping[str, str] | None = None) -> str:
-    """What a command prints on both its outputs, the standard one first."""
+    """What a command prints on its standard output. Sites' wrappers print banners on the other."""
     try:
         done = subprocess.run(
             command,
@@ -44,7 +44,14 @@ def slurm(*command: str, script: str = "", env: Mapping[str, str] | None = None)
     if done.returncode:
         lines = (line.removeprefix(f"{command[0]}: ").removeprefix("error: ") for line in done.stderr.splitlines())
         raise SlurmError("; ".join(filter(None, lines)) or f"{command[0]} ended with status {done.returncode}")
-    return done.stdout + done.stderr
+    return done.stdout
+
+
+def own_job() -> str | None:
+    """The driver's. One task of an array has the whole array's number, so it is named by its index."""
+    if "SLURM_ARRAY_TASK_ID" in os.environ and "SLURM_ARRAY_JOB_ID" in os.environ:
+        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    return os.environ.get("SLURM_JOB_ID")
 
 
 def like_own_job(*keys: str) -> list[str]:

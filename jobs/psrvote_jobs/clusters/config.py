@@ -58,6 +58,7 @@ def _name(value: object) -> str:
 
 
 Name = Annotated[str, BeforeValidator(_name)]
+Memory = Annotated[str, BeforeValidator(_memory)]
 
 
 class ClusterConfig(Settings):
@@ -67,7 +68,8 @@ class ClusterConfig(Settings):
     partition: Name | None = None
     walltime: Annotated[str, BeforeValidator(_walltime)] = "01:00:00"
     cores: int = Field(default=4, ge=1, le=1024)
-    memory: Annotated[str, BeforeValidator(_memory)] = "8G"
+    memory: Memory | None = "8G"
+    memory_per_core: Memory | None = None
     gpus: Annotated[Name, StringConstraints(pattern=r"^([\w.-]+:)?\d+$")] = "0"
     max_jobs: int = Field(default=25, ge=1, le=10_000)
     directives: tuple[Annotated[str, AfterValidator(_directive)], ...] = ()
@@ -81,9 +83,10 @@ class ClusterConfig(Settings):
     start_seconds: float = Field(default=300, gt=0)
     stall_seconds: float = Field(default=60, gt=0)
 
-    @property
-    def memory_bytes(self) -> int:
-        return int(self.memory[:-1]) << (20 if self.memory.endswith("M") else 30)
+    def directive(self, long: str, short: str | None = None) -> str | None:
+        """The value that the directives give one of sbatch's options, in any of its spellings."""
+        names = f"--{long}[= ]" + f"|-{short} ?" * bool(short)
+        return next(reversed(re.findall(rf"(?:^| )(?:{names}) *(\S+)", " ".join(self.directives))), None)
 
     @property
     def setup(self) -> list[str]:

@@ -11,7 +11,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -20,22 +20,40 @@ from dask_jobqueue import SLURMCluster
 
 from psrvote.errors import PsrvoteError
 from psrvote_jobs.clusters.base import CONNECT_SECONDS, PYTHON, WORKER_OPTIONS, Cluster, tail_of, worker_environment
-from psrvote_jobs.clusters.cleanup import cancelled_whatever_happens
+from psrvote_jobs.clusters.cleanup import cancel_cleanup, cancelled_whatever_happens, queue_cleanup
 from psrvote_jobs.clusters.commands import SlurmError, environment, like_own_job, slurm
-from psrvote_jobs.clusters.config import seconds_in
 from psrvote_jobs.console import counted, say
 from psrvote_jobs.internals import submitting_with
 
 _HOPELESS = re.compile(
-    r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
-    r"|DependencyNeverSatisfied|(QOS|Assoc)(Max\w+Per(Job|Node)|Min)|MaxMemPerLimit"
+    r"Partition(TimeLimit|Config)|BadConstraints|(Account|QOS)NotAllowed|DependencyNeverSatisfied"
+    r"|(QOS|Assoc)(Max\w+Per(Job|Node)|Min)|MaxMemPerLimit"
 )
 """Reasons for pending that no amount of waiting ends."""
 
-_PASSING = re.compile(r"timed out|Unable to contact|temporarily|MaxSubmit", re.IGNORECASE)
+_DOUBTFUL, _DOUBT_S = re.compile(r"Invalid(Account|QOS)"), 120
+"""Without accounting, SLURM 23.11 shows this for half a minute and then starts the job."""
+
+_FULL = re.compile(r"(Max|Grp)Submit", re.IGNORECASE)
+_PASSING = re.compile(rf"timed out|Unable to contact|temporarily|{_FULL.pattern}", re.IGNORECASE)
 """Refusals that say nothing against the job."""
 
-_LIVE = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "REQUEUED")
+_ENDED = (
+    "ENDED",
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "REVOKED",
+    "SPECIAL_EXIT",
+    "TIMEOUT",
+)
+"""A job in any other state is alive, whatever later versions call it."""
+
 _STRIKES = 3
 _OUTAGE_S = 300
 _IDLE_S = 120
@@ -54,15 +72,26 @@ class _Watched:
     reason: str = ""
     connected: bool = False
 
+    doubted: float | None = None
+    """Since when it has been pending for a reason that may or may not clear."""
+
 
 @dataclass
 class Queue(Cluster):
     smallest_block = 1000
 
-    job_name: str = field(default_factory=lambda: f"psrvote-{os.urandom(4).hex()}")
-    """Of all its jobs, so that one `scancel` finds them, even one whose submission was not yet answered."""
-
     def __post_init__(self) -> None:
+        self._name = f"psrvote-{os.urandom(4).hex()}"  # One `scancel` finds all by it, even one not yet confirmed.
+        named = (
+            self.config.directive("clusters?", "M")
+            or os.environ.get("SBATCH_CLUSTERS")
+            or os.environ.get("SLURM_CLUSTERS")
+        )
+        cluster = (named or "").partition(",")[0].strip("\"'")  # Jobs on two could not be told apart by their numbers.
+        self._where = [f"--clusters={cluster}"] * bool(cluster)
+        self.job_name = self._name + f"@{cluster}" * bool(cluster)
+        self._memory = self._ways_to_ask_for_memory()[0]
+        self._has_cleanup = False
         self._jobs: dict[str, _Watched] = {}
         self._cores = self.config.cores
         self._looked = self._answered = 0.0
@@ -93,25 +122,32 @@ class Queue(Cluster):
             self.check()
 
     def check(self) -> None:
-        try:
-            answer = slurm(*self._sbatch, "--test-only", script=self._job_script(), env=self._env({}))
-        except SlurmError as error:
-            # It says the same of nodes that are merely drained, so only the real submission can tell.
-            if "not available" not in str(error) and not _PASSING.search(str(error)):
-                raise SlurmError(f"SLURM refuses the worker job: {error}") from None
-            say(f"SLURM could not start a worker job now: {error}")
+        refusals = []
+        for memory in self._ways_to_ask_for_memory():
+            self._memory = memory
+            try:
+                slurm(*self._sbatch, "--test-only", script=self._job_script(), env=self._env({}))
+            except SlurmError as error:
+                # It says the same of nodes that are merely drained, so only the real submission can tell.
+                if "not available" not in str(error) and not _PASSING.search(str(error)):
+                    refusals.append(str(error))
+                    continue
+                say(f"SLURM could not start a worker job now: {error}")
+            if refusals:
+                say(f"SLURM refuses --mem ({refusals[0]}), so worker jobs ask for {' '.join(memory) or 'no memory'}")
             return
-        # `--test-only` passes a walltime that would keep the job pending for ever. A QOS may lift the limit.
-        found = re.search(r"in partition (\S+)", answer)
-        if not found or "qos" in " ".join(self.config.directives):
-            return
-        with suppress(SlurmError):
-            limit = slurm("sinfo", "--noheader", "--partition", found[1], "--format=%l").strip()
-            if (seconds_in(limit) or math.inf) < (seconds_in(self.config.walltime) or 0):
-                raise PsrvoteError(
-                    f"SLURM would never start the worker job (PartitionTimeLimit): its walltime is "
-                    f"{self.config.walltime}, and partition {found[1]} allows {limit}"
-                )
+        advice = "; the config may have memory_per_core instead, or memory: null" * ("mem" in refusals[0].lower())
+        raise SlurmError(f"SLURM refuses the worker job: {refusals[0]}{advice}")
+
+    def _ways_to_ask_for_memory(self) -> list[list[str]]:
+        """Some sites refuse --mem, and some any request. A config that says how is taken at its word."""
+        config = self.config
+        if config.directive(r"mem(?:-per-[cg]pu)?"):
+            return [[]]
+        if config.memory_per_core:
+            return [[f"--mem-per-cpu={config.memory_per_core}"]]
+        asked = [f"--mem={config.memory}"] * bool(config.memory)
+        return [asked] if "memory" in config.model_fields_set else [asked, ["--mem-per-cpu=2G"], []]
 
     @contextmanager
     def start(self, blocks: int, settings: dict[str, Any]) -> Iterator[SLURMCluster]:
@@ -121,7 +157,7 @@ class Queue(Cluster):
         scheduler = {"host": self.driver_host(), "dashboard_address": self.dashboard_address}
         with (
             SLURMCluster(scheduler_options=scheduler, silence_logs=False, **self._job_options()) as self._dask,
-            cancelled_whatever_happens(self.job_name, self._env({})),
+            cancelled_whatever_happens(self.job_name),
         ):
             yield self._dask
 
@@ -151,7 +187,13 @@ class Queue(Cluster):
             self._scale(self._jobs_for(jobs), now)
         except SlurmError as error:
             working = any(job.connected and job.since == now for job in self._jobs.values())
-            passing = _PASSING.search(str(error)) and now - self._answered < _OUTAGE_S
+            passing = bool(_PASSING.search(str(error))) and now - self._answered < _OUTAGE_S
+            # Others' jobs will end. Meanwhile ours for cleaning up must not take the place.
+            if _FULL.search(str(error)):
+                self._answered, passing = now, True
+                if self._has_cleanup and not self._jobs:
+                    cancel_cleanup(self.job_name)
+                    self._has_cleanup = False
             if not working and not passing:
                 raise SlurmError(f"SLURM refuses the worker job: {error}") from None
             self._looked = now + _SLOW_LOOK_S
@@ -163,35 +205,38 @@ class Queue(Cluster):
     def _look(self, now: float) -> None:
         if not self._jobs:
             return
-        lines = slurm("squeue", "--noheader", "--all", "--states=all", f"--name={self.job_name}", "--format=%i|%T|%r")
+        options = "--noheader", "--all", "--states=all", f"--name={self._name}", "--format=%i|%T|%r"
+        lines = slurm("squeue", *self._where, *options)
         found = {row[0]: row[1:] for line in lines.splitlines() if len(row := line.split("|", 2)) == 3}
         for number, job in self._jobs.items():
             job.state, job.reason = found.get(number, ("ENDED", ""))
-            if job.state in ("PENDING", "CONFIGURING", "SUSPENDED"):
+            if job.state != "RUNNING":
                 job.since = now
         for number, job in list(self._jobs.items()):
-            if job.state == "PENDING" and _HOPELESS.match(job.reason):
-                raise PsrvoteError(f"SLURM will never start worker job {number}: {job.reason}")
+            job.doubted = (job.doubted or now) if _DOUBTFUL.match(job.reason) else None
+            if job.state == "PENDING" and (_HOPELESS.match(job.reason) or now - (job.doubted or now) > _DOUBT_S):
+                walltime = f"; its walltime is {self.config.walltime}" * ("Time" in job.reason)
+                raise PsrvoteError(f"SLURM will never start worker job {number}: {job.reason}{walltime}")
             if job.state == "PENDING" and "requeued held" in job.reason.replace("_", " "):
                 self._bury(number, f"could not be launched ({job.reason})", blameless=False)
-            elif job.state in _LIVE and now - job.since > self.config.start_seconds:
+            elif now - job.since > self.config.start_seconds:
                 self._bury(number, f"had no worker for {self.config.start_seconds:g} s", blameless=False)
-            elif job.state not in (*_LIVE, "COMPLETING"):
+            elif job.state in _ENDED:
                 expired = job.state == "TIMEOUT" and job.connected
-                expected = expired or job.state in ("CANCELLED", "PREEMPTED")
+                expected = expired or job.state == "PREEMPTED"
                 self._bury(number, f"ended as {job.state}", blameless=expected)
 
     def _bury(self, number: str, how: str, blameless: bool) -> None:
         """One bad node must not end a run, but a job that can never work must not be submitted for ever."""
         job = self._jobs.pop(number)
-        if job.state in _LIVE:
-            slurm("scancel", number)
+        if job.state not in _ENDED:
+            slurm("scancel", *self._where, number)
         when = "" if job.connected else " before any of its workers connected"
         what = f"worker job {number} {how}{when}"
         if not blameless:
             self._strikes += 1
             others = [other for other in self._jobs.values() if other.state == "RUNNING"]
-            hopeless = self._strikes >= _STRIKES or not (self._ever_connected or others)
+            hopeless = self._strikes >= _STRIKES or not (self._ever_connected or others or job.state == "CANCELLED")
             if hopeless and not any(other.connected for other in others):
                 raise PsrvoteError(f"{what}; {tail_of(self.folder.logs / f'worker-{number}.log')}")
         say(f"{what[0].upper()}{what[1:]}; it is replaced if there is work for it")
@@ -200,7 +245,7 @@ class Queue(Cluster):
         pending = [number for number, job in reversed(self._jobs.items()) if job.state == "PENDING"]
         idle = [number for number, job in self._jobs.items() if job.connected and now - job.busy > _IDLE_S]
         if spare := (pending + idle)[: max(0, len(self._jobs) - wanted)]:
-            slurm("scancel", *spare)
+            slurm("scancel", *self._where, *spare)
             self._jobs = {number: job for number, job in self._jobs.items() if number not in spare}
         # While jobs keep failing beside others that work, one at a time is risked.
         most = 1 if self._strikes >= _STRIKES else _SUBMISSIONS_AT_ONCE
@@ -209,6 +254,9 @@ class Queue(Cluster):
             self._dask.sync(job.start)
             self._jobs[str(job.job_id)] = _Watched(since=now)
             say(f"Submitted worker job {job.job_id}")
+            if not self._has_cleanup:
+                queue_cleanup(self.job_name, [f"{each.partition('=')[0]}=100M" for each in self._memory])
+                self._has_cleanup = True
 
     def _size_jobs(self, blocks: int) -> None:
         """Share the workers evenly among as few jobs as hold them."""
@@ -222,15 +270,16 @@ class Queue(Cluster):
     @property
     def _sbatch(self) -> list[str]:
         """A path goes on the command line, where it needs no quoting that #SBATCH might misread."""
-        return ["sbatch", f"--output={str(self.folder.logs).replace('%', '%%')}/worker-%j.log"]
+        return ["sbatch", *self._where, f"--output={str(self.folder.logs).replace('%', '%%')}/worker-%j.log"]
 
     def _env(self, settings: dict[str, Any]) -> dict[str, str]:
         """Sites set some of sbatch's variables for their users. The config overrides them."""
-        chosen = " ".join([*self._account_and_partition(), *self.config.directives])
+        config, shorts = self.config, {"account": "A", "partition": "p", "qos": "q", "reservation": None}
+        chosen = {each.partition("=")[0][2:] for each in self._account_and_partition()}
         keep = [
             f"SBATCH_{key.upper()}"
-            for key in ("account", "partition", "qos", "reservation")
-            if f"--{key}" not in chosen
+            for key, short in shorts.items()
+            if not (key in chosen or config.directive(key, short))
         ]
         return environment(keep) | (worker_environment(settings) if settings else {})
 
@@ -242,11 +291,10 @@ class Queue(Cluster):
         config = self.config
         gpus = [] if config.gpus == "0" else [f"--gres=gpu:{config.gpus}"]
         return {
-            "job_name": self.job_name,
+            "job_name": self._name,
             "cores": self._cores,
             "processes": self._cores,
-            "memory": config.memory_bytes,
-            "job_mem": config.memory,
+            "memory": self._cores << 30,  # dask-jobqueue needs a figure. Nothing acts on it.
             "walltime": config.walltime,
             "protocol": "tls://",
             "python": f"exec {PYTHON}",
@@ -255,10 +303,11 @@ class Queue(Cluster):
                 "--export=ALL",
                 "--no-requeue",
                 *self._account_and_partition(),
+                *self._memory,
                 *gpus,
                 *config.directives,
             ],
-            "job_directives_skip": [],
+            "job_directives_skip": ["--mem"],
             "job_script_prologue": config.setup,
             "worker_extra_args": [*WORKER_OPTIONS, *(["--interface", config.interface] if config.interface else [])],
         }

@@ -13,6 +13,7 @@ from psrvote_jobs import options
 
 if TYPE_CHECKING:
     from psrvote.evaluation.judgement import Judgement
+    from psrvote.nets import Model
 
 
 @click.command()
@@ -73,7 +74,9 @@ def evaluate(
     from psrvote.evaluation.metrics import measure
     from psrvote.evaluation.summaries import describe_figures, figures_as_json
     from psrvote.labelled import load_examples
+    from psrvote.labelled.reviewed import is_reviewed
     from psrvote.models import NAMED, load_model
+    from psrvote.nets.folder import MEMORY
     from psrvote.nets.memory import group_rows
     from psrvote.tables.columns import OtherColumns
     from psrvote_jobs.console import announce
@@ -108,9 +111,15 @@ def evaluate(
         raise UsageError("every net trained on all of these candidates; use --folds 5, or other labels")
     caveats = ["nets judge candidates that they trained on, which flatters them"] if include_trained else []
     earlier = trainer.start if folds else chosen
-    if earlier and (model or start) not in (None, *NAMED) and not earlier.card.recipe.get("remember", True):
-        caveats.append("the model does not remember its training rows; if they are among these, they flatter it")
+    if earlier and (model or start) not in (None, *NAMED) and _forgets(earlier):
+        rows = "the rows that it first trained on" if MEMORY in earlier.extras else "its training rows"
+        caveats.append(f"the model does not remember {rows}; if they are among these, they flatter it")
     caveats += _caveats(judgement)
+    if reviewed := any(map(is_reviewed, labelled)):
+        caveats.append(
+            "reviewed candidates come from the top of a run's list, so no false-positive rate follows from them, and "
+            "completeness is only among those that were looked at; `psrvote inject` measures it"
+        )
     for caveat in caveats:
         click.echo(f"Note: {caveat}", err=True)
 
@@ -123,10 +132,21 @@ def evaluate(
         survey_ratio=survey_ratio,
         completeness=completeness,
     )
+    figures = figures.without_survey_rates() if reviewed else figures
     if json_file is not None:
         content = {"method": method, "notes": [*examples.remarks, *caveats], **figures_as_json(figures, min_votes)}
         json_file.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n")
     click.echo("\n" + "\n\n".join(describe_figures(figures, min_votes)))
+
+
+def _forgets(model: "Model") -> bool:
+    """Whether real rows may have trained it unrecorded. Those of the shipped committee were simulated."""
+    from psrvote.models import load_model
+
+    origin, first = model.card.training, model.fingerprint
+    while "adapted_from" in origin:
+        first = (origin := origin["adapted_from"])["fingerprint"]
+    return not model.card.recipe.get("remember", True) and first != load_model().fingerprint
 
 
 def _caveats(judgement: "Judgement") -> Iterator[str]:

@@ -1,7 +1,7 @@
 """`psrvote export`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,12 +17,14 @@ _BY_NAME = {"clfresult.txt": "clfresult", "pics_scores.txt": "pics-scores"}
 
 @click.command()
 @options.run_folder
-@options.out(metavar="FILE", help="The table; for CandyJar, a folder.")
-@options.min_votes(type=click.IntRange(0), help="Only candidates with this many votes.  [default: every one]")
+@options.out(metavar="FILE", help="The table; for candyjar and par, a folder.")
+@options.min_votes(
+    type=click.IntRange(0), help="Only candidates with this many votes.  [default: every one; for par, the shortlist]"
+)
 @click.option(
     "--format",
     "kind",
-    type=click.Choice(["csv", "parquet", *_BY_NAME.values(), "candyjar"], case_sensitive=False),
+    type=click.Choice(["csv", "parquet", *_BY_NAME.values(), "candyjar", "par"], case_sensitive=False),
     help="[default: by FILE's name, such as all.parquet or clfresult.txt, and otherwise csv]",
 )
 @options.model(help="An earlier model's votes: its folder, its fingerprint from `status`, or shipped.")
@@ -33,6 +35,9 @@ _BY_NAME = {"clfresult.txt": "clfresult", "pics_scores.txt": "pics-scores"}
     metavar="TABLE",
     help="Write this table, such as a survey's candidates.csv, with our columns added. FILE may be TABLE.",
 )
+@options.cluster_config
+@options.cluster
+@options.workers
 def export(
     folder: Path,
     out: Path,
@@ -41,8 +46,14 @@ def export(
     model: str | None,
     scores: bool,
     add_to: Path | None,
+    config: Path | None,
+    cluster: str | None,
+    workers: int | None,
 ) -> None:
-    """Write a run's candidates with their votes."""
+    """Write a run's candidates with their votes.
+
+    --config, --cluster and --workers say where the plots for CandyJar are drawn.
+    """
     from psrvote.run import open_run
 
     run = open_run(folder, model)
@@ -53,9 +64,13 @@ def export(
     if add_to:
         told = _add_columns(run, add_to, out)
     elif kind == "candyjar":
-        from psrvote.export import candyjar
+        told = f"Wrote {_write_candyjar(run, out, min_votes, config, cluster, workers):,} candidates to {out}"
+    elif kind == "par":
+        from psrvote.export import ephemerides
 
-        told = f"Wrote {candyjar.export(run, out, min_votes, workers=None):,} candidates to {out}"
+        written, lacking = ephemerides.export(run, out, min_votes)
+        told = f"Wrote {written:,} par files and {ephemerides.COMMANDS} to {out}"
+        told += f"; {lacking:,} groups have no position or no date, and got only the commands" * bool(lacking)
     else:
         _write_table(run, out, min_votes or 0, kind or _BY_NAME.get(out.name), scores)
         told = f"Wrote {sum(run.counts[min_votes or 0 :]):,} candidates to {out}"
@@ -75,6 +90,27 @@ def _write_table(run: "Run", out: Path, min_votes: int, kind: str | None, scores
         else:
             parquet = kind == "parquet" if kind else is_parquet_name(out.name)
             write_table(out, *run.export(min_votes, scores), parquet=parquet)
+
+
+def _write_candyjar(
+    run: "Run", out: Path, min_votes: int | None, config: Path | None, kind: str | None, workers: int | None
+) -> int:
+    from psrvote.export import candyjar
+
+    if not (config or kind):
+        return candyjar.export(run, out, min_votes, workers)
+
+    from psrvote_jobs.clusters import cluster_for
+    from psrvote_jobs.driver.pool import pool_on
+    from psrvote_jobs.status import Status
+
+    (cluster := cluster_for(config, kind, RunFolder(run.path), workers)).check()
+
+    def on_cluster(name: str, function: Any, jobs: Any) -> list[Any]:
+        with pool_on(cluster, max(len(jobs), 1), Status(stage=name)) as pool:
+            return list(pool.map(name, function, jobs))
+
+    return candyjar.export(run, out, min_votes, cluster.capacity, on_cluster)
 
 
 def _add_columns(run: "Run", table: Path, out: Path) -> str:

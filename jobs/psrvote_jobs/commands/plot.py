@@ -18,15 +18,21 @@ _MAX_NAME_BYTES = 250
 @click.option(
     "--format", "kind", type=click.Choice(["png", "pdf"], case_sensitive=False), default="png", show_default=True
 )
-def plot(inputs: tuple[str, ...], out: Path, kind: str) -> None:
+@click.option(
+    "--run", "folder", type=options.PATH, metavar="RUN", help="Show this run's votes, status and known pulsars."
+)
+def plot(inputs: tuple[str, ...], out: Path, kind: str, folder: Path | None) -> None:
     """Draw each candidate's profile, panels, DM curve and parameters.
 
     CANDIDATE is a candidate file, a folder, an archive, a path inside one, or a list of paths.
     """
     from psrvote.candidate import Candidate
     from psrvote.inputs import read_candidates
+    from psrvote.report.cards import looking_up_in
     from psrvote.report.plots import Plot, draw_all, unique_stem
+    from psrvote.run import open_run
 
+    verdict_on = looking_up_in(open_run(folder)) if folder else lambda _: None
     taken: set[str] = set()
     unread: list[str] = []
 
@@ -37,7 +43,7 @@ def plot(inputs: tuple[str, ...], out: Path, kind: str) -> None:
                 name = unique_stem(path) if name in taken or len(os.fsencode(name)) > _MAX_NAME_BYTES else name
                 taken.add(name)
                 out.mkdir(parents=True, exist_ok=True)
-                yield Plot(candidate, out / f"{name}.{kind}")
+                yield Plot(candidate, out / f"{name}.{kind}", verdict_on(candidate.id))
             else:
                 click.echo(f"Not drawn: {path}: {candidate}", err=True)
                 if isinstance(candidate, OSError):

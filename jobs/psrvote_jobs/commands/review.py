@@ -12,7 +12,16 @@ from psrvote_jobs import options
 @click.command()
 @options.run_folder
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="Port on loopback.  [default: any free one]")
-def review(folder: Path, port: int) -> None:
+@click.option("--as", "author", metavar="NAME", help="Whose labels these are.  [default: your login name]")
+@click.option(
+    "--merge",
+    "merged",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    metavar="LABELS",
+    help="Add the labels of another labels.csv or run, and do not open the page. It may be repeated.",
+)
+def review(folder: Path, port: int, author: str | None, merged: tuple[Path, ...]) -> None:
     """Go through a run's shortlist in a browser, and label it.
 
     The labels go to RUN/labels.csv, which `psrvote train` reads.
@@ -20,13 +29,23 @@ def review(folder: Path, port: int) -> None:
     from psrvote.review.server import ReviewServer
     from psrvote.review.session import ReviewSession
     from psrvote.run import open_run
+    from psrvote.verdicts.label_file import LabelFile
+    from psrvote.verdicts.opinions import DISPUTED
     from psrvote_jobs.console import tunnel_directions
 
-    session = ReviewSession(run := open_run(folder))
+    run = open_run(folder)
+    for other in merged:
+        theirs = LabelFile(other) if other.is_dir() else LabelFile(other.parent, other.name)
+        count = LabelFile(run.path).merge(theirs, author or other.resolve().stem)
+        click.echo(f"Added {count:,} labels from {theirs.path}")
+    if merged:
+        click.echo(f"Disputed: {run.verdicts()['verdict'].to_pylist().count(DISPUTED):,}")
+        return
+    session = ReviewSession(run)
     if not run.complete:
         click.echo(f"The run is incomplete, so this shortlist may be too; `psrvote status {folder}` says why", err=True)
     try:
-        server = ReviewServer(session, port)
+        server = ReviewServer(session, port, author)
     except OSError as error:
         raise UsageError(f"cannot listen on port {port}: {error.strerror}") from None
     # No browser is started, since other users could read the token in its command line.

@@ -6,15 +6,14 @@ from typing import Any
 import click
 
 from psrvote_jobs import options
-from psrvote_jobs.clusters import CLUSTERS
 
 
 @click.command()
 @options.inputs(required=False, metavar="[INPUT]...")
 @options.out(metavar="RUN", help="A new folder, or a run to go on with.")
 @options.model(type=options.PATH, help="A trained model.  [default: the shipped committee]")
-@click.option("--config", type=options.PATH, metavar="FILE", help="A cluster config.  [default: this machine]")
-@click.option("--cluster", type=click.Choice(CLUSTERS), help="Where workers run, whatever the config says.")
+@options.cluster_config
+@options.cluster
 @options.workers
 @click.option(
     "--block-size",
@@ -25,7 +24,12 @@ from psrvote_jobs.clusters import CLUSTERS
     help="The most candidates in a new block.",
 )
 @click.option(
-    "--catalogue", type=options.PATH, metavar="FILE", help="psrcat.db or an ATNF export, to name known pulsars."
+    "--catalogue",
+    "catalogues",
+    multiple=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="Known pulsars: psrcat.db, a table, a par file or a folder of them. It may be repeated.",
 )
 @click.option(
     "--images",
@@ -38,7 +42,7 @@ from psrvote_jobs.clusters import CLUSTERS
 @click.option(
     "--forget-missing", is_flag=True, help="Drop the stored candidates whose files have gone from the inputs."
 )
-@click.option("--requeue", is_flag=True, help="In a batch job: stop before its time limit, and requeue it.")
+@options.requeue
 @click.option("--dry-run", is_flag=True, help="Print the plan and the job script, and write nothing.")
 def run(dry_run: bool, **request: Any) -> None:
     """Score candidates, let the nets vote, and write the table and the shortlist.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from psrvote.store.folder import LABELS, RunFolder
 from psrvote_jobs import options
 
 if TYPE_CHECKING:
@@ -32,9 +33,10 @@ def train(
     seed: int | None,
     extra_columns: tuple[str, ...],
 ) -> None:
-    """Train a committee, or adapt one, with your labels.
+    """Tune the committee to a run, or train or adapt one with your labels.
 
-    LABELLED is a table of scores with a class column, a table of path and label, CandyJar's or SGAN's
+    Given a run, it needs no labels: the run's candidates are the non-pulsars, and pulsars are injected into them.
+    Otherwise LABELLED is a table of scores with a class column, a table of path and label, CandyJar's or SGAN's
     labels, or folders named pulsars and non-pulsars.
     """
     from psrvote.nets.folder import check_destination
@@ -45,6 +47,9 @@ def train(
     check_destination(out)
     parent = out.resolve().parent
     parent.mkdir(parents=True, exist_ok=True)
+    is_plain = not (score_set or recipe or extra_columns or start == "scratch")
+    if is_plain and len(labelled) == 1 and RunFolder.named(labelled[0]) and _tune(labelled[0], out, start, seed or 0):
+        return
     trainer = Trainer.plan(labelled, score_set, recipe, start, seed, extra_columns, scratch=parent)
     announce(trainer.examples)
     click.echo(f"Training {trainer.describe()}")
@@ -58,6 +63,34 @@ def train(
         if trainer.recipe.sweep is not None:
             _sweep(trainer.examples, trainer.recipe, out)
     click.echo(f"\nSaved the model {model.fingerprint} in {out}")
+
+
+def _tune(folder: Path, out: Path, start_from: str | None, seed: int) -> bool:
+    """False if the run cannot be injected into, but has labels to adapt to."""
+    from psrvote.injection.trials import NoHosts
+    from psrvote.models import load_model
+    from psrvote.nets import Committee
+    from psrvote.run import open_run
+    from psrvote.scores import PHYSICAL
+    from psrvote.training.survey import SurveySample
+    from psrvote.training.tuning import tune
+
+    run, start = open_run(folder), load_model(start_from)
+    try:
+        if not isinstance(start, Committee) or {start.score_set, run.store.scores.score_set} != {PHYSICAL.name}:
+            raise NoHosts("tuning needs a committee on the physical scores, and a run that has them")
+        click.echo(f"Injecting pulsars into the folds of {folder}", err=True)
+        sample = SurveySample.of(run, start, seed, workers=None)
+    except NoHosts as error:
+        if not (run.path / LABELS).exists():
+            raise
+        click.echo(f"Note: {error}; so only its labels are used", err=True)
+        return False
+    click.echo(f"Tuning the committee {start.fingerprint} on {sample.describe()}")
+    tuning = tune(start, sample, seed)
+    tuning.committee.save(out)
+    click.echo(f"\n{tuning.describe()}\n\nSaved the model {tuning.committee.fingerprint} in {out}")
+    return True
 
 
 def _report(model: "Model", examples: "Examples", out: Path) -> None:

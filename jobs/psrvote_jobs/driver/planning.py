@@ -40,9 +40,8 @@ def scores_for(model: Model) -> tuple[ScoreColumns, int]:
     chosen = get_score_set(str(model.score_set)) if model.input == "scores" else PHYSICAL
     if model.input == "scores":
         model.check(chosen.name, chosen.version, chosen.columns)
-    return ScoreColumns(chosen.name, chosen.version, chosen.columns), len(
-        model.columns
-    ) if model.input == "scores" else 1
+    needed = len(model.columns) if model.input == "scores" else 1
+    return ScoreColumns(chosen.name, chosen.version, chosen.columns), needed
 
 
 @dataclass

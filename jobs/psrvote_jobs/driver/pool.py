@@ -7,8 +7,9 @@ of a round is handed out in the next, until several rounds in a row have achieve
 import errno
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager
+from functools import cache, partial
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
@@ -17,15 +18,17 @@ from distributed import Client, Future, KilledWorker, as_completed
 
 from psrvote.errors import Damaged, PsrvoteError, UsageError
 from psrvote.internals import fall_back_to
-from psrvote_jobs.clusters.base import Cluster
+from psrvote_jobs.clusters.base import Cluster, dashboard_directions
 from psrvote_jobs.console import Meter, say
+from psrvote_jobs.dashboard import showing
 from psrvote_jobs.faults import in_one_line
 from psrvote_jobs.internals import submit_queued
 from psrvote_jobs.status import Status
-from psrvote_jobs.workers.watch import PROGRESS_TOPIC
+from psrvote_jobs.workers.watch import COMPILING_TOPIC, PROGRESS_TOPIC
 
 _IDLE_ROUNDS = 3
-_JOBS_AHEAD = 20
+_JOBS_AHEAD, _MOST_AHEAD = 20, 2000
+_COMPILING = "Compiling for this kind of machine, which takes about a minute and is done only once"
 _TICK_S = 0.2
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
@@ -63,36 +66,52 @@ class Pool:
         self._finished = 0
         self._shown: list[Future] = []  # The dashboard's bars count only the tasks that someone holds.
         client.get_task_stream(count=1)  # It is recorded from now on, not only once a browser asks.
+        tell_once = cache(partial(say, _COMPILING))
+        client.subscribe_topic(COMPILING_TOPIC, lambda _: tell_once())
         client.subscribe_topic(PROGRESS_TOPIC, lambda event: self.progress.update([event[1]]))
 
     def map(self, name: str, function: Callable[[Any], Any], items: Iterable[Any], /) -> Iterator[Any]:
         """`function` of each item, in order. Raises `JobsFailed` if there is one for which it cannot be had."""
-        undone: Iterator[tuple[int, Any]] = enumerate(items)
+        undone: Iterable[tuple[int, Any]] = list(enumerate(items)) if isinstance(items, Sized) else enumerate(items)
         results: dict[int, Any] = {}
         for _ in rounds(results.__len__):
-            failed = []
-            for (number, item), result in self.round(name, partial(_of_numbered, function), undone):
+            failed, waiting = [], iter(undone)
+            ahead = len(undone) if isinstance(undone, Sized) else 0
+            for (number, item), result in self.round(name, partial(_of_numbered, function), waiting, ahead=ahead):
                 if isinstance(result, BaseException):
                     failed.append((number, item))
                 else:
                     results[number] = result
             if not failed:
                 return (results.pop(number) for number in range(len(results)))
-            undone = chain(failed, undone)
+            undone = chain(failed, waiting)
         raise JobsFailed(self.failure)
 
     def round(
-        self, name: str, function: Callable[[Any], Any], items: Iterable[Any], report: Report | None = None
+        self,
+        name: str,
+        function: Callable[[Any], Any],
+        items: Iterable[Any],
+        report: Report | None = None,
+        ahead: int = 0,
     ) -> Iterator[tuple[Any, Any]]:
-        """Each item with its result or exception, as they come. It ends early if job after job fails."""
+        """Each item with its result or exception, as they come. It ends early if job after job fails.
+
+        `ahead` of the items may be handed to dask at once, whose bars count only the tasks that it has been given.
+        """
         meter, waiting = Meter(self.status), iter(items)
         done = as_completed(loop=self._client.loop, with_results=True, raise_errors=False)
         out: dict[Future, Any] = {}
-        most, failures, finished = _JOBS_AHEAD + 2 * self.capacity, 0, 0
+        patience, failures, finished = _JOBS_AHEAD + 2 * self.capacity, 0, 0
+        most = max(patience, min(ahead, _MOST_AHEAD))
         ticked, heard = 0.0, time.monotonic()
         try:
             while True:
-                for item in islice(waiting, most - len(out) if failures < most else 0):
+                if failures >= patience:
+                    self._client.cancel(list(out))
+                    yield from ((item, JobsFailed(self.failure)) for item in out.values())
+                    return
+                for item in islice(waiting, most - len(out)):
                     job = partial(_run, function, item, self._cluster.folder.compiled)
                     out[future := submit_queued(self._client, (name, next(self._numbers)), job)] = item
                     done.add(future)
@@ -122,7 +141,7 @@ class Pool:
             raise PsrvoteError("dask's scheduler has stopped; see logs/dask.log")
         if future.status != "error" or not isinstance(result, tuple):
             self._finished += 1
-            self._shown.append(future) if name == "score" and future.status == "finished" else future.release()
+            self._shown.append(future) if name != "sift" and future.status == "finished" else future.release()
             return result
         future.release()
         error = result[1].with_traceback(result[2])
@@ -142,6 +161,17 @@ class Pool:
             say(note[0].upper() + note[1:])
         self.status.note = note
         self.status.workers = len(self._cluster.workers)
+
+
+@contextmanager
+def pool_on(cluster: Cluster, jobs: int, status: Status) -> Iterator[Pool]:
+    say(cluster.describe(jobs))
+    with cluster.connected(jobs) as client:
+        status.dashboard = dashboard_directions(client)
+        for line in status.dashboard.splitlines():
+            say(line)
+        with showing(cluster.folder.path.name, status):
+            yield Pool(cluster, client, status)
 
 
 def _of_numbered(function: Callable[[Any], Any], numbered: tuple[int, Any]) -> Any:

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 
 from psrvote.nets import Model
@@ -13,7 +14,7 @@ from psrvote.store.record import ScoreColumns
 from psrvote_jobs.clusters.config import ClusterConfig
 
 _LIBRARIES = ("psrvote", "numpy", "numba", "zarr", "distributed", "dask-jobqueue")
-_MOST_WORDS = 50
+_MOST_FILES = 20
 
 
 def provenance(
@@ -33,7 +34,13 @@ def provenance(
 
 
 def abridged(words: Sequence[str]) -> str:
-    """A shell's glob may have named thousands of files. The options come after them."""
-    if len(words) <= _MOST_WORDS:
-        return shlex.join(words)
-    return f"{shlex.join(words[: _MOST_WORDS // 2])} ... {shlex.join(words[-_MOST_WORDS // 2 :])}"
+    """A shell's pattern may have named thousands of files. Every option stays, with its value, wherever it stands."""
+    kept: list[str] = []
+    others = 0
+    for before, word in pairwise(["", *words]):
+        others += not (is_option := word.startswith("-") or (before.startswith("-") and "=" not in before))
+        if is_option or others <= _MOST_FILES:
+            kept.append(shlex.quote(word))
+        elif others == _MOST_FILES + 1:
+            kept.append("...")
+    return " ".join(kept)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from psrvote.atomic import write_atomically
 from psrvote.columns import as_array, in_rows_of
 from psrvote.images import opinion
+from psrvote.injection.completeness import Completeness, Injections, completeness
 from psrvote.inputs.files import Fault
 from psrvote.inputs.scored import Kind
 from psrvote.run import Run
@@ -28,17 +29,16 @@ class Results:
     def __init__(self, folder: RunFolder, work: Path) -> None:
         self._folder, self._work = folder, work
         self._ledger = folder.private / "results.json"
-        self._digests: dict[str, str] = {}
+        self._digests: dict[str, str] = read_json(self._ledger, dict) or {}
 
     def clear(self) -> None:
         """An earlier command's results must not pass for those of a command that then dies."""
-        self._digests = read_json(self._ledger, dict) or {}
         for name in RESULTS:
             self._remove(self._folder.path / name)
 
     def write_counts(self, run: Run, unread: Sequence[Fault]) -> None:
         """The table, and the files that are not in it."""
-        rows = [(votes, candidates, round(percent, 4)) for votes, candidates, percent in run.table()]
+        rows = [row[:3] for row in completeness(run)]
         write_rows(self._work / "votes.csv", ("min_votes", "candidates", "percent"), rows)
         rejected = run.uncounted(Kind.REJECTED, ["path", "reason"]) if run.rejections else ()
         write_csv(self._work / "rejected.csv", ("path", "reason"), rejected)
@@ -47,26 +47,34 @@ class Results:
             write_rows(self._work / "unread.csv", ("path", "reason"), unread)
         self._publish()
 
-    def write_shortlist(self, run: Run, sifting: Sifting, changes: pa.Table) -> int:
+    def write_shortlist(self, run: Run, sifting: Sifting, changes: pa.Table, verdicts: pa.Table) -> int:
         """Returns how many candidates the images and the scores disagree on."""
         schema, table = export_schema(sifting, run.has_images, run.store.extras), sifting.table
         write_csv(
             self._work / "shortlist.csv",
             schema.names,
-            (as_exported(each, schema) for each in in_rows_of(16_384, [run.with_extras(sifting.shortlist)])),
+            (as_exported(each, schema, verdicts) for each in in_rows_of(16_384, [run.with_extras(sifting.shortlist)])),
         )
         write_csv(self._work / "changes.csv", changes.column_names, [changes])
         disputed = table.filter(opinion.disagreement(sifting.array("probability"), sifting.array("image_probability")))
         if run.has_images:
             liked_first = disputed.sort_by([("image_probability", "descending"), ("row", "ascending")])
             write_csv(
-                self._work / "disagreements.csv", schema.names, [as_exported(run.with_extras(liked_first), schema)]
+                self._work / "disagreements.csv",
+                schema.names,
+                [as_exported(run.with_extras(liked_first), schema, verdicts)],
             )
         if sifting.catalogue:
             columns = [each.name for each in fields(KnownPulsar)]
             write_rows(self._work / "known_pulsars.csv", columns, map(astuple, sifting.known_pulsars))
         self._publish()
         return len(disputed)
+
+    def write_completeness(self, table: Sequence[Completeness], injections: Injections | None) -> None:
+        write_rows(self._work / "completeness.csv", Completeness._fields, table)
+        if injections:
+            write_csv(self._work / "injections.csv", injections.table.column_names, [injections.table])
+        self._publish()
 
     def write_report(self, page: bytes) -> None:
         with write_atomically(self._work / "report.html") as partial:

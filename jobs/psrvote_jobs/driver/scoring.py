@@ -99,7 +99,7 @@ class Scoring:
                 status.rate = (status.candidates_done - before) / (time.monotonic() - began + 1e-3)
             return status.candidates_done, status.candidates, status.progress()
 
-        for path, outcome in pool.round("score", self.job, list(waiting), report):
+        for path, outcome in pool.round("score", self.job, list(waiting), report, len(waiting)):
             if isinstance(outcome, Outcome):
                 self._note(outcome, status)
                 status.blocks_done += outcome.blocks

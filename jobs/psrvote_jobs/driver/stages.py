@@ -6,16 +6,15 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
 
 import numpy as np
 
-from psrvote import config
 from psrvote.errors import Damaged, UsageError
+from psrvote.injection.completeness import Injections, completeness
 from psrvote.inputs.files import absolute
 from psrvote.internals import fall_back_to
 from psrvote.labelled.reviewed import remember_ids
@@ -33,16 +32,14 @@ from psrvote.store.plan import Plan
 from psrvote.store.record import CANDIDATES, Tally, write_json
 from psrvote.store.reduce import Reduction
 from psrvote.store.voting import vote
-from psrvote_jobs.clusters import CLUSTERS
-from psrvote_jobs.clusters.base import Cluster, dashboard_directions
-from psrvote_jobs.clusters.config import ClusterConfig
+from psrvote_jobs.clusters import cluster_for
 from psrvote_jobs.clusters.forking import uncollected
 from psrvote_jobs.console import counted, say
 from psrvote_jobs.driver import summary
 from psrvote_jobs.driver.changes import changes, remember_shortlist
 from psrvote_jobs.driver.lock import driving
 from psrvote_jobs.driver.planning import Planner, scores_for
-from psrvote_jobs.driver.pool import JobsFailed, Pool
+from psrvote_jobs.driver.pool import JobsFailed, Pool, pool_on
 from psrvote_jobs.driver.provenance import abridged, provenance
 from psrvote_jobs.driver.results import Results
 from psrvote_jobs.driver.scoring import Scoring
@@ -66,7 +63,7 @@ class Request:
     cluster: str | None
     workers: int | None
     block_size: int
-    catalogue: Path | None
+    catalogues: Sequence[Path]
     images: str
     min_votes: int | None
     forget_missing: bool
@@ -82,13 +79,11 @@ class Driver:
         self.scores, self.needed = scores_for(self.model)
         if (request.min_votes or 0) > self.model.size:
             raise UsageError(f"--min-votes is {request.min_votes}, but the model has {self.model.size} nets")
-        settings = config.read(request.config) if request.config else {"cluster": "local"}
-        settings |= {"cluster": request.cluster} if request.cluster else {}
-        self.config = config.validate(settings, ClusterConfig, str(request.config))
+        self.cluster = cluster_for(request.config, request.cluster, self.folder, request.workers)
+        self.config = self.cluster.config
         self.planner = Planner(request.inputs, self.folder, self.model, request.forget_missing)
-        catalogue = request.catalogue or self.folder.kept_catalogue()
-        self.catalogue = load_catalogue(catalogue) if catalogue else None
-        self.cluster: Cluster = resolve_name(CLUSTERS[self.config.cluster])(self.config, self.folder, request.workers)
+        catalogues = request.catalogues or self.folder.kept_catalogues()
+        self.catalogue = load_catalogue(*catalogues) if catalogues else None
         self.status = Status()
         self.descriptions: Descriptions | None = None
         self.timings: dict[str, float] = {}
@@ -137,14 +132,17 @@ class Driver:
                 run = self._run_on(store)
                 sifting = sift(run.blocks, run.shortlist_votes, self.catalogue, pool.map)
                 changed = changes(run, sifting.shortlist, pool.map)
-                disputed = results.write_shortlist(run, sifting, changed)
+                disputed = results.write_shortlist(run, sifting, changed, run.verdicts(pool.map))
+                injections = Injections.of(run)
+                results.write_completeness(table := completeness(run, sifting, injections), injections)
                 remember_ids(run, pool.map)
-        summary.print_results(run, sifting, changed, disputed, self.request.out)
-        with self._stage("report"):
-            results.write_report(report_on(self._run_on(store), sifting))
-        self._end(store, sifting, scoring.plan)
-        remember_shortlist(run, sifting.shortlist)
-        summary.raise_unless_complete(run, self.faults)
+            summary.print_results(run, table, sifting, changed, disputed, self.request.out)
+            with self._stage("report"):
+                results.write_report(report_on(self._run_on(store), sifting, injections, unread))
+                say(f"Report: {self.request.out / 'report.html'}")
+            self._end(store, sifting, scoring.plan)
+            remember_shortlist(run, sifting.shortlist)
+            summary.raise_unless_complete(run, self.faults)
         self.status.state = "complete"
 
     def _plan(self, folder: Path, work: Path) -> Scoring:
@@ -162,7 +160,7 @@ class Driver:
             images="none",
             provenance=about | {"inputs": abridged(inputs.named)},
         )
-        read = (absolute(each) for each in (request.catalogue, request.config) if each)
+        read = (absolute(each) for each in (*request.catalogues, request.config) if each)
         inputs = replace(inputs, tables=sorted({*inputs.tables, *read}))
         plan = Plan(
             inputs, self.scores, self.needed, self.model.fingerprint, tally, files, os.environ.get("SLURM_JOB_ID")
@@ -178,19 +176,14 @@ class Driver:
             say(problem)
         plan.save(self.folder)
         results.clear()
-        if self.request.catalogue:
-            self.folder.keep_catalogue(self.request.catalogue)
+        if self.request.catalogues:
+            self.folder.keep_catalogues(self.request.catalogues)
 
-    @contextmanager
-    def _workers(self, scoring: Scoring) -> Iterator[Pool]:
+    def _workers(self, scoring: Scoring) -> AbstractContextManager[Pool]:
         blocks = sum(batch.blocks for batch in scoring.batches)
         chunks = sum(each.record.chunks(CANDIDATES) for each in scoring.holders() if isinstance(each, Store))
-        say(f"{counted(blocks, 'block')} to score. {self.cluster.describe(max(blocks, chunks, 1))}")
-        with self.cluster.connected(max(blocks, chunks, 1)) as client:
-            self.status.dashboard = dashboard_directions(client)
-            for line in self.status.dashboard.splitlines():
-                say(line)
-            yield Pool(self.cluster, client, self.status)
+        say(f"{counted(blocks, 'block')} to score")
+        return pool_on(self.cluster, max(blocks, chunks, 1), self.status)
 
     def _score_and_reduce(self, scoring: Scoring, pool: Pool, work: Path) -> Store:
         with self._stage("score and vote"):

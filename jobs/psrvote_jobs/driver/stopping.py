@@ -11,7 +11,7 @@ from types import FrameType
 from psrvote.errors import PsrvoteError
 from psrvote.store.folder import RunFolder
 from psrvote.store.record import read_json, write_json
-from psrvote_jobs.clusters.commands import SlurmError, slurm
+from psrvote_jobs.clusters.commands import SlurmError, own_job, slurm
 from psrvote_jobs.clusters.config import seconds_in
 from psrvote_jobs.console import say
 from psrvote_jobs.status import Status
@@ -68,8 +68,9 @@ def _signals_raised(mind_walltime: bool) -> Iterator[None]:
 
 
 def _seconds_left() -> int | None:
-    with suppress(SlurmError, KeyError):
-        return seconds_in(slurm("squeue", "--noheader", "--jobs", os.environ["SLURM_JOB_ID"], "--format=%L"))
+    with suppress(SlurmError):
+        answer = slurm("squeue", "--noheader", "--jobs", job, "--format=left %L") if (job := own_job()) else ""
+        return seconds_in(answer.rpartition("left ")[2].partition("\n")[0])
     return None
 
 
@@ -91,7 +92,7 @@ def _requeue(folder: RunFolder, last: Status | None, stop: OutOfTime) -> None:
     say(f"Stopping, since {stop}; the job is requeued and goes on from here")
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # SLURM ends this life at once.
     try:
-        slurm("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
+        slurm("scontrol", "requeue", str(own_job()))
     except SlurmError as error:
         write_json(folder.status, status)
         raise PsrvoteError(f"the run is incomplete, and SLURM will not requeue it ({error}); submit it again") from None

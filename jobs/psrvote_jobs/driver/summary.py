@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from psrvote.errors import PsrvoteError
+from psrvote.injection.completeness import Completeness
 from psrvote.inputs.files import Fault
 from psrvote.run import Run
 from psrvote.sifting.outcome import Sifting
@@ -45,13 +47,31 @@ def tell_of_panels(counts: Counter[str]) -> None:
         say(f"{counts['lacking']:,} candidates get no image probability, since their files could not be read")
 
 
-def print_results(run: Run, sifting: Sifting, changes: pa.Table, disputed: int, out: Path) -> None:
+def format_completeness(table: Sequence[Completeness]) -> str:
+    """The table of votes, and beside it what has been measured of known and of injected pulsars."""
+    lines = format_table(np.diff([row.candidates for row in table], prepend=0)[::-1].tolist()).splitlines()
+    columns = {
+        "Known pulsars": "{0.known_pulsars:,} ({0.known_percent:.1f} %)",
+        "Injections": "{0.injected_percent:.1f} %",
+    }
+    for (heading, form), share in zip(
+        columns.items(), (table[0].known_percent, table[0].injected_percent), strict=True
+    ):
+        if share is not None:
+            cells = [heading, *map(form.format, table)]
+            lines = [f"{line}  {cell:>{max(map(len, cells))}}" for line, cell in zip(lines, cells, strict=True)]
+    return "\n".join(lines)
+
+
+def print_results(
+    run: Run, table: Sequence[Completeness], sifting: Sifting, changes: pa.Table, disputed: int, out: Path
+) -> None:
     listed, changed = (
         len(sifting.shortlist),
         Counter({each["values"]: each["counts"] for each in changes["change"].value_counts().to_pylist()}),
     )
     lines = ["Partial, since some inputs could not be read:"] if run.store.record.unread else []
-    lines += [format_table(run.counts), "", f"Shortlist: {listed:,} in {out / 'shortlist.csv'}"]
+    lines += [format_completeness(table), "", f"Shortlist: {listed:,} in {out / 'shortlist.csv'}"]
     if changed and (changed["left"] or changed["entered"] < listed):
         lines.append(
             f"Since the last command, {changed['entered']:,} entered it and {changed['left']:,} left; see changes.csv"

@@ -37,10 +37,14 @@ def model_for(folder: RunFolder, named: Path | None, inputs: Sequence[str]) -> P
     return None
 
 
-def take_over(folder: RunFolder, last: Status | None, model: Model) -> None:
+def clear_up_after(folder: RunFolder, last: Status | None) -> None:
     if last and last.state == "running" and last.worker_jobs and shutil.which("scancel"):
         cancel_jobs(last.worker_jobs)
     folder.sweep()
+
+
+def take_over(folder: RunFolder, last: Status | None, model: Model) -> None:
+    clear_up_after(folder, last)
     if folder.version() == 1:
         from psrvote.migration import migrate
 

@@ -5,12 +5,13 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from distributed import get_worker
 
 from psrvote.internals import telling_of_compilation
 
-PROGRESS_TOPIC = "psrvote-progress"
+PROGRESS_TOPIC, COMPILING_TOPIC = "psrvote-progress", "psrvote-compiling"
 _REPORT_EVERY_S = 0.5
 
 
@@ -30,8 +31,7 @@ class Watch:
             self._reported = now
             # Unlike a Python thread, this timer fires even if the stalled code holds the GIL.
             faulthandler.dump_traceback_later(self._stall_s, exit=True, file=sys.__stderr__ or 2)
-            with suppress(ValueError):  # Not on a worker.
-                get_worker().log_event(PROGRESS_TOPIC, (self._subject, self._count))
+            _tell_driver(PROGRESS_TOPIC, (self._subject, self._count))
 
     def rest(self) -> None:
         """Compiling, or storing a block, may take long, through no fault of any input."""
@@ -44,7 +44,15 @@ def watching(subject: str, stall_s: float) -> Iterator[Watch]:
     watch = Watch(subject, stall_s)
     try:
         watch.advance()
-        with telling_of_compilation(lambda begins: watch.rest() if begins else watch.advance()):
+        with (
+            telling_of_compilation(lambda begins: watch.rest() if begins else watch.advance()),
+            telling_of_compilation(partial(_tell_driver, COMPILING_TOPIC), or_loading=False),
+        ):
             yield watch
     finally:
         watch.rest()
+
+
+def _tell_driver(topic: str, news: object) -> None:
+    with suppress(ValueError):  # Not on a worker.
+        get_worker().log_event(topic, news)

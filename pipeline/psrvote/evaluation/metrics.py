@@ -1,7 +1,8 @@
 """How well votes match labels, with 95 % intervals."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +72,12 @@ class Figures:
 
     at_that_probability: Cut | None
 
+    def without_survey_rates(self) -> "Figures":
+        """For non-pulsars that are no fair sample of the survey's."""
+        cut = partial(replace, false_positive_rate=_UNKNOWN, survey_precision=_UNKNOWN)
+        chosen = self.at_that_probability and cut(self.at_that_probability)
+        return replace(self, by_votes=tuple(map(cut, self.by_votes)), at_that_probability=chosen)
+
 
 def measure(
     labels: Flags,
@@ -98,7 +105,7 @@ def measure(
         least_probability = float(np.sort(probability[labels])[-needed])
     both = bool(pulsars and others)
     # Average precision is a mean over pulsars of values from 0 to 1, so it varies much as a proportion does.
-    precision = _wilson(average_precision(labels, probability), pulsars * worth[0]) if both else _UNKNOWN
+    precision = wilson(average_precision(labels, probability), pulsars * worth[0]) if both else _UNKNOWN
     return Figures(
         pulsars=pulsars,
         non_pulsars=others,
@@ -142,7 +149,7 @@ def _independent_share(groups: NDArray[np.integer] | None, members: Flags) -> fl
 
 def _cut(found: int, missed: int, alarms: int, quiet: int, worth: tuple[float, float], ratio: float) -> Cut:
     def share(part: int, rest: int, independent: float) -> Rate:
-        return _wilson(part / (part + rest), (part + rest) * independent) if part + rest else _UNKNOWN
+        return wilson(part / (part + rest), (part + rest) * independent) if part + rest else _UNKNOWN
 
     recall, false_rate = share(found, missed, worth[0]), share(alarms, quiet, worth[1])
     precision = f1 = survey = _UNKNOWN
@@ -155,7 +162,7 @@ def _cut(found: int, missed: int, alarms: int, quiet: int, worth: tuple[float, f
     return Cut(found, missed, alarms, quiet, recall, precision, f1, false_rate, survey)
 
 
-def _wilson(share: float, count: float) -> Rate:
+def wilson(share: float, count: float) -> Rate:
     """Wilson's score interval, which stays sound for few counts and for shares of 0 and 1."""
     pull = _Z**2 / count
     centre = (share + pull / 2) / (1 + pull)

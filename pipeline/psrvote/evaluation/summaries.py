@@ -52,19 +52,21 @@ def of_records(title: str, records: Sequence[dict[str, Any]]) -> Summary:
 def describe_figures(figures: Figures, min_votes: int) -> Iterator[str]:
     """Paragraphs of text."""
     cuts = list(enumerate(figures.by_votes))[:0:-1]
+    rates = slice(None if figures.by_votes[0].false_positive_rate.value is not None else -1)
     yield str(
         Summary(
             "Rates are in per cent, with 95 % intervals.",
-            ("min_votes", "TP", "FN", "FP", "TN", "completeness_(recall)", "false-positive_rate"),
-            [[n, *_matrix(cut), cut.recall, cut.false_positive_rate] for n, cut in cuts],
+            ("min_votes", "TP", "FN", "FP", "TN", "completeness_(recall)", "false-positive_rate")[rates],
+            [[n, *_matrix(cut), cut.recall, cut.false_positive_rate][rates] for n, cut in cuts],
         )
     )
     if figures.average_precision.value is not None:
+        survey = f"The survey is taken to have {figures.survey_ratio:,g} non-pulsars for each pulsar."
         yield str(
             Summary(
-                f"The survey is taken to have {figures.survey_ratio:,g} non-pulsars for each pulsar.",
-                ("min_votes", "efficiency_(precision)", "F1", "precision_in_the_survey"),
-                [[n, cut.precision, cut.f1, cut.survey_precision] for n, cut in cuts],
+                "Among these candidates:" if rates.stop else survey,
+                ("min_votes", "efficiency_(precision)", "F1", "precision_in_the_survey")[rates],
+                [[n, cut.precision, cut.f1, cut.survey_precision][rates] for n, cut in cuts],
             )
         )
         chosen, roc_area = figures.by_votes[min_votes], 100 * (figures.roc_area or 0)
@@ -122,7 +124,10 @@ def _matrix(cut: Cut) -> tuple[int, int, int, int]:
 
 
 def _outcome(cut: Cut) -> str:
-    return f"completeness {_text(cut.recall)}, false-positive rate {_text(cut.false_positive_rate)}"
+    passed = f"false-positive rate {_text(cut.false_positive_rate)}"
+    if cut.false_positive_rate.value is None:
+        passed = f"{cut.false_positives:,} of these non-pulsars"
+    return f"completeness {_text(cut.recall)}, {passed}"
 
 
 def _text(value: object) -> str:

@@ -6,7 +6,9 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import count
 from operator import itemgetter
 from pathlib import Path
@@ -18,17 +20,22 @@ import pyarrow as pa
 
 from psrvote.atomic import write_atomically
 from psrvote.candidate import LIGHT_M_S, Candidate
+from psrvote.columns import with_columns
+from psrvote.cores import on_cores
 from psrvote.errors import UsageError
+from psrvote.galaxy import along_sight_lines
 from psrvote.images.panels import SIDE
 from psrvote.inputs import read_candidates
+from psrvote.inputs.batch import in_jobs
 from psrvote.inputs.files import archive_above
 from psrvote.inputs.plotted import PLOT_PATHS
 from psrvote.refining import as_it_is
-from psrvote.report.plots import Plot, draw_all, unique_stem
+from psrvote.report.plots import Plot, draw, polite_workers, unique_stem
 from psrvote.run import Run
 from psrvote.scores.facts import FACTS, extra_heading
 from psrvote.sifting.outcome import best_first
-from psrvote.sky import DAY_S, format_position, to_galactic
+from psrvote.sky import DAY_S, format_position
+from psrvote.store.reduce import Map
 from psrvote.tables import open_table, write_rows
 from psrvote.tables.cells import plain_name
 
@@ -37,16 +44,19 @@ Values = dict[str, Any]
 
 _MAX_UNASKED = 100_000  # Hours of drawing.
 _MJD_ZERO = datetime(1858, 11, 17)
+_FURTHEST_KPC = 25.0  # What the model gives for a DM beyond the Galaxy's.
 _BEAM_DEG = 0.02  # Files do not give a beam's size, and the viewer needs one to draw it.
 _SAME_START_S = 60  # Where the length of the observation is not known.
-_ONLY_LISTED = ("sn_fft", "maxdm_ymw16", "dist_ymw16", "pics_meerkat_l_sband_combined_best_recall")
+_ONLY_LISTED = ("sn_fft", "pics_meerkat_l_sband_combined_best_recall")
 _HEADER_WORDS = re.compile("(pointing|utc)_(id|start)")  # CandyJar takes a row with one for the header.
 
 
-def export(run: Run, folder: Path, min_votes: int | None = None, workers: int | None = 1) -> int:
+def export(
+    run: Run, folder: Path, min_votes: int | None = None, workers: int | None = 1, map: Map | None = None
+) -> int:
     """Write the candidates with at least `min_votes`, by default all. Returns their number.
 
-    A candidate whose file is gone is drawn from the run's compact panels.
+    A candidate whose file is gone is drawn from the run's compact panels. `map` draws on `workers` elsewhere.
     """
     if folder.exists() and not (folder / PLOT_PATHS).exists() and any(folder.iterdir()):
         raise UsageError(f"{folder} holds other files; export into a new folder")
@@ -55,13 +65,19 @@ def export(run: Run, folder: Path, min_votes: int | None = None, workers: int | 
             f"CandyJar needs a plot of each of these {sum(run.counts):,} candidates; "
             f"choose some with --min-votes ({run.shortlist_votes} for the shortlist, 0 for all)"
         )
-    candidates = _candidates(run, min_votes or 0)
+    table = _table(run, min_votes or 0)
+    candidates = _candidates(run, table.take(best_first(table))) if table else []
     if unfolded := next((values for values in candidates if not values["period_s"] > 0), None):
         raise UsageError(f"CandyJar needs periods and plots, and {unfolded['path']} has only scores")
     for name in ("plots", "metafiles"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     _write_paths(folder / PLOT_PATHS, candidates)
-    draw_all(_plots(run, candidates, folder), workers)
+    # A copy of the run has none of what it has cached, which every job would carry.
+    job, jobs = (
+        partial(_draw, replace(run), folder.absolute()),
+        in_jobs(table, workers := workers or polite_workers()) if table else (),
+    )
+    list(map("plot", job, list(jobs)) if map else on_cores(job, jobs, workers))
 
     rows = [
         row
@@ -71,17 +87,18 @@ def export(run: Run, folder: Path, min_votes: int | None = None, workers: int | 
     header = rows[0] if rows else ("pointing_id", "utc_start")
     with write_atomically(folder / "candidates.csv") as temporary:
         # CandyJar cuts rows at every comma and knows no quoting, so the cells have been made plain.
-        temporary.write_text("".join(",".join(cells) + "\n" for cells in (header, *map(dict.values, rows))))
+        temporary.write_text("".join(",".join(cells) + "\n" for cells in (header, *(row.values() for row in rows))))
     return len(candidates)
 
 
-def _candidates(run: Run, min_votes: int) -> list[Values]:
-    """Best first."""
+def _table(run: Run, min_votes: int) -> pa.Table | None:
     names = ["id", "path", "votes", "probability", "image_probability", *FACTS, "beam", *run.store.extras]
-    if not (tables := list(run.candidates(names, min_votes))):
-        return []
-    table = pa.concat_tables(tables)
-    found = table.take(best_first(table)).to_pylist()
+    return pa.concat_tables(tables) if (tables := list(run.candidates(names, min_votes))) else None
+
+
+def _candidates(run: Run, table: pa.Table) -> list[Values]:
+    sights = along_sight_lines(table["ra_deg"], table["dec_deg"], table["dm"])
+    found = with_columns(table, **sights).to_pylist()
     for rank, values in enumerate(found):
         values["path"] = path = os.fsdecode(values["path"])
         values |= {"png": f"plots/{_plain(unique_stem(path))}.png", "nets": run.nets, "rank": rank}
@@ -94,6 +111,11 @@ def _write_paths(path: Path, candidates: list[Values]) -> None:
     """An earlier export's rows stay, since labels that were given then still name its plots."""
     earlier = {cells["png"]: cells["path"] for _, cells in open_table(path).rows()} if path.exists() else {}
     write_rows(path, ("png", "path"), (earlier | {values["png"]: values["path"] for values in candidates}).items())
+
+
+def _draw(run: Run, folder: Path, table: pa.Table) -> None:
+    for plot in _plots(run, _candidates(run, table), folder):
+        draw(plot)
 
 
 def _plots(run: Run, candidates: list[Values], folder: Path) -> Iterator[Plot]:
@@ -185,6 +207,7 @@ def _write_pointing(folder: Path, number: int, start: datetime, candidates: list
             "utc_start": start.isoformat(),
             **{name: repr(value) if math.isfinite(value) else "NaN" for name, value in _numbers(values).items()},
             "known_pulsar": _plain(values.get("known_pulsar") or "None"),
+            "status": _plain(values.get("status") or "None").replace("%20", "_"),
             "group": values.get("group") or "None",
             "png_path": values["png"],
             "metafile_path": metafile,
@@ -209,6 +232,10 @@ def _numbers(values: Values) -> dict[str, float]:
         "f1_user": -file_p_dot * folded**2 + 0,
         "acc_user": file_p_dot * folded * LIGHT_M_S,
         "dm_user": _or_zero(values["file_dm"]),
+        "maxdm_ymw16": round(values["max_galactic_dm"], 1),
+        "dist_ymw16": round(
+            1000 * min(_FURTHEST_KPC, values["distance_kpc"]) if values["gl_deg"] >= 0 else math.nan, 1
+        ),
         **dict.fromkeys(_ONLY_LISTED, math.nan),
     }
     errors = {
@@ -217,10 +244,9 @@ def _numbers(values: Values) -> dict[str, float]:
         "acc_opt_err": values["p_dot_sigma"] * frequency * LIGHT_M_S,
         "dm_opt_err": values["dm_sigma"],
     }
-    longitude, latitude = to_galactic(values["ra_deg"], values["dec_deg"])
     return {
-        "gl": round(float(longitude), 4),
-        "gb": round(float(latitude), 4),
+        "gl": round(values["gl_deg"], 4),
+        "gb": round(values["gb_deg"], 4),
         "mjd_start": values["mjd"],
         "pepoch": values["mjd"] + _or_zero(values["duration_s"]) / 2 / DAY_S,
         "f0_opt": frequency,

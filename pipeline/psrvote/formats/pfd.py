@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from psrvote.arrays import Reals
-from psrvote.candidate import DISPERSION, Candidate, band_centres, check_panel_shape
+from psrvote.candidate import DISPERSION, Candidate, Frame, band_centres, check_panel_shape
 from psrvote.compiled import kernel
 from psrvote.cube import Cube
 from psrvote.errors import BadCandidate
@@ -61,6 +61,7 @@ class Pfd:
     """Whether the data were barycentred before they were folded."""
 
     mjd: float | None
+    frame: Frame
     position: tuple[float, float] | None
     telescope: str
 
@@ -112,6 +113,7 @@ class Pfd:
             folded_at=values[18:21],
             barycentred=values[17] == 1,
             mjd=topocentric_mjd or barycentric_mjd or None,
+            frame=Frame.TOPOCENTRIC if values[14] <= 0 else Frame.BARYCENTRIC if topocentric_mjd else Frame.BARYCENTRED,
             position=position,
             telescope=_until_nul(telescope),
         )
@@ -194,6 +196,7 @@ def parse(data: bytes, origin: str) -> Candidate:
         p_dot=p_dot,
         p_dot_dot=p_dot_dot,
         epoch=0.0,
+        frame=fold.frame,
     )
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from psrvote.arrays import Bytes, Floats, Integers, Reals
-from psrvote.candidate import LIGHT_M_S, MAX_ROWS, Candidate, Panel, band_centres, check_panel_shape
+from psrvote.candidate import LIGHT_M_S, MAX_ROWS, Candidate, Frame, Panel, band_centres, check_panel_shape
 from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
 from psrvote.formats.hexadecimal import decode_hex
@@ -112,8 +112,9 @@ def parse(data: bytes, origin: str) -> Candidate:
     subints = profile if subints is None else subints
     subbands = profile if subbands is None else subbands
 
-    if (period := document.number("BaryPeriod") or 0.0) <= 0:
-        period = document.number("TopoPeriod") or 0.0
+    period, frame = document.number("BaryPeriod") or 0.0, Frame.BARYCENTRIC
+    if period <= 0:
+        period, frame = document.number("TopoPeriod") or 0.0, Frame.TOPOCENTRIC
     centre, bandwidth, ra, dec, mjd, duration = map(document.number, _OBSERVATION)
     frequencies = None
     if centre and bandwidth and abs(bandwidth) < 2 * centre:
@@ -140,6 +141,7 @@ def parse(data: bytes, origin: str) -> Candidate:
         telescope=document.text("Telescope")[:80].decode(errors="replace") or None,
         origin=origin,
         native=document,
+        frame=frame,
         snr=document.number("Snr"),
         p_dot=None if acceleration is None else acceleration * period / LIGHT_M_S,
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from psrvote.candidate import Candidate, check_panel_shape
+from psrvote.candidate import Candidate, Frame, check_panel_shape
 from psrvote.errors import BadCandidate
 
 SUFFIXES: tuple[str, ...] = ()
@@ -29,6 +29,7 @@ def parse(data: bytes, origin: str) -> Candidate:
         position = observation.get("skycoord") or {}
         ra, dec, duration = _number(position, "rajd"), _number(position, "decjd"), _number(observation, "tobs")
         placed = ra is not None and dec is not None and abs(ra) <= 360 and abs(dec) <= 90
+        is_barycentred = observation.get("barycentered") or observation.get("barycentric")  # PRESTO's, and SIGPROC's.
         profile = subints.sum(axis=0, dtype=np.float64)
         return Candidate(
             subints=subints,
@@ -42,6 +43,7 @@ def parse(data: bytes, origin: str) -> Candidate:
             duration_s=duration if duration and duration > 0 else None,
             telescope=str(observation.get("telescope") or "")[:80] or None,
             origin=origin,
+            frame=Frame.BARYCENTRED if is_barycentred else Frame.TOPOCENTRIC,
             snr=_number(values, "snr"),
         )
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:

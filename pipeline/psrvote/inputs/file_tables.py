@@ -21,6 +21,7 @@ from psrvote.inputs.plotted import Plotted, stem_of
 from psrvote.scores.facts import extra_column
 from psrvote.sky import position_in
 from psrvote.tables.cells import PATH_COLUMNS, PLOT_COLUMNS, RESULT_COLUMNS, is_summary, plain_name
+from psrvote.tables.columns import is_export
 from psrvote.tables.table import Rows, Table
 
 MAX_EXTRA_COLUMNS = 200
@@ -80,7 +81,7 @@ class FileTable:
         self._known = [table.find(*names) for names in (_RA, _DEC, _MJD, _BEAM)]
         if (self._known[0] is None) != (self._known[1] is None):
             raise UsageError(f"{table.path}: a position needs both ra and dec")
-        is_ours = None not in (table.find("votes"), table.find("probability"))
+        is_ours = is_export(table)
         self.extras: dict[str, int] = {}
         for column, (heading, name) in enumerate(zip(table.columns, map(plain_name, table.columns), strict=True)):
             taken = column in self._known or (column == self._column and not self._plotted)

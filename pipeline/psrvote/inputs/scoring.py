@@ -24,7 +24,7 @@ from psrvote.inputs.scored import ENTRIES, Kind, Scored
 from psrvote.nets import LARGEST_SCORE, Model
 from psrvote.products import LANES
 from psrvote.refining import refine
-from psrvote.scores.facts import FACTS, extra_column, facts_of
+from psrvote.scores.facts import FACTS, TEXTS, extra_column, facts_of
 from psrvote.scores.score_set import ScoreSet
 
 NEAR_MISSES = 1000
@@ -53,8 +53,10 @@ class Scorer:
     _facts: list[Reals] = field(default_factory=list, init=False)
     _panels: dict[int, bytes] = field(default_factory=dict, init=False)
 
-    _said: dict[int, tuple[str | None, Mapping[str, float | str]]] = field(default_factory=dict, init=False)
-    """By row, the beam and the extras of those that have either."""
+    _said: dict[int, tuple[str | None, str | None, Mapping[str, float | str] | None]] = field(
+        default_factory=dict, init=False
+    )
+    """By row, each candidate's `TEXTS` and its extras."""
 
     _near_misses: list[tuple[float, int]] = field(default_factory=list, init=False)
     """A heap of probability and row."""
@@ -82,10 +84,10 @@ class Scorer:
         return Scored(with_columns(scored.table, **self._said_columns())) if self._said else scored
 
     def _said_columns(self) -> dict[str, pa.Array]:
-        beams, extras = zip(*(self._said.get(row, (None, {})) for row in range(len(self._entries))), strict=True)
-        names = dict.fromkeys(chain.from_iterable(extras))
-        columns = {extra_column(name): pa.array([each.get(name) for each in extras]) for name in names}
-        return {"beam": pa.array(beams, pa.string()), **columns}
+        *texts, extras = zip(*(self._said.get(row, (None,) * 3) for row in range(len(self._entries))), strict=True)
+        columns = {name: pa.array(cells, pa.string()) for name, cells in zip(TEXTS, texts, strict=True)}
+        names = dict.fromkeys(chain.from_iterable(filter(None, extras)))
+        return columns | {extra_column(name): pa.array([each and each.get(name) for each in extras]) for name in names}
 
     def _read(self, data: bytes, path: str, companion: bytes | None) -> tuple[Candidate, Reals | None]:
         """Do all that needs a file's bytes or its cube, so that the next is read into memory that is still cached.
@@ -114,8 +116,7 @@ class Scorer:
             del refined[place]
         for place, candidate in refined.items():
             self._entries[first + place][1] = candidate.id
-            if candidate.beam or candidate.extras:
-                self._said[first + place] = candidate.beam, candidate.extras or {}
+            self._said[first + place] = candidate.beam, candidate.telescope, candidate.extras or None
         self._scores.append(scores)
         self._facts.append(facts)
         if self.keep_panels:

@@ -1,17 +1,16 @@
 """The label that a table gives each of its rows."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from psrvote.errors import UsageError
 from psrvote.ids import lasting_id
 from psrvote.labelled.examples import some
-from psrvote.tables.cells import LABEL_COLUMNS, is_label, plain_name, read_label
-from psrvote.tables.columns import label_column, source_column
+from psrvote.tables.cells import LABEL_COLUMNS, is_label, plain_name
+from psrvote.tables.columns import is_export, label_column, source_column
 from psrvote.tables.table import Rows, Table
-
-FORMAT_VERSION = 1
-"""Of the labels.csv that the review page keeps."""
+from psrvote.verdicts.opinions import meaning
 
 
 class Label(NamedTuple):
@@ -27,6 +26,7 @@ class Label(NamedTuple):
     """Where it was said, for messages."""
 
     id: str = ""
+    author: str = ""
 
 
 class LabelReader:
@@ -38,10 +38,11 @@ class LabelReader:
         self.column, self._table, self._path = label, table, path
         verdict = table.find("verdict")
         self._others = (
-            verdict if verdict != label else None,
+            verdict if verdict != label and not is_export(table) else None,
             table.find("format_version"),
             source_column(table),
             table.find("id"),
+            table.find("author"),
         )
         self._undecided: list[int] = []
         self._meanings: dict[tuple[str, str, str], bool | None] = {}
@@ -50,7 +51,9 @@ class LabelReader:
     def read(self, batch: Rows) -> Iterator[tuple[int, Label]]:
         """Each row that has a label, by its place in the batch."""
         blank = [""] * len(batch.lines)
-        verdicts, versions, sources, ids = (blank if column is None else batch.texts(column) for column in self._others)
+        verdicts, versions, sources, ids, authors = (
+            blank if column is None else batch.texts(column) for column in self._others
+        )
         paths, names = (
             blank if self._path is None else batch.paths(self._path),
             {each: _source_name(each) for each in {*sources}},
@@ -64,7 +67,14 @@ class LabelReader:
             else:
                 yield (
                     row,
-                    Label(paths[row], is_pulsar, names[sources[row]], self._table.where(line), lasting_id(ids[row])),
+                    Label(
+                        paths[row],
+                        is_pulsar,
+                        names[sources[row]],
+                        self._table.where(line),
+                        lasting_id(ids[row]),
+                        authors[row],
+                    ),
                 )
 
     def remarks(self) -> list[str]:
@@ -89,17 +99,15 @@ class LabelReader:
         return is_pulsar
 
 
-def meaning(label: str, verdict: str, version: str, where: str) -> bool | None:
-    """What a row's label and its verdict say together. Either may be empty."""
-    if version.removesuffix(".0") not in ("", str(FORMAT_VERSION)):
-        raise UsageError(f"{where}: labels of format version {version}; this psrvote reads {FORMAT_VERSION}")
-    try:
-        meanings = {read_label(cell) for cell in (label, verdict) if cell}
-    except ValueError as error:
-        raise UsageError(f"{where}: {error}") from None
-    if len(meanings) > 1:
-        raise UsageError(f"{where}: the verdict {verdict!r} contradicts the label {label!r}; change or clear one")
-    return next(iter(meanings), None)
+def without_disputes(labels: Sequence[Label]) -> tuple[list[Label], list[str]]:
+    """Less the candidates that one person calls a pulsar and another does not, with a remark on those."""
+    said: dict[str, set[tuple[bool, str]]] = defaultdict(set)
+    for label in labels:
+        said[label.id or label.path].add((label.is_pulsar, label.author.casefold()))
+    disputed = {key for key, each in said.items() if all(len(set(side)) > 1 for side in zip(*each, strict=True))}
+    paths = list({label.path: None for label in labels if (label.id or label.path) in disputed})
+    remarks = [f"left out candidates that reviewers dispute: {len(disputed):,} ({some(paths, 2)})"] * bool(disputed)
+    return [label for label in labels if (label.id or label.path) not in disputed], remarks
 
 
 def _source_name(cell: str) -> str:

@@ -13,7 +13,7 @@ from psrvote.inputs import Scored
 from psrvote.inputs.files import is_archive_name
 from psrvote.labelled.examples import PANELS, Examples, some
 from psrvote.labelled.files import examples_of_files
-from psrvote.labelled.labels import Label
+from psrvote.labelled.labels import Label, without_disputes
 from psrvote.labelled.listings import labels_of_folder, labels_of_table
 from psrvote.labelled.reviewed import candidates_of, stored_scores
 from psrvote.labelled.score_tables import examples_of_table, holds_scores
@@ -110,6 +110,8 @@ def _from_files(
             raise UsageError(f"{getattr(listing, 'path', listing)}: no candidate has a label")
         labels += found
         remarks += said
+    labels, said = without_disputes(labels)
+    remarks += said
     examples = examples_of_files(labels, [each for each in stored if each.table], score_set, columns, scratch)
     return replace(examples, remarks=(*remarks, *examples.remarks))
 

@@ -15,14 +15,29 @@ from psrvote.labelled.labels import Label
 from psrvote.run import Run
 from psrvote.scores.facts import FACTS
 from psrvote.store.folder import LABELS, RunFolder
-from psrvote.store.record import CANDIDATES, read_json, write_json
+from psrvote.store.record import CANDIDATES, write_json
 from psrvote.store.reduce import Map
-from psrvote.tables import open_table
+from psrvote.tables import is_table_name, open_table
+from psrvote.tables.columns import is_export
+from psrvote.verdicts.label_file import LabelFile, remembered_ids
+from psrvote.verdicts.opinions import VERDICTS
 
 
-def remembered_ids(run: Path) -> dict[str, str]:
-    """By path, the ids of the candidates whose labels give only a path, as those of release 0.1.0 do."""
-    return read_json(_memo(run), dict) or {}
+def labels_in(run: Run) -> dict[int, bool | None]:
+    """By row, whether its reviewers take it for a pulsar. None if they are unsure or disagree."""
+    LabelFile(run.path).refresh()  # Labels that cannot be read must not be passed over.
+    return {each["row"]: VERDICTS.get(each["verdict"]) for each in run.verdicts().to_pylist()}
+
+
+def is_reviewed(labelled: Path) -> bool:
+    """Whether these labels come from the review page, or were added to a shortlist."""
+    path = labelled / LABELS if labelled.is_dir() else labelled
+    if not (path.is_file() and is_table_name(path.name)):
+        return False
+    table = open_table(path)
+    if is_export(table):
+        return "0" not in table.head[table.find("votes") or 0]
+    return None not in map(table.find, ("verdict", "format_version"))
 
 
 def remember_ids(run: Run, map: Map) -> None:
@@ -39,7 +54,7 @@ def remember_ids(run: Run, map: Map) -> None:
     ]
     found = run.find("path", pa.array(paths, pa.binary()), map).to_pylist()
     if new := {os.fsdecode(each["path"]): each["id"] for each in found if lasting_id(each["id"])}:
-        write_json(_memo(run.path), known | new)
+        write_json(RunFolder(run.path).label_ids, known | new)
 
 
 def candidates_of(run: Run, labels: Sequence[Label]) -> dict[Label, tuple[Label, int]]:
@@ -70,7 +85,3 @@ def stored_scores(run: Run, rows: Sequence[int]) -> Scored:
     table = run.store.read(CANDIDATES, ["path", "id", "scores", *FACTS], as_array(pa.array(rows, pa.int64())))
     none = pa.nulls(len(table), pa.binary())
     return Scored(with_columns(table, kind=int(Kind.CANDIDATE), reason=none, panels=none))
-
-
-def _memo(run: Path) -> Path:
-    return RunFolder(run).private / "label-ids.json"

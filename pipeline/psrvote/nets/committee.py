@@ -91,7 +91,10 @@ class Committee(Model):
 
     def outputs_of_scaled(self, scaled: Floats) -> Floats:
         """As [net, row]."""
-        return sigmoid(self._packed.logits(scaled))
+        return sigmoid(self.logits_of_scaled(scaled))
+
+    def logits_of_scaled(self, scaled: Floats) -> Floats:
+        return self._packed.logits(scaled)
 
 
 def sigmoid(logits: Floats) -> Floats:

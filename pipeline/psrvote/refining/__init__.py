@@ -58,6 +58,9 @@ class Refined(Candidate):
     file_snr: float | None = None
     file_p_dot: float | None = None
 
+    weights: Panel | None = field(default=None, repr=False)
+    """What cleaning has left of each cell of a cube: 1 for all of it, and 0 for one that was zapped."""
+
     spectra: tuple[PanelSpectra, ...] = field(default=(), repr=False)
     """Those that the search has worked out. Most panels are never moved, and scoring then needs them again."""
 
@@ -102,6 +105,7 @@ def refine(candidate: Candidate) -> Refined:
         candidate.telescope,
         candidate.origin,
         id=candidate.id,
+        frame=candidate.frame,
         beam=candidate.beam,
         extras=candidate.extras,
         snr=snr,
@@ -118,6 +122,7 @@ def refine(candidate: Candidate) -> Refined:
         file_dm=candidate.dm,
         file_snr=candidate.snr,
         file_p_dot=candidate.p_dot,
+        weights=found.weights,
         spectra=tuple(each.source for each in (found.timing, found.sweep) if each),
     )
 

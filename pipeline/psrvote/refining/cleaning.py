@@ -37,7 +37,9 @@ def first_weights(profiles: Floats, variances: Floats) -> tuple[Floats, Floats, 
     for part in range(parts):
         for band in range(bands):
             variance = variances[part, band]
-            if variance > _LOUD * typical:
+            if not variance:
+                weights[part, band] = 0
+            elif variance > _LOUD * typical:
                 weights[part, band], any_loud = _LIMIT * typical / variance, True
                 if _is_burst(profiles[part, band], variance, typical):
                     weights[part, band] = bursts[part, band] = np.sqrt(weights[part, band])

@@ -80,7 +80,7 @@ class _CubeSearch:
             subints = turned_rows(subints, self.subint_turns(timing))
         if turns:
             subbands = turned_rows(subbands, self.subband_turns(turns))
-        return Alignment(timing, sweep, subints, subbands)
+        return Alignment(timing, sweep, subints, subbands, weights=self.weights)
 
     def subint_turns(self, timing: Track | None) -> Reals:
         lags = self.cube.subint_lags

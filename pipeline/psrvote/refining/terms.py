@@ -51,6 +51,9 @@ class Alignment:
     time_focus: float = 1.0
     band_focus: float = 1.0
 
+    weights: Panel | None = None
+    """Of a cube's cells."""
+
 
 Search = Callable[[Flags | None], Alignment]
 """Takes the sub-integrations to time the pulse in, or None for all."""

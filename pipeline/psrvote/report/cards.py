@@ -2,7 +2,7 @@
 
 import base64
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from psrvote.arrays import Integers
 from psrvote.images.panels import GREY_PER_SIGMA, GREY_ZERO, SIDE, Images, has_structure
 from psrvote.report.curves import dm_curve
+from psrvote.run import Run
 from psrvote.sifting.outcome import Sifting
 
 Card = dict[str, Any]
@@ -24,6 +25,12 @@ def briefs(sifting: Sifting, rows: Sequence[int] | Integers) -> list[Card]:
         each | {"path": os.fsdecode(each["path"])}
         for each in sifting.table.take(np.asarray(rows, np.int64)).to_pylist()
     ]
+
+
+def looking_up_in(run: Run) -> Callable[[str], Card]:
+    """By id, what a run says of a candidate. It says nothing of one that it has not sifted, and so has no vote for."""
+    row_of = {id_: row for row, id_ in enumerate(run.sifting.array("id"))}
+    return lambda id_: briefs(run.sifting, [row_of[id_]])[0] | {"nets": run.nets} if id_ in row_of else {}
 
 
 def fold_of(brief: Card, panels: Images | None) -> Card | None:

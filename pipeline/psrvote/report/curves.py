@@ -1,15 +1,18 @@
-"""How a fold's S/N changes with the trial DM and period, worked out from its two panels."""
+"""How a fold's S/N changes with the trial DM, period and derivative and with time, worked out from its two panels."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from psrvote.arrays import Reals
+from psrvote.arrays import Floats, Reals
 from psrvote.candidate import DISPERSION
+from psrvote.compiled import kernel
+from psrvote.vectors import WIDTH, largest, load, maximum, spread, store
 
-_TRIALS = 81
-_MAX_BINS = 256
+_TRIALS, _PLANE_TRIALS = 81, 25
+_FEWEST_BINS, _MOST_BINS = 64, 256
 _MIN_TURNS, _MAX_TURNS = 0.5, 2.0  # The smear across a panel at either end of a curve.
 
 
@@ -21,11 +24,11 @@ class Curve:
     """Scaled to the candidate's S/N at the fold's own value, since a panel's rows have lost their weights."""
 
 
-def standardised(panel: NDArray[np.number]) -> Reals:
+def standardised(panel: NDArray[np.number]) -> Floats:
     """Each row with a mean of 0 and a variance of 1. A zapped row is all 0."""
     rows = panel - panel.mean(axis=1, keepdims=True, dtype=np.float64)
-    spread = rows.std(axis=1, keepdims=True)
-    return np.divide(rows, spread, out=np.zeros_like(rows), where=spread > 0)
+    spread = np.sqrt(np.einsum("rk,rk->r", rows, rows) / rows.shape[1])[:, None]
+    return (rows / np.where(spread > 0, spread, np.inf)).astype(np.float32)
 
 
 def dm_curve(
@@ -40,26 +43,59 @@ def dm_curve(
     return Curve(dm + offsets, _snr_when_shifted(subbands, np.outer(offsets, turns_per_dm), snr))
 
 
-def drift_curve(subints: NDArray[np.number], snr: float) -> Curve | None:
-    """Against the turns that a change of period adds over the observation. None for one row."""
-    if len(subints) < 2:
+def spin_plane(subints: NDArray[np.number], snr: float) -> Reals | None:
+    """A row for each bend and a column for each drift, both from −1 to 1 turn. None for fewer than three rows."""
+    if (parts := len(subints)) < 3:
         return None
-    drifts = np.linspace(-1, 1, _TRIALS)
-    return Curve(drifts, _snr_when_shifted(subints, np.outer(drifts, np.arange(len(subints)) / len(subints)), snr))
+    times, turns = (2 * np.arange(parts) + 1) / parts - 1, np.linspace(-1, 1, _PLANE_TRIALS)
+    delays = turns[:, None, None] * times**2 + turns[:, None] * times / 2
+    return _snr_when_shifted(subints, delays.reshape(-1, parts), snr).reshape(_PLANE_TRIALS, -1)
+
+
+def growth_curve(subints: NDArray[np.number], duty_cycle: float, snr: float) -> Curve | None:
+    """The S/N so far, against the share of the observation. A steady pulsar's follows the square root."""
+    rows, bins = standardised(subints), subints.shape[1]
+    if len(rows) < 2:
+        return None
+    width = max(round(duty_cycle * bins), 1)
+    sums = np.cumsum(np.hstack([rows, rows[:, :width]]), axis=1)
+    boxcars = sums[:, width:] - sums[:, :-width]
+    so_far = np.cumsum(boxcars[:, boxcars.sum(axis=0).argmax()]) / np.sqrt(np.cumsum(rows.any(axis=1)).clip(1))
+    return Curve(np.linspace(0, 1, len(rows) + 1), np.append(0, so_far) * (snr / so_far[-1] if so_far[-1] > 0 else 1))
 
 
 def _snr_when_shifted(panel: NDArray[np.number], delays_turns: Reals, snr: float) -> Reals:
     """The best boxcar's S/N with each row of `delays_turns` taken out of the panel's rows."""
-    bins = min(panel.shape[1], _MAX_BINS)
-    spectra = np.fft.rfft(standardised(panel))[:, : bins // 2 + 1]
-    step = np.exp(2j * np.pi * delays_turns)
-    ramp, summed = np.ones_like(step), np.empty((len(step), spectra.shape[1]), complex)
-    for harmonic, amplitudes in enumerate(spectra.T):
-        summed[:, harmonic] = ramp @ amplitudes
-        ramp *= step
-    running = np.cumsum(np.tile(np.fft.irfft(summed, bins), 2), axis=1)
-    widths = {round(width) for width in np.geomspace(1, bins // 2, 12)}
-    heights = [(running[:, w : w + bins] - running[:, :bins]).max(axis=1) / np.sqrt(w * (1 - w / bins)) for w in widths]
-    best = np.max(heights, axis=0)
-    at_fold = best[len(best) // 2]
-    return best * (snr / at_fold) if at_fold > 0 else best
+    bins = min(max(-(-panel.shape[1] // WIDTH) * WIDTH, _FEWEST_BINS), _MOST_BINS)
+    rows = standardised(panel)
+    if bins != rows.shape[1]:
+        rows = np.fft.irfft(np.fft.rfft(rows), bins).astype(np.float32)
+    best = _best_boxcars(np.tile(rows, 2), delays_turns)
+    return best * (snr / at_fold) if (at_fold := best[len(best) // 2]) > 0 else best
+
+
+@kernel
+def _best_boxcars(twice: Floats, delays_turns: Reals) -> Reals:
+    """`twice` has two turns of each row, in a whole number of vectors each."""
+    bins = twice.shape[1] // 2
+    best, profile, shifts = np.zeros(len(delays_turns)), np.empty(2 * bins, np.float32), np.empty(len(twice), np.int64)
+    for trial in range(len(best)):
+        for row in range(len(twice)):
+            turns = delays_turns[trial, row]
+            shifts[row] = min(max((turns - np.floor(turns)) * bins + 0.5, 0), bins)
+        for k in range(0, bins, WIDTH):
+            sums = spread(0)
+            for row in range(len(twice)):
+                sums += load(twice, (row, k + shifts[row]))
+            store(profile, (k,), sums)
+        width = 1
+        while 2 * width <= bins:
+            peaks = spread(0)
+            for k in range(0, bins, WIDTH):
+                peaks = maximum(peaks, load(profile, (k,)))
+                store(profile, (bins + k,), load(profile, (k,)))
+            best[trial] = max(best[trial], largest(peaks) / math.sqrt(width * (1 - width / bins)))
+            for k in range(0, bins, WIDTH):
+                store(profile, (k,), load(profile, (k,)) + load(profile, (k + width,)))
+            width *= 2
+    return best

@@ -1,163 +1,170 @@
-"""One candidate's diagnostic plot. The only module of the report that imports matplotlib."""
+"""One candidate's diagnostic plot."""
 
-import os
+import math
 from collections.abc import Mapping
-from itertools import chain, repeat
-from typing import Any, BinaryIO
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
-from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
-from PIL import Image
 
+from psrvote.arrays import Reals
 from psrvote.candidate import Candidate, Panel
-from psrvote.refining import refine
-from psrvote.report.curves import Curve, dm_curve, drift_curve, standardised
+from psrvote.refining import Refined, refine
+from psrvote.report.curves import Curve, dm_curve, growth_curve, spin_plane, standardised
 from psrvote.report.facts import facts
-from psrvote.scores.facts import FACTS, facts_of
+from psrvote.report.sheets import Box, Pixels, Sheet, Target, Vectors
+from psrvote.scores.facts import FACTS, TEXTS, facts_of
 
-_INK, _ACCENT, _FAINT = "#1c2430", "#1d5fd1", "#667085"
-_MAX_TITLE, _MAX_LINES, _MAX_VALUE = 104, 15, 28
-_STYLE: Any = {"text.hinting": "none"}  # Hinting the glyphs would take a fifth of the time.
+_INK, _FAINT, _GUIDE = 0.92, 0.6, 0.3
+_MAX_TITLE, _MAX_VALUE, _MAX_LINES = 112, 30, 19
+_SHOWN_SIGMAS = -2.0, 3.5
 
-
-class Plotter:
-    """Draws candidates one after another on the same figure, since building the axes is most of the cost."""
-
-    @rc_context(_STYLE)
-    def __init__(self) -> None:
-        self._figure = figure = Figure(figsize=(11, 7.5), dpi=100)
-        self._canvas = FigureCanvasAgg(figure)  # It remembers the size of each text.
-        self._title = figure.text(0.065, 0.96, "", size=11, weight="bold", color=_INK, parse_math=False)
-        self._lines = [
-            (
-                figure.text(0.69, height, "", size=10, color=_FAINT),
-                figure.text(0.78, height, "", size=10, color=_INK, parse_math=False),
-            )
-            for height in np.linspace(0.915, 0.565, _MAX_LINES)
-        ]
-        self._profile = _Line(self._axes((0.065, 0.70, 0.585, 0.23), "Phase", ""), steps=True)
-        self._profile.axes.set_yticks([])
-        self._subints = _Image(self._axes((0.065, 0.07, 0.255, 0.55), "Phase", "Time (s)"))
-        self._subbands = _Image(self._axes((0.395, 0.07, 0.255, 0.55), "Phase", "Frequency (MHz)"))
-        self._dm = _Line(self._axes((0.72, 0.335, 0.26, 0.19), "DM (pc cm⁻³)", "S/N"))
-        self._period = _Line(self._axes((0.72, 0.07, 0.26, 0.19), "", "S/N"))
-        self._backdrop = self._draw_backdrop()
-
-    @rc_context(_STYLE)
-    def save(
-        self,
-        candidate: Candidate,
-        target: str | os.PathLike[str] | BinaryIO,
-        kind: str = "png",
-        from_run: Mapping[str, Any] | None = None,
-    ) -> None:
-        """Write a `png` or a `pdf`, refined. `from_run` has what a run knows of it, by the export's names."""
-        candidate = refine(candidate)
-        known: dict[str, Any] = dict(zip(FACTS, facts_of(candidate), strict=True))
-        known |= {"id": candidate.id, "telescope": candidate.telescope, **(from_run or {})}
-        snr = known["snr"]
-        name = _printable(candidate.origin)
-        self._title.set_text(name if len(name) <= _MAX_TITLE else "…" + name[-_MAX_TITLE:])
-        for (left, right), line in zip(self._lines, chain(facts(known), repeat(("", ""))), strict=False):
-            left.set_text(line[0])
-            right.set_text(_printable(line[1])[:_MAX_VALUE])
-        self._draw_fold(candidate)
-        self._draw_curves(candidate, snr)
-        if kind == "png":
-            self._canvas.restore_region(self._backdrop)
-            self._figure.draw(self._canvas.get_renderer())
-            Image.fromarray(np.asarray(self._canvas.buffer_rgba())).convert("RGB").save(target, kind, compress_level=1)
-        else:
-            self._figure.savefig(target, format=kind)
-
-    def _draw_backdrop(self) -> Any:
-        """The pixels of the paper and of the phase axes, which every PNG starts from and does not draw again."""
-        self._figure.draw_artist(self._figure.patch)
-        self._figure.set_frameon(False)
-        for part in (self._profile, self._subints, self._subbands):
-            part.axes.set_xlim(0, 2)
-            self._figure.draw_artist(part.axes.xaxis)
-            part.axes.xaxis.set_animated(True)
-        return self._canvas.copy_from_bbox(self._figure.bbox)
-
-    def _axes(self, box: tuple[float, float, float, float], x_label: str, y_label: str) -> Axes:
-        axes = self._figure.add_axes(box, xlabel=x_label, ylabel=y_label)
-        axes.tick_params(labelsize=9)
-        # Fixed places spare matplotlib from measuring every tick label twice.
-        axes.xaxis.set_label_coords(0.5, -0.035 / box[3])
-        axes.yaxis.set_label_coords(-0.042 / box[2], 0.5)
-        axes.set_title("", y=1)
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5 if box[3] > 0.2 else 4, steps=[1, 2, 5, 10]))
-        return axes
-
-    def _draw_fold(self, candidate: Candidate) -> None:
-        bins = len(candidate.profile)
-        centring = bins // 2 - int(np.argmax(np.convolve(candidate.profile, np.ones(1 + bins // 32), "same")))
-        profile = np.tile(np.roll(candidate.profile - np.median(candidate.profile), centring), 2)
-        self._profile.show(Curve((np.arange(2 * bins) + 0.5) / bins, profile))
-        self._profile.axes.set_xlim(0, 2)
-
-        duration = candidate.duration_s
-        self._subints.show(candidate.subints, centring, 0, duration or len(candidate.subints))
-        self._subints.axes.set_ylabel("Time (s)" if duration else "Sub-integration")
-        centres = candidate.frequencies_mhz
-        if centres is None or centres[0] == centres[-1]:
-            self._subbands.show(candidate.subbands, centring, 0, len(candidate.subbands))
-            self._subbands.axes.set_ylabel("Sub-band")
-        else:
-            half = (centres[-1] - centres[0]) / (len(centres) - 1) / 2
-            self._subbands.show(candidate.subbands, centring, centres[0] - half, centres[-1] + half)
-            self._subbands.axes.set_ylabel("Frequency (MHz)")
-
-    def _draw_curves(self, candidate: Candidate, snr: float) -> None:
-        if candidate.frequencies_mhz is None or candidate.dm is None:
-            self._dm.show(None)
-        else:
-            curve = dm_curve(candidate.subbands, candidate.frequencies_mhz, candidate.period_s, candidate.dm, snr)
-            self._dm.show(curve, mark=candidate.dm)
-
-        curve, label = drift_curve(candidate.subints, snr), "Drift over the observation (turns)"
-        if curve and candidate.duration_s:
-            turn_s = candidate.period_s**2 / candidate.duration_s
-            unit, size = next(((u, s) for u, s in (("ms", 1e-3), ("µs", 1e-6)) if turn_s >= s), ("ns", 1e-9))
-            curve, label = Curve(curve.trials * turn_s / size, curve.snr), f"Period offset ({unit})"
-        self._period.show(curve, mark=0)
-        self._period.axes.set_xlabel(label)
+Range = tuple[float, float]
 
 
-class _Line:
-    def __init__(self, axes: Axes, steps: bool = False) -> None:
-        self.axes = axes
-        (self._line,) = axes.plot([], [], color=_INK, linewidth=1, drawstyle="steps-mid" if steps else "default")
-        self._mark = axes.axvline(np.nan, color=_ACCENT, linewidth=0.8, linestyle="--")
+def save_plot(
+    candidate: Candidate, target: Target, kind: str = "png", from_run: Mapping[str, Any] | None = None
+) -> None:
+    """Write a `png` or a `pdf`, refined. `from_run` has what a run knows of it, by the export's names."""
+    refined, sheet = refine(candidate), Pixels() if kind == "png" else Vectors()
+    known: dict[str, Any] = dict(zip(FACTS, facts_of(refined), strict=True))
+    known |= {name: getattr(refined, name) for name in ("id", *TEXTS)} | dict(from_run or {})
+    name = _printable(refined.origin)
+    sheet.text(70, 24, name if len(name) <= _MAX_TITLE else "…" + name[-_MAX_TITLE:], 15, 1, "left")
+    for line, (heading, value) in enumerate(facts(known)[:_MAX_LINES]):
+        sheet.text(740, 58 + 17 * line, heading, 13, _FAINT, "left")
+        sheet.text(840, 58 + 17 * line, _printable(value)[:_MAX_VALUE], 13, _INK, "left")
+    _draw_fold(sheet, refined)
+    _draw_trials(sheet, refined, known["snr"] or refined.snr)
+    _draw_cleaning(sheet, refined)
+    sheet.save(target)
 
-    def show(self, curve: Curve | None, mark: float = np.nan) -> None:
-        self.axes.set_visible(curve is not None)
-        if curve is not None:
-            self._line.set_data(curve.trials, curve.snr)
-            self._mark.set_xdata([mark, mark])
-            low, high = min(curve.snr.min(), 0), curve.snr.max()
-            self.axes.set(xlim=curve.trials[[0, -1]], ylim=(1.1 * low, high + (0.08 * (high - low) or 1)))
+
+def _draw_fold(sheet: Sheet, candidate: Refined) -> None:
+    bins = len(candidate.profile)
+    centring = bins // 2 - int(np.argmax(np.convolve(candidate.profile, np.ones(1 + bins // 32), "same")))
+    profile = np.tile(np.roll(candidate.profile - np.median(candidate.profile), centring), 2)
+    steps = Curve(np.repeat(np.arange(2 * bins + 1), 2)[1:-1] / bins, np.repeat(profile, 2))
+    _Axes.of_curve(sheet, (70, 48, 350, 190), steps).framed("", "").curve(steps)
+    panels = (
+        (candidate.subints, (70, 220, 350, 700), _times(candidate)),
+        (candidate.subbands, (425, 220, 705, 700), _band(candidate)),
+    )
+    for panel, box, (span, label) in panels:
+        sheet.image(box, np.tile(np.roll(_inks(panel), centring, axis=1), 2))
+        _Axes(sheet, box, (0, 2), span).framed("Phase", label)
 
 
-class _Image:
-    def __init__(self, axes: Axes) -> None:
-        self.axes = axes
-        self._image = axes.imshow([[0]], cmap="gray_r", origin="lower", aspect="auto", interpolation_stage="rgba")
+def _draw_trials(sheet: Sheet, candidate: Refined, snr: float) -> None:
+    band, dm, (times, time_label) = candidate.frequencies_mhz, candidate.dm, _times(candidate)
+    curve = None if band is None or dm is None else dm_curve(candidate.subbands, band, candidate.period_s, dm, snr)
+    if curve and dm is not None:
+        axes = _Axes.of_curve(sheet, (425, 48, 705, 170), curve).framed("DM (pc cm⁻³)", "S/N")
+        axes.upright(0).upright(dm).curve(curve)
+    if curve := growth_curve(candidate.subints, candidate.duty_cycle, snr):
+        grown = Curve(curve.trials * times[1], curve.snr)
+        axes = _Axes.of_curve(sheet, (770, 390, 1080, 490), grown).framed(time_label, "S/N so far")
+        axes.curve(Curve(grown.trials, snr * np.sqrt(curve.trials)), _GUIDE).curve(grown)
+    if (plane := spin_plane(candidate.subints, snr)) is None:
+        return
+    sheet.image(box := (770, 545, 910, 700), ((plane - plane.min()) / (np.ptp(plane) or 1)) ** 1.5)
+    if not (duration := candidate.duration_s):
+        _Axes(sheet, box, (-1, 1), (-1, 1)).framed("Drift (turns)", "Bend (turns)")
+        return
+    turn_s = candidate.period_s**2 / duration
+    unit, size = next(((unit, size) for unit, size in (("ms", 1e-3), ("µs", 1e-6)) if turn_s >= size), ("ns", 1e-9))
+    decade = math.floor(math.log10(p_dot := 8 * turn_s / duration))
+    reaches = ((-reach, reach) for reach in (turn_s / size, p_dot / 10.0**decade))
+    _Axes(sheet, box, *reaches).framed(f"P offset ({unit})", f"P-dot offset (1e{decade})")
 
-    def show(self, panel: Panel, roll: int, bottom: float, top: float) -> None:
-        rows = standardised(panel)
-        low, high = np.percentile(rows, (2, 99.8))
-        self._image.set(data=np.tile(np.roll(rows, roll, axis=1), 2), extent=(0, 2, bottom, top))
-        # Cells stay sharp unless they outnumber the pixels, where a narrow pulse could fall between two.
-        self._image.set_interpolation("nearest" if rows.shape[1] <= 128 and len(rows) <= 400 else "auto")
-        self._image.set_clim(low, max(high, low + 1))
+
+def _draw_cleaning(sheet: Sheet, candidate: Refined) -> None:
+    """Without a cube, only whole rows can have been zapped."""
+    weights = candidate.weights
+    if weights is None:
+        weights = np.outer(*(np.ptp(panel, axis=1) > 0 for panel in (candidate.subints, candidate.subbands)))
+    removed = 1 - np.clip(weights.T.astype(float), 0, 1)
+    sheet.image(box := (965, 545, 1080, 700), 0.04 + 0.9 * removed)
+    (times, time_label), (band, _) = _times(candidate), _band(candidate)
+    _Axes(sheet, box, times, band).framed(time_label, " ")
+    sheet.text(1080, 535, f"Cleaned away: {removed.mean():.1%}", 12, _INK, "right")
+
+
+def _times(candidate: Candidate) -> tuple[Range, str]:
+    if candidate.duration_s:
+        return (0, candidate.duration_s), "Time (s)"
+    return (0, len(candidate.subints)), "Sub-integration"
+
+
+def _band(candidate: Candidate) -> tuple[Range, str]:
+    if (centres := candidate.frequencies_mhz) is None or centres[0] == centres[-1]:
+        return (0, len(candidate.subbands)), "Sub-band"
+    half = (centres[-1] - centres[0]) / (len(centres) - 1) / 2
+    return (centres[0] - half, centres[-1] + half), "Frequency (MHz)"
+
+
+def _inks(panel: Panel) -> Reals:
+    rows = standardised(panel)
+    low, high = _SHOWN_SIGMAS[0], max(_SHOWN_SIGMAS[1], float(np.median(rows.max(axis=1))))
+    return np.clip((rows - low) / (high - low), 0, 1)
+
+
+@dataclass(frozen=True)
+class _Axes:
+    sheet: Sheet
+    box: Box
+    across: Range
+    up: Range
+
+    @classmethod
+    def of_curve(cls, sheet: Sheet, box: Box, curve: Curve) -> "_Axes":
+        low, high = min(curve.snr.min(), 0), curve.snr.max()
+        return cls(sheet, box, (curve.trials[0], curve.trials[-1]), (1.1 * low, high + (0.08 * (high - low) or 1)))
+
+    def framed(self, x_label: str, y_label: str) -> "_Axes":
+        """An axis with no label has no numbers either."""
+        (left, top, right, bottom), sheet = self.box, self.sheet
+        pen: list[tuple[float, float]] = [(left, top), (right, top), (right, bottom), (left, bottom), (left, top)]
+        for value in _ticks(self.across, (right - left) / 55):
+            x = round(self._x(value))
+            pen += [(math.nan, 0), (x, bottom), (x, bottom + 4)]
+            sheet.text(x, bottom + 14, f"{value:.10g}" * bool(x_label), 12, _INK, "center")
+        for value in _ticks(self.up, min((bottom - top) / 30, 6)) if y_label else ():
+            y = round(self._y(value))
+            pen += [(math.nan, 0), (left - 4, y), (left, y)]
+            sheet.text(left - 7, y, f"{value:.10g}", 12, _INK, "right")
+        xs, ys = np.array(pen).T.copy()
+        sheet.line(xs, ys, _FAINT)
+        sheet.text((left + right) / 2, bottom + 31, x_label, 13, _INK, "center")
+        sheet.text(left - 48, (top + bottom) / 2, y_label, 13, _INK, "center", upright=True)
+        return self
+
+    def curve(self, curve: Curve, ink: float = _INK) -> "_Axes":
+        self.sheet.line(self._x(curve.trials), self._y(curve.snr).clip(self.box[1], self.box[3]), ink)
+        return self
+
+    def upright(self, value: float) -> "_Axes":
+        is_within = self.across[0] <= value <= self.across[1]
+        return self.curve(Curve(np.full(2, value), np.array(self.up)), _GUIDE) if is_within else self
+
+    def _x(self, values: Any) -> Any:
+        return self.box[0] + _share(values, self.across) * (self.box[2] - self.box[0])
+
+    def _y(self, values: Any) -> Any:
+        return self.box[3] - _share(values, self.up) * (self.box[3] - self.box[1])
+
+
+def _share(values: Any, span: Range) -> Any:
+    return (values - span[0]) / (span[1] - span[0] or 1)
+
+
+def _ticks(span: Range, most: float) -> list[float]:
+    if not 1e-12 * abs(span[1]) < (rough := (span[1] - span[0]) / most) < math.inf:
+        return []
+    decade = 10.0 ** math.floor(math.log10(rough))
+    step = decade * next(factor for factor in (1, 2, 5, 10, 20) if factor * decade >= rough)
+    return [step * number for number in range(math.ceil(span[0] / step), math.floor(span[1] / step + 1e-9) + 1)]
 
 
 def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)
+    return text if text.isprintable() else "".join(character if character.isprintable() else "?" for character in text)

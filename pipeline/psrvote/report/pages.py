@@ -7,6 +7,8 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from psrvote.store.record import percent
+
 _SHARED = Path(__file__).parent / "static"
 
 
@@ -23,7 +25,7 @@ def render(template: Path, **values: object) -> bytes:
     )
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
-        "img-src data: blob:; connect-src 'self'; base-uri 'none'; form-action 'none'"
+        "img-src data: blob:; connect-src 'self'; frame-src 'self'; base-uri 'none'; form-action 'none'"
     )
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, _SHARED]),
@@ -33,6 +35,7 @@ def render(template: Path, **values: object) -> bytes:
         lstrip_blocks=True,
     )
     environment.filters["number"] = lambda value, spec=",": "" if value is None else format(value, spec)
+    environment.filters["percent"] = percent
     page = environment.get_template(template.name)
     text = page.render(style=Markup(style), script=Markup(script), policy=policy, **values)
     return text.encode(errors="replace")  # A file's name need not be valid UTF-8.

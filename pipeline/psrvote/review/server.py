@@ -8,15 +8,17 @@ import threading
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import parse_qs, urlsplit
 
+import psutil
 from pydantic import BaseModel, Field, ValidationError
 
 from psrvote.errors import PsrvoteError
 from psrvote.report.pages import render
-from psrvote.review.labels import VERDICTS
-from psrvote.review.session import Filters, ReviewSession
+from psrvote.review.queue import STATUS_CHOICES, Filters
+from psrvote.review.session import ReviewSession
+from psrvote.verdicts.opinions import VERDICTS
 
 HOST = "127.0.0.1"
 
@@ -25,34 +27,44 @@ _IDLE_S = 120
 _JSON, _PNG, _HTML, _TEXT = ("application/json", "image/png", "text/html; charset=utf-8", "text/plain; charset=utf-8")
 
 
-class _One(BaseModel):
-    id: str
+class _Request(BaseModel):
+    """What any request may say. Each uses some of it."""
 
-
-class _Many(BaseModel):
-    ids: list[str]
-
-
-class _Label(_One):
-    verdict: str | None = Field(pattern=f"^({'|'.join(VERDICTS)})$")
+    author: str = Field(default="", max_length=60, pattern=r"^[^\x00-\x1f]*$")
+    id: str | None = None
+    ids: list[str] = []
+    only_fresh: bool = True
+    since: int = Field(default=0, ge=0)
+    number: int = Field(default=0, ge=0)
+    verdict: str | None = Field(default=None, pattern=f"^({'|'.join(VERDICTS)})$")
+    tier: Literal["", "1", "2"] = ""
+    comment: str = Field(default="", max_length=2000, pattern=r"^[^\x00-\x08]*$")
 
 
 class ReviewServer(ThreadingHTTPServer):
     """Port 0 takes any free one."""
 
-    def __init__(self, session: ReviewSession, port: int = 0) -> None:
+    def __init__(self, session: ReviewSession, port: int = 0, author: str | None = None) -> None:
+        """`author` signs the labels of whoever gives no other name on the page. By default it is the login's."""
         self.session = session
+        self.author = author or psutil.Process().username()
         self.token = secrets.token_urlsafe(24)
-        self.page = render(
-            Path(__file__).parent / "static" / "review.html",
-            name=session.run.path.name,
-            nets=session.run.nets,
-            min_votes=session.run.shortlist_votes,
-            verdicts=VERDICTS,
-            labels_path=session.labels.path,
-        )
-        self._one_at_a_time, self._plotting = threading.Lock(), threading.Lock()
+        self._one_at_a_time = threading.Lock()
         super().__init__((HOST, port), _Handler)
+
+    @property
+    def page(self) -> bytes:
+        run = self.session.run
+        return render(
+            Path(__file__).parent / "static" / "review.html",
+            name=run.path.name,
+            nets=run.nets,
+            min_votes=run.shortlist_votes,
+            verdicts=VERDICTS,
+            statuses=STATUS_CHOICES,
+            author=self.author,
+            labels_path=self.session.labels.path,
+        )
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A tab that was closed in mid-request is no fault."""
@@ -65,23 +77,33 @@ class ReviewServer(ThreadingHTTPServer):
 
     def answer(self, route: str, request: bytes) -> tuple[str, bytes]:
         """The type and the body of the answer to one of the page's requests."""
-        if route == "/api/plot":
-            with self._plotting:  # Finding a file in a compressed archive must not hold up the labels.
-                return _PNG, self.session.plot(_One.model_validate_json(request).id)
+        session, asked = self.session, _Request.model_validate_json(request)
+        # Finding a file in a compressed archive must not hold up the labels.
+        if draw := {"/api/plot": session.plot, "/api/own-plot": session.own_plot}.get(route):
+            return _PNG, draw(str(asked.id))
         with self._one_at_a_time:
-            match route:
-                case "/api/queue":
-                    return _as_json(self.session.queue(Filters.model_validate_json(request)))
-                case "/api/briefs":
-                    return _as_json(self.session.briefs(_Many.model_validate_json(request).ids))
-                case "/api/card":
-                    return _as_json(self.session.card(_One.model_validate_json(request).id))
-                case "/api/label":
-                    label = _Label.model_validate_json(request)
-                    self.session.label(label.id, label.verdict)
-                    return _as_json(label.verdict)
-                case _:
-                    raise LookupError(route)
+            return _as_json(self._act(route.removeprefix("/api/"), asked, request))
+
+    def _act(self, route: str, asked: _Request, request: bytes) -> object:
+        session, author = self.session, asked.author.strip() or self.author
+        match route:
+            case "queue":
+                return session.queue(Filters.model_validate_json(request), author)
+            case "briefs":
+                return session.briefs(asked.ids)
+            case "card":
+                return session.card(str(asked.id))
+            case "hand-out":
+                return session.hand_out(author, asked.ids, asked.only_fresh)
+            case "news":
+                return session.news(author, asked.since, asked.id)
+            case "label":
+                number = session.label(str(asked.id), author, asked.verdict, asked.tier, asked.comment)
+                return session.news(author, asked.since) | {"undo": number}
+            case "undo":
+                session.undo(asked.number)
+                return session.news(author, asked.since)
+        raise LookupError(route)
 
 
 class _Handler(BaseHTTPRequestHandler):

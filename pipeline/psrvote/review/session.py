@@ -1,135 +1,174 @@
-"""What the review page asks of a run: the queue, each candidate's card, and its label."""
+"""What the review page asks of a run: the queue, each candidate's card, and its labels."""
 
 import io
 import os
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel, Field
 
 from psrvote.candidate import Candidate
-from psrvote.columns import as_array
 from psrvote.errors import PsrvoteError
+from psrvote.ids import lasting_id
 from psrvote.images.panels import Images, panel_images
 from psrvote.inputs import read_candidate
 from psrvote.inputs.files import archive_above
+from psrvote.inputs.plotted import stem_of
 from psrvote.report.cards import Card, briefs, fold_of
 from psrvote.report.facts import extra_facts, facts
-from psrvote.review.labels import LabelFile
-from psrvote.run import Run
-
-if TYPE_CHECKING:
-    from psrvote.report.figure import Plotter
+from psrvote.report.figure import save_plot
+from psrvote.review.claims import Claims
+from psrvote.review.queue import Filters, queued
+from psrvote.run import Run, open_run
+from psrvote.scores.facts import TEXTS, extra_column
+from psrvote.store.folder import RunFolder
+from psrvote.store.record import METADATA, RECORD_GROUP
+from psrvote.verdicts.label_file import LabelFile, Row
+from psrvote.verdicts.opinions import Opinion, verdict_of
 
 _MEMBERS_SHOWN = 50
 _RANKED_AMONG = 8192
-
-Choice = Literal["show", "hide", "only"]
-
-
-class Filters(BaseModel, frozen=True):
-    """The page's form."""
-
-    min_votes: int = Field(ge=0, le=255)
-
-    known: Choice = "show"
-    """`hide` leaves weak matches in, and `only` takes them in."""
-
-    many_beams: Choice = "show"
-    members: Literal["best", "all"] = "best"
-
-    verdict: str = "any"
-    """`any`, `none` or a verdict."""
-
-    order: Literal["votes", "snr"] = "votes"
-    search: str = ""
+_PNG, _MAX_PNG_BYTES = b"\x89PNG", 32 << 20
 
 
 class ReviewSession:
     """The page knows candidates by their ids."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.sifting = run, run.sifting
         self.labels = LabelFile(run.path)
-        self._ids = self.sifting.array("id")
-        self._row_of = {id_: row for row, id_ in enumerate(self._ids)}
-        self.labels.verdicts()  # A file that cannot be read is told of now, not at the first label.
+        self.claims = Claims(run.path / ".reviewers.json")
+        self._changed: list[str] = []  # The ids whose labels have changed, in turn. A page asks for the latest.
+        self._undoable: list[tuple[str, str, str, list[Row]]] = []
+        self._open(run)
 
-    def queue(self, filters: Filters) -> dict[str, Any]:
-        """The ids that pass the filters, in order, and every verdict so far as an (id, verdict) pair."""
-        sifting, verdicts = self.sifting, self._verdicts()
-        chosen = sifting.array("votes") >= filters.min_votes
-        if filters.known != "show":
-            chosen &= ~sifting.securely_known() if filters.known == "hide" else sifting.array("chance") >= 0
-        if filters.many_beams != "show":
-            chosen &= sifting.array("many_beams", False) == (filters.many_beams == "only")
-        if text := filters.search.strip():
-            found = (pc.match_substring(sifting.table[name], text) for name in ("path", "known_pulsar", "id", "group"))
-            chosen &= np.any([as_array(each, False) for each in found], axis=0)
+    def queue(self, filters: Filters, author: str = "") -> dict[str, Any]:
+        """The ids that pass the filters, in order, and the `labels` so far. A run that has changed is opened anew."""
+        if self._stamp != self._stamp_now():
+            self._open(open_run(self.run.path))
+        self._catch_up()
+        verdicts = {self._row_of[id_]: str(verdict_of(said)) for id_, said in self._opinions.items()}
+        rows, hidden = queued(self.sifting, filters, verdicts)
+        sought = lasting_id(filters.search.strip())
+        unvoted = bool(sought and sought not in self._row_of and len(self.run.find("id", pa.array([sought]))))
+        found = {"ids": self._ids[rows].tolist(), "hidden": hidden, "unvoted": unvoted, "run": self._stamp}
+        return found | self._labels_of(self._opinions, author)
 
-        labelled = np.zeros(len(chosen), bool)
-        labelled[[row for row, verdict in verdicts.items() if filters.verdict in ("none", verdict)]] = True
-        if filters.verdict not in ("any", "none"):
-            chosen &= labelled
-        if filters.members == "best":
-            chosen = sifting.best_of_each_group(chosen)
-        # Only now, or the next member would stand in for each group that has been dealt with.
-        if filters.verdict == "none":
-            chosen &= ~labelled
+    def news(self, author: str, since: int, shown: str | None = None) -> dict[str, Any]:
+        """The labels that have changed, who else is where, and the run's stamp. It renews the author's claim."""
+        self._catch_up()
+        if shown:
+            self.claims.take(author, [shown])
+        return self._labels_of(dict.fromkeys(self._changed[since:]), author) | {
+            "others": self.claims.others(author),
+            "run": self._stamp_now(),
+        }
 
-        rows = np.flatnonzero(chosen)
-        if filters.order == "snr":
-            rows = rows[np.argsort(-sifting.array("snr")[rows], kind="stable")]
-        return {"ids": self._ids[rows].tolist(), "verdicts": [(self._ids[row], each) for row, each in verdicts.items()]}
+    def hand_out(self, author: str, wanted: Sequence[str], only_fresh: bool) -> str | None:
+        """The first of these that no other reviewer has on the screen and, if `only_fresh`, has not labelled."""
+        self._catch_up()
+        return self.claims.take(author, (id_ for id_ in wanted if not only_fresh or self._is_open_to(author, id_)))
 
     def briefs(self, ids: Sequence[str]) -> list[Card]:
         return briefs(self.sifting, [self._row_of[id_] for id_ in ids])
 
     def card(self, id_: str) -> Card:
-        (card,), groups = self.briefs([id_]), self.sifting.group_numbers
+        card, groups = self._described(id_), self.sifting.group_numbers
         chunk, row = self.run.locate(card["row"])
-        scores, (extras,) = chunk.scores(), chunk.read(["beam", *self.run.store.extras], row).to_pylist()
+        scores = chunk.scores()
         own, sample = scores[row[0]], scores[:: 1 + len(scores) // _RANKED_AMONG]
         ranks = (sample < own).mean(axis=0) + (sample == own).mean(axis=0) / 2
         members = self.sifting.leaders_first(np.flatnonzero(groups == (groups[self._row_of[id_]] or -1)))
-        return card | {
-            "facts": facts(card | extras) + extra_facts(extras),
+        return self.briefs([id_])[0] | {
+            "facts": facts(card | {"nets": None}) + extra_facts(card),
             "fold": fold_of(card, self._panels(card)),
             "outputs": chunk.outputs(row)[0].tolist(),
             "scores": list(zip(self.run.columns, (f"{value:.4g}" for value in own), ranks.tolist(), strict=True)),
             "members": briefs(self.sifting, members[:_MEMBERS_SHOWN]),
+            "opinions": [each._asdict() for each in self._opinions.get(id_, ())],
+            "has_own_plot": _own_plot(card) is not None,
         }
 
-    def label(self, id_: str, verdict: str | None) -> None:
-        self.labels.set(id_, self.briefs([id_])[0]["path"], verdict)
+    def label(self, id_: str, author: str, verdict: str | None, tier: str = "", comment: str = "") -> int:
+        """Returns the number by which it can be undone."""
+        path, time = self.briefs([id_])[0]["path"], f"{datetime.now(UTC):%FT%TZ}"
+        before = self.labels.set(id_, path, author, Opinion(verdict, author, tier, comment, time) if verdict else None)
+        self._note_change(id_, path)
+        self._undoable.append((id_, path, author, before))
+        return len(self._undoable) - 1
+
+    def undo(self, number: int) -> None:
+        id_, path, author, before = self._undoable[number]
+        self.labels.restore(id_, path, author, before)
+        self._note_change(id_, path)
 
     def plot(self, id_: str) -> bytes:
         """A PNG from the candidate's own file."""
-        image = io.BytesIO()
-        self._plotter.save(self._read(self.briefs([id_])[0]), image)
+        card, image = self._described(id_), io.BytesIO()
+        save_plot(self._read(card), image, from_run=card)
         return image.getvalue()
 
-    @cached_property
-    def _plotter(self) -> "Plotter":
-        from psrvote.report.figure import Plotter
+    def own_plot(self, id_: str) -> bytes:
+        """The PNG that the survey's pipeline made."""
+        if not (path := _own_plot(self._described(id_))):
+            raise PsrvoteError("the pipeline's plot is no longer there")
+        return path.read_bytes()
 
-        return Plotter()
+    def _open(self, run: Run) -> None:
+        self.run, self.sifting, self._stamp = run, run.sifting, None
+        self._stamp, self._ids = self._stamp_now(), self.sifting.array("id")
+        self._row_of = {id_: row for row, id_ in enumerate(self._ids)}
+        self._opinions: dict[str, list[Opinion]] = {}
+        self._readings = -1
+        self._catch_up()  # A file that cannot be read is told of now, not at the first label.
 
-    def _verdicts(self) -> dict[int, str]:
-        """By row of the sifting's table."""
-        verdicts = self.labels.verdicts()
-        paths = [key for key in verdicts if key not in self._row_of]
-        places = pc.index_in(
-            self.sifting.table["path"], pa.array(map(os.fsencode, paths), self.sifting.table["path"].type)
-        )
-        by_path = {
-            row: verdicts[paths[at]] for row, at in enumerate(places.to_pylist() if paths else ()) if at is not None
-        }
-        return by_path | {self._row_of[key]: verdict for key, verdict in verdicts.items() if key in self._row_of}
+    def _stamp_now(self) -> str | None:
+        with suppress(OSError):
+            return str((RunFolder(self.run.path).candidates / RECORD_GROUP / METADATA).stat().st_mtime_ns)
+        return self._stamp
+
+    def _catch_up(self) -> None:
+        """With what other servers and editors have done to the labels."""
+        self.labels.refresh()
+        if self._readings == self.labels.readings:
+            return
+        said, column = self.labels.opinions(), self.sifting.table["path"]
+        now = {key: opinions for key, opinions in said.items() if key in self._row_of}
+        if paths := [key for key in said if key not in now]:
+            places = pc.index_in(column, pa.array(map(os.fsencode, paths), column.type)).to_pylist()
+            by_path = ((self._ids[row], paths[at]) for row, at in enumerate(places) if at is not None)
+            now |= {id_: self.labels.opinions_of(path, id_) for id_, path in by_path}
+        if self._readings >= 0:
+            self._changed += [
+                id_ for id_ in now.keys() | self._opinions.keys() if now.get(id_) != self._opinions.get(id_)
+            ]
+        self._opinions, self._readings = now, self.labels.readings
+
+    def _note_change(self, id_: str, path: str) -> None:
+        self._opinions.pop(id_, None)
+        if said := self.labels.opinions_of(path, id_):
+            self._opinions[id_] = said
+        self._changed.append(id_)
+
+    def _labels_of(self, ids: Sequence[str] | dict[str, Any], author: str) -> dict[str, Any]:
+        """For each, its id, its verdict and whether one is this author's."""
+        labels = [(id_, verdict_of(self._opinions.get(id_, ())), self._has_labelled(author, id_)) for id_ in ids]
+        return {"labels": labels, "since": len(self._changed)}
+
+    def _has_labelled(self, author: str, id_: str) -> bool:
+        return any(each.author.casefold() == author.casefold() for each in self._opinions.get(id_, ()))
+
+    def _is_open_to(self, author: str, id_: str) -> bool:
+        return id_ not in self._opinions or self._has_labelled(author, id_)
+
+    def _described(self, id_: str) -> Card:
+        (brief,) = self.briefs([id_])
+        chunk, row = self.run.locate(brief["row"])
+        return brief | chunk.read([*TEXTS, *self.run.store.extras], row).to_pylist()[0] | {"nets": self.run.nets}
 
     def _panels(self, card: Card) -> Images | None:
         """From the file, if it is at hand, where the run has none, as for a known pulsar with no vote."""
@@ -145,3 +184,18 @@ class ReviewSession:
         if not (candidate := read_candidate(card["path"])).is_the_one(card["id"], card["file_period_s"]):
             raise PsrvoteError(f"{card['path']} has changed, and is no longer this candidate")
         return candidate
+
+
+def _own_plot(card: Card) -> Path | None:
+    """It lies beside the file, or where CandyJar's table said, from one of the folders above."""
+    path = Path(card["path"])
+    places = [path.with_name(f"{name}.png") for name in (path.name, path.stem, stem_of(path.name))]
+    if isinstance(listed := card.get(extra_column("png_path")), str) and listed.endswith(".png"):
+        places += [folder / listed for folder in path.parents[:4]]
+    for place in places:
+        with suppress(OSError, ValueError):
+            if place.is_file() and place.stat().st_size <= _MAX_PNG_BYTES:
+                with place.open("rb") as file:
+                    if file.read(len(_PNG)) == _PNG:
+                        return place
+    return None

@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote
 
 from psrvote.refining import Refined
 
-_ATTRIBUTES = ("period_s", "dm", "snr", "duty_cycle", "ra_deg", "dec_deg", "mjd", "duration_s")
+_ATTRIBUTES = ("period_s", "dm", "snr", "duty_cycle", "ra_deg", "dec_deg", "mjd", "duration_s", "frame")
 
 FROM_REFINING = (
     *("file_period_s", "file_dm", "file_snr", "file_pulses"),
@@ -13,7 +13,8 @@ FROM_REFINING = (
 )
 
 FACTS = (*_ATTRIBUTES, "low_mhz", "high_mhz", *FROM_REFINING)
-"""New ones go at the end, so that an older run holds the first of them."""
+
+TEXTS = ("beam", "telescope")
 
 _EXTRA = "extra_"
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from psrvote.columns import as_array, with_columns
+from psrvote.galaxy import GALACTIC_COLUMNS, along_sight_lines
 from psrvote.scores.facts import FROM_REFINING, extra_heading
 from psrvote.sifting.outcome import Sifting
 from psrvote.tables.cells import RESULT_COLUMNS, plain_name
@@ -28,18 +29,26 @@ _LAST = {
     "id": pa.string(),
     **dict.fromkeys(("ra_deg", "dec_deg", "mjd"), pa.float64()),
     "beam": pa.string(),
+    **dict.fromkeys(GALACTIC_COLUMNS, pa.float32()),
+    "status": pa.string(),
+    "group_days": pa.int32(),
+    "verdict": pa.string(),
 }
 """These follow the columns that sifting adds, whose places scripts may rely on."""
 
 _STORED = b"stored"
 
-STORED_COLUMNS = (*_FIRST, *_LAST)
+STORED_COLUMNS = (*_FIRST, *list(_LAST)[: list(_LAST).index("beam") + 1])
 
 
 def export_schema(sifting: Sifting, has_images: bool, extras: dict[str, bool], scores: Sequence[str] = ()) -> pa.Schema:
     """The columns that apply to a run, and no others. An extra one's metadata has the name that it is stored under."""
     first = {name: kind for name, kind in _FIRST.items() if has_images or name != "image_probability"}
-    columns = first | {name: each.type for name, each in sifting.columns(np.empty(0, np.int64)).items()} | _LAST
+    columns = (
+        first
+        | {name: each.type for name, each in sifting.columns(np.empty(0, np.int64)).items() if name not in _LAST}
+        | _LAST
+    )
     last = {SCORE_PREFIX * (name in columns) + name: pa.float32() for name in scores}
     taken, theirs = {*RESULT_COLUMNS, *map(plain_name, last)}, []
     for stored, is_text in extras.items():
@@ -51,8 +60,13 @@ def export_schema(sifting: Sifting, has_images: bool, extras: dict[str, bool], s
     return pa.schema([*columns.items(), *theirs, *last.items()])
 
 
-def as_exported(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """With null for what is absent, and with any `scores` as the schema's last columns."""
+def as_exported(table: pa.Table, schema: pa.Schema, verdicts: pa.Table) -> pa.Table:
+    """With null for what is absent, and with any `scores` as the schema's last columns.
+
+    `verdicts` has `row` and `verdict`.
+    """
+    verdict = verdicts["verdict"].take(pc.index_in(table["row"], verdicts["row"].combine_chunks()))
+    table = with_columns(table, verdict=verdict, **along_sight_lines(table["ra_deg"], table["dec_deg"], table["dm"]))
     if "scores" in table.column_names:
         scores = np.ascontiguousarray(as_array(table["scores"]).T)
         table = with_columns(table, **dict(zip(schema.names[-len(scores) :], scores, strict=True)))

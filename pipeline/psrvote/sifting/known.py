@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psrvote.arrays import Integers, Reals
+from psrvote.arrays import Flags, Integers, Reals
 from psrvote.compiled import kernel
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.coincidence import FRACTION_TRIALS, SIGMAS, dm_allowance, dm_share, period_share, simplest_fraction
@@ -29,6 +29,7 @@ _TORQUE_CHANGE = 0.1  # Glitches, timing noise and braking, as a share of the sp
 _UNDATED_S = 1e9  # About 30 years.
 _UNTIMED = 3e-4  # A pulsar with no timing solution has its period at discovery, and may be in an orbit.
 _MAX_TOLERANCE = 0.02
+_ROUGH_TURNS, _MAX_ROUGH_CHANCE = 2.0, 3e-3
 _ROWS_IN_CACHE = 16_384
 
 
@@ -52,8 +53,11 @@ class Matches:
 
     separation_deg: Reals
 
+    is_whole: Flags
+    """Whether position, period and DM all agree. Any other match is weak, however unlikely."""
 
-class _Candidates(NamedTuple):
+
+class Candidates(NamedTuple):
     direction: Reals
     beam_radius: Reals
     period_s: Reals
@@ -62,9 +66,25 @@ class _Candidates(NamedTuple):
     dm: Reals
     dm_error: Reals
     dm_per_turn: Reals
+    turns: Reals
+
+    @classmethod
+    def of(cls, signals: Signals) -> "Candidates":
+        period_s, mjd, dm = (np.array(each, np.float64) for each in (signals.period_s, signals.mjd, signals.dm))
+        return cls(
+            signals.directions(),
+            signals.beam_radius(),
+            period_s,
+            signals.period_error(),
+            mjd,
+            dm,
+            signals.dm_error(),
+            signals.dm_per_turn(),
+            signals.turns(),
+        )
 
 
-class _Pulsars(NamedTuple):
+class Pulsars(NamedTuple):
     direction: Reals
     position_error: Reals
     sidelobe_reach: Reals
@@ -78,15 +98,32 @@ class _Pulsars(NamedTuple):
     dm: Reals
     dm_error: Reals
 
+    @classmethod
+    def of(cls, catalogue: Catalogue) -> "Pulsars":
+        untimed = np.isnan(catalogue.spin_down)
+        return cls(
+            direction=directions(catalogue.ra_deg, catalogue.dec_deg),
+            position_error=np.minimum(SIGMAS * np.radians(catalogue.position_error_deg), _MAX_POSITION_ERROR_RAD),
+            # A dish's sidelobes fall as the cube of the angle.
+            sidelobe_reach=np.cbrt(np.nan_to_num(catalogue.flux_mjy) / _SIDELOBE_MJY),
+            frequency_hz=catalogue.frequency_hz,
+            spin_down=np.nan_to_num(catalogue.spin_down),
+            epoch_mjd=catalogue.epoch_mjd,
+            period_error=SIGMAS * catalogue.frequency_error_hz / catalogue.frequency_hz,
+            doppler=EARTH_DOPPLER + catalogue.orbital_doppler + _UNTIMED * untimed,
+            dm=catalogue.dm,
+            dm_error=SIGMAS * catalogue.dm_error,
+        )
+
 
 def match_known(signals: Signals, catalogue: Catalogue) -> Matches:
     """The least likely coincidence for each candidate that has one. A candidate needs a position."""
-    pulsars = _pulsars(catalogue)
-    found = np.zeros((len(signals), 3), np.int64)
+    pulsars = Pulsars.of(catalogue)
+    found = np.zeros((len(signals), 4), np.int64)
     chance, separation = np.full(len(signals), np.inf), np.zeros(len(signals))
     for start in range(0, len(signals), _ROWS_IN_CACHE):
         some = slice(start, start + _ROWS_IN_CACHE)
-        candidates = _candidates(signals[some])
+        candidates = Candidates.of(signals[some])
         # The catalogue runs from south to north, so the pulsars in reach lie in one stretch of it.
         reach = np.minimum(candidates.beam_radius * pulsars.sidelobe_reach.max(initial=1), _MAX_REACH_RAD)
         reach_deg = np.degrees(reach + pulsars.position_error.max())
@@ -94,45 +131,14 @@ def match_known(signals: Signals, catalogue: Catalogue) -> Matches:
         last = np.searchsorted(catalogue.dec_deg, signals.dec_deg[some] + reach_deg)
         _match(candidates, pulsars, first, last, found[some], chance[some], separation[some])
     rows = np.flatnonzero(np.isfinite(chance))
-    pulsar, numerator, denominator = found[rows].T
-    return Matches(rows, pulsar, numerator, denominator, chance[rows], np.degrees(separation[rows]))
-
-
-def _candidates(signals: Signals) -> _Candidates:
-    period_s, mjd, dm = (np.array(each, np.float64) for each in (signals.period_s, signals.mjd, signals.dm))
-    return _Candidates(
-        signals.directions(),
-        signals.beam_radius(),
-        period_s,
-        signals.period_error(),
-        mjd,
-        dm,
-        signals.dm_error(),
-        signals.dm_per_turn(),
-    )
-
-
-def _pulsars(catalogue: Catalogue) -> _Pulsars:
-    untimed = np.isnan(catalogue.spin_down)
-    return _Pulsars(
-        direction=directions(catalogue.ra_deg, catalogue.dec_deg),
-        position_error=np.minimum(SIGMAS * np.radians(catalogue.position_error_deg), _MAX_POSITION_ERROR_RAD),
-        # A dish's sidelobes fall as the cube of the angle.
-        sidelobe_reach=np.cbrt(np.nan_to_num(catalogue.flux_mjy) / _SIDELOBE_MJY),
-        frequency_hz=catalogue.frequency_hz,
-        spin_down=np.nan_to_num(catalogue.spin_down),
-        epoch_mjd=catalogue.epoch_mjd,
-        period_error=SIGMAS * catalogue.frequency_error_hz / catalogue.frequency_hz,
-        doppler=EARTH_DOPPLER + catalogue.orbital_doppler + _UNTIMED * untimed,
-        dm=catalogue.dm,
-        dm_error=SIGMAS * catalogue.dm_error,
-    )
+    pulsar, numerator, denominator, is_whole = found[rows].T
+    return Matches(rows, pulsar, numerator, denominator, chance[rows], np.degrees(separation[rows]), is_whole == 1)
 
 
 @kernel
 def _match(
-    candidates: _Candidates,
-    pulsars: _Pulsars,
+    candidates: Candidates,
+    pulsars: Pulsars,
     first: Integers,
     last: Integers,
     found: Integers,
@@ -149,7 +155,7 @@ def _match(
             dm_offset = abs(dm - pulsars.dm[pulsar])
             if dm_offset > allowance + candidates.dm_error[row]:
                 continue
-            a, b, offset = _harmonic(candidates, row, pulsars, pulsar)
+            a, b, offset = harmonic(candidates, row, pulsars, pulsar, 0.0)
             if a == 0:
                 continue
             # The fold shows `a` pulses a turn, and none can be wider than half the gap between them.
@@ -170,13 +176,21 @@ def _match(
             expected = beam_radii <= pulsars.sidelobe_reach[pulsar] / (a * b) ** (1 / 6)
             limit = MAX_EXPECTED_HARMONIC_CHANCE if expected else MAX_HARMONIC_CHANCE / (a * b)
             if chance < chances[row] and (a == b or chance <= limit):
-                found[row, 0], found[row, 1], found[row, 2] = pulsar, a, b
+                found[row, 0], found[row, 1], found[row, 2], found[row, 3] = pulsar, a, b, 1
                 chances[row], separations[row] = chance, angles[at]
+        # A fold that is bad enough to lose its votes may have lost its DM too, and some turns of its period.
+        for at in range(0 if found[row, 3] else count):
+            if abs(candidates.period_s[row] * pulsars.frequency_hz[near[at]] - 1) < _MAX_TOLERANCE:
+                a, b, offset = harmonic(candidates, row, pulsars, near[at], _ROUGH_TURNS / candidates.turns[row])
+                chance = -math.expm1(-count * period_share(offset))
+                if a == b == 1 and chance < min(chances[row], _MAX_ROUGH_CHANCE):
+                    found[row, 0], found[row, 1], found[row, 2] = near[at], 1, 1
+                    chances[row], separations[row] = chance, angles[at]
 
 
 @kernel
 def _in_reach(
-    candidates: _Candidates, row: int, pulsars: _Pulsars, first: int, last: int, near: Integers, angles: Reals
+    candidates: Candidates, row: int, pulsars: Pulsars, first: int, last: int, near: Integers, angles: Reals
 ) -> int:
     """Fill `near` and `angles` with the pulsars that this beam could see. Returns their number."""
     x, y, z = candidates.direction[row, 0], candidates.direction[row, 1], candidates.direction[row, 2]
@@ -194,7 +208,7 @@ def _in_reach(
 
 
 @kernel
-def _harmonic(candidates: _Candidates, row: int, pulsars: _Pulsars, pulsar: int) -> tuple[int, int, float]:
+def harmonic(candidates: Candidates, row: int, pulsars: Pulsars, pulsar: int, leeway: float) -> tuple[int, int, float]:
     """The simplest fraction that the periods allow, or zeros, and how closely they are known to fit it."""
     frequency = pulsars.frequency_hz[pulsar]
     slowing = pulsars.spin_down[pulsar] * (candidates.mjd[row] - pulsars.epoch_mjd[pulsar]) * DAY_S
@@ -204,7 +218,7 @@ def _harmonic(candidates: _Candidates, row: int, pulsars: _Pulsars, pulsar: int)
         doubt = _TORQUE_CHANGE * abs(slowing) / frequency
         frequency += slowing
     error = candidates.period_error[row] + pulsars.period_error[pulsar]
-    tolerance = min(error + doubt + pulsars.doppler[pulsar], _MAX_TOLERANCE)
+    tolerance = min(error + leeway + doubt + pulsars.doppler[pulsar], _MAX_TOLERANCE)
     ratio = candidates.period_s[row] * frequency
     a, b = simplest_fraction(ratio * (1 - tolerance), ratio * (1 + tolerance))
     return a, b, max(abs(ratio * b / a - 1), error / SIGMAS) if a else 0.0

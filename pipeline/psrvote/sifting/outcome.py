@@ -16,12 +16,14 @@ from psrvote.columns import as_array
 from psrvote.images import opinion
 from psrvote.sifting import plane
 from psrvote.sifting.recovery import KEPT, TURNED_DOWN, KnownPulsar, known_pulsars
+from psrvote.sifting.status import NEW, STATUSES, UNCHECKED
 from psrvote.store.candidates import Store
 from psrvote.store.record import SIFTED
 
 MATCH_COLUMNS = ("known_pulsar", "harmonic", "chance", "weak_match")
 GROUP_COLUMNS = ("group", "group_size", "group_best", "group_harmonic", "many_beams")
 
+_ABSENT_TOGETHER = (*MATCH_COLUMNS, "in_its_beam"), (*GROUP_COLUMNS, "group_days"), ("status",)
 _CHUNK = 1 << 18
 
 
@@ -46,6 +48,9 @@ class Sifting:
 
     catalogue_problems: Sequence[str]
 
+    other_names: dict[str, str]
+    """The B names of the pulsars that are matched."""
+
     without_position: int
     """How many of all the candidates no catalogue can match."""
 
@@ -56,7 +61,7 @@ class Sifting:
     def stored_in(cls, store: Store) -> "Sifting":
         """That of its latest model."""
         table, about = store.read(SIFTED, store.columns(SIFTED)), dict(store.record.sifting or {})
-        absent = {name: pc.equal(table[names[0]], "") for names in (MATCH_COLUMNS, GROUP_COLUMNS) for name in names}
+        absent = {name: pc.equal(table[names[0]], "") for names in _ABSENT_TOGETHER for name in names}
         for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
             if name in absent or pa.types.is_floating(column.type):
                 column = pc.if_else(absent[name] if name in absent else pc.is_nan(column), None, column)
@@ -72,7 +77,7 @@ class Sifting:
             store.write_chunk(SIFTED, number, self.table.slice(number * _CHUNK, _CHUNK))
         about = {
             name: getattr(self, name)
-            for name in ("shortlist_votes", "catalogue", "catalogue_problems", "without_position")
+            for name in ("shortlist_votes", "catalogue", "catalogue_problems", "other_names", "without_position")
         }
         cells = np.flatnonzero(self.plane)
         return store.changed(sifting=about | {"plane": [cells.tolist(), self.plane.flat[cells].tolist()]})
@@ -85,12 +90,19 @@ class Sifting:
     def shortlist(self) -> pa.Table:
         return self.table[: np.count_nonzero(self.array("votes") >= self.shortlist_votes)]
 
-    def array(self, name: str, absent: float | None = None) -> NDArray[Any]:
+    def array(self, name: str, absent: float | str | None = None) -> NDArray[Any]:
         """A column for numpy. An absent real is NaN."""
         return as_array(self.table[name], absent)
 
     def securely_known(self) -> Flags:
         return ~self.array("weak_match", True)
+
+    def has_status(self, *statuses: str) -> Flags:
+        return as_array(pc.is_in(self.table["status"], pa.array(statuses, pa.string())))
+
+    def seen_again(self) -> Flags:
+        """What may be new, and was seen at the same place, period and DM on another day."""
+        return (self.array("group_days", 1) > 1) & self.has_status(NEW, UNCHECKED)
 
     @cached_property
     def group_numbers(self) -> Integers:
@@ -113,7 +125,7 @@ class Sifting:
         stored, order = self._by_row
         at = np.searchsorted(stored, rows)
         picks = pa.array(order[at], mask=stored[at] != rows)
-        names = (*MATCH_COLUMNS, *GROUP_COLUMNS) if self.catalogue else GROUP_COLUMNS
+        names = (*(MATCH_COLUMNS if self.catalogue else ()), *GROUP_COLUMNS, "status", "group_days")
         return {name: self.table[name].take(picks).combine_chunks() for name in names}
 
     @cached_property
@@ -127,13 +139,23 @@ class Sifting:
         """The best member of each group in the shortlist."""
         return self.best_of_each_group(self.array("votes") >= max(self.shortlist_votes, 1))
 
+    def group_counts(self) -> dict[str, int]:
+        """Of those in the shortlist, by status."""
+        groups = self.shortlisted_groups()
+        return {status: int(np.sum(groups & self.has_status(status))) for status in STATUSES}
+
     def summary(self) -> list[str]:
         """Lines to print under the table of votes."""
-        groups = self.shortlisted_groups()
-        counts = [f"{np.sum(groups & self.array('many_beams', False)):,} seen in many beams"]
-        if self.catalogue:
-            counts.insert(0, f"{np.sum(groups & self.securely_known()):,} known")
-        lines = [f"Groups in the shortlist: {groups.sum():,} ({', '.join(counts)})"]
+        counts = self.group_counts()
+        shown = ", ".join(
+            f"{count:,} {status}" for status, count in counts.items() if count or (status == NEW and self.catalogue)
+        )
+        lines = [f"Groups in the shortlist: {sum(counts.values()):,}" + f" ({shown})" * bool(shown)]
+        if counts[UNCHECKED] and not self.catalogue:
+            lines.append("Nothing can be called new without a --catalogue of known pulsars")
+        if (again := self.best_of_each_group(self.seen_again())).any():
+            fewer = np.sum(again & (self.array("votes") < self.shortlist_votes))
+            lines.append(f"Groups seen on more than one day: {again.sum():,} ({fewer:,} short of the shortlist)")
         if self.catalogue:
             outcomes = Counter(pulsar.outcome for pulsar in self.known_pulsars)
             missed = [pulsar.known_pulsar for pulsar in self.known_pulsars[: min(outcomes[TURNED_DOWN], 5)]]
@@ -143,5 +165,5 @@ class Sifting:
                 f"see known_pulsars.csv"
             )
             if self.without_position:
-                lines.append(f"Candidates with no position, which cannot be matched: {self.without_position:,}")
+                lines.append(f"Candidates with no position, which cannot be called new: {self.without_position:,}")
         return lines

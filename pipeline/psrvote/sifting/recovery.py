@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 OUTCOMES = TURNED_DOWN, DOUBTFUL, KEPT = "turned down", "doubtful", "kept"
 
 # Among millions of candidates, noise matches most pulsars at some fraction. It is faint, though.
-_CONVINCING_SNR = 8.0
+_CONVINCING_SNR, _FAINTEST_SNR = 8.0, 6.5
 _CONVINCING_HARMONICS = pa.array(["1", "1/2", "1/3", "1/4", "2", "3", "4"])
 
 
@@ -33,6 +33,9 @@ class KnownPulsar:
     harmonic: str
     chance: float
 
+    in_share: bool
+    """Whether it counts for the share of known pulsars that the nets recover. Its votes have no say in that."""
+
 
 def known_pulsars(sifted: pa.Table, shortlist_votes: int) -> list[KnownPulsar]:
     """Every pulsar that a candidate matches; first those turned down, brightest first."""
@@ -42,12 +45,16 @@ def known_pulsars(sifted: pa.Table, shortlist_votes: int) -> list[KnownPulsar]:
     simple = pc.is_in(matched["harmonic"], _CONVINCING_HARMONICS).to_numpy()
     votes, snr = matched["votes"].to_numpy().astype(int), matched["snr"].to_numpy()
     kept = (votes >= shortlist_votes) & (secure | fundamental)
-    convincing = (fundamental | (secure & simple)) & ((votes > 0) | (snr >= _CONVINCING_SNR))
+    sound = (fundamental | (secure & simple)) & matched["in_its_beam"].to_numpy()
+    brightest = np.fmax(snr, matched["file_snr"].to_numpy())
+    plain = sound & (brightest >= np.where(secure & fundamental, _FAINTEST_SNR, _CONVINCING_SNR))
+    convincing = plain | ((sound | fundamental) & (votes > 0))
 
     names = matched["known_pulsar"].to_pylist()
     best: dict[str, int] = {}
     for row in np.lexsort((-snr, -votes, ~convincing, ~kept)).tolist():
         best.setdefault(names[row], row)
+    in_share = set(matched["known_pulsar"].filter(plain).to_pylist())
     counts, rows = Counter(names), np.array(list(best.values()), np.int64)
     copied = ["known_pulsar", "votes", "period_s", "dm", "snr", "harmonic", "chance"]
     pulsars = [
@@ -55,6 +62,7 @@ def known_pulsars(sifted: pa.Table, shortlist_votes: int) -> list[KnownPulsar]:
             outcome=KEPT if kept[row] else TURNED_DOWN if convincing[row] else DOUBTFUL,
             candidates=counts[names[row]],
             path=os.fsdecode(matched["path"][row].as_py()),
+            in_share=names[row] in in_share,
             **values,
         )
         for row, values in zip(rows, matched.select(copied).take(rows).to_pylist(), strict=True)

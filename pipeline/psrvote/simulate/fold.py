@@ -116,12 +116,15 @@ def gaussian(cycles: Reals) -> Reals:
     return np.exp(-((np.pi * cycles) ** 2) / np.log(16))
 
 
-def to_cube(fold: Fold, noise: Spectra, signals: list[Signal]) -> Cube:
-    """Sub-integrations × sub-bands × phase bins, with receiver noise of unit variance. Overwrites `noise`."""
+def to_cube(fold: Fold, noise: Spectra, signals: list[Signal], response: Reals | None = None) -> Cube:
+    """Sub-integrations × sub-bands × phase bins, with receiver noise of unit variance. Overwrites `noise`.
+
+    `response` takes the place of the fold's.
+    """
     for signal in signals:
         in_time, in_band = (np.ascontiguousarray(x, np.complex64) for x in (signal.in_time, signal.in_band))
         _add(noise, in_time, in_band, np.ascontiguousarray(signal.gains, np.float32))
-    noise[:, :, 1:] *= fold.response[: noise.shape[2] - 1].astype(np.float32)
+    noise[:, :, 1:] *= (fold.response if response is None else response)[: noise.shape[2] - 1].astype(np.float32)
     return fft.irfft(noise, fold.observation.bins, norm="ortho", overwrite_x=True)
 
 

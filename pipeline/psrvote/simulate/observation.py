@@ -24,19 +24,19 @@ class Observation:
     bands: int
     bins: int
 
-    red_knee: float
+    red_knee: float = 0
     """The harmonic below which each channel's own noise is more red than white."""
 
-    shares_samples: bool
+    shares_samples: bool = False
     """Whether a sample is shared between the bins that it spans, as by prepfold and PulsarX."""
 
-    smoothing: float
+    smoothing: float = 0
     """The bins over which the fold has been smoothed since, as by resampling it."""
 
-    whole_bins: bool
+    whole_bins: bool = False
     """Whether sub-bands are moved by whole bins."""
 
-    detrending: float
+    detrending: float = 0
     """The share of the fundamental that a running baseline takes away."""
 
     @cached_property
@@ -57,11 +57,17 @@ class Observation:
     @property
     def sweep_s(self) -> float:
         """The delay across the band for a DM of 1."""
-        return float(self.delays_s[0] - self.delays_s[-1])
+        return float(self.delays_s[0] - self.delays_s[-1] or self.smearing_s(self.bandwidth_mhz)[0])
 
     def smearing_s(self, width_mhz: float) -> Reals:
         """The delay across this width at each sub-band, for a DM of 1."""
         return 2 * DISPERSION * width_mhz / self.frequencies_mhz**3
+
+
+def channel_width_mhz(centre_mhz: float) -> float:
+    """Surveys choose channels narrow enough for their frequency."""
+    smearing_at_dm_100_s = 2.5e-4 * (1400 / centre_mhz) ** 1.1
+    return smearing_at_dm_100_s * centre_mhz**3 / (200 * DISPERSION)
 
 
 def draw_observation(chance: Chance) -> Observation:
@@ -81,8 +87,7 @@ def draw_observation(chance: Chance) -> Observation:
         parts, bands = (parts // 2, bands) if chance.random() < parts / (parts + bands) else (parts, bands // 2)
     # A search at a high DM adds samples together, and may then fold into many more bins than are left.
     sample_time = chance.log_uniform(4e-5, 1e-4 if centre > 500 else 5e-4) * chance.pick({1: 14, 2: 3, 4: 2, 8: 1})
-    # Surveys choose channels narrow enough for their frequency: this is the smearing at a DM of 100.
-    channel_mhz = chance.around(2.5e-4 * (1400 / centre) ** 1.1, 0.4) * centre**3 / (200 * DISPERSION)
+    channel_mhz = chance.around(channel_width_mhz(centre), 0.4)
     return Observation(
         centre_mhz=centre,
         bandwidth_mhz=bandwidth,

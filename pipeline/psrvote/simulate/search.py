@@ -79,12 +79,17 @@ def rough_offsets(chance: Chance) -> Reals:
     return present * chance.uniform(-1, 1, 3) * chance.pick({0.25: 3, 0.5: 2, 1.1: 2})
 
 
-def roughened(fold: Fold, cube: Cube, offsets: Reals) -> tuple[Fold, Cube]:
+def off_by(fold: Fold, offsets: Reals) -> tuple[Fold, Reals, Reals]:
+    """The fold that is wrong by these, and the turns by which a pulse is late in its sub-integrations and sub-bands."""
     observation, (drift, bend, sweep) = fold.observation, offsets
-    in_time = drift * observation.times / 2 + bend * observation.times**2
-    turns = in_time[:, None] + sweep * observation.delays_s / observation.sweep_s
     dm = fold.dm - sweep * fold.period_s / observation.sweep_s
-    return replace(fold.drifted(drift), dm=dm), turned(cube, np.rint(-turns * observation.bins).astype(np.int64))
+    in_time = drift * observation.times / 2 + bend * observation.times**2
+    return replace(fold.drifted(drift), dm=dm), in_time, sweep * observation.delays_s / observation.sweep_s
+
+
+def roughened(fold: Fold, cube: Cube, offsets: Reals) -> tuple[Fold, Cube]:
+    fold, in_time, in_band = off_by(fold, offsets)
+    return fold, turned(cube, np.rint(-(in_time[:, None] + in_band) * cube.shape[2]).astype(np.int64))
 
 
 @kernel

@@ -2,11 +2,13 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-from psrvote.atomic import PARTIAL, write_atomically
+from psrvote.atomic import PARTIAL
 from psrvote.errors import UsageError
 from psrvote.store.record import read_json, write_json
 
@@ -15,7 +17,15 @@ FORMAT_VERSION = 2
 
 LABELS = "labels.csv"
 RESULTS = (
-    *("votes.csv", "shortlist.csv", "changes.csv", "disagreements.csv", "known_pulsars.csv"),
+    *(
+        "votes.csv",
+        "completeness.csv",
+        "injections.csv",
+        "shortlist.csv",
+        "changes.csv",
+        "disagreements.csv",
+        "known_pulsars.csv",
+    ),
     *("rejected.csv", "unread.csv", "copies.csv", "report.html"),
 )
 """What a command makes anew."""
@@ -37,13 +47,13 @@ class RunFolder:
         return folder
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> "RunFolder":
+    def open(cls, path: str | os.PathLike[str]) -> Self:
         if not (folder := cls.named(path)):
             raise UsageError(f"{path}: {'not a psrvote run' if Path(path).exists() else 'no such run'}")
         return folder
 
     @classmethod
-    def named(cls, path: str | os.PathLike[str]) -> "RunFolder | None":
+    def named(cls, path: str | os.PathLike[str]) -> Self | None:
         """The run that a path names, by its folder or by its store."""
         named = Path(path).absolute()
         folder = cls(named.parent if named.name == "candidates.zarr" else named)
@@ -83,18 +93,23 @@ class RunFolder:
             for partial in folder.glob(f"{pattern}.*{PARTIAL}"):
                 partial.unlink(missing_ok=True)
 
-    def keep_catalogue(self, original: Path) -> None:
-        """Later commands name known pulsars from this copy, unless they are given another."""
-        if original.is_file():
-            earlier, copy = self.kept_catalogue(), self.private / "catalogue" / original.name
-            copy.parent.mkdir(exist_ok=True)
-            with write_atomically(copy) as partial:
-                shutil.copyfile(original, partial)
-            if earlier and earlier != copy:
-                earlier.unlink()
+    def keep_catalogues(self, originals: Sequence[Path]) -> None:
+        """Later commands name known pulsars from these copies, unless they are given others."""
+        (staging := self.new_work_folder() / "catalogue").mkdir()
+        for number, original in enumerate(originals):
+            copy = staging / (f"{number + 1:03}-" * (len(originals) > 1) + original.resolve().name)
+            for file in original.glob("*.[pP][aA][rR]") if original.is_dir() else ():
+                copy.mkdir(exist_ok=True)
+                shutil.copyfile(file, copy / file.name)
+            if original.is_file():
+                shutil.copyfile(original, copy)
+        with suppress(FileNotFoundError):
+            (self.private / "catalogue").rename(staging.with_name("earlier"))
+        staging.rename(self.private / "catalogue")
+        shutil.rmtree(staging.parent)
 
-    def kept_catalogue(self) -> Path | None:
-        return next((path for path in self.private.glob("catalogue/*") if not path.name.endswith(PARTIAL)), None)
+    def kept_catalogues(self) -> list[Path]:
+        return sorted(path for path in self.private.glob("catalogue/*") if not path.name.endswith(PARTIAL))
 
     def stores(self) -> list[Path]:
         """candidates.zarr, and then those that were set aside when a model needed other scores."""
@@ -136,6 +151,15 @@ class RunFolder:
     @property
     def status(self) -> Path:
         return self.private / "status.json"
+
+    @property
+    def injections(self) -> Path:
+        """Their true values and their scores, on which every later model votes too."""
+        return self.private / "injections.arrow"
+
+    @property
+    def label_ids(self) -> Path:
+        return self.private / "label-ids.json"
 
     @property
     def compiled(self) -> Path:

@@ -149,6 +149,11 @@ def at_least(counts: Sequence[int]) -> list[tuple[int, int, float]]:
     return [(n, sum(counts[n:]), 100 * sum(counts[n:]) / total) for n in reversed(range(len(counts)))]
 
 
+def percent(value: float) -> str:
+    """To two decimals, or to two digits where those would show nothing."""
+    return f"{value:.{2 if value >= 0.1 or not value else 1 - math.floor(math.log10(value))}f}"
+
+
 def format_table(counts: Sequence[int]) -> str:
-    rows = (f"{n:>14}  {count:>13,}  {percent:>7.2f}" for n, count, percent in at_least(counts))
+    rows = (f"{n:>14}  {count:>13,}  {percent(share):>7}" for n, count, share in at_least(counts))
     return "\n".join(["At least N yes     Candidates  Percent", *rows])

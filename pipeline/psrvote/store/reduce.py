@@ -18,7 +18,7 @@ from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array, in_rows_of, with_columns
 from psrvote.inputs.scored import Kind
 from psrvote.models import shipped_images
-from psrvote.scores.facts import FACTS
+from psrvote.scores.facts import FACTS, TEXTS
 from psrvote.store.block import Block
 from psrvote.store.candidates import Store, is_derived
 from psrvote.store.copies import Copies, find_copies
@@ -196,7 +196,10 @@ class Reduction:
 def _schema(record: Record, extras: dict[str, bool]) -> pa.Schema:
     columns = {"id": pa.string(), "path": pa.binary(), "votes": pa.int8(), "probability": pa.float32()}
     columns |= {"image_probability": pa.float32(), **dict.fromkeys(FACTS, pa.float64()), "from_table": pa.bool_()}
-    columns |= {name: pa.string() if is_text else pa.float64() for name, is_text in ({"beam": True} | extras).items()}
+    columns |= {
+        name: pa.string() if is_text else pa.float64()
+        for name, is_text in (dict.fromkeys(TEXTS, True) | extras).items()
+    }
     columns["scores"] = pa.list_(pa.float32(), len(record.scores.names))
     for model, tally in record.tallies.items():
         kinds = pa.int8(), pa.float32(), pa.list_(pa.float32(), len(tally["counts"]) - 1)

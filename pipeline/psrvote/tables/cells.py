@@ -13,7 +13,8 @@ RESULT_COLUMNS = (
     *("known_pulsar", "harmonic", "chance", "weak_match"),
     *("group", "group_size", "group_best", "group_harmonic", "many_beams"),
     *FROM_REFINING,
-    *("duty_cycle", "id", "ra_deg", "dec_deg", "mjd", "beam"),
+    *("duty_cycle", "id", "ra_deg", "dec_deg", "mjd", "beam", "gl_deg", "gb_deg", "max_galactic_dm", "distance_kpc"),
+    *("status", "group_days", "verdict"),
 )
 """Of a shortlist or an export. Some look like labels, and none is."""
 
@@ -21,7 +22,7 @@ RESULT_COLUMNS = (
 _PULSAR = "yes y true t pulsar pulsars psr positive positives pos known known_pulsar t1_cand known_psr nb_psr"
 _OTHER = """no n false f non_pulsar non_pulsars nonpulsar nonpulsars not_pulsar not_a_pulsar no_pulsar non_psr
 negative negatives neg interference rfi noise"""
-_UNDECIDED = "? na n/a nan none null unknown unsure maybe unlabelled unlabeled t2_cand uncat"
+_UNDECIDED = "? na n/a nan none null unknown unsure maybe unlabelled unlabeled t2_cand uncat disputed"
 _LABELS: dict[str, bool | None] = {
     **dict.fromkeys(_PULSAR.split(), True),
     **dict.fromkeys(_OTHER.split(), False),

@@ -39,9 +39,14 @@ def path_column(table: Table) -> int | None:
     return next((column for column, cells in enumerate(table.head) if _mostly(is_file_name, cells)), None)
 
 
+def is_export(table: Table) -> bool:
+    """Or a shortlist. Its verdicts are a copy of a run's labels, and nobody has typed them there."""
+    return None not in map(table.find, ("path", "votes", "probability"))
+
+
 def label_column(table: Table) -> int | None:
     """The column with a label's name or else, looking from the right, one at an end that holds labels."""
-    if (named := table.find(*LABEL_COLUMNS)) is not None:
+    if (named := table.find(*(LABEL_COLUMNS[:-1] if is_export(table) else LABEL_COLUMNS))) is not None:
         return named
     path = path_column(table)
     ours = {*RESULT_COLUMNS, *(score_sets()[name].columns if (name := score_set_of(table)) else ())}
@@ -54,12 +59,12 @@ def label_column(table: Table) -> int | None:
     words = [column for column in verdicts if not _mostly(is_number, table.head[column])]
     numeric = [column for column in used if _mostly(is_number, table.head[column])]
     ends = [column for column in (*used[-1:], *numeric[-1:], *words[-1:], *used[:1]) if column in verdicts]
-    return next(iter(ends), None)
+    return next(iter(ends), table.find("verdict"))
 
 
 def is_annotated(table: Table) -> bool:
     """Whether a table holds someone's work: labels, or cells that were added to a shortlist or an export."""
-    names = {plain_name(name) for name in table.columns}
+    names = {plain_name(name) for name in table.columns} - ({"verdict"} if table.find("group_days") else set())
     if names & {*LABEL_COLUMNS} or not {"path", "votes"} <= names:
         return bool(names & {*LABEL_COLUMNS})
     scores = {plain_name(name) for each in score_sets().values() for name in each.columns}

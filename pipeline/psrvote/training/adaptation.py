@@ -7,6 +7,7 @@ their old training rows. A few labels thus change the answers near themselves on
 import numpy as np
 from numpy.typing import ArrayLike
 
+from psrvote.arrays import Floats
 from psrvote.errors import UsageError
 from psrvote.nets.committee import Committee
 from psrvote.nets.folder import MEMORY, REHEARSAL
@@ -24,14 +25,20 @@ _REHEARSED_SHARE = 0.2
 """Of each batch, at the least."""
 
 
+def rehearsal_of(model: Committee) -> Floats:
+    """Some of its training rows, scaled."""
+    rows = model.extras.get(REHEARSAL, {}).get("scaled", np.empty(0)).astype(np.float32)
+    if rows.shape[1:] != (len(model.columns),) or not len(rows) or not np.isfinite(rows).all():
+        raise UsageError(f"the model cannot be adapted: its {REHEARSAL} is missing or damaged")
+    return rows
+
+
 def adapt(
     start: Committee, scores: ArrayLike, labels: ArrayLike, *, sources: Sources | None = None, seed: int = 0
 ) -> Committee:
     """`start` after learning these labels too. The scores are in the order of its columns."""
     scores, labels = check_examples(scores, labels)
-    old = start.extras.get(REHEARSAL, {}).get("scaled", np.empty(0)).astype(np.float32)
-    if old.shape[1:] != (len(start.columns),) or not len(old) or not np.isfinite(old).all():
-        raise UsageError(f"the model cannot be adapted: its {REHEARSAL} is missing or damaged")
+    old = rehearsal_of(start)
     scores = start.own_columns(scores)
     recipe = _RECIPE.model_copy(update={"nets": start.size, "seed": seed})
     drawn = draw_samples(labels, group_rows(scores, sources), recipe)

@@ -109,7 +109,7 @@ class Fold:
             baselines = (self.offsets + self.scales * samples[..., 0].astype(float)).sum(axis=1)
             live = (self._weights() > 0) & np.isfinite(self.weights * baselines)
             baseline = np.average(baselines[live], weights=self.weights[live].astype(float))
-            if self.by_pulsarx:
+            if self.by_pulsarx or not np.isfinite(gains).all():
                 return baseline + cube.profile
             return baseline + dedispersion.exact_profile(samples, gains, self._delays(centres))
 

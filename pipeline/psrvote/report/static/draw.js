@@ -166,22 +166,25 @@ function drawFold(holder, card) {
   new Chart(subbands, phase, band || unknown("Frequency")).image(bytes(fold.subbands), bins, 2).axes();
 }
 
+const isSeenAgain = (card) => card.group_days > 1 && ["new", "unchecked"].includes(card.status);
+
 function tags(card) {
   const made = [];
+  const tag = (kind, text) => made.push(element("span", `tag ${kind}`, text));
+  if (card.status) tag(card.status === "probably known" ? "known weak" : card.status, card.status);
+  if (card.group_days > 1) tag(isSeenAgain(card) ? "again" : "noise", `seen on ${card.group_days} days`);
   if (card.known_pulsar !== null) {
     const harmonic = card.harmonic === "1" ? "" : `, P × ${card.harmonic}`;
-    const strength = card.weak_match ? "weak match, " : "";
     const chance = card.chance < 0.001 ? card.chance.toExponential(0) : card.chance;
-    const text = `${card.known_pulsar}${harmonic} (${strength}chance ${chance})`;
-    made.push(element("span", card.weak_match ? "tag known weak" : "tag known", text));
+    tag(card.weak_match ? "known weak" : "known", `${card.known_pulsar}${harmonic} (chance ${chance})`);
   }
-  if (card.many_beams) made.push(element("span", "tag interference", "seen in many beams"));
-  if (card.group_size > 1) made.push(element("span", "tag noise", `group of ${count(card.group_size)}`));
+  if (card.many_beams) tag("interference", "seen in many beams");
+  if (card.group_size > 1) tag("noise", `group of ${count(card.group_size)}`);
   return made;
 }
 
 // Canvases keep neither their size nor their colours in step with the page.
 function keepDrawn(holder, draw) {
   new ResizeObserver(draw).observe(holder);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+  for (const query of ["(prefers-color-scheme: dark)", "print"]) matchMedia(query).addEventListener("change", draw);
 }

@@ -45,11 +45,32 @@ function candidateCard(card) {
   keepDrawn(fold, () => drawFold(fold, card));
   const title = element("h3", "", facts.filter(Boolean).join(" · "));
   const header = element("header", "", title, element("div", "tags", ...tags(card)));
-  return element("article", "card", header, element("p", "path faint", card.path), fold);
+  const place = [card.position || "No position", card.mjd !== null && `MJD ${fixed(card.mjd, 4)}`, card.id];
+  const where = element("div", "", element("p", "", place.filter(Boolean).join(" · ")), element("p", "path faint", card.path));
+  return element("article", "card", header, where, fold);
+}
+
+function drawCompleteness(holder, { label, bins }) {
+  const least = document.getElementById("least").value;
+  const rows = bins.map(([middle, kept]) => [Math.log10(middle), ...kept[least].map((share) => 100 * share)]);
+  const [from, to] = [rows[0][0] - 0.1, rows.at(-1)[0] + 0.1];
+  const steps = to - from > 2.5 ? [1] : to - from > 1.2 ? [1, 3] : [1, 2, 3, 5, 7];
+  const values = Array.from({ length: 10 }, (_, decade) => steps.map((step) => +`${step}e${decade - 4}`)).flat();
+  const ticks = values.map((value) => [Math.log10(value), `${value}`]).filter(([x]) => x >= from && x <= to);
+  const chart = new Chart(holder, { from, to, ticks, label }, { from: 0, to: 102, label: "Kept (%)" });
+  for (const [x, , low, high] of rows) chart.line([[x, low], [x, high]], "faint");
+  chart.line(rows, "accent").dots(rows, "accent", 3).axes();
 }
 
 for (const [id, draw] of [["votes-chart", drawVotes], ["plane", drawPlane]]) {
   const holder = document.getElementById(id);
   keepDrawn(holder, () => draw(holder));
 }
-document.getElementById("best").append(...report.best.map(candidateCard));
+for (const id of ["new", "others"]) document.querySelector(`#${id} .cards`).append(...report[id].map(candidateCard));
+for (const curve of report.injections ?? []) {
+  const holder = document.getElementById("curves").appendChild(element("div", "chart"));
+  const draw = () => drawCompleteness(holder, curve);
+  keepDrawn(holder, draw);
+  document.getElementById("least").addEventListener("change", draw);
+}
+addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((each) => (each.open = true)));

@@ -1,0 +1,195 @@
+"""The records of pulsars in psrcat.db, in TEMPO's par files, in the ATNF catalogue's exports and in plain tables."""
+
+import csv
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from psrvote.errors import UsageError
+from psrvote.sky import position_in
+
+NAME_KEYS = ("PSRJ", "JNAME", "PSR", "NAME", "PSRB")
+NUMBER = re.compile(r"[+-]?(?:\d+(?:\.(\d*))?|\.(\d+))(?:[eEdD]([+-]?\d{1,2}))?")
+
+_OLDER_KEYS = {"RA": "RAJ", "DEC": "DECJ", "LAMBDA": "ELONG", "BETA": "ELAT", "P": "P0", "F": "F0", "E": "ECC"}
+_WITH_ERRORS = ("RAJ", "DECJ", "F0", "P0", "DM")
+
+# The headings of a plain table, without their units.
+_PLAIN = {
+    "NAME": "name psr psrj jname pulsar source pulsar_name",
+    "RA": "ra raj rajd right_ascension",
+    "DEC": "dec decj decjd declination",
+    "P0": "p p0 period spin_period",
+    "F0": "f0",
+    "DM": "dm dispersion_measure",
+}
+_PLAIN_KEYS = {heading: key for key, headings in _PLAIN.items() for heading in headings.split()}
+_HEADING = re.compile(r"#?\s*(.*?)(?:[\s_]*[(\[](.*)[)\]]|[\s_](m?s|deg|hz))?")
+_LONGEST_PERIOD_S = 200
+_UNTIMED_POSITION_DEG = 0.1
+
+
+class Entry(NamedTuple):
+    """A value as the catalogue writes it."""
+
+    text: str
+    error: float
+    """In the value's units; 0 if none is given."""
+
+
+Record = dict[str, Entry]
+
+
+def records_in(text: str, origin: str) -> Iterator[tuple[int, Record]]:
+    """Each with its line."""
+    lines = text.split("\n")
+    for number, line in enumerate(lines[:50]):
+        for separator in ";", ",", "\t", "|", None:
+            names = [name.strip(' "').upper() for name in line.split(separator)]
+            has_atnf_names = {*names} & {*NAME_KEYS} and {*names} & {"RAJ", "RAJD", "ELONG"} and {*names} & {"F0", "P0"}
+            if separator and has_atnf_names:
+                return _export_records(lines, number, separator, origin)
+            keys = {_plain_heading(each)[0] for each in _cells(line, separator)}
+            if {"NAME", "RA", "DEC"} <= keys and keys & {"P0", "F0"}:
+                return _plain_records(lines, number, separator, origin)
+    return _keyed_records(lines, is_par=not any(line.startswith("@") for line in lines))
+
+
+def number_or_zero(text: str) -> float:
+    size = abs(float(text.upper().replace("D", "E"))) if NUMBER.fullmatch(text) else 0.0
+    return size if size < 1e100 else 0.0
+
+
+def last_digit(text: str) -> float:
+    """The value of a 1 in the last place written."""
+    if not (match := NUMBER.fullmatch(text.rpartition(":")[2])):
+        return 0.0
+    return 10.0 ** (int(match[3] or 0) - len(match[1] or match[2] or ""))
+
+
+def _keyed_records(lines: list[str], is_par: bool) -> Iterator[tuple[int, Record]]:
+    """Runs of `KEY value [error] [reference]`, or a par file's `KEY value [fit] [error]`. A key's first line counts."""
+    record: Record = {}
+    start = 0
+    for number, line in enumerate([*lines, "@"], 1):
+        key, *fields = line.split() or ["#"]
+        key = _OLDER_KEYS.get(key.upper(), key.upper())
+        # A second name means that the line between two records was lost, or that par files were joined.
+        is_whole_par = is_par and record.keys() & {"F0", "P0"} and record.keys() & {*NAME_KEYS}
+        if key.startswith("@") or (key in NAME_KEYS and (key in record or is_whole_par)):
+            if record.keys() & {*NAME_KEYS, "F0", "P0"}:
+                yield start, record
+            record = {}
+        if fields and key[0] not in "#@" and fields[0] != "*":
+            start = start if record else number
+            record.setdefault(key, Entry(fields[0], _error(fields, is_par)))
+
+
+def _error(fields: list[str], is_par: bool) -> float:
+    """In psrcat.db a whole number counts in the value's last digit."""
+    value, second, third = [*fields, "", ""][:3]
+    if second in ("0", "1") and (NUMBER.fullmatch(third) or (is_par and not third)):
+        return number_or_zero(third)
+    return number_or_zero(second) * (last_digit(value) if second.isdecimal() else 1)
+
+
+def _export_records(lines: list[str], first: int, separator: str, origin: str) -> Iterator[tuple[int, Record]]:
+    """A quantity has up to three fields, of which only the first is named: value, error and reference."""
+    try:
+        header, *rows = csv.reader(lines[first:], delimiter=separator)
+    except csv.Error as error:
+        raise UsageError(f"{origin}: {error}") from None
+    names = [re.sub(r"UNNAMED: \d+", "", name.strip().upper()) for name in header]
+    rows = [[cell.strip() for cell in row] + [""] * (len(names) + 1 - len(row)) for row in rows]
+    step = _side_of_errors(names, rows, origin)
+    columns = [(at, name, step * _is_unnamed(names, at + step)) for at, name in enumerate(names) if name]
+    for number, cells in enumerate(rows, first + 2):
+        record = {
+            name: Entry(cells[at], number_or_zero(cells[at + error]) if error else 0.0)
+            for at, name, error in columns
+            if cells[at] not in ("", "*")
+        }
+        if _is_a_pulsar(record):
+            yield number, record
+
+
+def _is_unnamed(names: list[str], at: int) -> bool:
+    return at >= 0 and not any(names[at : at + 1])
+
+
+def _side_of_errors(names: list[str], rows: list[list[str]], origin: str) -> int:
+    """1 if errors follow their values, and -1 if the columns have been reversed. Shuffled, they belong to nobody."""
+    numeric = {at for at in range(len(names)) if any(NUMBER.fullmatch(cells[at]) for cells in rows[:200])}
+    if not (unnamed := {at for at in numeric if not names[at] and at}):
+        return 1
+    for step in 1, -1:
+        places = [at + step for at, name in enumerate(names) if name in _WITH_ERRORS]
+        if all(at in unnamed and (at + step not in unnamed) for at in places):
+            return step
+    if all(names[at - 1] for at in unnamed):  # Only some quantities were exported with their errors.
+        return 1
+    raise UsageError(
+        f"{origin}: the errors' columns have no headings, and no longer follow their values; export it again"
+    )
+
+
+def _plain_records(lines: list[str], first: int, separator: str | None, origin: str) -> Iterator[tuple[int, Record]]:
+    """A period is in seconds unless its heading or a line of units says ms. The Pulsar Survey Scraper's is in ms."""
+    cells = _cells(lines[first], separator)
+    headings = list(map(_plain_heading, cells))
+    at = {key: place for place, (key, _) in reversed(list(enumerate(headings))) if key}
+    units = headings[at["P0"]][1] if "P0" in at else "s"
+    is_scrapers = {"psr", "p", "survey"} <= {cell.lower() for cell in cells}
+    in_ms = units == "ms" or (
+        not units and (is_scrapers or "ms" in _cells("".join(lines[first + 1 : first + 2]), separator))
+    )
+    for number, line in enumerate(lines[first + 1 :], first + 2):
+        row = dict(enumerate(_cells(line, separator)))
+        texts = {
+            key: row[place].replace(",", ".")
+            for key, place in at.items()
+            if row.get(place, "").strip("-*") and row[place].lower() != "nan"
+        }
+        record = {key: Entry(text, 0) for key, text in texts.items() if key not in ("RA", "DEC")}
+        if line.startswith("#") or not _is_a_pulsar(record):
+            continue
+        if (period := number_or_zero(texts.get("P0", ""))) > _LONGEST_PERIOD_S and not (units or in_ms):
+            raise UsageError(
+                f"{origin}, line {number}: is the period {period:g} in ms? Head its column period_ms or period_s"
+            )
+        if in_ms and period:
+            record["P0"] = Entry(f"{period / 1000:.15f}", last_digit(texts["P0"]) / 2000)
+        yield number, record | _plain_position(texts.get("RA", ""), texts.get("DEC", ""))
+
+
+def _plain_position(ra: str, dec: str) -> Record:
+    """Such tables list discoveries, whose positions are those of a beam."""
+    try:
+        ra_deg, dec_deg = position_in(ra, dec) or (None, None)
+    except ValueError:
+        return {"RAJ": Entry(ra, 0), "DECJ": Entry(f"{dec}?", 0)}
+    if ra_deg is None:
+        return {}
+    return {key: Entry(f"{angle:.6f}", _UNTIMED_POSITION_DEG) for key, angle in (("RAJD", ra_deg), ("DECJD", dec_deg))}
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    """Between spaces, a unit in brackets stays with its heading."""
+    if separator is None:
+        return re.findall(r'"[^"]*"|[^\s(]+(?:\s*\([^)]*\))?', line.removeprefix("#"))
+    return [cell.strip() for cell in next(csv.reader([line[:10_000].rstrip("\r")], delimiter=separator), [])]
+
+
+def _plain_heading(cell: str) -> tuple[str | None, str]:
+    """Its key and its unit."""
+    name, bracketed, appended = _HEADING.fullmatch(cell.lower()[:100]).groups("")  # type: ignore[union-attr]
+    return _PLAIN_KEYS.get(name.replace(" ", "_")), (bracketed or appended).strip()
+
+
+def _is_a_pulsar(record: Record) -> bool:
+    """Blank lines, the line of units and a repeated header have no name with a digit in it, or no numbers at all."""
+    named = any(re.search(r"\d", record[key].text) for key in NAME_KEYS if key in record)
+    return named or (
+        bool(record.keys() & {*NAME_KEYS})
+        and any(NUMBER.fullmatch(record[key].text) for key in ("P0", "F0") if key in record)
+    )

@@ -1,0 +1,1 @@
+"""What reviewers have said of a run's candidates."""
