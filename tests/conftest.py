@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,18 @@ def page(browser):
         tab.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
         yield tab
     assert not faults
+
+
+@pytest.fixture(scope="session")
+def psrchive():
+    """Runs one of PSRCHIVE's programs, or tempo2."""
+    pam = shutil.which("pam")
+    if not (prefix := os.environ.get("PSRVOTE_TEST_PSRCHIVE") or (pam and Path(pam).parents[1])):
+        pytest.skip("PSRCHIVE is not on PATH; or set PSRVOTE_TEST_PSRCHIVE to its prefix")
+    defaults = {"TEMPO2": f"{prefix}/share/tempo2", "PSRFITSDEFN": f"{prefix}/share/psrheader.fits"}
+
+    def run(program, *arguments):
+        command = [f"{prefix}/bin/{program}", *map(str, arguments)]
+        return subprocess.run(command, env=defaults | os.environ, capture_output=True, text=True, check=True).stdout
+
+    return run

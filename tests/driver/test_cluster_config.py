@@ -44,11 +44,12 @@ def test_a_dry_run_prints_every_setting_in_the_job_script(survey, tmp_path, monk
     (tmp_path / "site.yaml").write_text(
         "account: astro\npartition: gpu\nwalltime: 12:00:00\nmemory: 16GB\ngpus: a100:1\nmax_jobs: 3\n"
         "interface: ib0\ndriver_interface: lo\nmodules: [cuda/12.4]\n"
-        "prologue: [ulimit -c 0]\ndirectives: [--qos=long]\n"
+        "prologue: [ulimit -c 0]\ndirectives: [--qos=long, -M far]\n"
     )
     options = ("--config", tmp_path / "site.yaml", "--block-size", 10, "--dry-run")
     printed = psrvote("run", survey, "--out", tmp_path / "run", *options).stdout
     assert "30 blocks" in printed and "up to 3 SLURM jobs of 4 cores" in printed and "--interface ib0" in printed
+    assert "Submitted with: sbatch --clusters=far" in printed
     directives = ("--account=astro", "--partition=gpu", "-t 12:00:00", "--mem=16G", "--gres=gpu:a100:1", "--qos=long")
     assert {*(f"#SBATCH {each}" for each in directives), "module load cuda/12.4", "ulimit -c 0"} <= set(
         printed.splitlines()

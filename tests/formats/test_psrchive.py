@@ -1,10 +1,7 @@
 """The PSRFITS and Timer readers against PSRCHIVE, as a reader and as a writer."""
 
 import csv
-import os
 import shutil
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,21 +10,6 @@ from formats import builders
 from psrvote import read, score
 from psrvote.models import load_model
 from psrvote.sky import parse_position
-
-
-@pytest.fixture(scope="module")
-def psrchive():
-    """Runs one of its programs."""
-    pam = shutil.which("pam")
-    if not (prefix := os.environ.get("PSRVOTE_TEST_PSRCHIVE") or (pam and Path(pam).parents[1])):
-        pytest.skip("PSRCHIVE is not on PATH; or set PSRVOTE_TEST_PSRCHIVE to its prefix")
-    defaults = {"TEMPO2": f"{prefix}/share/tempo2", "PSRFITSDEFN": f"{prefix}/share/psrheader.fits"}
-
-    def run(program, *arguments):
-        command = [f"{prefix}/bin/{program}", *map(str, arguments)]
-        return subprocess.run(command, env=defaults | os.environ, capture_output=True, text=True, check=True).stdout
-
-    return run
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
@@ -14,11 +16,14 @@ import pytest
 
 from psrvote import score
 from psrvote.models import load_model
+from psrvote.review.server import ReviewServer
+from psrvote.review.session import ReviewSession
+from psrvote.run import open_run
 from psrvote.simulate import draw
 from psrvote.sky import format_position
 
 PSRVOTE = str(Path(sys.executable).with_name("psrvote"))
-AWKWARD_NAMES = ('<img src=x onerror="window.ran=1"><!--, $x^$ utc_start.pfd', os.fsdecode(b"caf\xe9.pfd"))
+AWKWARD_NAMES = ('<img src=x onerror="window.ran=1"><!--, $x^$ utc_start  two.pfd', os.fsdecode(b"caf\xe9.pfd"))
 
 
 def bright(votes, pulsar_share):
@@ -58,7 +63,7 @@ def write_field(folder):
         (folder / name).write_bytes(simulated.file_bytes())
     (folder / "<b>cut.pfd").write_bytes(known.file_bytes()[:500])
     bad = "PSRJ J0000+00\nRAJ 00:00\nDECJ north\nP0 1\n@\n"
-    cluster = record("Jweak", weak, 2.001, "BINARY BT\n") + record("Jneighbour", weak, 1e3)
+    cluster = record("Jweak", weak, 2.001, "BINARY BT\nPSRB B1234-56\n") + record("Jneighbour", weak, 1e3)
     catalogue = record("J<i>known", known) + cluster + record("Jmissed", missed) + bad
     (folder.parent / "psrcat.db").write_text(catalogue)
 
@@ -119,3 +124,30 @@ def start_review():
     for process in started:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture
+def serve(run):
+    """Starts the real server in this process, which spares each test its start-up."""
+    with ExitStack() as servers:
+
+        def start(author="ann"):
+            server = servers.enter_context(ReviewServer(ReviewSession(open_run(run)), author=author))
+            threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+            servers.callback(server.shutdown)
+            return server
+
+        yield start
+
+
+@pytest.fixture
+def server(serve):
+    return serve()
+
+
+@pytest.fixture
+def review(page, server):
+    page.goto(server.url)
+    page.evaluate("actions")
+    assert page.inner_text("#place") == "1 of 10"
+    return page

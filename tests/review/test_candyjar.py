@@ -11,7 +11,7 @@ from psrvote.labelled import load_examples
 from psrvote.run import open_run
 from psrvote.sky import parse_position, to_galactic
 
-TEXT_COLUMNS = re.compile(r".*_(name|path)|ra|dec|utc_start|known_pulsar|group")
+TEXT_COLUMNS = re.compile(r".*_(name|path)|ra|dec|utc_start|known_pulsar|status|group")
 
 
 @pytest.fixture(scope="module")

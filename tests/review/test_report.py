@@ -1,5 +1,8 @@
 import shutil
 
+from psrvote.sky import format_position
+from psrvote.store.record import percent
+
 INKED = """canvases => canvases.map(canvas =>
     new Set(canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data).size > 20)"""
 
@@ -10,12 +13,12 @@ def test_the_report_opens_alone_and_offline_with_everything_drawn(field, page, r
     page.context.set_offline(True)
     alone = shutil.copy(field / "run" / "report.html", tmp_path)
     page.goto(f"file://{alone}")
-    page.wait_for_selector("#best article:last-child canvas")
+    page.wait_for_selector("#others article:last-child canvas")
 
     assert requests == [f"file://{alone}"]
     shown = [row.split()[:2] for row in page.locator("#votes tbody tr").all_inner_texts()]
     assert shown == [[row["min_votes"], row["candidates"]] for row in read_csv(field / "run" / "votes.csv")]
-    assert page.locator("#best article").count() == 10
+    assert [page.locator(f"#{section} article").count() for section in ("new", "others")] == [7, 3]
     assert page.locator("canvas").evaluate_all(INKED) == [True] * (2 + 4 * 10)
     assert "Jmissed" in page.locator("#known > table").inner_text()
     assert "truncated" in page.inner_text("#rejections")
@@ -35,3 +38,29 @@ def test_a_run_with_no_votes_has_a_report_too(field, page, psrvote, tmp_path):
     page.goto((tmp_path / "run" / "report.html").as_uri())
     page.wait_for_selector("#plane canvas")
     assert "No candidate has a vote" in page.inner_text("main")
+
+
+def test_the_new_candidates_lead_with_their_positions_and_every_link_leads_somewhere(field, page, read_csv):
+    page.goto((field / "run" / "report.html").as_uri())
+    new = [
+        row
+        for row in read_csv(field / "run" / "shortlist.csv")
+        if (row["status"], row["group_best"]) == ("new", "true")
+    ]
+    assert page.locator("section").first.get_attribute("id") == "new"
+    for row, card in zip(new, page.locator("#new article").all_inner_texts(), strict=True):
+        assert row["id"] in card and format_position(float(row["ra_deg"]), float(row["dec_deg"]))[1] in card
+    assert "utc_start  two" in page.inner_text("#new")
+    assert all(page.locator(link.get_attribute("href")).count() for link in page.locator("nav a").all())
+
+
+def test_unread_files_are_named_and_a_long_command_keeps_its_options(field, page, psrvote, tmp_path):
+    (tmp_path / "cut.tar").write_bytes(b"x" * 600)
+    files = [*field.glob("candidates/**/*.pfd"), tmp_path / "cut.tar"]
+    psrvote("run", *files, "--out", tmp_path / "run", "--images", "none", status=1)
+    page.goto((tmp_path / "run" / "report.html").as_uri())
+    assert "cut.tar" in page.inner_text("#unread") and "--images none" in page.inner_text("#provenance")
+
+
+def test_a_rare_share_is_not_shown_as_nothing():
+    assert percent(100 * 3 / 100_000) == "0.0030"

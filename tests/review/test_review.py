@@ -1,59 +1,18 @@
 import json
 import shutil
-import threading
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.error import HTTPError
 
 import psutil
 import pytest
+from PIL import Image
+from playwright.sync_api import expect
 
-from psrvote.errors import UsageError
 from psrvote.labelled import load_examples
-from psrvote.review.labels import LabelFile
-from psrvote.review.server import ReviewServer
-from psrvote.review.session import ReviewSession
 from psrvote.run import open_run
-
-expect = pytest.importorskip("playwright.sync_api").expect
-
-
-@pytest.fixture
-def server(run):
-    """The real server, in this process, which spares each test its start-up."""
-    with ReviewServer(ReviewSession(open_run(run))) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
-
-
-@pytest.fixture
-def review(page, server):
-    page.goto(server.url)
-    expect(page.locator("#place")).to_have_text("1 of 10")
-    return page
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-    page.evaluate("actions")
-
-
-def choose(page, **filters):
-    for name, value in filters.items():
-        page.select_option(f"[name={name}]", value)
-    page.evaluate("actions")
-    return [Path(row.get_attribute("title")).name for row in page.locator("#queue tr").all()]
-
-
-def search(page, text):
-    press(page, "/", *text, "Enter")
-
-
-def verdicts(run):
-    return list(LabelFile(run).verdicts().values())
+from reviewing import choose, click, press, shown, verdicts
+from running import shifted_model
 
 
 def test_the_queue_is_the_shortlist_best_first_with_one_member_of_each_group(review, run, read_csv):
@@ -64,16 +23,35 @@ def test_the_queue_is_the_shortlist_best_first_with_one_member_of_each_group(rev
 
 def test_filters_never_hide_a_weak_match_unless_asked_for_other_things(review):
     assert {"known.pfd", "weak.pfd", "everywhere.pfd"} <= set(choose(review))
-    assert {"known.pfd", "weak.pfd"} & set(choose(review, known="hide")) == {"weak.pfd"}
-    assert sorted(choose(review, known="only")) == ["known.pfd", "weak.pfd"]
-    assert choose(review, min_votes="0")[-1] == "missed.pfd"
-    assert choose(review, known="show", many_beams="only") == ["everywhere.pfd"]
-    assert choose(review, known="only") == []
+    assert {"known.pfd", "weak.pfd"} & set(choose(review, status="not known")) == {"weak.pfd"}
+    assert sorted(choose(review, status="matched")) == ["known.pfd", "weak.pfd"]
+    assert choose(review, min_votes="0", max_votes="9") == ["missed.pfd"]
+    assert choose(review, status="interference") == []
     expect(review.locator("#empty")).to_be_visible()
+    assert choose(review, max_votes="10") == ["everywhere.pfd"]
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "unit"), [("period_ms", "period_s", 1000), ("dm", "dm", 1), ("snr", "snr", 1)]
+)
+def test_a_range_keeps_those_within_it(review, run, read_csv, name, column, unit):
+    values = sorted(unit * float(row[column]) for row in read_csv(run / "shortlist.csv") if row["group_best"] == "true")
+    low, high = (str((values[at] + values[at + 1]) / 2) for at in (1, 5))
+    assert len(choose(review, **{f"min_{name}": low, f"max_{name}": high})) == 4
+
+
+def test_search_takes_names_and_ids_as_people_type_them_and_tells_what_the_filters_hide(review):
+    first, name = shown(review), review.inner_text("#file")
+    assert choose(review, search=first.upper()) == [name]
+    assert choose(review, search="PSR jWEAK") == choose(review, search="psr b1234−56") == ["weak.pfd"]
+    assert choose(review, search="Jmissed") == []
+    expect(review.locator("#hidden")).to_contain_text("hide 1 that matches")
+    click(review, "#hidden button")
+    assert choose(review) == ["missed.pfd"]
 
 
 def test_a_card_shows_the_nets_the_scores_and_the_group_when_the_files_are_gone(files_gone, review, run):
-    search(review, "repeated")
+    choose(review, search="repeated")
     assert review.locator("#nets .yes").count() == 10
     assert review.locator("#scores .faint").all_inner_texts() == list(open_run(run).columns)
     assert review.evaluate("shown.fold.profile.length") == 48
@@ -91,22 +69,59 @@ def test_the_full_plot_comes_from_the_file(review):
     assert review.evaluate("document.querySelector('#full-plot[open] img').naturalWidth") > 1000
 
 
-def test_keys_pressed_ahead_label_one_candidate_each_and_undo_retraces_them(review, run):
-    press(review, "1", "2", "3", "4", "5")
-    assert verdicts(run) == ["pulsar", "known", "unsure", "interference", "noise"]
+def test_keys_label_one_candidate_each_and_undo_retraces_them(review, run):
+    press(review, *"12345")
+    assert list(verdicts(run).values()) == ["pulsar", "known", "unsure", "interference", "noise"]
     press(review, "Home", "5", "Backspace")
-    assert verdicts(run) == ["noise", "unsure", "interference", "noise"]
-    press(review, "u", "u", "u")
-    assert sorted(verdicts(run)) == ["interference", "known", "pulsar", "unsure"]
+    assert list(verdicts(run).values()) == ["noise", "unsure", "interference", "noise"]
+    press(review, *"uuu")
+    assert list(verdicts(run).values()) == ["pulsar", "known", "unsure", "interference"]
     assert review.inner_text("#place") == "5 of 10"
     assert len(choose(review, verdict="none")) == 6
+
+
+def test_the_mouse_alone_does_everything_in_a_narrow_window(review, run, read_csv):
+    review.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    review.set_viewport_size({"width": 1024, "height": 600})
+    assert len(choose(review, members="all")) < 24
+    review.hover("#queue")
+    review.mouse.wheel(0, 1000)
+    last = read_csv(run / "shortlist.csv")[-1]
+    click(review, f'#queue tr[title="{last["path"]}"]')
+    click(review, "#copy")
+    assert review.evaluate("navigator.clipboard.readText()") == last["path"]
+    click(review, "#plot")
+    click(review, "#full-plot img")
+    click(review, "#verdicts .noise")
+    assert verdicts(run) == {last["id"]: "noise"}
+    expect(review.locator("#end")).to_contain_text("The queue has ended. 23 have no label")
+    click(review, "#remove")
+    assert verdicts(run) == {}
+    overflowing = "all => all.filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.id)"
+    assert review.locator("html, #bar, #candidate, #verdicts, #tools, nav").evaluate_all(overflowing) == []
+
+
+def test_the_pipelines_own_plot_is_shown_where_there_is_one(field, psrvote, tmp_path, page, start_review):
+    (tmp_path / "beam").mkdir()
+    shutil.copy(field / "candidates" / "a.pfd", tmp_path / "beam")
+    Image.new("L", (123, 45)).save(tmp_path / "beam" / "a.pfd.png")
+    psrvote("run", tmp_path / "beam", "--out", tmp_path / "run", "--workers", 1, "--images", "none")
+    page.goto(start_review(tmp_path / "run")[1])
+    click(page, "#own-plot")
+    assert page.evaluate("document.querySelector('#full-plot[open] img').naturalWidth") == 123
+
+
+def test_the_page_notices_that_the_run_has_changed(review, run, psrvote, tmp_path):
+    psrvote("run", "--out", run, "--model", shifted_model(tmp_path / "model", -999), "--images", "none")
+    click(review, "#stale button")
+    assert review.inner_text("#place") == "0 of 0"
 
 
 def test_a_held_key_labels_only_one_candidate(review, run):
     for _ in range(4):
         review.keyboard.down("5")
     review.evaluate("actions")
-    assert verdicts(run) == ["noise"]
+    assert list(verdicts(run).values()) == ["noise"]
 
 
 def test_a_label_that_cannot_be_saved_stops_the_review_there(review, run):
@@ -117,7 +132,7 @@ def test_a_label_that_cannot_be_saved_stops_the_review_there(review, run):
 
 
 def test_file_names_are_only_text(review):
-    search(review, "onerror")
+    choose(review, search="onerror")
     assert review.inner_text("#file").startswith('<img src=x onerror="window.ran=1">')
     assert review.locator("main img").count() == 0
 
@@ -126,6 +141,7 @@ def test_labels_survive_a_crash_and_a_moved_survey_and_train_a_model(field, run,
     process, address = start_review(run)
     assert {each.laddr.ip for each in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
     page.goto(address)
+    page.evaluate("actions")
     press(page, *"111113444")
     process.kill()
     press(page, "1")
@@ -161,48 +177,3 @@ def test_a_wrong_request_is_refused(server, run, body):
     with pytest.raises(HTTPError, match="400"):
         urllib.request.urlopen(urllib.request.Request(address, json.dumps(body).encode(), {"X-Token": server.token}))
     assert not (run / "labels.csv").exists()
-
-
-def test_two_reviewers_lose_none_of_each_others_labels(tmp_path):
-    def label_many(name):
-        labels = LabelFile(tmp_path)
-        for number in range(20):
-            labels.set("", f"/{name}/{number}.pfd", "noise")
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(label_many, "ab"))
-    assert len(verdicts(tmp_path)) == 40
-    assert [each.name for each in tmp_path.iterdir()] == ["labels.csv"]
-
-
-def test_saving_a_label_keeps_all_that_was_typed_and_the_files_mode(tmp_path):
-    typed = [
-        "Ann's labels\r\n",
-        "note;path;label;verdict;time;format_version\r\n",
-        "# from Tuesday\r\n",
-        '"look again\n# with pdmp";/a.pfd;1;pulsar;;1;no heading\r\n',
-        '"first\n# second";/b.pfd;0;RFI;;1;;nor here\r\n',
-    ]
-    (path := tmp_path / "labels.csv").write_bytes("".join(typed).encode())
-    path.chmod(0o600)
-    labels = LabelFile(tmp_path)
-    labels.set("a" * 16, "/a.pfd", "noise")
-    labels.set("c" * 16, "/c.pfd", "known")
-    assert LabelFile(tmp_path).verdicts() == {"a" * 16: "noise", "/b.pfd": "interference", "c" * 16: "known"}
-    labels.set("a" * 16, "/a.pfd", None)
-    labels.set("c" * 16, "/c.pfd", None)
-    typed[1] = typed[1].replace("\r", ";;;id\r")
-    typed[3] = f'"look again\n# with pdmp";/a.pfd;;;;1;no heading;;{"a" * 16}\r\n'
-    assert path.read_bytes().decode() == "".join(typed)
-    assert path.stat().st_mode & 0o777 == 0o600
-
-
-@pytest.mark.parametrize(
-    ("row", "cause"),
-    [("1,pulsar,,2", "format version 2"), ("1,pulsr,,1", "not a label"), ("1,noise,,1", "contradicts")],
-)
-def test_labels_that_cannot_be_understood_are_left_alone(tmp_path, row, cause):
-    (tmp_path / "labels.csv").write_text(text := f"path,label,verdict,time,format_version\n/a.pfd,{row}\n")
-    with pytest.raises(UsageError, match=f"line 2: .*{cause}"):
-        LabelFile(tmp_path).set("b" * 16, "/b.pfd", "noise")
-    assert (tmp_path / "labels.csv").read_text() == text

@@ -83,7 +83,7 @@ def test_ecliptic_positions_and_eccentric_orbits_are_understood(tmp_path):
         ("0.5000", "slow", "P0 is 'slow'"),
         ("0.5000", "0", "P0 is 0"),
         ("30.5", "nan", "DM is 'nan'"),
-        ("RAJ", "RA", "no position"),
+        ("RAJ", "RAX", "no position"),
     ],
 )
 def test_a_bad_record_is_reported_and_skipped(tmp_path, good, bad, cause):
@@ -111,8 +111,54 @@ def test_damage_gives_a_usable_catalogue_or_a_clear_error(tmp_path_factory, text
 
 def test_the_two_real_catalogues_agree(data):
     old, new = (load_catalogue(data / "catalogues" / name) for name in ("psrcat.db", "psr_catalog.txt"))
-    assert (len(old), len(old.problems), len(new), new.problems) == (2521, 6, 4303 - 65, ())
+    assert (len(old), len(old.problems), len(new), new.problems) == (2527, 0, 4303 - 65, ())
     _, in_old, in_new = np.intersect1d(old.names, new.names, return_indices=True)
     assert np.mean(np.abs(old.frequency_hz[in_old] / new.frequency_hz[in_new] - 1) < 1e-3) > 0.99
     assert np.mean(np.abs(old.dec_deg[in_old] - new.dec_deg[in_new]) < 0.2) > 0.99
     assert np.mean(np.abs(old.ra_deg[in_old] - new.ra_deg[in_new]) < 0.3) > 0.99
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "PSR 0102-0030\nRAJ 01:02:00.0 1 0.01\nDECJ -00:30:00 1 0.1\nF0 2.0D0 1 1.2D-10\nC a remark\nDM 30.5 0\n",
+        "PSRJ J0102-0030\nLAMBDA 14.08218\nBETA -6.56316\nP 0.5 1\nDM 30.5\n",
+        "name,ra,dec,period,dm\nJ0102-0030,01:02:00,-00:30:00,0.5,30.5\n",
+        "Our finds\n\nDM;Period (ms);Pulsar;RA;Dec\n30,5;500;PSR J0102-0030;15,5;-0,5\n;;;;\n",
+        "# Name  RA (deg)  Dec (deg)  F0  DM\nJ0102-0030  15.5  -0.5  2  30.5\n",
+        "PSR,RA,Dec,P,DM,survey,retrieval date\nJ0102-0030,15.5,-0.5,500.0,30.5,GBNCC,2024-01-01\n",
+    ],
+    ids=["par", "ecliptic par", "plain", "as typed", "spaces", "Pulsar Survey Scraper"],
+)
+def test_par_files_and_plain_tables_give_the_same_pulsar(tmp_path, text):
+    catalogue = load(tmp_path, text)
+    assert (catalogue.names, catalogue.problems) == (("J0102-0030",), ())
+    found = catalogue.ra_deg[0], catalogue.dec_deg[0], catalogue.frequency_hz[0], catalogue.dm[0]
+    assert found == pytest.approx((15.5, -0.5, 2, 30.5), abs=2e-3)
+    assert catalogue.dm_error[0] < 0.1 and catalogue.position_error_deg[0] < 0.2
+
+
+def test_a_period_that_may_be_in_milliseconds_is_asked_about(tmp_path):
+    with pytest.raises(UsageError, match="line 2: is the period 500 in ms"):
+        load(tmp_path, "name,ra,dec,period,dm\nJ0102-0030,15.5,-0.5,500,30.5\n")
+
+
+def test_catalogues_add_up_and_a_later_ephemeris_replaces_a_record_by_either_name(tmp_path):
+    (tmp_path / "psrcat.db").write_text(DATABASE)
+    (tmp_path / "pars").mkdir()
+    for name in "0100-00", "J2000+10":
+        (tmp_path / "pars" / f"{name}.par").write_text(f"PSR {name}\nRAJ 01:02\nDECJ -00:30\nF0 3\nDM 1\n")
+    catalogue = load_catalogue(tmp_path / "psrcat.db", tmp_path / "pars")
+    assert dict(zip(catalogue.names, catalogue.frequency_hz, strict=True)) == {
+        "B0100-00": 3,
+        "J2000+10": 3,
+        "J0600+2326": 200,
+    }
+
+
+def test_a_real_export_with_its_columns_reversed_has_the_same_errors(data, tmp_path):
+    lines = (data / "catalogues" / "psr_catalog.txt").read_text().splitlines()[:300]
+    usual, mirrored = (
+        load(tmp_path, "\n".join(";".join(line.split(";")[::step]) for line in lines)) for step in (1, -1)
+    )
+    assert usual.names == mirrored.names and (usual.position_error_deg == mirrored.position_error_deg).all()

@@ -45,7 +45,7 @@ def test_a_harmonic_is_named_by_its_exact_fraction(signals, catalogue, harmonic)
     "difference", [{"period_s": 0.1002}, {"dm": 130}, {"dm": 0}, {"dec_deg": -21}, {"ra_deg": np.nan}]
 )
 def test_position_dm_and_period_must_all_agree(signals, catalogue, difference):
-    assert not match_known(signals(**difference), catalogue()).rows.size
+    assert not match_known(signals(**difference), catalogue()).is_whole.any()
 
 
 @pytest.mark.parametrize(
@@ -61,8 +61,8 @@ def test_position_dm_and_period_must_all_agree(signals, catalogue, difference):
     ids=["spin-down", "orbit", "unknown orbit", "sidelobe", "rough position", "rough DM"],
 )
 def test_a_difference_is_allowed_only_where_the_catalogue_gives_a_reason(signals, catalogue, seen, reason):
-    assert match_known(signals(**seen), catalogue(reason)).rows.size
-    assert not match_known(signals(**seen), catalogue()).rows.size
+    assert match_known(signals(**seen), catalogue(reason)).is_whole.any()
+    assert not match_known(signals(**seen), catalogue()).is_whole.any()
 
 
 def test_a_topocentric_period_matches(signals, catalogue):

@@ -14,7 +14,8 @@ def refusing(option):
     """In the arguments, in a script that they name, or in one on the standard input."""
     return f"""
 cat > $site/input$$
-for word; do [[ -f $word ]] && grep '^#SBATCH' "$word"; echo "$word"; done | cat - $site/input$$ > $site/asked$$
+for word; do [[ -f $word ]] && cat "$word"; echo "$word"; done | cat - $site/input$$ |
+    grep -E '^(#SBATCH|-|/)' > $site/asked$$
 grep -q -e '{option}' $site/asked$$ && echo "sbatch: error: memory comes with the cores here" >&2 && exit 1
 cat $site/asked$$ >> $site/accepted
 real "$@" < $site/input$$
@@ -49,7 +50,7 @@ def run_at(survey, tmp_path, monkeypatch):
             monkeypatch.setattr(f"psrvote_jobs.clusters.queue.{name}", 0.1)
         for name, value in wrapping(tmp_path, env, **wrappers).items():
             monkeypatch.setenv(name, value)
-        options = "--out", "run", "--images", "none", *configured(tmp_path, f"cores: 1\n{config}")
+        options = "--out", "run", "--images", "none", *configured(tmp_path, f"cores: 1\nmax_jobs: 1\n{config}")
         said = psrvote("run", *candidates_in(survey)[:5], *options, status=status).stderr
         assert status or (rows_of(tmp_path / "run" / "votes.csv")[-1]["candidates"], said.count("Submitted")) == (
             "5",
@@ -65,7 +66,7 @@ def test_where_mem_is_refused_the_shipped_script_and_config_work_and_clean_up_af
     driver = submit(tmp_path, candidates_in(survey)[0], "--config", ROOT / "configs" / "slurm.yaml", env=env)
     assert driver.wait() == "COMPLETED", driver.log
     accepted = (tmp_path / "site" / "accepted").read_text()
-    assert accepted.rindex("--mem-per-cpu=2G") < accepted.index("-cleanup") < accepted.index("--mem-per-cpu=100M")
+    assert accepted.index(".sh\n") < accepted.index("-cleanup") < accepted.index("--mem-per-cpu=100M")
 
 
 @pytest.mark.parametrize("script", sorted((ROOT / "slurm").iterdir()), ids=lambda path: path.name)
@@ -115,8 +116,9 @@ def test_jobs_on_another_cluster_are_watched_there(run_at):
 
 
 def test_jobs_on_another_cluster_are_cancelled_there(survey, tmp_path):
-    options = configured(tmp_path, "partition: stopped\ndirectives: [-M far]")
-    driver = start("run", survey, "--out", "run", *options, cwd=tmp_path, env=wrapping(tmp_path, **FAR_SITE))
+    options = configured(tmp_path, "partition: stopped")
+    env = wrapping(tmp_path, ENV | {"SBATCH_CLUSTERS": "far"}, **FAR_SITE)
+    driver = start("run", survey, "--out", "run", *options, cwd=tmp_path, env=env)
     wait_until(lambda: jobs_of(tmp_path))
     driver.terminate()
     finish(driver, status=1)

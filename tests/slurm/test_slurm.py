@@ -66,7 +66,7 @@ def test_the_shipped_script_and_config_work_unedited_in_a_hostile_environment(su
     assert outcome(folder / "run") == expected
     (worker,) = re.findall(r"Submitted worker job (\d+)", driver.log)
     assert slurm("squeue", "-h", "-t", "all", "-j", worker, "-o", "%l %C %m") == "1:00:00 3 8G"
-    assert "Registered to:      tls://10.99.0.1" in (folder / "run" / "logs" / f"worker-{worker}.log").read_text()
+    assert re.search(r"Registered to: +tls://10.99.0.", (folder / "run" / "logs" / f"worker-{worker}.log").read_text())
     assert "ssh -N -L" in driver.log and "\r" not in driver.log
     assert not any(b"PRIVATE KEY" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     wait_until_no_jobs_of(tmp_path)

@@ -44,6 +44,8 @@ def examples_of_files(
                 raise OSError(None, reason, path)
             rows = []
             for row, (path, id_) in enumerate(zip(scored.paths, scored.ids, strict=True)):
+                if number < len(stored) and id_ not in by_id:
+                    continue  # It is disputed.
                 label = by_id[id_] if number < len(stored) else _label_of(path, by_path)
                 if label.path == path and label.id != id_ and lasting_id(label.id):
                     refolded.append(path)
@@ -71,9 +73,9 @@ def examples_of_files(
     found = [found[row] for row in order]
     are_pulsars = np.array([label.is_pulsar for label in found])
     sources = _name_pulsars(np.concatenate(signals)[order], are_pulsars, [label.source for label in found])
-    remarks = [f"left out files that are no longer the candidates that were labelled: {some(refolded)}"] * bool(
-        refolded
-    )
+    remarks = []
+    if refolded:
+        remarks.append(f"left out files that are no longer the candidates that were labelled: {some(refolded)}")
     for name, is_pulsar in ("pulsars", True), ("non-pulsars", False):
         if lost := [f"{path} ({why})" for path, why in rejected if _label_of(path, by_path).is_pulsar == is_pulsar]:
             remarks.append(f"left out {name} that could not be scored: {len(lost):,}; {some(lost, 2)}")

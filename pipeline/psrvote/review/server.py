@@ -36,6 +36,9 @@ class _Request(BaseModel):
     only_fresh: bool = True
     since: int = Field(default=0, ge=0)
     number: int = Field(default=0, ge=0)
+
+
+class _Label(_Request):
     verdict: str | None = Field(default=None, pattern=f"^({'|'.join(VERDICTS)})$")
     tier: Literal["", "1", "2"] = ""
     comment: str = Field(default="", max_length=2000, pattern=r"^[^\x00-\x08]*$")
@@ -98,7 +101,8 @@ class ReviewServer(ThreadingHTTPServer):
             case "news":
                 return session.news(author, asked.since, asked.id)
             case "label":
-                number = session.label(str(asked.id), author, asked.verdict, asked.tier, asked.comment)
+                said = _Label.model_validate_json(request)
+                number = session.label(str(said.id), author, said.verdict, said.tier, said.comment)
                 return session.news(author, asked.since) | {"undo": number}
             case "undo":
                 session.undo(asked.number)

@@ -29,7 +29,8 @@ _TORQUE_CHANGE = 0.1  # Glitches, timing noise and braking, as a share of the sp
 _UNDATED_S = 1e9  # About 30 years.
 _UNTIMED = 3e-4  # A pulsar with no timing solution has its period at discovery, and may be in an orbit.
 _MAX_TOLERANCE = 0.02
-_ROUGH_TURNS, _MAX_ROUGH_CHANCE = 2.0, 3e-3
+_ROUGH_TURNS, _MAX_ROUGH_CHANCE = 2.0, 9e-3
+_ROUGH_TRIALS = 3  # It is a second way to match, and `chance` has to hold for both together.
 _ROWS_IN_CACHE = 16_384
 
 
@@ -182,7 +183,7 @@ def _match(
         for at in range(0 if found[row, 3] else count):
             if abs(candidates.period_s[row] * pulsars.frequency_hz[near[at]] - 1) < _MAX_TOLERANCE:
                 a, b, offset = harmonic(candidates, row, pulsars, near[at], _ROUGH_TURNS / candidates.turns[row])
-                chance = -math.expm1(-count * period_share(offset))
+                chance = -math.expm1(-_ROUGH_TRIALS * count * period_share(offset))
                 if a == b == 1 and chance < min(chances[row], _MAX_ROUGH_CHANCE):
                     found[row, 0], found[row, 1], found[row, 2] = near[at], 1, 1
                     chances[row], separations[row] = chance, angles[at]

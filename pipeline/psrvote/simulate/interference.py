@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from psrvote.arrays import Reals
 from psrvote.simulate.chance import Chance, Spectra
 from psrvote.simulate.fold import Fold, Signal, gaussian
 
@@ -174,15 +175,19 @@ def _clock(chance: Chance, fold: Fold, cause: bool, steadiness: float = 3) -> Sp
     elif kind == "drifting" and cause:
         # The search locks on to it for a while.
         locked = chance.stretch(parts, chance.log_uniform(0.02, 0.45))
-        rates = np.gradient(phases)
+        rates = _rates(phases)
         rates -= rates[locked].mean()
         phases = np.cumsum(np.where(locked, rates * chance.log_uniform(0.03, 1), rates))
-    smearing = np.sinc(np.outer(np.gradient(phases), fold.orders))
+    smearing = np.sinc(np.outer(_rates(phases), fold.orders))
     phases += chance.random() + chance.happens(0.3) * chance.normal(0, chance.log_uniform(0.005, 0.3), parts)
     strength = np.exp(chance.log_uniform(0.03, 1.5) * chance.wobble(parts, chance.log_uniform(0.5, parts)))
     if chance.happens(0.3):
         strength *= chance.stretch(parts, chance.log_uniform(0.03, 0.7)) + chance.log_uniform(0.001, 0.2)
     return fold.delayed(phases) * smearing * strength[:, None]
+
+
+def _rates(phases: Reals) -> Reals:
+    return np.gradient(phases) if len(phases) > 1 else np.zeros(1)
 
 
 def _lucky_harmonics(chance: Chance, fold: Fold) -> Spectra:

@@ -142,7 +142,7 @@ def _brightness(chance: Chance, observation: Observation, pulsar: Pulsar) -> Rea
             brightness *= ~chance.stretch(parts, chance.uniform(0.1, 0.65))
         case "drifting":
             brightness *= np.exp(-(((observation.times - chance.uniform(-1, 1)) / chance.uniform(0.6, 2)) ** 2))
-    return brightness / brightness.mean()
+    return brightness / brightness.mean() if brightness.any() else np.ones(parts)
 
 
 def _spectrum(chance: Chance, observation: Observation) -> Reals:

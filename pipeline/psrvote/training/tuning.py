@@ -18,19 +18,24 @@ from psrvote.training.survey import Role, SurveySample
 
 FOLDS = 4
 
-_RECIPE = Recipe(epochs=1, min_steps=1500, batch_size=256, learning_rate=0.002, weight_decay=0, sparsity=0, noise=0.15)
-_ROWS_A_NET = 256 * 1500
-
+_RECIPE = Recipe(epochs=1, min_steps=0, batch_size=256, learning_rate=0.0015, weight_decay=0, sparsity=0, noise=0.2)
+_FEWEST_STEPS, _MOST_STEPS, _ROWS_A_STEP = 700, 3000, 4
+"""Training lasts longer where more candidates have a vote, since those are what it has to learn."""
+_BLENDS = 20_000
 # How the nets' attention is shared. Rehearsal and the promising candidates hold them to their old answers.
-_INJECTED, _DECOYS, _REHEARSED = 0.3, 0.12, 0.25
-_WITH_A_VOTE, _WITHOUT_A_VOTE, _PULSARS, _PROMISING = 0.1, 0.25, 0.03, 0.03
-
-_WORTH_A_SHARE = 300
+# More on the injections would raise their odds over those of pulsars that are unlike them.
+_INJECTED, _DECOYS, _REHEARSED = 0.015, 0.015, 0.25
+_WITH_A_VOTE, _WITHOUT_A_VOTE, _PULSARS, _PROMISING = 0.1, 0.25, 0.01, 0.03
+_WORTH_A_SHARE = 100
 """So many rows of a kind earn its whole share. Fewer get less, or the nets would learn them by heart."""
 
-_MARGIN = 0.005
+_MARGIN = 0.007
 """The tuned committee is set to keep this much more of the injections, so that chance leaves it with no less."""
 
+_FORGOTTEN = 0.03
+"""The share of the rehearsed rows, most of them blends, that may lose their last vote."""
+_NEARLY = -3
+"""A candidate with a logit above this has nearly got a vote, and teaches as much as one that has."""
 _PASSED_TARGET = 0.4
 """The share of the non-pulsars with a vote that may keep one. Any room beyond goes to completeness."""
 
@@ -85,7 +90,7 @@ class Tuning:
 
 
 def tune(start: Committee, sample: SurveySample, seed: int = 0) -> Tuning:
-    random, old = np.random.default_rng([seed, 4]), rehearsal_of(start)
+    old = _with_blends(rehearsal_of(start), random := np.random.default_rng([seed, 4]))
     scaled = np.concatenate([start.scaling.apply(sample.scores), old])
     before = start.logits_of_scaled(scaled)
     own = slice(len(sample.scores))
@@ -114,6 +119,12 @@ def tune(start: Committee, sample: SurveySample, seed: int = 0) -> Tuning:
     )
 
 
+def _with_blends(rows: Floats, random: np.random.Generator) -> Floats:
+    """Most rehearsed rows are easy. Blends of two lie near the old boundary, which is what could be forgotten."""
+    first, second = rows[random.integers(len(rows), size=(2, _BLENDS))]
+    return np.concatenate([rows, first + random.random((_BLENDS, 1), np.float32) * (second - first)])
+
+
 def _folds(sample: SurveySample, random: np.random.Generator) -> Integers:
     """Whole pointings, dealt out so that the folds are about as large."""
     _, pointing, sizes = np.unique(sample.pointings, return_inverse=True, return_counts=True)
@@ -127,7 +138,7 @@ def _trained(
 ) -> Committee:
     """Its nets have lost their spread of thresholds, and all say yes at even odds."""
     count, strictness = len(seen), _strictness(before)
-    has_vote, is_other = (before[:, :count] > 0).any(axis=0), sample.are(Role.UNLABELLED, Role.NON_PULSAR)
+    has_vote, is_other = before[:, :count].max(axis=0) > _NEARLY, sample.are(Role.UNLABELLED, Role.NON_PULSAR)
     kinds = [
         (_INJECTED, sample.are(Role.INJECTED)),
         (_DECOYS, sample.are(Role.DECOY)),
@@ -142,7 +153,8 @@ def _trained(
     targets = sigmoid(before + strictness[:, None])
     taught = ~sample.are(Role.PROMISING)
     targets[:, :count][:, taught] = sample.are(Role.INJECTED, Role.PULSAR)[taught]
-    samples = [random.choice(len(scaled), _ROWS_A_NET, p=attention / attention.sum()) for _ in range(start.size)]
+    steps = np.clip(np.sum(is_other & has_vote) // _ROWS_A_STEP, _FEWEST_STEPS, _MOST_STEPS)
+    samples = list(random.choice(len(scaled), (start.size, steps * _RECIPE.batch_size), p=attention / attention.sum()))
     last = start.layers[-1].copy()
     last[:, 0, -1] += strictness
     data = TrainingSet(scaled, targets, np.ones(len(scaled), np.float32), samples)
@@ -174,23 +186,25 @@ class _Ladder:
             for roles in ([Role.INJECTED], _OTHERS)
         )
         weights, step = sample.stands_for[others[: len(rows)]], np.argsort(np.argsort(_strictness(self.before)))
+        was_voted, was_unanimous = self.before.max(axis=0) > 0, self.before.min(axis=0) > 0
+        # A few non-pulsars with a vote are no evidence of room to spare.
+        sureness = max(1 - 3 / np.sqrt(np.sum(was_voted[others]) + 1), 0)
+        passed = sureness and sureness * _PASSED_TARGET * np.average(was_voted[others], weights=weights)
         lenient, strict = 0.0, -2.0
         for _ in range(4):
-            shifts = (lenient + (strict - lenient) * step / max(nets - 1, 1)).astype(np.float32)
-            highest, lowest = (each(self.now + shifts[:, None], axis=0) for each in (np.max, np.min))
-            was_voted, was_unanimous = self.before.max(axis=0) > 0, self.before.min(axis=0) > 0
+            shifted = self.now + np.linspace(lenient, strict, nets, dtype=np.float32)[step, None]
+            highest, lowest = shifted.max(axis=0), shifted.min(axis=0)
             as_complete = [
                 min(
                     _cut(now[injected], was[injected].mean() + _MARGIN),
-                    _cut(now[rehearsed], was[rehearsed].mean() - _MARGIN),
+                    _cut(now[rehearsed], was[rehearsed].mean() - spared),
                 )
-                for now, was in ((highest, was_voted), (lowest, was_unanimous))
+                for now, was, spared in ((highest, was_voted, _FORGOTTEN), (lowest, was_unanimous, 0))
             ]
-            passed = _PASSED_TARGET * np.average(was_voted[others], weights=weights) if others.any() else 0
-            room = max(as_complete[0] - _cut(highest[others], passed, weights), 0) if others.any() else 0
-            lenient -= as_complete[0] - min(room, _MOST_ROOM)
+            room = passed and np.clip(as_complete[0] - _cut(highest[others], passed, weights), 0, _MOST_ROOM)
+            lenient -= as_complete[0] - room
             strict = min(strict - as_complete[1], lenient)
-        return (lenient + (strict - lenient) * step / max(nets - 1, 1)).astype(np.float32)
+        return np.linspace(lenient, strict, nets, dtype=np.float32)[step]
 
 
 def _cut(logits: Floats, share: float, weights: Reals | None = None) -> float:

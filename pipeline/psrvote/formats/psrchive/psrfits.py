@@ -37,7 +37,9 @@ def read_fold(data: bytes) -> Fold:
         offsets=_by_channel(subint, "DAT_OFFS", shape, 0),
         weights=_by_channel(subint, "DAT_WTS", (parts, 1, channels), 1)[:, 0],
         frequencies_mhz=frequencies,
-        periods_s=folding_periods(tables, (mjd or 0) + times / DAY_S, reference or float(np.nanmax(frequencies))),
+        periods_s=folding_periods(
+            tables, (mjd or 0) + times / DAY_S, reference or float(np.fmax.reduce(frequencies, axis=None))
+        ),
         span_s=times.item(-1) - times.item(0),
         reference_mhz=reference,
         dm=dispersion_measure(primary, tables),
