@@ -1,6 +1,6 @@
 """Every command and Python entry point on every kind of input, with 1, 1,000 and 100,000 candidates.
 
-Files are links to real ones or to simulated ones, whose shapes are random, from a seed that nothing was tuned on,
+Files are altered copies of real ones or of simulated ones, whose shapes are random, from a seed that nothing was tuned on,
 with 3 % pulsars. A ratio is of the wall time for each candidate and core, start-up aside, to the floor.
 """
 
@@ -9,7 +9,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from dataclasses import replace
@@ -28,7 +27,7 @@ from psrvote.evaluation import judge
 from psrvote.labelled import load_examples
 from psrvote.simulate import draw
 from psrvote.training import adapt
-from whole_run import PSRVOTE, copy_survey, floor_us, psrvote
+from whole_run import PSRVOTE, copy_survey, floor_us, inflating_us, pack, psrvote
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from formats.builders import psrfits
@@ -103,26 +102,9 @@ def surveys(work, sizes):
         if number < 2:
             suffix = (".tar", ".tar.gz")[number]
             packed = [pack(folder, suffix) for folder in folders]
-            floor = floor_us(paths[:5000]) if suffix == ".tar" else 1e6 * seconds(inflate, packed[-1]) / sizes[-1]
+            floor = floor_us(paths[:5000]) if suffix == ".tar" else inflating_us(packed[-1], sizes[-1])
             yield f"The same in a `{suffix}`", floor, packed
             packed[-1].unlink()
-
-
-def pack(folder, suffix):
-    path = folder.with_name(folder.name + suffix)
-    with (
-        (igzip.open if suffix == ".tar.gz" else open)(path, "wb") as file,
-        tarfile.open(fileobj=file, mode="w", dereference=True, format=tarfile.GNU_FORMAT) as archive,
-    ):
-        archive.add(folder, "survey")
-    os.sync()  # Writing it out would take a core from the first command.
-    return path
-
-
-def inflate(path):
-    with igzip.open(path) as file:
-        while file.read(1 << 20):
-            pass
 
 
 def score_inputs(source):
@@ -195,11 +177,14 @@ def time_the_rest(work, sizes):
             "`export` to Parquet": partial(command, "export", run, out=work / "out.parquet"),
             "`export` for CandyJar": few and partial(command, "export", run, "--format", "candyjar", out=out),
             "`review`, until it serves": partial(until_first_line, "review", run),
+            "`inject`, 1,000 pulsars": partial(command, "inject", run, "--count", 1000),
             "`run` with a new model": partial(command, "run", "--out", run, "--model", work / "other"),
             "`run` on a CSV table": partial(command, "run", csv, out=out),
             "`run` on a Parquet table": partial(command, "run", parquet, out=out),
             "`evaluate` on a CSV table": partial(command, "evaluate", csv),
             "`train` on a CSV table": size > 1 and partial(command, "train", csv, out=out),
+            "`export` of par files": partial(command, "export", run, "--format", "par", out=out),
+            "`export` for PICS's scripts": partial(command, "export", run, out=work / "clfresult.txt"),
             "`plot`": few and partial(command, "plot", survey, out=out),
             "`simulate`": few and partial(command, "simulate", "--count", size, out=out),
         }
@@ -208,6 +193,7 @@ def time_the_rest(work, sizes):
         examples = load_examples(csv)
         return {
             "`open_run`, and all its arrays": partial(seconds, read_run, work / f"run{size}"),
+            "`to_pandas`": partial(seconds, lambda: api.open_run(work / f"run{size}").to_pandas()),
             "`load_examples` of a CSV table": partial(seconds, load_examples, csv),
             "Floor: Arrow reading it": partial(seconds, pyarrow.csv.read_csv, csv, one_thread),
             "`vote`": partial(seconds, shipped.vote, examples.inputs),

@@ -1,22 +1,31 @@
 """A whole `psrvote run` beside the floor: one core merely reading the same files.
 
-The floor is a read and an ISA-L inflate for .phcx.gz, and a read and one summing pass for .pfd. Start-up,
-which is the cost of a run on 100 files, is taken off. The files are real ones, each copy with an epoch of its own,
-and are in the page cache.
+The floor is a read and an ISA-L inflate or, for what is not compressed, a read and one summing pass. Start-up,
+which is the cost of a run on 100 files, is taken off. The files all differ, and are in the page cache.
 """
 
 import argparse
 import csv
 import os
+import re
 import shutil
-import tarfile
+import sys
 import tempfile
+from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+from isal import igzip
+
 from common import REAL_DATA
-from whole_run import Cost, copy_survey, floor_us, psrvote
+from psrvote.simulate import draw
+from whole_run import copy_survey, floor_us, inflating_us, pack, psrvote
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from formats import builders
 
 SLOW_OPEN = """
 import os, time
@@ -28,58 +37,83 @@ os.open = slow_open
 """
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, default=18_000, help="of .phcx.gz; a third as many .pfd")
-    parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
+def pulsarx_archives(folder):
+    """Of noise, as nearly all of a survey's are, in PulsarX's usual shape."""
+    rng, paths = np.random.default_rng(0), [folder / f"cfbf00001_{number:05}.ar" for number in range(100)]
+    for path in paths:
+        spin = 10 ** rng.uniform(-2.7, 0), rng.uniform(5, 500), rng.uniform(-20, 20)
+        path.write_bytes(builders.pulsarx(rng.normal(size=(64, 64, 64)), *spin))
+    return paths
+
+
+def small_files(folder):
+    drawn = (draw(7077, index, 0.03) for index in count())
+    small = (replace(each, suffix=".pfd") for each in drawn if each.cube.size < 11_000)
+    paths = [folder / f"small{number}.pfd" for number in range(100)]
+    for path, each in zip(paths, small, strict=False):
+        path.write_bytes(each.file_bytes())
+    return paths
+
+
+def kinds(folder):
+    """By name: the files to copy, the share of `--files` to make, and how to pack them."""
     real = REAL_DATA / "candidates"
     with (real / "labels.csv").open() as file:
         others = {real / row["path"] for row in csv.DictReader(file) if row["label"] == "0"}
-    folds = sorted(real.glob("lotaas/*.pfd"))
-    # A candidate with a vote costs more, since its panels are kept. In a survey, 3 % have one.
-    kinds = {
-        "HTRU .phcx.gz, an ordinary beam": sorted(real.glob("htru-beam/*.gz")),
-        "LOTAAS .pfd, non-pulsars": [path for path in folds if path in others],
-        "LOTAAS .pfd, half of them pulsars": folds,
+    beam, folds = sorted(real.glob("htru-beam/*.gz")), sorted(real.glob("lotaas/*.pfd"))
+    noise = [path for path in folds if path in others]
+    plain = [folder / path.stem for path in beam]
+    for path, packed in zip(plain, beam, strict=True):
+        path.write_bytes(igzip.decompress(packed.read_bytes()))
+    return {
+        "HTRU .phcx.gz, an ordinary beam": (beam, 1, None),
+        "HTRU .phcx.gz, 5 ms on every open": (beam, 1, None),
+        "HTRU .phcx.gz in one .tar": (beam, 1, ".tar"),
+        "HTRU .phcx in one .tar.gz": (plain, 1, ".tar.gz"),
+        "LOTAAS .pfd, non-pulsars": (noise, 1 / 3, None),
+        "LOTAAS .pfd, half of them pulsars": (folds, 1 / 3, None),
+        "PulsarX PSRFITS, simulated": (pulsarx_archives(folder), 1 / 3, None),
+        "Timer": (sorted(REAL_DATA.glob("formats/timer/*")), 1 / 2, None),
+        "Small .pfd, under 100 kB, simulated": (small_files(folder), 1, None),
     }
+
+
+def measure(work, originals, files, suffix, options, env):
+    """The machine's speed drifts, so the floor and the run take turns, and medians are given."""
+    copy_survey(originals, few := work / "few", 100)
+    paths = copy_survey(originals, many := work / "many", files)
+    if suffix:
+        few, many = pack(few, suffix), pack(many, suffix)
+
+    def run(source):
+        cost = psrvote("run", source, "--out", work / "run", "--workers", options.workers, env=env)
+        shutil.rmtree(work / "run")
+        return cost
+
+    run(few)  # Compiles, if nothing has yet.
+    floor = partial(inflating_us, many, files) if suffix == ".tar.gz" else partial(floor_us, paths)
+    floors, starts, costs = zip(*((floor(), run(few).wall_s, run(many)) for _ in range(options.repeats)), strict=True)
+    seconds = median(cost.wall_s for cost in costs) - median(starts)
+    return median(floors), 1e6 * seconds * options.workers / (files - 100), costs[-1].worker_mib
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--files", type=int, default=18_000, help="of .phcx.gz; fewer of larger kinds")
+    parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", default="", help="a pattern for the inputs' names")
+    options = parser.parse_args()
     print(f"{options.workers} workers; µs a candidate and core\n")
-    print("| Input | Floor | Run | × floor | Largest worker, MiB |")
-    print("|---|--:|--:|--:|--:|")
+    print("| Input | Floor | Run | × floor | Largest worker, MiB |\n|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
-        work, numbers = Path(scratch), count()
-
-        def run(source: Path, env: dict[str, str] | None = None) -> Cost:
-            cost = psrvote("run", source, "--out", work / "run", "--workers", options.workers, env=env)
-            shutil.rmtree(work / "run")
-            return cost
-
-        def report(name: str, paths: list[str], few: Path, many: Path, env: dict[str, str] | None = None) -> None:
-            """The machine's speed drifts, so the floor and the run take turns, and medians are shown."""
-            trials = [(floor_us(paths), run(few).wall_s, run(many, env)) for _ in range(options.repeats)]
-            floors, starts, costs = zip(*trials, strict=True)
-            floor, seconds = median(floors), median(cost.wall_s for cost in costs) - median(starts)
-            wall = 1e6 * seconds * options.workers / (len(paths) - 100)
-            print(
-                f"| {name} | {floor:.0f} | {wall:.0f} | {wall / floor:.2f} | {costs[-1].worker_mib:.0f} |", flush=True
-            )
-
-        (work / "sitecustomize.py").write_text(SLOW_OPEN)
-        for name, originals in kinds.items():
-            few, many = (work / f"survey{next(numbers)}" for _ in range(2))
-            copy_survey(originals, few, 100)
-            paths = copy_survey(originals, many, options.files // (3 if originals[0].suffix == ".pfd" else 1))
-            run(few)  # Compiles, if nothing has yet.
-            report(name, paths, few, many)
-            if paths[0].endswith(".gz"):
-                report("the same, 5 ms on every open", paths, few, many, os.environ | {"PYTHONPATH": scratch})
-                for folder in few, many:
-                    with tarfile.open(folder.with_suffix(".tar"), "w", dereference=True) as archive:
-                        archive.add(folder, "survey")
-                report("the same, in one tar archive", paths, few.with_suffix(".tar"), many.with_suffix(".tar"))
-                many.with_suffix(".tar").unlink()
-            shutil.rmtree(many)
+        Path(scratch, "sitecustomize.py").write_text(SLOW_OPEN)
+        for name, (originals, share, suffix) in kinds(Path(scratch)).items():
+            if re.search(options.only, name):
+                env = os.environ | {"PYTHONPATH": scratch} if "every open" in name else None
+                with tempfile.TemporaryDirectory() as work:
+                    floor, wall, mib = measure(Path(work), originals, int(share * options.files), suffix, options, env)
+                print(f"| {name} | {floor:.0f} | {wall:.0f} | {wall / floor:.1f} | {mib:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import select
 import struct
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -64,6 +65,26 @@ def _peak_kib(pid: int) -> int:
     return 0
 
 
+def inflating_us(archive: Path, members: int) -> float:
+    """CPU µs a member for one core to inflate it with ISA-L."""
+    began = time.process_time()
+    with igzip.open(archive) as file:
+        while file.read(1 << 20):
+            pass
+    return 1e6 * (time.process_time() - began) / members
+
+
+def pack(folder: Path, suffix: str) -> Path:
+    path = folder.with_name(folder.name + suffix)
+    with (
+        (igzip.open if suffix == ".tar.gz" else open)(path, "wb") as file,
+        tarfile.open(fileobj=file, mode="w", dereference=True, format=tarfile.GNU_FORMAT) as archive,
+    ):
+        archive.add(folder, "survey")
+    os.sync()  # Writing it out would take a core from the first command.
+    return path
+
+
 def floor_us(paths: list[str]) -> float:
     """CPU µs for one core to read a file and inflate it with ISA-L or, if it is not gzipped, to sum it once."""
     times = []
@@ -90,13 +111,15 @@ def copy_survey(originals: list[Path], folder: Path, count: int, compress=_AS_GZ
 
 
 def _copy(compress, original: Path, path: str, number: int) -> None:
-    """With the observation begun a little later, by `number`, or in PSRFITS with `number` in a comment."""
+    """With the observation begun a little later, by `number`, or with `number` in a comment or in the last samples."""
     data = igzip.decompress(original.read_bytes()) if path.endswith(".gz") else original.read_bytes()
     if ".phcx" in original.name:
         data = data.replace(b"</MjdStart>", b"%07d</MjdStart>" % number)
     elif ".pfd" in original.name:
         mjd = Pfd.of(data).mjd
         data = data.replace(struct.pack("d", mjd), struct.pack("d", mjd + 1e-8 * number), 1)
+    elif not data.startswith(b"SIMPLE"):
+        data = data[:-4] + number.to_bytes(4)
     else:
         data = data[:70] + b"/ %08d" % number + data[80:]
     Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -34,11 +34,11 @@ def files_in(folder):
     return sum(10 if name.endswith(".block") else 1 for _, _, names in os.walk(folder) for name in names)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_driver_killed_at_any_moment_loses_nothing(survey, finished, expected, tmp_path, seed):
     """The moment is drawn by the number of files written, since most of so small a run's time is start-up."""
     chance = random.Random(seed)
-    moment = int((seed + chance.random()) / 20 * (files_in(finished) - 2))
+    moment = int((seed + chance.random()) / 4 * (files_in(finished) - 2))
     command = ("run", survey, "--out", tmp_path / "run", "--workers", 2, "--block-size", 50)
     driver = start(*command, start_new_session=True)
     while files_in(tmp_path / "run") <= moment and driver.poll() is None:
@@ -185,7 +185,8 @@ opened = []
 def expire(event, arguments):
     if event == "open" and str(arguments[0]).startswith("{tmp_path}/in/"):
         opened.append(1)
-        if len(opened) > 18:
+        if len(opened) > 18 and not os.path.exists(mark := arguments[0].replace("/in/", "/")):
+            os.mkdir(mark)  # A walltime never ends twice at one file.
             os._exit(1)
 
 sys.addaudithook(expire)

@@ -177,7 +177,7 @@ def test_a_requeued_script_that_runs_again_on_more_files_counts_them(survey, tmp
 def test_notes_added_to_a_shortlist_are_its_labels_and_are_never_overwritten(survey, run):
     shortlist = run / "shortlist.csv"
     assert set(rows_of(shortlist)[0]) <= set(RESULT_COLUMNS)
-    assert "no column of labels" in psrvote("evaluate", shortlist, status=2).stderr
+    assert "no candidate has a label" in psrvote("evaluate", shortlist, status=2).stderr
     header, *lines = shortlist.read_text().splitlines()
     notes = ["my view", "rfi", *["pulsar"] * (len(lines) - 1)]
     annotated = "".join(

@@ -126,7 +126,7 @@ def test_a_copy_is_one_example_and_cannot_have_the_other_label(files, tmp_path):
         ("./{},0,1", r"conflicting labels: .*line 2.*line 3"),
         ("pulsars,0,1", "conflicting labels"),
         (",1,1", "line 3: a label without a path"),
-        ("{},1,2", "line 3: labels of format version 2"),
+        ("{},1,3", "line 3: labels of format version 3"),
     ],
 )
 def test_a_faulty_label_is_refused(files, tmp_path, row, cause):

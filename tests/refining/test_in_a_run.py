@@ -26,7 +26,7 @@ def test_a_run_refines_and_exports_both_sets_of_values(tmp_path):
     assert in_python.dm == pytest.approx(pulsars["rough"].true_dm, abs=0.5)
     names = list(rows["rough"])
     assert names.index("many_beams") + 1 == names.index("file_period_s")
-    for name in {"period_s", "dm", "snr", *names[names.index("file_period_s") :]} - {"file_snr", "id"}:
+    for name in {"period_s", "dm", "snr", *names[names.index("file_period_s") : names.index("id")]} - {"file_snr"}:
         assert float(rows["rough"][name] or 0) == pytest.approx(getattr(in_python, name) or 0, rel=1e-6), name
     assert rows["rough"]["id"] == in_python.id and rows["rough"] in rows_of(tmp_path / "run" / "shortlist.csv")
 

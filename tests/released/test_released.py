@@ -11,7 +11,8 @@ import pytest
 import xarray
 
 from psrvote import load_model, open_run
-from psrvote.review.session import Filters, ReviewSession
+from psrvote.review.queue import Filters
+from psrvote.review.session import ReviewSession
 from running import candidates_in, exported, psrvote, rows_of, scores_of
 
 
@@ -29,7 +30,7 @@ def test_a_run_opens_whole(stored):
     groups = [[row["group"] for row in rows_of(each)] for each in (exported(stored / "run"), stored / "export.csv")]
     assert len(set(zip(*groups, strict=True))) == len(set(groups[0])) == len(set(groups[1]))
     assert xarray.open_zarr(stored / "run" / "candidates.zarr").sizes["candidate"] == len(groups[0])
-    assert len(ReviewSession(open_run(stored / "run")).queue(Filters(min_votes=0))["verdicts"]) > 3
+    assert len(ReviewSession(open_run(stored / "run")).queue(Filters(min_votes=0))["labels"]) > 3
     assert len(list(open_run(stored / "run").rejected())) == 1
     assert all(panels is not None for block in open_run(stored / "run").blocks for panels in block.panels())
 

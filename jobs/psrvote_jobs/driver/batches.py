@@ -2,6 +2,7 @@
 
 import math
 import os
+import pickle
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -13,14 +14,19 @@ import pyarrow.compute as pc
 
 from psrvote.columns import as_array, with_columns
 from psrvote.inputs import archives
-from psrvote.inputs.files import ARCHIVE_SUFFIXES, END, FILES, files_in, is_archive_name
+from psrvote.inputs.files import ARCHIVE_SUFFIXES, END, FILES, InputFile, files_in, is_archive_name
+from psrvote.inputs.reading import entries_of
 from psrvote.store.pieces import spool
 from psrvote.tables import TABLE_SUFFIXES
 from psrvote_jobs.clusters.base import Cluster
+from psrvote_jobs.workers.score_job import unpacked_of
+
+HOLDS_MANY = "(?i)(" + "|".join(map(re.escape, (*ARCHIVE_SUFFIXES, *TABLE_SUFFIXES))) + r")\z"
 
 _BYTES_PER_MEMBER = 16_000
 _BYTES_PER_ROW = 64
 _ROUNDS_WORTH_EVENING = 4
+_WORTH_UNPACKING, _PART_BYTES = 8 << 20, 48 << 20
 _QUICK_BLOCK = 5000  # A worker that waits for another to finish one of these waits a second.
 
 
@@ -31,6 +37,9 @@ class Batch(NamedTuple):
     """An estimate where there are tables or compressed archives, as `blocks` is."""
 
     blocks: int
+
+    stream: InputFile | None = None
+    """Its one file, if that is a large archive which can only be read from end to end."""
 
 
 def cut_batches(
@@ -44,33 +53,50 @@ def cut_batches(
     if count <= _ROUNDS_WORTH_EVENING * cluster.capacity:  # So few keep every worker busy only if archives are shared.
         pages = list(_weighed(files(), block_size, slice_above=0))
         candidates = sum(as_array(page["weight"]).sum() for page in pages)
-    batches = []
-    for batch in _cut(pages, _even_size(int(candidates), block_size, cluster)):
-        spool(path := folder / f"{os.urandom(6).hex()}.batch", [batch], FILES)
-        weight = int(as_array(batch["weight"]).sum())
-        batches.append(Batch(path, weight, max(math.ceil(weight / block_size), 1)))
-    return batches
+    return [
+        as_batch(files, block_size, folder) for files in _cut(pages, _even_size(int(candidates), block_size, cluster))
+    ]
+
+
+def as_batch(files: pa.Table, block_size: int, folder: Path) -> Batch:
+    spool(path := folder / f"{os.urandom(6).hex()}.batch", [files], FILES)
+    weight, first = int(as_array(files["weight"]).sum()), next(files_in(files[:1]))
+    is_whole = len(files) == 1 and first.stop == END and not first.offset
+    is_stream = is_whole and is_archive_name(first.path) and first.size > _WORTH_UNPACKING
+    return Batch(path, weight, max(math.ceil(weight / block_size), 1), first if is_stream else None)
+
+
+def unpack(archive: InputFile, block_size: int, folder: Path) -> Iterator[Batch]:
+    """Inflate it here, a part at a time, so that several workers can score it. Each removes its part."""
+    entries = entries_of([(0, archive)])
+    entry = next(entries, None)
+    while entry:
+        start, path = entry.position, folder / f"{os.urandom(6).hex()}.batch"
+        with unpacked_of(path).open("wb") as file:
+            while entry and entry.position - start < block_size and file.tell() < _PART_BYTES:
+                pickle.dump(entry, file)
+                last, entry = entry.position, next(entries, None)
+        part = archive._asdict() | {
+            "path": os.fsencode(archive.path),
+            "start": start,
+            "stop": last + 1 if entry else END,
+        }
+        spool(path, [pa.Table.from_pylist([part], FILES)], FILES)
+        yield Batch(path, last + 1 - start, 1)
 
 
 def _weighed(pages: Iterable[pa.Table], block_size: int, slice_above: int) -> Iterator[pa.Table]:
     """With how many candidates each holds, going by its size. An archive of over `slice_above` comes in slices."""
-    holds_many = "(?i)(" + "|".join(map(re.escape, (*ARCHIVE_SUFFIXES, *TABLE_SUFFIXES))) + r")\z"
     for page in pages:
         page, start = with_columns(page, weight=1, is_table=False), 0
-        others = np.flatnonzero(as_array(pc.match_substring_regex(page["path"], holds_many)))
+        others = np.flatnonzero(as_array(pc.match_substring_regex(page["path"], HOLDS_MANY)))
         parts = []
         for row, file in zip(others.tolist(), files_in(page.take(others)), strict=True):
             is_table = not is_archive_name(file.path)
-            weight = int(
-                np.clip(
-                    file.size // (_BYTES_PER_ROW if is_table else _BYTES_PER_MEMBER) - file.start,
-                    1,
-                    file.stop - file.start,
-                )
-            )
-            slices = (
-                archives.slices(file, block_size) if not is_table and file.size > 0 and weight > slice_above else None
-            )
+            entries = file.size // (_BYTES_PER_ROW if is_table else _BYTES_PER_MEMBER)
+            weight = max(min(entries, file.stop) - file.start, 1)
+            is_sliced = not is_table and file.size > 0 and weight > slice_above
+            slices = archives.slices(file, block_size) if is_sliced else None
             pieces = [each._asdict() | {"weight": n, "is_table": is_table} for each, n in slices or [(file, weight)]]
             parts += [
                 page[start:row],

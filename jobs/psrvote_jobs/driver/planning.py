@@ -29,6 +29,7 @@ from psrvote.store.plan import Inputs, Plan, own_holders
 from psrvote.store.record import ScoreColumns
 from psrvote.tables import is_table_name
 from psrvote_jobs.console import Meter, counted, say
+from psrvote_jobs.driver.early import EarlyStart
 from psrvote_jobs.driver.taking_over import losses
 from psrvote_jobs.status import Status, describe_counts
 
@@ -76,7 +77,7 @@ class Planner:
         if not self.named and not self.folder.exists():
             raise UsageError("name at least one INPUT: a candidate file, a folder, an archive, a list or a table")
 
-    def inputs(self, files: Path, status: Status, last: Plan | None) -> Inputs:
+    def inputs(self, files: Path, status: Status, last: Plan | None, early: EarlyStart | None = None) -> Inputs:
         """Spool the wanted files into `files`. `last` is the plan of a command that did not end."""
         holders, discovery = own_holders(self.folder), self._discovery
         own = (
@@ -94,6 +95,8 @@ class Planner:
         earlier = earlier or Inputs()
         usual = not set(earlier.named).isdisjoint(self.named)
         choice = Choice(discovery, self.forget_missing, scores_for(self.model)[1], usual)
+        if early and not stores:  # What is new to this run may be stored in those.
+            choice.on_new, discovery.helper = early.take, early.help
         with write_atomically(files) as partial_files:
             choice.write(partial_files, self._watched(status), asked, holders)
             self._check(spooled(partial_files))

@@ -64,6 +64,8 @@ class Pool:
         self._client = client
         self._numbers = count()
         self._finished = 0
+        self._started: dict[Any, Future] = {}
+        self._busy: list[Future] = []
         self._shown: list[Future] = []  # The dashboard's bars count only the tasks that someone holds.
         client.get_task_stream(count=1)  # It is recorded from now on, not only once a browser asks.
         tell_once = cache(partial(say, _COMPILING))
@@ -87,6 +89,26 @@ class Pool:
             undone = chain(failed, waiting)
         raise JobsFailed(self.failure)
 
+    def start(self, name: str, function: Callable[[Any], Any], item: Any) -> None:
+        """Ahead of the round that will have this item."""
+        self._started[item] = self._submit(name, partial(function, item))
+        self._busy.append(self._started[item])
+
+    def if_idle(self, name: str, call: Callable[[], Any]) -> Callable[[], Any] | None:
+        """Hand a short call to a worker that has nothing to do. What waits for it makes the call itself if need be."""
+        if self._count_busy() >= len(self._cluster.workers):
+            return None
+        self._busy.append(future := self._submit(name, call))
+
+        def wait() -> Any:
+            try:
+                return future.result(self._cluster.config.stall_seconds)
+            except Exception:
+                future.cancel()
+                return call()
+
+        return wait
+
     def round(
         self,
         name: str,
@@ -97,13 +119,13 @@ class Pool:
     ) -> Iterator[tuple[Any, Any]]:
         """Each item with its result or exception, as they come. It ends early if job after job fails.
 
-        `ahead` of the items may be handed to dask at once, whose bars count only the tasks that it has been given.
+        `ahead` of the items are handed to dask at once, whose bars count only the tasks that it has been given.
         """
-        meter, waiting = Meter(self.status), iter(items)
+        meter, waiting, self._busy = Meter(self.status), iter(items), []
         done = as_completed(loop=self._client.loop, with_results=True, raise_errors=False)
         out: dict[Future, Any] = {}
         patience, failures, finished = _JOBS_AHEAD + 2 * self.capacity, 0, 0
-        most = max(patience, min(ahead, _MOST_AHEAD))
+        most = min(ahead or patience, _MOST_AHEAD)
         ticked, heard = 0.0, time.monotonic()
         try:
             while True:
@@ -112,13 +134,13 @@ class Pool:
                     yield from ((item, JobsFailed(self.failure)) for item in out.values())
                     return
                 for item in islice(waiting, most - len(out)):
-                    job = partial(_run, function, item, self._cluster.folder.compiled)
-                    out[future := submit_queued(self._client, (name, next(self._numbers)), job)] = item
+                    started = self._started.pop(item, None) if self._started else None
+                    out[future := started or self._submit(name, partial(function, item))] = item
                     done.add(future)
                 if not out:
                     return
                 if (now := time.monotonic()) - ticked > _TICK_S:
-                    self._tend(len(out))
+                    self.tend(len(out))
                     meter.show(
                         *report() if report else (finished, finished + len(out), f"{finished:,} {name} jobs done")
                     )
@@ -133,6 +155,7 @@ class Pool:
                 yield out.pop(future), result
         finally:
             meter.close()
+            self._started.clear()
             self.status.note = ""
 
     def _outcome(self, name: str, future: Future, result: Any) -> Any:
@@ -153,10 +176,20 @@ class Pool:
         say(self.failure[0].upper() + self.failure[1:])
         return error
 
-    def _tend(self, jobs: int) -> None:
+    def _submit(self, name: str, call: Callable[[], Any]) -> Future:
+        job = partial(_run, call, self._cluster.folder.compiled)
+        return submit_queued(self._client, (name, next(self._numbers)), job)
+
+    def _count_busy(self) -> int:
+        """The jobs outside any round."""
+        self._busy = [future for future in self._busy if not future.done()]
+        return len(self._busy)
+
+    def tend(self, jobs: int) -> None:
+        """Keep workers for those outside any round, and for so many more."""
         # Letting go of a result that died with its worker keeps dask from making it again.
         self._shown = [future for future in self._shown if future.status == "finished"]
-        note = self._cluster.tend(jobs, self._finished)
+        note = self._cluster.tend(jobs + self._count_busy(), self._finished)
         if note and not self.status.note:
             say(note[0].upper() + note[1:])
         self.status.note = note
@@ -178,9 +211,9 @@ def _of_numbered(function: Callable[[Any], Any], numbered: tuple[int, Any]) -> A
     return function(numbered[1])
 
 
-def _run(function: Callable[[Any], Any], item: Any, spare_cache: Path) -> Any:
+def _run(call: Callable[[], Any], spare_cache: Path) -> Any:
     fall_back_to(spare_cache)
-    return function(item)
+    return call()
 
 
 def _explain(error: BaseException) -> str:

@@ -6,24 +6,27 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from psrvote.columns import as_array
-from psrvote.inputs.files import FILES, Fault
+from psrvote.inputs.files import FILES, Fault, InputFile, files_in
 from psrvote.store.pieces import Holder, spool, spooled
 from psrvote.store.plan import Plan, cover, own_holders
 from psrvote_jobs.clusters.base import Cluster
 from psrvote_jobs.console import say
-from psrvote_jobs.driver.batches import Batch, cut_batches
+from psrvote_jobs.driver.batches import Batch, cut_batches, unpack
+from psrvote_jobs.driver.early import EarlyStart
 from psrvote_jobs.driver.pool import Pool, rounds
 from psrvote_jobs.status import Status
 from psrvote_jobs.workers.score_job import MAX_NAMED_FAULTS, Outcome, ScoreJob, trail_of
 
 _SHRINKING = 4
 _PAUSE_S = 0.5
+PARTS_AHEAD = 8  # One process inflates no faster than this many score.
 _MAX_SUSPECTS = 100  # Past that, it is not the files that end the workers.
 _GONE = "gone before all of it was scored for this model; bring it back, name an earlier --model, or --forget-missing"
 
@@ -56,11 +59,12 @@ class Scoring:
         """The first of the files that the last round could not read, and why."""
         return sorted(self._reasons.items())
 
-    def prepare(self) -> None:
-        """Cut what has not been scored into batches."""
+    def prepare(self, early: EarlyStart | None = None) -> None:
+        """Cut what has not been scored into batches, behind any that have been sent already."""
         self._reasons = dict(self.plan.inputs.faults[:MAX_NAMED_FAULTS])
-        spool(gaps := self.work / "gaps.arrow", self._gaps(), FILES)
-        self.batches = cut_batches(lambda: spooled(gaps), self.job.block_size, self.cluster, self.work)
+        spool(gaps := self.work / "gaps.arrow", self._gaps(early), FILES)
+        rest = cut_batches(lambda: spooled(gaps), self.job.block_size, self.cluster, self.work)
+        self.batches = [*(early.batches if early else ()), *rest]
 
     def run(self, pool: Pool) -> None:
         """After a job is lost, the next round is careful."""
@@ -99,7 +103,19 @@ class Scoring:
                 status.rate = (status.candidates_done - before) / (time.monotonic() - began + 1e-3)
             return status.candidates_done, status.candidates, status.progress()
 
-        for path, outcome in pool.round("score", self.job, list(waiting), report, len(waiting)):
+        def parts_of(whole: Batch, archive: InputFile) -> Iterator[Path]:
+            for part in unpack(archive, self.job.block_size, self.work):
+                whole = waiting[whole.path] = whole._replace(candidates=max(whole.candidates - part.candidates, 0))
+                waiting[part.path], status.blocks = part, status.blocks + 1
+                yield part.path
+            status.blocks -= waiting.pop(whole.path).blocks
+
+        paths: Iterable[Path] = list(waiting)
+        largest = max(self.batches, key=lambda batch: batch.stream.size if batch.stream else 0, default=None)
+        if largest and largest.stream and len(waiting) < pool.capacity and not self.job.careful:
+            paths = chain((path for path in paths if path != largest.path), parts_of(largest, largest.stream))
+        ahead = len(waiting) + min(pool.capacity, PARTS_AHEAD) + 1
+        for path, outcome in pool.round("score", self.job, paths, report, ahead):
             if isinstance(outcome, Outcome):
                 self._note(outcome, status)
                 status.blocks_done += outcome.blocks
@@ -109,8 +125,8 @@ class Scoring:
                 failed = True
                 self._trails.update([trail_of(path).read_bytes()] if trail_of(path).exists() else [])
         for path in waiting:
-            paths = (os.fsdecode(each) for table in spooled(path) for each in table["path"].to_pylist())
-            self._name((each, f"not scored: {pool.failure}") for each in paths)
+            files = (file for table in spooled(path) for file in files_in(table))
+            self._name((file.path, f"not scored: {pool.failure}") for file in files)
         report()
         return failed, worth_retrying
 
@@ -121,8 +137,8 @@ class Scoring:
         status.rejections = dict(sorted((Counter(status.rejections) + Counter(outcome.rejected)).items()))
         status.unread = len(self._reasons)
 
-    def _gaps(self) -> Iterator[pa.Table]:
-        for _, gaps, _ in cover(self.plan, self.holders()):
+    def _gaps(self, early: EarlyStart | None) -> Iterator[pa.Table]:
+        for _, gaps, _ in cover(self.plan, [*self.holders(), *filter(None, [early])]):
             gone = as_array(gaps["gone"])
             self._name((os.fsdecode(path), _GONE) for path in gaps["path"].filter(gone).to_pylist())
             yield gaps.filter(~gone).append_column("offset", [np.zeros(np.count_nonzero(~gone), np.int64)])

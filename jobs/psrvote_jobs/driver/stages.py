@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -33,16 +33,16 @@ from psrvote.store.record import CANDIDATES, Tally, write_json
 from psrvote.store.reduce import Reduction
 from psrvote.store.voting import vote
 from psrvote_jobs.clusters import cluster_for
-from psrvote_jobs.clusters.forking import uncollected
 from psrvote_jobs.console import counted, say
 from psrvote_jobs.driver import summary
 from psrvote_jobs.driver.changes import changes, remember_shortlist
+from psrvote_jobs.driver.early import EarlyStart
 from psrvote_jobs.driver.lock import driving
 from psrvote_jobs.driver.planning import Planner, scores_for
 from psrvote_jobs.driver.pool import JobsFailed, Pool, pool_on
 from psrvote_jobs.driver.provenance import abridged, provenance
 from psrvote_jobs.driver.results import Results
-from psrvote_jobs.driver.scoring import Scoring
+from psrvote_jobs.driver.scoring import PARTS_AHEAD, Scoring
 from psrvote_jobs.driver.stopping import stoppable, was_requeued
 from psrvote_jobs.driver.taking_over import end_migration, model_for, take_over
 from psrvote_jobs.status import Status
@@ -111,11 +111,15 @@ class Driver:
         summary.print_plan(scoring, self.cluster)
 
     def _stages(self, work: Path, results: Results) -> None:
-        with self._stage("plan"):
-            scoring = self._plan(self.folder.private, work)
-            self.descriptions = Descriptions.of(scoring.plan.inputs.lists, work / "descriptions")
-            self._begin(scoring.plan, results)
-        with self._workers(scoring) as pool:
+        with ExitStack() as workers:
+            start_all = partial(pool_on, self.cluster, self.cluster.capacity, self.status)
+            early = EarlyStart(self._job(), work, lambda: workers.enter_context(start_all()))
+            with self._stage("plan"):
+                scoring = self._plan(self.folder.private, work, early)
+                self.descriptions = Descriptions.of(scoring.plan.inputs.lists, work / "descriptions")
+                self._begin(scoring.plan, results)
+            say(f"{counted(blocks := sum(batch.blocks for batch in scoring.batches), 'block')} to score")
+            pool = early.pool or workers.enter_context(self._workers(scoring, blocks))
             try:
                 store = self._score_and_reduce(scoring, pool, work)
             except Damaged as damage:  # What is damaged now shows as such, and is made again.
@@ -145,14 +149,14 @@ class Driver:
             summary.raise_unless_complete(run, self.faults)
         self.status.state = "complete"
 
-    def _plan(self, folder: Path, work: Path) -> Scoring:
+    def _plan(self, folder: Path, work: Path, early: EarlyStart | None = None) -> Scoring:
         request, last = self.request, Plan.read(self.folder)
         # A script that is requeued starts from its top, so the last command need not have been this one.
         if last and was_requeued(last.job) and last.inputs.named == self.planner.named and not self.planner.runs:
             files, inputs = last.files, last.inputs
         else:
-            with uncollected():
-                inputs = self.planner.inputs(files := folder / f"plan-{os.urandom(4).hex()}.arrow", self.status, last)
+            files = folder / f"plan-{os.urandom(4).hex()}.arrow"
+            inputs = self.planner.inputs(files, self.status, last, early)
         about = provenance(self.model, request.model, self.scores, request.images, self.config)
         tally = Tally(
             counts=[0] * (self.model.size + 1),
@@ -165,11 +169,14 @@ class Driver:
         plan = Plan(
             inputs, self.scores, self.needed, self.model.fingerprint, tally, files, os.environ.get("SLURM_JOB_ID")
         )
-        all_panels = request.images == "all" or self.model.input == "panels"
-        job = ScoreJob(self.folder, plan.model, plan.scores, all_panels, self.config.stall_seconds, request.block_size)
-        scoring = Scoring(plan, job, self.cluster, work, self.planner.merged)
-        scoring.prepare()
+        scoring = Scoring(plan, self._job(), self.cluster, work, self.planner.merged)
+        scoring.prepare(early)
         return scoring
+
+    def _job(self) -> ScoreJob:
+        all_panels = self.request.images == "all" or self.model.input == "panels"
+        stall_s, size = self.config.stall_seconds, self.request.block_size
+        return ScoreJob(self.folder, self.model.fingerprint, self.scores, all_panels, stall_s, size)
 
     def _begin(self, plan: Plan, results: Results) -> None:
         for problem in self.catalogue.problems if self.catalogue else ():
@@ -179,11 +186,10 @@ class Driver:
         if self.request.catalogues:
             self.folder.keep_catalogues(self.request.catalogues)
 
-    def _workers(self, scoring: Scoring) -> AbstractContextManager[Pool]:
-        blocks = sum(batch.blocks for batch in scoring.batches)
+    def _workers(self, scoring: Scoring, blocks: int) -> AbstractContextManager[Pool]:
         chunks = sum(each.record.chunks(CANDIDATES) for each in scoring.holders() if isinstance(each, Store))
-        say(f"{counted(blocks, 'block')} to score")
-        return pool_on(self.cluster, max(blocks, chunks, 1), self.status)
+        parts = PARTS_AHEAD * any(batch.stream for batch in scoring.batches)
+        return pool_on(self.cluster, max(blocks, chunks, parts, 1), self.status)
 
     def _score_and_reduce(self, scoring: Scoring, pool: Pool, work: Path) -> Store:
         with self._stage("score and vote"):

@@ -1,6 +1,7 @@
 """The score job: from a batch of files to blocks. It may run twice, or die at any moment."""
 
 import os
+import pickle
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -84,7 +85,8 @@ class ScoreJob:
         score_set = get_score_set(str(self.scores.score_set))
         if (score_set.version, list(score_set.columns)) != (self.scores.version, list(self.scores.names)):
             raise UsageError("a worker has other scores than the driver; was psrvote upgraded during the run?")
-        entries = self._entries(files, watch, trail_of(batch))
+        is_unpacked = unpacked_of(batch).exists()
+        entries = _unpacked(batch) if is_unpacked else self._entries(files, watch, trail_of(batch))
         ahead = list(islice(entries, 1))
         while ahead:
             scorer = Scorer(score_set, self.all_panels or model, watch.advance, 1 if self.careful else LANES)
@@ -168,6 +170,18 @@ class ScoreJob:
 def trail_of(batch: Path) -> Path:
     """It holds the position and the path of the entry in hand."""
     return batch.with_suffix(".trail")
+
+
+def unpacked_of(batch: Path) -> Path:
+    """It holds a batch's entries, if the driver has read them already."""
+    return batch.with_suffix(".entries")
+
+
+def _unpacked(batch: Path) -> Iterator[Entry]:
+    with unpacked_of(batch).open("rb") as file:
+        unpacked_of(batch).unlink()
+        while file.peek(1):
+            yield pickle.load(file)
 
 
 def _emptying(entries: list[Entry]) -> Iterator[Entry]:

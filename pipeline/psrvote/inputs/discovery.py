@@ -4,31 +4,25 @@ Order makes the rest cheap: a repeated path is next to its twin, and the stream 
 holds in one pass, so memory does not grow with the survey. Paths are bytes here, which sort as Arrow sorts them.
 """
 
-import errno
 import heapq
 import os
 import pickle
-import stat
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
-from itertools import chain, groupby, islice
+from functools import partial
+from itertools import chain, islice, pairwise
+from operator import itemgetter
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from psrvote.errors import UsageError
 from psrvote.formats import holds_candidate
-from psrvote.formats.names import companion_of, is_never_candidate, may_be_candidate, suffixes
+from psrvote.formats.names import is_never_candidate, may_be_candidate
 from psrvote.inputs.files import (
-    ARCHIVE_SUFFIXES,
-    FILES,
-    MISSING,
-    NOT_A_FILE,
-    UNREACHABLE,
-    VERSION,
     InputFile,
     absolute,
     archive_above,
@@ -36,24 +30,15 @@ from psrvote.inputs.files import (
     files_in,
 )
 from psrvote.inputs.lists import listed_paths
-from psrvote.inputs.waiting import overlapped
+from psrvote.inputs.looking import LOOP, PAGE, Listings, explore, in_pages, is_file_name, sure_endings, versions_of
+from psrvote.inputs.waiting import Helper, overlapped, shared
 from psrvote.tables import is_table_name
 
 _SORTED_AT_ONCE = 500_000
-_STATS_AT_ONCE = 64
-_PAGE = 32_768
-_WITHOUT_COMPANION = (b".phcx.gz", b".pfd")  # The commonest names, for which asking would slow the walk.
-_LOOP = "links in a loop"
+_LISTED_ALONE = 256
 
-
-class _Listing(NamedTuple):
-    names: list[bytes]
-    """Candidates, archives and folders. A folder's name ends in "/", so that it sorts as its files do."""
-
-    links: set[bytes]
-    """Those of the folders that are links."""
-
-    others: Counter[str]
+_Run = tuple[bytes, pa.Array]
+"""Some paths in order, behind one that is no later than the first."""
 
 
 class Discovery:
@@ -90,10 +75,12 @@ class Discovery:
         self.score_tables: list[str] = []
         self.lists: list[str] = []
 
+        self.helper: Helper = lambda _: None
+        """Who else may list folders and look at files."""
         self._holds_scores = holds_scores
         self._avoid = avoid and os.path.realpath(avoid)
         self._walked_as: dict[str, str] = {}  # By real path: the named folders, and the targets of links.
-        self._endings = tuple(map(os.fsencode, (*suffixes(), *ARCHIVE_SUFFIXES)))
+        self._endings = sure_endings()
         for path in self.inputs:
             if not (may_be_gone or os.path.lexists(path) or archive_above(path)):
                 raise UsageError(f"{path}: no such file or folder")
@@ -105,11 +92,11 @@ class Discovery:
 
     def pages(self) -> Iterator[pa.Table]:
         """The files with their `VERSION`. One that cannot be reached is there too, so that reading it says why."""
-        unique = (path for path, _ in groupby(heapq.merge(self._files, self._walk_named())))
-        stated = overlapped(self._stat, iter(lambda: list(islice(unique, _STATS_AT_ONCE)), []))
-        found = chain.from_iterable(files for _, files in stated)
-        while page := list(islice(found, _PAGE)):
-            yield pa.table(list(zip(*page, strict=True)), pa.schema(map(FILES.field, VERSION)))
+        named = ((page[0].as_py(), page) for page in in_pages(self._files))
+        pages = _merged(heapq.merge(named, *self._walks(), key=itemgetter(0)))
+        for paths, files in shared(versions_of, pages, self.helper, lambda some: map(versions_of, some), 1):
+            self.passed_over += Counter({LOOP: len(paths) - len(files)})
+            yield files
 
     def _files_named_by(self, path: str, listed: bool) -> Iterator[str]:
         """Folders are put aside for the walk."""
@@ -124,7 +111,7 @@ class Discovery:
             yield path
         elif _is_candidate(path, listed):
             yield path
-        elif os.path.isdir(path) or not (os.path.exists(path) or (listed and _is_file_name(path))):
+        elif os.path.isdir(path) or not (os.path.exists(path) or (listed and is_file_name(path))):
             self.folders.add(path)
         elif listed:
             self.passed_over[ending_of(path)] += 1
@@ -134,15 +121,15 @@ class Discovery:
             for entry in listed_paths(path):
                 yield from self._files_named_by(entry, listed=True)
 
-    def _walk_named(self) -> Iterator[bytes]:
+    def _walks(self) -> Iterator[Iterator[_Run]]:
         real = {path: os.path.realpath(path) for path in self.folders}
         # Outer folders first, and real ones before links, so that a new link changes no candidate's path.
         ranked = sorted(real, key=lambda path: (real[path].rstrip("/").count("/"), path != real[path], path))
         roots = [path for path in ranked if not os.path.exists(path) or self._claim(path, real[path])]
         starts = ((os.fsencode(path.rstrip("/") + "/"), real[path]) for path in roots)
         # Each walk begins with its folder's own path, so that none is listed before its turn.
-        walks = (chain([folder], self._walk(folder, target)) for folder, target in starts)
-        return (path for path in heapq.merge(*walks) if path[-1:] != b"/")
+        nothing = pa.array([], pa.binary())
+        return (chain([(folder, nothing)], self._walk(folder, target, {})) for folder, target in starts)
 
     def _claim(self, path: str, real: str) -> bool:
         """Whether a folder is to be walked under this path, being in none that is walked already."""
@@ -157,62 +144,44 @@ class Discovery:
         if path != other:
             self.same_folders[path] = other
 
-    def _walk(self, folder: bytes, real: str, listing: _Listing | OSError | None = None) -> Iterator[bytes]:
-        if isinstance(listing := listing or self._list(folder), OSError):
+    def _walk(self, folder: bytes, real: str, known: Listings) -> Iterator[_Run]:
+        """`known` has the listings that are at hand, of this folder and of others below it."""
+        if isinstance(listing := (known or explore(folder))[folder], OSError):
             self.unlisted[os.fsdecode(folder[:-1])] = listing
             return
         self.passed_over += listing.others
         inner: dict[bytes, str] = {}
-        for name in (name for name in listing.names if name[-1:] == b"/"):
-            path, is_link = os.fsdecode(folder + name[:-1]), name in listing.links
-            target = os.path.realpath(path) if is_link else os.path.join(real, os.fsdecode(name[:-1]))
+        for each in (part for part in listing.parts if isinstance(part, bytes)):
+            path, is_link = os.fsdecode(each[:-1]), each in listing.links
+            target = os.path.realpath(path) if is_link else os.path.join(real, os.path.basename(path))
             if target in self._walked_as:
                 self._note_same(path, self._walked_as[target])
             elif target != self._avoid and (not is_link or self._claim(path, target)):
-                inner[folder + name] = target
-        listings = overlapped(self._list, inner)
-        for name in listing.names:
-            if name[-1:] != b"/":
-                yield folder + name
-            elif folder + name in inner:
-                yield from self._walk(folder + name, inner[folder + name], next(listings)[1])
+                inner[each] = target
+        unknown = (each for each in inner if each not in known)
+        explored = shared(partial(explore, enough=PAGE), unknown, self.helper, _list_here, _LISTED_ALONE)
+        for part in listing.parts:
+            if not isinstance(part, bytes):
+                yield part[0].as_py(), part
+            elif part in inner:
+                yield from self._walk(part, inner[part], known if part in known else next(explored)[1])
 
-    def _list(self, folder: bytes) -> _Listing | OSError:
-        listing = _Listing([], set(), Counter())
-        try:
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    name = entry.name
-                    # Asking a link what it is costs a stat, which a candidate's name makes needless.
-                    is_sure = name.lower().endswith(self._endings) and not entry.is_dir(follow_symlinks=False)
-                    if is_sure or (may_be_candidate(os.fsdecode(name)) and _is_file(entry)):
-                        listing.names.append(name)
-                    elif ending := _why_not_a_folder(entry):
-                        listing.others[ending] += 1
-                    else:
-                        listing.names.append(name + b"/")
-                        listing.links.update([name + b"/"] * entry.is_symlink())
-        except OSError as error:
-            return error
-        listing.names.sort()
-        return listing
 
-    def _stat(self, paths: list[bytes]) -> list[tuple[bytes, int, int, int]]:
-        found = []
-        companions = cache(_mtime_if_readable)  # A beam's archives share theirs.
-        for path in paths:
-            try:
-                status = os.stat(path)
-            except OSError as error:
-                if error.errno == errno.ELOOP:
-                    self.passed_over[_LOOP] += 1
-                else:
-                    found.append((path, MISSING if error.errno == errno.ENOENT else UNREACHABLE, 0, 0))
-                continue
-            beside = 0 if path.endswith(_WITHOUT_COMPANION) else companions(companion_of(os.fsdecode(path)))
-            size = status.st_size if stat.S_ISREG(status.st_mode) else NOT_A_FILE
-            found.append((path, size, status.st_mtime_ns, beside))
-        return found
+def _list_here(folders: Iterable[bytes]) -> Iterator[Listings]:
+    return (listings for _, listings in overlapped(explore, folders))
+
+
+def _merged(runs: Iterable[_Run]) -> Iterator[pa.Array]:
+    """Pages of paths in order, each path once, from runs that may overlap."""
+    held, count = [], 0
+    for (_, paths), (following, _) in pairwise(chain(runs, [(b"", pa.nulls(0))])):
+        held.append(paths)
+        if (count := count + len(paths)) >= PAGE or not following:
+            paths = pc.unique(pa.concat_arrays(held)).sort()
+            is_due = pc.less(paths, following) if following else paths.is_valid()
+            held, count = [paths.filter(pc.invert(is_due))], 0
+            if len(due := paths.filter(is_due)):
+                yield due
 
 
 def parents_of(path: str) -> Iterator[str]:
@@ -221,36 +190,11 @@ def parents_of(path: str) -> Iterator[str]:
         yield (path := os.path.dirname(path))
 
 
-def _why_not_a_folder(entry: os.DirEntry[bytes]) -> str | None:
-    """The ending under which it is passed over. None for a folder, or a dead link that may have led to one."""
-    name = os.fsdecode(entry.name)
-    if not entry.is_symlink():
-        return None if entry.is_dir() and not name.endswith(".zarr") else ending_of(name)
-    try:
-        return None if stat.S_ISDIR(entry.stat().st_mode) else ending_of(name)
-    except OSError as error:
-        if error.errno == errno.ELOOP:
-            return _LOOP
-    return "dead links" if _is_file_name(name) or _is_file_name(os.fsdecode(os.readlink(entry.path))) else None
-
-
-def _is_file_name(path: str) -> bool:
-    return os.path.basename(path).startswith(".") or ending_of(path).startswith(".")
-
-
-def _is_file(entry: os.DirEntry[bytes]) -> bool:
-    return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
-
-
 def _is_candidate(path: str, listed: bool) -> bool:
     """Of a file that is named and has no sure ending. A list that `find` made names every plot too."""
     if may_be_candidate(path):
         return os.path.isfile(path) or (listed and not os.path.exists(path) and not path.endswith(".json"))
     return not (listed and is_never_candidate(path)) and os.path.isfile(path) and holds_candidate(path)
-
-
-def _mtime_if_readable(path: str | None) -> int:
-    return os.stat(path).st_mtime_ns if path and os.path.isfile(path) and os.access(path, os.R_OK) else 0
 
 
 def _sorted(paths: Iterator[bytes]) -> Iterator[bytes]:

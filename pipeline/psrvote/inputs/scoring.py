@@ -27,8 +27,8 @@ from psrvote.refining import refine
 from psrvote.scores.facts import FACTS, TEXTS, extra_column, facts_of
 from psrvote.scores.score_set import ScoreSet
 
-NEAR_MISSES = 1000
-"""How many candidates without a vote keep their panels too. A retrained model's new votes fall on them."""
+NEAR_MISSES, _ROWS_TO_A_NEAR_MISS = 100, 40
+"""So many without a vote keep their panels too, and one more for so many rows. A new model's votes fall on them."""
 
 _BYTES_AT_ONCE = 16 << 20
 
@@ -129,7 +129,7 @@ class Scorer:
         for place, candidate in refined.items():
             if votes and not counts[place]:
                 miss, misses = (probabilities[place], first + place), self._near_misses
-                if len(misses) < NEAR_MISSES:
+                if len(misses) < NEAR_MISSES + first // _ROWS_TO_A_NEAR_MISS:
                     heapq.heappush(misses, miss)
                 elif miss[0] > misses[0][0]:
                     self._panels.pop(heapq.heapreplace(misses, miss)[1], None)

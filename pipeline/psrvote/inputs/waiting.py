@@ -1,14 +1,18 @@
-"""Getting on with a file system that is slow."""
+"""Getting on with a file system that is slow, or large."""
 
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+Helper = Callable[[Callable[[], Any]], Callable[[], Any] | None]
+"""Gives a call to another process and returns what waits for its result, or None if no process is idle."""
 
 _THREADS = 48  # Enough to hide 5 ms for each open behind 0.1 ms of scoring.
 _BYTES_AHEAD = 128 << 20
@@ -39,6 +43,27 @@ def overlapped(
         if slow_calls == _SLOW_CALLS_IN_A_ROW:
             yield from _in_threads(function, islice(remaining, stretch), size)
             slow_calls, stretch = 0, 2 * stretch
+
+
+def shared(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    helper: Helper,
+    alone: Callable[[list[Item]], Iterable[Result]],
+    alone_at_once: int,
+) -> Iterator[tuple[Item, Result]]:
+    """Each item in order with its result, from helpers while there are any, and otherwise from `alone`."""
+    remaining = iter(items)
+    ahead: deque[tuple[Item, Callable[[], Result]]] = deque()
+    for item in remaining:
+        while not (wait := len(ahead) < _THREADS and helper(partial(function, item))) and ahead:
+            yield ahead[0][0], ahead.popleft()[1]()
+        if wait:
+            ahead.append((item, wait))
+        else:
+            some = [item, *islice(remaining, alone_at_once - 1)]
+            yield from zip(some, alone(some), strict=True)
+    yield from ((item, wait()) for item, wait in ahead)
 
 
 def _in_threads(

@@ -3,7 +3,7 @@
 import errno
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -50,6 +50,9 @@ class Choice:
 
     usual: bool = False
     """Whether the last command named some of these inputs. A list or a shell pattern omits what has gone to tape."""
+
+    on_new: Callable[[pa.Table], None] = lambda _: None
+    """Hears of the files that the run has never had, as they are found."""
 
     counts: Counter[str] = field(default_factory=Counter, init=False)
 
@@ -107,6 +110,7 @@ class Choice:
             gone=gone,
             new=present & ~remembered,
         )
+        self.on_new(table.filter(kept & present & ~remembered))
         return table.select(_CHOSEN.names).filter(kept)
 
     def _places(self, rows: Comparison, unseen: Flags) -> Flags:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from psrvote.columns import with_columns
 from psrvote.errors import Damaged
 from psrvote.inputs.files import END, VERSION, Fault
 from psrvote.store.block import Block
-from psrvote.store.candidates import LOST, Store
+from psrvote.store.candidates import LOST, Page, Store
 from psrvote.store.folder import RunFolder
 from psrvote.store.pieces import FORGOTTEN, PIECES, Comparison, Holder, as_pages, as_pieces, compare, spooled
 from psrvote.store.record import ScoreColumns, Tally, read_json, write_json
@@ -105,7 +105,16 @@ class Cover(NamedTuple):
     """The held pieces that do not count now, and that nothing has replaced."""
 
 
-def cover(plan: Plan, holders: Sequence[Holder]) -> Iterator[Cover]:
+class Ledger(Protocol):
+    """Whatever says which pieces of files it has, and with which scores."""
+
+    @property
+    def scores(self) -> ScoreColumns: ...
+
+    def pages(self) -> Iterator[Page]: ...
+
+
+def cover(plan: Plan, holders: Sequence[Ledger]) -> Iterator[Cover]:
     """Where several holders have a piece, the first one's is taken."""
     shared = np.array([*(each.scores.shared_with(plan.scores) for each in holders), 0])
     streams = [(_WANTED, as_pages(plan.wanted())), *enumerate(each.pages() for each in holders)]
