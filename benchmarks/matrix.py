@@ -1,6 +1,6 @@
 """Every command and Python entry point on every kind of input, with 1, 1,000 and 100,000 candidates.
 
-Files are altered copies of real ones or of simulated ones, whose shapes are random, from a seed that nothing was tuned on,
+Files are altered copies of real or simulated ones. Those have random shapes, from a seed that nothing was tuned on,
 with 3 % pulsars. A ratio is of the wall time for each candidate and core, start-up aside, to the floor.
 """
 
