@@ -2,9 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
-TORCH := torch==2.13.0
 
-.PHONY: demo test lint model benchmarks
+.PHONY: demo test lint lock model benchmarks
 
 demo: $(READY) demo/survey/labels.csv  ## Simulate a small survey and run the main job on it
 	$(BIN)/psrvote run demo/survey --out demo/run
@@ -14,13 +13,18 @@ demo/survey/labels.csv: | $(READY)
 	$(BIN)/psrvote simulate --out demo/survey --count 1000 --pulsar-share 0.03
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lock:  ## Pin the newest releases that pyproject.toml allows, but the present torch
+	$(PYTHON) -m venv --clear build/lock
+	build/lock/bin/pip install --quiet $$(grep ^torch== requirements.lock) '.[dev]'
+	build/lock/bin/pip freeze --exclude psrvote | sed 's/+cpu$$//' > requirements.lock
 
 model: $(READY)  ## Rebuild the shipped committee from simulation
 	rm -rf build/simulated
@@ -38,8 +42,10 @@ benchmarks: $(READY)  ## The figures of docs/performance.md that need no other p
 	$(BIN)/python benchmarks/image_speed.py
 	$(BIN)/python benchmarks/sifting.py
 	$(BIN)/python benchmarks/review.py
+	$(BIN)/python benchmarks/plots.py
+	$(BIN)/python benchmarks/tuning.py
 
-$(READY): pyproject.toml
+$(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet $(TORCH) --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
 	touch $@

@@ -1,4 +1,4 @@
-"""The review page, the report and `psrvote plot` on a simulated shortlist, in headless Chromium."""
+"""The review page and the report on a simulated shortlist, in headless Chromium."""
 
 import argparse
 import re
@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from psrvote.report.figure import Plotter
 from psrvote.report.overview import report_on
 from psrvote.run import open_run
 from psrvote.simulate import draw
@@ -46,7 +45,6 @@ def write_pulsars(folder, total):
         path = folder / f"beam{number // 1000:03}" / f"candidate{number:06}.phcx"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(moved.file_bytes())
-    return [fold.candidate() for fold in folds[:10]]
 
 
 def seconds(function, *arguments):
@@ -99,7 +97,7 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
-        candidates = write_pulsars(folder / "survey", 0 if (folder / "run").exists() else options.count)
+        write_pulsars(folder / "survey", 0 if (folder / "run").exists() else options.count)
         command = [PSRVOTE, "run", folder / "survey", "--out", folder / "run", "--images", "none"]
         subprocess.run(command, check=True, capture_output=True)
         (folder / "run" / "labels.csv").unlink(missing_ok=True)
@@ -112,13 +110,6 @@ def main():
             run.path, [each for block in run.blocks for each in zip(block.paths(), block.ids(), strict=True)]
         ):
             print(f"| {step} | {took} |", flush=True)
-
-        plotter, png = Plotter(), Path(scratch) / "plot.png"
-        plotter.save(candidates[0], png)
-        reused = np.mean([seconds(plotter.save, candidate, png) for candidate in candidates])
-        fresh = np.mean([seconds(lambda each: Plotter().save(each, png), candidate) for candidate in candidates])
-        print(f"| One PNG | {1e3 * reused:.0f} ms |")
-        print(f"| Baseline: one PNG on a new figure | {1e3 * fresh:.0f} ms |")
 
 
 if __name__ == "__main__":

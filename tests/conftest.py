@@ -14,11 +14,21 @@ REAL_DATA = Path(os.environ.get("PSRVOTE_TEST_DATA", Path(__file__).parents[2] /
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """Where everything that the tests need has been installed, a skip is a failure."""
+    """Where everything that the tests need has been installed, a skip is a failure. A GPU cannot be installed."""
     report = yield
-    if report.skipped and os.environ.get("PSRVOTE_TEST_NO_SKIPS"):
+    if report.skipped and os.environ.get("PSRVOTE_TEST_NO_SKIPS") and "gpu" not in report.keywords:
         report.outcome, report.longrepr = "failed", f"skipped, but nothing may be: {report.longrepr[-1]}"
     return report
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("torch finds no GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -46,6 +46,17 @@ def test_it_keeps_real_discoveries(data):
     assert np.mean(votes > 0) >= 0.98
 
 
+def test_it_passes_few_simulated_non_pulsars():
+    votes = votes_for(draw(14, index, 0).candidate() for index in range(1000))
+    assert np.mean(votes == 10) <= 0.002
+    assert np.mean(votes > 0) <= 0.02
+
+
+@pytest.mark.parametrize("error", [{"drift": 0.3}, {"bend": 0.2}, {"sweep": 0.3}], ids=str)
+def test_it_keeps_faint_simulated_pulsars_that_were_folded_roughly(error):
+    assert np.mean(votes_for(Injection(13, **error).as_pfd(seed) for seed in range(40)) == 10) >= 0.9
+
+
 def test_each_vote_less_lets_more_through():
     votes = votes_for(draw(13, index, 0.5, snr=7).candidate() for index in range(800))
     assert np.bincount(votes, minlength=11).min() >= 5

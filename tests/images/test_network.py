@@ -9,11 +9,9 @@ import torch
 from torch import nn
 
 from psrvote.images.architecture import LAYERS, Weights
-from psrvote.images.model import best_device, engine
+from psrvote.images.model import engine
 from psrvote.images.network import ResidualNet, standardise
 from psrvote.models import shipped_images
-
-DEVICES = sorted({"cpu", best_device()})
 
 
 def eager(state, images):
@@ -52,7 +50,6 @@ def test_with_its_blocks_silenced_each_module_passes_its_input_on_twice():
     torch.testing.assert_close(network.features(image), expected)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_fast_inference_agrees_with_eager_float32(simulated, device):
     images, _ = simulated
     logits = replace(shipped_images(), device=device).logits(images)[:, 0]
@@ -66,7 +63,6 @@ def test_fast_inference_agrees_with_eager_float32(simulated, device):
     assert ((logits > 0) == (reference > 0)).mean() >= 0.999
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_extreme_images_overflow_nothing(device):
     random = np.random.default_rng(0)
     patterns = [0, 255, np.arange(48) % 2 * 255, np.eye(48) * 255, random.integers(2, size=(48, 48)) * 255]
@@ -76,7 +72,6 @@ def test_extreme_images_overflow_nothing(device):
     assert logits == pytest.approx(eager(state, images), rel=0.02, abs=0.05)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_a_candidates_output_does_not_depend_on_its_batch(simulated, device):
     model, images = replace(shipped_images(), device=device), simulated[0][:200]
     together = model.outputs(images)

@@ -7,7 +7,6 @@ from sklearn.metrics import roc_auc_score
 
 from psrvote import config
 from psrvote.errors import UsageError
-from psrvote.images.model import best_device
 from psrvote.images.network import standardise
 from psrvote.models import load_model
 from psrvote.nets.folder import MEMORY
@@ -18,16 +17,14 @@ from psrvote.training.images.committee import train
 from psrvote.training.images.recipe import ImageRecipe, Split
 
 CONFIGS = Path(__file__).parents[2] / "configs"
-on_each_device = pytest.mark.parametrize("device", sorted({"cpu", best_device()}), indirect=True)
 BRIEF = ImageRecipe(epochs=1, batch_size=8, panels=("time",))
 
 
 @pytest.fixture(autouse=True)
-def device(request, monkeypatch):
+def on_device(request, monkeypatch):
     """The CPU, on which a seed decides every digit, unless a test asks for each device."""
-    name = getattr(request, "param", "cpu")
+    name = request.getfixturevalue("device") if "device" in request.fixturenames else "cpu"
     monkeypatch.setattr(descent, "best_device", lambda: name)
-    return name
 
 
 @pytest.fixture
@@ -37,8 +34,7 @@ def few(simulated):
     return images[rows], labels[rows]
 
 
-@on_each_device
-def test_a_net_learns_from_few_pulsars_among_many_non_pulsars(simulated):
+def test_a_net_learns_from_few_pulsars_among_many_non_pulsars(simulated, device):
     images, labels = simulated
     rows = np.append(np.flatnonzero(labels[:400])[:25], np.flatnonzero(~labels[:400]))
     model = train(images, labels, ImageRecipe(epochs=5, batch_size=32, panels=("time",), anneal=True), rows=rows)
@@ -55,7 +51,6 @@ def test_the_seed_decides_the_net_whether_images_are_in_memory_or_on_disk(few, t
     assert train(images, labels, BRIEF.model_copy(update={"seed": 1})).fingerprint != first.fingerprint
 
 
-@on_each_device
 def test_an_interrupted_training_resumes_and_ends_with_the_same_nets(few, device, tmp_path, monkeypatch):
     recipe, saved, save = BRIEF.model_copy(update={"nets": 2, "anneal": True}), [], checkpoints.save
 

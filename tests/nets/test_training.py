@@ -16,10 +16,8 @@ from psrvote.training.recipe import Recipe
 from psrvote.training.sampling import assign_folds, draw_samples
 
 CONFIGS = Path(__file__).parents[2] / "configs"
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("loss", ["cross_entropy", "two_outputs"])
 def test_every_net_learns_heavy_tailed_scores(toy, quick, device, loss):
     scores, labels = toy
@@ -32,7 +30,6 @@ def test_every_net_learns_heavy_tailed_scores(toy, quick, device, loss):
     assert len(np.unique(votes.outputs, axis=1).T) == 10
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_a_committee_is_a_torch_module_that_can_be_trained_on_and_saved(committee, toy, device, tmp_path):
     module = committee.to_torch().to(device)
     scores, labels = (torch.tensor(each, dtype=torch.float32, device=device) for each in toy)

@@ -163,7 +163,8 @@ def _ticks(span: Range, most: float) -> list[float]:
         return []
     decade = 10.0 ** math.floor(math.log10(rough))
     step = decade * next(factor for factor in (1, 2, 5, 10, 20) if factor * decade >= rough)
-    return [step * number for number in range(math.ceil(span[0] / step), math.floor(span[1] / step + 1e-9) + 1)]
+    ticks = [step * number for number in range(math.ceil(span[0] / step), math.floor(span[1] / step + 1e-9) + 1)]
+    return ticks if len(ticks) > 1 else _ticks(span, 1.5 * most)
 
 
 def _printable(text: str) -> str:

@@ -357,7 +357,7 @@ function showDetails(card) {
 
   const mean = element("span", "faint", ` mean ${fixed(card.probability, 3)}`);
   byId("votes").replaceChildren(`${card.votes} of ${card.outputs.length} nets say pulsar`, mean);
-  const net = (output) => element("div", output > 0.5 ? "yes" : "no", bar(output), output.toFixed(2).replace(/^0/, ""));
+  const net = (output) => element("div", output > 0.5 ? "yes" : "no", bar(output), output.toFixed(2).replace(/^0|\.00$/, ""));
   byId("nets").replaceChildren(...card.outputs.map(net));
 
   byId("group").hidden = card.members.length < 2;
