@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint lock model benchmarks
+.PHONY: demo test lint docs lock model benchmarks
 
 demo: $(READY) demo/survey/labels.csv  ## Simulate a small survey and run the main job on it
 	$(BIN)/psrvote run demo/survey --out demo/run
@@ -20,6 +20,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)  ## Write the command and Python references
+	$(BIN)/python docs/generate.py
 
 lock:  ## Pin the newest releases that pyproject.toml allows, but the present torch
 	$(PYTHON) -m venv --clear build/lock

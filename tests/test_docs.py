@@ -1,4 +1,5 @@
 import re
+import runpy
 import subprocess
 import sys
 
@@ -20,6 +21,11 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert target.suffix != ".md" or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_references_are_what_make_docs_would_write():
+    for page, text in runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]():
+        assert page.read_text() == text
 
 
 def test_the_python_page_runs(survey, tmp_path):

@@ -73,7 +73,10 @@ class Candidate:
     """Start of the observation."""
 
     duration_s: float | None = None
+    """Length of the observation."""
+
     telescope: str | None = None
+    """As the file spells it."""
 
     origin: str = ""
     """The path that it was read from."""
@@ -85,6 +88,7 @@ class Candidate:
     """What the panels are sums of, if the file has it. A copy of a candidate that is given other panels has none."""
 
     snr: float | None = None
+    """As the folding program measured it."""
 
     p_dot: float | None = None
     """The period's derivative. In a binary, the orbit causes nearly all of it."""
@@ -96,6 +100,7 @@ class Candidate:
     """When the period and its derivatives hold, from 0 at the observation's start to 1 at its end."""
 
     frame: Frame = field(default=Frame.TOPOCENTRIC, kw_only=True)
+    """Whose clock the period and the start are on."""
 
     beam: str | None = field(default=None, kw_only=True)
     """Its name or number, in a survey with several."""

@@ -104,7 +104,7 @@ def test_a_driver_on_a_node_whose_locks_are_not_seen_is_known_by_its_heartbeat(r
 
 def test_a_full_disk_stops_the_run_in_a_line_and_the_same_command_finishes_it(survey, expected, tmp_path):
     def small_files_only():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
     command = ("run", survey, "--out", tmp_path / "run", "--workers", 1)
     output = finish(start(*command, preexec_fn=small_files_only), status=1)

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 @click.command()
 @options.labelled
 @options.model(help="A model's folder, or images for the shipped image nets.  [default: the shipped committee]")
-@click.option("--folds", type=click.IntRange(2, 1000), help="Instead, cross-validate what `train` would do.")
+@click.option(
+    "--folds", type=click.IntRange(2, 1000), metavar="N", help="Instead, cross-validate what `train` would do."
+)
 @options.training_scores
 @options.recipe
 @options.start
@@ -31,13 +33,15 @@ if TYPE_CHECKING:
     default=0.95,
     show_default=True,
     type=click.FloatRange(0, 1, min_open=True),
+    metavar="SHARE",
     help="Find the threshold that keeps this share of the pulsars.",
 )
 @click.option(
     "--survey-ratio",
     default=10_000.0,
     show_default=True,
-    type=click.FloatRange(0, 1e12, min_open=True),
+    type=click.FloatRange(0, 10**12, min_open=True),
+    metavar="R",
     help="Non-pulsars for each pulsar in the survey.",
 )
 @click.option("--include-trained", is_flag=True, help="Let nets judge candidates that they trained on. This flatters.")

@@ -11,7 +11,9 @@ from psrvote_jobs import options
 
 @click.command()
 @options.run_folder
-@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Port on loopback.  [default: any free one]")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Port on loopback.  [default: any free one]"
+)
 @click.option("--as", "author", metavar="NAME", help="Whose labels these are.  [default: your login name]")
 @click.option(
     "--merge",

@@ -82,7 +82,9 @@ class LabelReader:
         remarks = [
             f"{table.path}: left out rows with no verdict: {len(lines):,} ({table.row_word} {some(lines)})"
         ] * bool(lines)
-        if table.find(*LABEL_COLUMNS) is None and (table.has_header or any(map(any, table.head[self.column + 1 :]))):
+        if table.find(*LABEL_COLUMNS) != self.column and (
+            table.has_header or any(map(any, table.head[self.column + 1 :]))
+        ):
             name = repr(table.columns[self.column]) if table.has_header else self.column + 1
             remarks.append(f"{table.path}: the labels are taken from column {name}")
         return remarks

@@ -50,6 +50,7 @@ class Committee(Model):
         write_model(folder, self.card, {WEIGHTS: self._weights, **self.extras})
 
     def to_torch(self) -> "CommitteeModule":
+        """A `torch.nn.Module` from rows of scores to each net's output, with a copy of the weights."""
         from psrvote.nets.module import CommitteeModule
 
         return CommitteeModule(self.scaling, self.layers)

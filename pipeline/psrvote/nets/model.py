@@ -63,6 +63,7 @@ class Model(ABC):
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The names of the scores that it reads."""
         return self.card.columns
 
     @property
@@ -84,6 +85,7 @@ class Model(ABC):
         """Write the model to a new or empty folder, or over an earlier model."""
 
     def vote(self, inputs: ArrayLike) -> Votes:
+        """From a row of scores for each candidate or, for the image nets, from its panels."""
         return Votes.count(self.outputs(inputs))
 
     def check(self, score_set: str | None, version: int | None, columns: Sequence[str]) -> None:

@@ -40,7 +40,11 @@ class Refined(Candidate):
     """
 
     snr: float
+    """That of the best boxcar."""
+
     duty_cycle: float
+    """That boxcar's width, in turns."""
+
     period_sigma_s: float | None = None
     p_dot_sigma: float | None = None
     dm_sigma: float | None = None
@@ -54,6 +58,8 @@ class Refined(Candidate):
     band_focus: float = 1.0
 
     file_period_s: float
+    """As the file gave it, like the next three."""
+
     file_dm: float | None = None
     file_snr: float | None = None
     file_p_dot: float | None = None

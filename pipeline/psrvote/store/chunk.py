@@ -23,7 +23,7 @@ Rows = ArrayLike | None
 
 @dataclass(frozen=True)
 class Chunk:
-    """It holds no data: each method reads its arrays."""
+    """Consecutive candidates of a run. It holds no data: each method reads its arrays, for all or for some `rows`."""
 
     store: Store
     number: int
