@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint docs lock model benchmarks
+.PHONY: demo test bytecode lint docs lock model benchmarks
 
 demo: $(READY) demo/survey/labels.csv  ## Simulate a small survey and run the main job on it
 	$(BIN)/psrvote run demo/survey --out demo/run
@@ -12,8 +12,12 @@ demo/survey/labels.csv: | $(READY)
 	rm -rf demo/survey
 	$(BIN)/psrvote simulate --out demo/survey --count 1000 --pulsar-share 0.03
 
-test: $(READY)
+test: bytecode
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+
+# As an installed package has. Where Python may not write it, each of hundreds of commands would compile it again.
+bytecode: $(READY)
+	$(BIN)/python -m compileall -q pipeline jobs
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -34,7 +38,7 @@ model: $(READY)  ## Rebuild the shipped committee from simulation
 	$(BIN)/psrvote simulate --out build/simulated --count 400000 --seed 2027 --pulsar-share 0.35 --only-scores
 	$(BIN)/psrvote train build/simulated/scores.csv --config configs/shipped.yaml --out pipeline/psrvote/models/default
 
-benchmarks: $(READY)  ## The figures of docs/performance.md that need no other program
+benchmarks: bytecode  ## The figures of docs/performance.md that need no other program
 	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/run.py --workers 1
 	$(BIN)/python benchmarks/run.py

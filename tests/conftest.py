@@ -1,7 +1,9 @@
 import os
 import shutil
 import subprocess
+from itertools import count
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -42,10 +44,16 @@ def data():
 @pytest.fixture(scope="session")
 def survey(tmp_path_factory):
     """A folder of 300 simulated files with their labels.csv. Tests must not change it."""
-    from psrvote.simulate import write_survey
+    from psrvote.simulate import draw, write_survey
+
+    def draw_small(seed, index, pulsar_share):
+        """Tests copy, pack and read these many times."""
+        drawn = (draw(seed, other, pulsar_share) for other in count(index, 300))
+        return next(each for each in drawn if each.suffix != ".pfd" or each.cube.size < 40_000)
 
     folder = tmp_path_factory.mktemp("simulated") / "survey"
-    write_survey(folder, count=300, seed=1, pulsar_share=0.2)
+    with patch("psrvote.simulate.survey.draw", draw_small):
+        write_survey(folder, count=300, seed=1, pulsar_share=0.2)
     return folder
 
 

@@ -8,6 +8,8 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import cache
+from multiprocessing import forkserver
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,6 +17,7 @@ import numpy as np
 from click.testing import CliRunner
 
 from psrvote import read, score
+from psrvote.cores import WORKER_ENVIRONMENT
 from psrvote.formats.names import is_candidate_name
 from psrvote.models import load_model
 from psrvote.nets import Committee
@@ -25,10 +28,19 @@ ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 
 
+@cache
+def start_warm_forkserver():
+    with patch.dict(os.environ, WORKER_ENVIRONMENT, PYTHONPATH=os.pathsep.join(sys.path)):
+        forkserver.set_forkserver_preload(["psrvote_jobs.preload", "warming"])
+        forkserver.ensure_running()
+
+
 def psrvote(*arguments, status=0):
     """The command, in this process, which saves its imports. Workers are real processes all the same."""
-    with patch.dict(os.environ):
-        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    start_warm_forkserver()
+    words = list(map(str, arguments))
+    with patch.dict(os.environ), patch("sys.argv", ["psrvote", *words]):
+        result = CliRunner().invoke(main, words, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
 

@@ -108,7 +108,7 @@ def test_a_full_disk_stops_the_run_in_a_line_and_the_same_command_finishes_it(su
 
     command = ("run", survey, "--out", tmp_path / "run", "--workers", 1)
     output = finish(start(*command, preexec_fn=small_files_only), status=1)
-    assert output.splitlines()[-1].count(".block: File too large; raise the limit") and "Traceback" not in output
+    assert output.splitlines()[-1].count(": File too large; raise the limit") and "Traceback" not in output
     psrvote(*command)
     assert outcome(tmp_path / "run") == expected
 

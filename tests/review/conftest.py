@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+import running
 from psrvote import score
 from psrvote.models import load_model
 from psrvote.review.server import ReviewServer
@@ -71,9 +72,7 @@ def write_field(folder):
 @pytest.fixture(scope="session")
 def psrvote():
     def command(*arguments, status=0):
-        done = subprocess.run([PSRVOTE, *map(str, arguments)], capture_output=True, errors="surrogateescape")
-        assert done.returncode == status, done.stderr
-        return done.stdout + done.stderr
+        return os.fsdecode(running.psrvote(*arguments, status=status).output_bytes)
 
     return command
 

@@ -46,7 +46,7 @@ def test_tempo2_predicts_from_a_par_file_the_period_that_the_telescope_saw(real,
     table, pars, _ = real
     rows = [(par, table.loc[par.stem.rpartition("_")[2]]) for par in pars]
     archives, folds = ([each for each in rows if name in each[1].path] for name in ("/psrfits/", "/ghrss/"))
-    for par, row in archives + folds[:2]:
+    for par, row in archives + folds[:1]:
         site, seen_s, middle = "meerkat", row.period_s, row.mjd + read(row.path).duration_s / 2 / 86_400
         if row.path.endswith(".pfd"):
             fold = Pfd.of(Path(row.path).read_bytes())

@@ -53,9 +53,16 @@ def test_pulsars_have_the_snr_that_their_label_says():
     assert 0.95 < np.median(measured / [each.truth.snr for each in pulsars]) < 1.1
 
 
+@pytest.fixture(scope="module")
+def survey(tmp_path_factory):
+    write_survey(folder := tmp_path_factory.mktemp("survey"), count=60, seed=1)
+    return folder
+
+
 def test_the_files_do_not_depend_on_the_number_of_workers(survey, tmp_path, monkeypatch):
     monkeypatch.setattr(cores, "START_S", 0)
-    write_survey(tmp_path, count=300, seed=1, pulsar_share=0.2, workers=2)
+    monkeypatch.setattr("psrvote.simulate.survey._CHUNK", 10)
+    write_survey(tmp_path, count=60, seed=1, workers=2)
     for row in rows_of(survey / "labels.csv"):
         assert (tmp_path / row["path"]).read_bytes() == (survey / row["path"]).read_bytes()
 
