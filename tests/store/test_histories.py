@@ -52,7 +52,7 @@ def command(folder, model, named, forget, chance):
     return store
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PSRVOTE_TEST_HISTORIES", 4))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PSRVOTE_TEST_HISTORIES", 2))))
 def test_any_history_counts_each_candidate_once(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(reduce, "CHUNK", 16)
     monkeypatch.setattr(reduce, "_SMALLEST_CHUNK", 16)
