@@ -68,11 +68,11 @@ def test_a_lists_columns_correct_the_files_and_are_kept_exported_and_shown(surve
     files[3] = files[3].rename(tmp_path / "in" / "beam" / files[3].name)
     (tmp_path / "list.csv").write_text(
         "Path;RA;Dec;MJD;Beam;PICS score;note;snr\n"
-        f"{files[0]};17:40:44,58;−53:40:40;59158,5;cfbf00123;0,25;=a note;-3\n"
+        f"{files[0]};17:40:44,58;−53:40:40;5,91585E+04;cfbf00123;0,25;=a note;-3\n"
         f"{files[1]};265,5;-0,5;;;NaN;007;\n"
         f"{files[2]};00:00:00;00:00:00;;;;;\n"
         "in;;;;1;0,5;;\n"
-        "in/beam;1h30m;-00d30m;;7;;;\n"
+        "in/beam;1h30m;-00d30m;;7,0;;;\n"
     )
     psrvote("run", tmp_path / "in", "--out", run, *QUICK)
     own = open_run(run).to_pandas().set_index("path")

@@ -13,14 +13,20 @@ import xarray
 from psrvote import load_model, open_run
 from psrvote.review.queue import Filters
 from psrvote.review.session import ReviewSession
+from psrvote.verdicts.label_file import LabelFile
+from psrvote.verdicts.opinions import Opinion
 from running import candidates_in, exported, psrvote, rows_of, scores_of
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.gz")), ids=lambda path: path.name)
+@pytest.fixture(params=sorted(path.name for path in Path(__file__).parent.glob("*.tar.gz")))
 def stored(request, tmp_path):
-    with tarfile.open(request.param) as archive:
+    with tarfile.open(Path(__file__).with_name(request.param)) as archive:
         archive.extractall(tmp_path, filter="data")
     return tmp_path
+
+
+def only(release):
+    return pytest.mark.parametrize("stored", [f"{release}.tar.gz"], indirect=True)
 
 
 def test_a_run_opens_whole(stored):
@@ -68,6 +74,7 @@ def test_its_labels_adapt_its_model_which_then_votes_on_its_scores(stored):
     )
 
 
+@only("0.1.0")
 def test_candidates_whose_files_are_gone_keep_their_votes_under_a_model_that_needs_newer_scores(stored):
     before = open_run(stored / "run")
     shares = before.to_pandas().votes / before.nets
@@ -79,6 +86,7 @@ def test_candidates_whose_files_are_gone_keep_their_votes_under_a_model_that_nee
         np.testing.assert_allclose(run.to_pandas().votes / run.nets, shares, atol=tolerance)
 
 
+@only("0.1.0")
 def test_a_run_that_kept_no_panels_opens(stored):
     for path in *stored.rglob("*.images.zarr.zip"), *stored.rglob("*.panels.zarr.zip"):
         path.unlink()
@@ -88,7 +96,21 @@ def test_a_run_that_kept_no_panels_opens(stored):
 def test_its_usual_command_goes_on_with_its_files_gone_and_keeps_what_was_typed(stored):
     run, before = stored / "run", exported(stored / "run")
     (run / "shortlist.csv").write_text(typed := (run / "shortlist.csv").read_text().rstrip() + ",look at this\n")
-    psrvote("run", "--out", run)
+    has_todays_scores = open_run(run).columns == load_model().columns
+    psrvote("run", "--out", run, *["--model", stored / "model"] * has_todays_scores)
     assert [row["probability"] for row in rows_of(exported(run))] == [row["probability"] for row in rows_of(before)]
     assert [path.read_text() for path in run.glob("*-annotated-*")] == [typed]
     assert not list(run.rglob("*.zarr.zip")) and len(list(run.glob("*.zarr"))) == 1
+
+
+@only("0.2.0")
+def test_its_teams_labels_its_lists_columns_its_catalogue_and_its_injections_outlast_a_new_model(stored):
+    psrvote("run", "--out", run := stored / "run")
+    table = open_run(run).to_pandas()
+    assert table.verdict.value_counts().to_dict() == {"pulsar": 6, "noise": 5, "disputed": 1}
+    assert table.loc[1, ["beam", "pics", "note", "known_pulsar"]].tolist() == ["cfbf00001", 0.1, "n1", "J0000+0001"]
+    assert LabelFile(run).opinions()[table.id[1]] == [
+        Opinion("pulsar", "ann", "2", "faint, look again", "2027-01-02T12:00:00Z")
+    ]
+    assert len(rows_of(run / "injections.csv")) == 12
+    assert 0 < float(rows_of(run / "completeness.csv")[0]["injected_percent"]) < 100

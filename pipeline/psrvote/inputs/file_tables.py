@@ -113,7 +113,7 @@ class FileTable:
             columns = {
                 "key": pa.array([each.key for each in named.values()], pa.binary()),
                 **dict(zip(("ra_deg", "dec_deg", "mjd"), places.T.copy(), strict=True)),
-                "beam": _as_texts(["" if _is_nothing(beam) else beam for beam in beams]),
+                "beam": _as_texts(list(map(_beam_name, beams))),
             }
             for name, column in self.extras.items():
                 texts, numbers = _as_texts(batch.texts(column)), self.table.numbers(batch, column)
@@ -169,11 +169,16 @@ class FileTable:
 @lru_cache(maxsize=1024)
 def _parsed(ra: str, dec: str, date: str) -> tuple[float, float, float]:
     position = None if _is_nothing(ra) and _is_nothing(dec) else position_in(ra, dec)
-    if not _is_nothing(date) and not re.fullmatch(r"(\d{5}|0)([.,]\d*)?", date):
+    if _is_nothing(date):
+        date = "0"
+    if not re.fullmatch(r"(\d{5}|0)([.,]\d*)?|\d[.,]\d*[eE]\+?0?4", date):
         raise ValueError(f"{date[:40]!r} is no MJD; write it as 59500.25")
-    return *(position or (math.nan, math.nan)), math.nan if _is_nothing(date) else float(
-        date.replace(",", ".")
-    ) or math.nan
+    return *(position or (math.nan, math.nan)), float(date.replace(",", ".")) or math.nan
+
+
+def _beam_name(cell: str) -> str:
+    """pandas writes 7 as 7.0 in a column with an empty cell."""
+    return "" if _is_nothing(cell) else re.sub(r"^(\d+)[.,]0+$", r"\1", cell)
 
 
 def _is_nothing(cell: str) -> bool:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
@@ -35,6 +36,15 @@ class Row:
     cells: list[str]
     author: str
     opinion: Opinion | None
+
+
+def _instant(time: str) -> datetime:
+    """A label with no time is the earliest."""
+    try:
+        instant = datetime.fromisoformat(time or "0001-01-01")
+    except ValueError:
+        raise UsageError(f"which of two labels is the later? Write the time {time!r} as 2027-01-31T12:00:00Z") from None
+    return instant if instant.tzinfo else instant.replace(tzinfo=UTC)
 
 
 def remembered_ids(run: Path) -> dict[str, str]:
@@ -93,7 +103,7 @@ class LabelFile:
                     held = self.opinions_of(path, key)
                     signed = opinion._replace(author=opinion.author or author)
                     own = [each for each in held if each.author.casefold() == signed.author.casefold()]
-                    if opinion not in held and (not own or own[0].time < signed.time):
+                    if opinion not in held and (not own or _instant(own[0].time) < _instant(signed.time)):
                         self._set(id_, path, signed.author, signed)
                         merged += 1
         return merged
