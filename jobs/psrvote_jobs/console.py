@@ -32,7 +32,7 @@ def announce(examples: "Examples") -> None:
     pulsars = int(examples.labels.sum())
     known = examples.known_sources()
     sources = f" ({known:,} known sources, each kept on one side of a split)" if known else ""
-    print(f"{pulsars:,} pulsars{sources} and {len(examples.labels) - pulsars:,} non-pulsars")
+    print(f"{counted(pulsars, 'pulsar')}{sources} and {counted(len(examples.labels) - pulsars, 'non-pulsar')}")
 
 
 def counted(count: int, noun: str) -> str:

@@ -88,6 +88,4 @@ def check_output(path: Path, inputs: Iterable[str | Path] = (), is_ours: bool = 
     if any(RunFolder(folder).owns(path.resolve()) for folder in path.resolve().parents):
         raise UsageError(f"{path}: one of the run's own files; choose another name")
     if not is_ours and holds_annotations(path):
-        raise UsageError(
-            f"{path}: it holds labels or notes, which this would overwrite; remove it or choose another name"
-        )
+        raise UsageError(f"{path}: some of its columns may be your labels or notes; remove it or choose another name")

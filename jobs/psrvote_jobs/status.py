@@ -124,7 +124,7 @@ def describe(folder: RunFolder) -> tuple[str, bool]:
 
     lines = [f"State: {status.state}" + (f": {status.note}" if status.note else "")]
     if status.state == "running":
-        lines.append(f"Stage: {status.stage}, with {status.workers:,} workers, driven from {status.host}")
+        lines.append(f"Stage: {status.stage}, driven from {status.host}; workers: {status.workers:,}")
         lines += status.dashboard.splitlines()
     elif status.state == "incomplete":
         lines.append("The same command again does the missing work.")

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -145,13 +145,17 @@ class Run:
         except UsageError as error:  # It is for review and training to insist.
             _log.warning("%s; so no verdicts are given", error)
             opinions = {}
-        ids = [key for key in opinions if lasting_id(key)]
-        paths = [os.fsencode(key) for key in opinions.keys() - ids]
-        for column, keys in ("id", pa.array(ids, pa.string())), ("path", pa.array(paths, pa.binary())):
-            for each in self.find(column, keys, map).to_pylist():
-                by_row[each["row"]] += opinions[os.fsdecode(each[column])]
+        for key, row in self.rows_of(opinions, map):
+            by_row[row] += opinions[key]
         words = [verdict_of(each) for each in by_row.values()]
         return pa.table({"row": pa.array(list(by_row), pa.int64()), "verdict": pa.array(words, pa.string())})
+
+    def rows_of(self, keys: Collection[str], map: Map = here) -> Iterator[tuple[str, int]]:
+        """Those of some ids and paths that are a candidate's, each with its row."""
+        ids = [key for key in keys if lasting_id(key)]
+        paths = [os.fsencode(key) for key in keys if not lasting_id(key)]
+        for column, values in ("id", pa.array(ids, pa.string())), ("path", pa.array(paths, pa.binary())):
+            yield from ((os.fsdecode(each[column]), each["row"]) for each in self.find(column, values, map).to_pylist())
 
     def candidates(self, names: Sequence[str], min_votes: int = 0) -> Iterator[pa.Table]:
         """These columns, `row` and those of sifting, in path order."""

@@ -34,7 +34,7 @@ def position_in(ra: str, dec: str) -> tuple[float, float] | None:
     first, second = (_sexagesimal(cell) if ":" in cell or "e" not in cell else _number(cell) for cell in cells)
     if first is None or second is None or not 0 <= first <= (24 if in_hours else 360) or not abs(second) <= 90:
         raise ValueError(f"{ra[:40]!r}, {dec[:40]!r} is no position; write degrees, or hh:mm:ss and dd:mm:ss")
-    if ":" in cells[1] and not in_hours:
+    if ":" in cells[1] and not in_hours and first <= 24:
         raise ValueError(f"is {ra[:40]} in degrees or in hours? Write it as {dec[:40]} is written")
     return (15 * first if in_hours else first, second) if first or second else None
 

@@ -185,7 +185,7 @@ def test_notes_added_to_a_shortlist_are_its_labels_and_are_never_overwritten(sur
     )
     shortlist.write_text(annotated)
     said = psrvote("evaluate", shortlist)
-    assert "column 'my view'" in said.stderr and "and 1 non-pulsars" in said.stdout
+    assert "column 'my view'" in said.stderr and "and 1 non-pulsar\n" in said.stdout
     psrvote("run", survey, "--out", run)
     assert "labels or notes" in psrvote("export", run, "--out", run / "shortlist-annotated-1.csv", status=2).stderr
     assert (run / "shortlist-annotated-1.csv").read_text() == annotated != shortlist.read_text()

@@ -3,6 +3,7 @@
 Add one whenever a stored format changes, and never remake an earlier one.
 """
 
+import re
 import tarfile
 from pathlib import Path
 
@@ -84,6 +85,13 @@ def test_candidates_whose_files_are_gone_keep_their_votes_under_a_model_that_nee
         psrvote("run", "--out", stored / "run", "--model", model)
         run = open_run(stored / "run")
         np.testing.assert_allclose(run.to_pandas().votes / run.nets, shares, atol=tolerance)
+
+
+@only("0.1.0")
+def test_labels_whose_files_are_gone_and_whose_scores_are_too_few_say_which_model_they_serve(stored):
+    command = "train", stored / "run" / "labels.csv", "--out", stored / "adapted"
+    psrvote(*command, "--from", re.search(r"give (\S+) as --from", psrvote(*command, status=2).stderr)[1])
+    assert load_model(stored / "adapted").size == 3
 
 
 @only("0.1.0")

@@ -1,4 +1,6 @@
+import re
 import shlex
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +8,8 @@ import pytest
 
 import running
 from psrvote import read
+from psrvote.candidate import Frame
+from psrvote.export.ephemerides import par_file
 from psrvote.formats.pfd import Pfd
 from psrvote.galaxy import along_sight_lines
 from psrvote.run import open_run
@@ -58,6 +62,23 @@ def test_tempo2_predicts_from_a_par_file_the_period_that_the_telescope_saw(real,
         predicted_hz = float(lines[at + 1][1]) + (float(lines[at + 2][1]) + 2 * float(lines[at + 2][2]) * minutes) / 60
         assert predicted_hz * seen_s == pytest.approx(1, abs=1e-8 if site == "meerkat" else 3e-7)
     assert len(archives) == 2
+
+
+def test_every_export_takes_every_real_format(data, tmp_path):
+    running.psrvote("run", data / "formats", "--out", run := tmp_path / "run", "--min-votes", 1)
+    for kind in "par", "candyjar", "parquet", "clfresult", "pics-scores":
+        running.psrvote("export", run, "--out", tmp_path / kind, "--format", kind)
+    leaders = open_run(run).to_pandas(1).query("group_best")
+    assert (tmp_path / "par" / "refold.txt").read_text().count("\ndspsr ") == len(leaders)
+    assert len(load_catalogue(tmp_path / "par").names) == len(leaders.dropna(subset=["ra_deg", "mjd"])) > 5
+
+
+@pytest.mark.parametrize("frame", [*Frame, None])
+@pytest.mark.parametrize(("p_dot", "error"), [(None, None), (0, None), (1e-11, 1e-10), (1e-9, 1e-10)])
+def test_a_par_file_has_an_f1_only_if_it_is_significant(frame, p_dot, error):
+    values = defaultdict(type(None), period_s=0.5, ra_deg=10, dec_deg=-20, mjd=59_000, telescope="MeerKAT")
+    text = par_file(values | {"frame": frame, "p_dot": p_dot, "p_dot_sigma": error})
+    assert float(re.search(r"F1 +(\S+)", text)[1]) == pytest.approx(-4e-9 * (p_dot == 1e-9), rel=0.1)
 
 
 def test_the_refolding_lines_name_each_par_file_and_keep_odd_names_as_text(field, psrvote, tmp_path):

@@ -60,7 +60,9 @@ def test_label_files_merge_and_training_and_exports_know_of_disputes(run, psrvot
     for folder, author, said in (run, "ann", ["pulsar", "pulsar"]), (theirs, "bob", ["noise", "known", "noise"]):
         for id_, path, verdict in zip(rows.id, rows.path, said, strict=False):
             LabelFile(folder).set(id_, path, author, Opinion(verdict, author))
+    LabelFile(theirs).set("", "/another/survey.pfd", "bob", Opinion("noise", "bob"))
     assert "Added 3 labels" in (told := psrvote("review", run, "--merge", theirs)) and "Disputed: 1" in told
+    assert "Left out the labels of 1 candidate" in told
     assert "Added 0 labels" in psrvote("review", run, "--merge", theirs / "labels.csv")
     assert list(open_run(run).to_pandas(10).verdict[:3]) == ["disputed", "known", "noise"]
     examples = load_examples(run / "labels.csv")
@@ -75,7 +77,7 @@ def test_of_one_persons_two_labels_the_later_is_merged_however_its_time_is_spelt
     ours.set("", "/a.pfd", "ann", Opinion("noise", "ann", time="2027-01-02T12:00:00Z"))
     theirs.set("", "/a.pfd", "ann", Opinion("pulsar", "ann", time=time))
     with nullcontext() if winner else pytest.raises(UsageError, match="2/1/27"):
-        ours.merge(theirs, "ann")
+        ours.merge(theirs, "ann", ["/a.pfd"])
     assert [each.verdict for each in LabelFile(tmp_path).opinions()["/a.pfd"]] == [winner or "noise"]
 
 

@@ -162,3 +162,10 @@ def test_a_real_export_with_its_columns_reversed_has_the_same_errors(data, tmp_p
         load(tmp_path, "\n".join(";".join(line.split(";")[::step]) for line in lines)) for step in (1, -1)
     )
     assert usual.names == mirrored.names and (usual.position_error_deg == mirrored.position_error_deg).all()
+
+
+@pytest.mark.parametrize("name", ["psrcat.db", "psr_catalog.txt"])
+def test_real_catalogues_give_b_names_and_nothing_else_as_other_names(data, name):
+    others = load_catalogue(data / "catalogues" / name).other_names
+    assert others["J0835-4510"] == "B0833-45" and len(others) > 500
+    assert all(each.startswith("B") for each in others.values())

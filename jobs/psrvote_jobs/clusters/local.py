@@ -1,10 +1,11 @@
 """Workers on this machine."""
 
 import logging
+import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dask.config
@@ -15,7 +16,7 @@ from psrvote.errors import PsrvoteError
 from psrvote_jobs.clusters.base import LOOPBACK, Cluster, tail_of
 from psrvote_jobs.clusters.forking import prepare_workers
 
-_THREADS_EACH = 9
+_THREADS_EACH, _FILES_EACH = 9, 12
 
 
 class Local(Cluster):
@@ -32,7 +33,7 @@ class Local(Cluster):
 
     @contextmanager
     def start(self, blocks: int, settings: dict[str, Any]) -> Iterator[LocalCluster]:
-        _try_threads(_THREADS_EACH * (min(self.capacity, blocks) + 1))
+        _try_limits(min(self.capacity, blocks) + 1)
         with (
             dask.config.set({"distributed.worker.multiprocessing-method": prepare_workers()}),
             LocalCluster(
@@ -59,11 +60,11 @@ class Local(Cluster):
         return ""
 
 
-def _try_threads(count: int) -> None:
-    """Meeting a limit on processes here gives one line, where dask would give tracebacks from every worker."""
-    release = threading.Event()
-    try:
-        for _ in range(count):
+def _try_limits(processes: int) -> None:
+    """Meeting a limit on threads or files here gives one line, where dask would give tracebacks or hang."""
+    with ExitStack() as held:
+        held.callback((release := threading.Event()).set)
+        for _ in range(_THREADS_EACH * processes):
             threading.Thread(target=release.wait, daemon=True).start()
-    finally:
-        release.set()
+        for _ in range(_FILES_EACH * processes):
+            held.enter_context(socket.socket())

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from psrvote.errors import UsageError
+from psrvote.store.folder import LABELS
 from psrvote_jobs import options
 
 
@@ -33,13 +34,18 @@ def review(folder: Path, port: int, author: str | None, merged: tuple[Path, ...]
     from psrvote.run import open_run
     from psrvote.verdicts.label_file import LabelFile
     from psrvote.verdicts.opinions import DISPUTED
-    from psrvote_jobs.console import tunnel_directions
+    from psrvote_jobs.console import counted, tunnel_directions
 
     run = open_run(folder)
     for other in merged:
         theirs = LabelFile(other) if other.is_dir() else LabelFile(other.parent, other.name)
-        count = LabelFile(run.path).merge(theirs, author or other.resolve().stem)
-        click.echo(f"Added {count:,} labels from {theirs.path}")
+        ours, file = dict(run.rows_of(labelled := theirs.opinions())), theirs.path.resolve()
+        count = LabelFile(run.path).merge(
+            theirs, author or (file.parent.name if file.name == LABELS else file.stem), ours
+        )
+        click.echo(f"Added {counted(count, 'label')} from {theirs.path}")
+        if strangers := len(labelled) - len(ours):
+            click.echo(f"Left out the labels of {counted(strangers, 'candidate')} that this run does not have")
     if merged:
         click.echo(f"Disputed: {run.verdicts()['verdict'].to_pylist().count(DISPUTED):,}")
         return

@@ -28,7 +28,7 @@ from psrvote_jobs.workers.watch import COMPILING_TOPIC, PROGRESS_TOPIC
 
 _IDLE_ROUNDS = 3
 _JOBS_AHEAD, _MOST_AHEAD = 20, 2000
-_COMPILING = "Compiling for this kind of machine, which takes about a minute and is done only once"
+_COMPILING = "Compiling code on its first use on this kind of machine, which takes up to a minute"
 _TICK_S = 0.2
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
@@ -141,9 +141,7 @@ class Pool:
                     return
                 if (now := time.monotonic()) - ticked > _TICK_S:
                     self.tend(len(out))
-                    meter.show(
-                        *report() if report else (finished, finished + len(out), f"{finished:,} {name} jobs done")
-                    )
+                    meter.show(*report() if report else (finished, finished + len(out), f"jobs done: {finished:,}"))
                     ticked = now
                 if not done.has_ready():  # Waiting for one would leave the cluster untended.
                     time.sleep(min(0.002 + (now - heard) / 20, _TICK_S / 4))

@@ -71,7 +71,12 @@ def print_results(
         Counter({each["values"]: each["counts"] for each in changes["change"].value_counts().to_pylist()}),
     )
     lines = ["Partial, since some inputs could not be read:"] if run.store.record.unread else []
-    lines += [format_completeness(table), "", f"Shortlist: {listed:,} in {out / 'shortlist.csv'}"]
+    lines += [format_completeness(table), ""]
+    if table[0].known_percent is not None:
+        lines.append(
+            f"The table counts only the known pulsars that some fold plainly shows: {table[-1].known_pulsars:,}"
+        )
+    lines += [f"Shortlist: {listed:,} in {out / 'shortlist.csv'}"]
     if changed and (changed["left"] or changed["entered"] < listed):
         lines.append(
             f"Since the last command, {changed['entered']:,} entered it and {changed['left']:,} left; see changes.csv"

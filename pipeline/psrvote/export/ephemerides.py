@@ -71,7 +71,7 @@ def par_file(values: Values) -> str:
     spin, (ra, dec) = barycentric_spin(values), format_position(values["ra_deg"], values["dec_deg"])
     f0_error, f1_error = (each and each * spin.f0**2 for each in (values["period_sigma_s"], values["p_dot_sigma"]))
     # What noise gives for F1 would ruin a fold on any other day.
-    accelerates = abs(spin.f1) > _SIGNIFICANT * (f1_error or 0) and bool(values["p_dot"])
+    accelerates = bool(values["p_dot"] and abs(spin.f1) > _SIGNIFICANT * (f1_error or 0))
     band = (values["low_mhz"] or 1400) / 2 + (values["high_mhz"] or 1400) / 2
     lines = [
         ("PSRJ", _name(values)),

@@ -10,7 +10,7 @@ import numpy as np
 
 from psrvote.errors import UsageError
 from psrvote.inputs import Scored
-from psrvote.inputs.files import is_archive_name
+from psrvote.inputs.files import archive_above, is_archive_name
 from psrvote.labelled.examples import PANELS, Examples, some
 from psrvote.labelled.files import examples_of_files
 from psrvote.labelled.labels import Label, without_disputes
@@ -97,6 +97,13 @@ def _from_files(
             stored.append(
                 Scored(held.table.filter(~np.isnan(held.scores[:, len(columns) - 1 : len(columns)]).all(axis=1)))
             )
+        held_ids = {id_ for each in stored for id_ in each.ids}
+        for now, _ in found.values():
+            if now.id not in held_ids and not (os.path.lexists(now.path) or archive_above(now.path)):
+                raise UsageError(
+                    f"{now.path} is gone, and the run lacks the scores that are wanted; the model that made the run "
+                    f"needs no more, so give {folder.model(run.model)} as --from or --model"
+                )
         return {label: now for label, (now, _) in found.items()}
 
     labels, remarks = [], []

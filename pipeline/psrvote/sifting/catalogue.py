@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -70,21 +71,20 @@ def load_catalogue(*paths: str | os.PathLike[str]) -> Catalogue:
 
     A pulsar with no period is left out, and a bad record is named in `problems`.
     """
-    pulsars: dict[str, list[Pulsar]] = {}
+    pulsars: dict[str, list[Pulsar]] = defaultdict(list)
+    j_names: dict[str, str] = {}
     sources, problems = [], list[str]()
     for path in map(Path, paths):
         source = str(path.resolve())
         for file in files_of_catalogue(path):
             found, bad, version = _read(file)
-            for pulsar in found:  # A par file may have the B name alone.
-                known_as = (
-                    next((name for name, (first, *_) in pulsars.items() if first[1] == pulsar[0]), None)
-                    if len(found) == 1
-                    else None
-                )
-                pulsars.pop(known_as or pulsar[0], None)
+            for name, _, spin in found:
+                # A par file may have the B name alone. Discoveries in one beam have one name, but not one period.
+                earlier = pulsars[j_names.get(name, name)]
+                earlier[:] = [each for each in earlier if not math.isclose(each[2][3], spin[3], rel_tol=0.01)]
             for pulsar in found:
-                pulsars.setdefault(pulsar[0], []).append(pulsar)
+                pulsars[j_names.get(pulsar[0], pulsar[0])].append(pulsar)
+                j_names[pulsar[1]] = pulsar[0]
             source, problems = source + f" (version {version})" * bool(version), problems + bad
         sources.append(source)
     names, others, values = zip(*sorted(chain(*pulsars.values()), key=lambda pulsar: pulsar[2][1]), strict=True)
@@ -100,20 +100,26 @@ def files_of_catalogue(path: Path) -> list[Path]:
     return files
 
 
+def _with_letter(name: str) -> str:
+    """TEMPO leaves it out."""
+    if re.match(r"\d{4}[+-]\d\d", name):
+        return ("J" if re.match(r".{7}\d\d", name) else "B") + name
+    return name
+
+
 def _read(path: Path) -> tuple[list[Pulsar], list[str], str | None]:
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path}: a catalogue may have at most {MAX_BYTES >> 20} MiB")
     text, pulsars, problems = path.read_text(encoding="utf-8-sig", errors="replace"), [], []
     for line, record in records_in(text, str(path)):
         names = [re.sub(r"(?i)^PSR[\s_]*", "", record[key].text) for key in NAME_KEYS if key in record]
-        name = names[0] if names else path.stem * (path.suffix.lower() == ".par")
-        if re.match(r"\d{4}[+-]\d\d", name):  # TEMPO leaves the letter out.
-            name = ("J" if re.match(r".{7}\d\d", name) else "B") + name
+        name = _with_letter(names[0] if names else path.stem * (path.suffix.lower() == ".par"))
+        b_names = (each for each in map(_with_letter, names) if each != name and re.match(r"B\d{4}", each))
         try:
             if not name:
                 raise ValueError("it has no name")
             if "F0" in record or "P0" in record:
-                pulsars.append((name, next((each for each in names[1:] if each != name), ""), _values(record)))
+                pulsars.append((name, next(b_names, ""), _values(record)))
         except ValueError as error:
             problems.append(f"{path}, line {line}: skipped {name[:40] or 'a record'}: {error}")
     if len(pulsars) <= len(problems) and (len(problems) > 10 or not pulsars):

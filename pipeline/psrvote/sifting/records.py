@@ -8,7 +8,9 @@ from typing import NamedTuple
 from psrvote.errors import UsageError
 from psrvote.sky import position_in
 
-NAME_KEYS = ("PSRJ", "JNAME", "PSR", "NAME", "PSRB")
+NAME_KEYS = ("PSRJ", "JNAME", "NAME", "PSR", "PSRB")
+"""The best first. In the ATNF catalogue's exports, PSR is a pulsar's type."""
+
 NUMBER = re.compile(r"[+-]?(?:\d+(?:\.(\d*))?|\.(\d+))(?:[eEdD]([+-]?\d{1,2}))?")
 
 _OLDER_KEYS = {"RA": "RAJ", "DEC": "DECJ", "LAMBDA": "ELONG", "BETA": "ELAT", "P": "P0", "F": "F0", "E": "ECC"}

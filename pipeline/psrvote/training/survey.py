@@ -86,7 +86,7 @@ class SurveySample:
         return (
             f"{counts[: Role.INJECTED].sum():,} candidates in {len(np.unique(self.pointings)):,} pointings, and "
             f"{counts[Role.INJECTED]:,} injections. By labels and the catalogue, {counts[Role.PULSAR]:,} are pulsars "
-            f"and {counts[Role.NON_PULSAR]:,} are not; {counts[Role.PROMISING]:,} may be, and do not count as either"
+            f"and {counts[Role.NON_PULSAR]:,} are not; {counts[Role.PROMISING]:,} may be, and are taught as neither"
         )
 
     def are(self, *roles: Role) -> Flags:

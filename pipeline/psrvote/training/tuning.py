@@ -76,13 +76,18 @@ class Tuning:
         )
 
     def describe(self) -> str:
-        kinds = ("Injections with every vote", "with any vote", "Non-pulsars with every vote", "with any vote")
+        kinds = (
+            "Injections with every vote",
+            "with any vote",
+            "Candidates not known as pulsars with every vote",
+            "with any vote",
+        )
         rows = [
             (kind, *(f"{100 * each:.2f} %" for each in pair))
             for kind, *pair in zip(kinds, self.before, self.after, strict=True)
         ]
         nets, (before, after) = self.committee.size, self.pulsars
-        for kind, least in ("Known, labelled or promising with every vote", nets), ("with any vote", 1):
+        for kind, least in ("Known, labelled or promising ones with every vote", nets), ("with any vote", 1):
             rows.append((kind, *(f"{np.sum(votes >= least):,}" for votes in (before, after))))
         table = Summary("On pointings that the nets had not seen", ("", "before", "tuned"), rows)
         verdict = "Tuning gained nothing on this run; keep the committee that you have."

@@ -2,7 +2,7 @@
 
 import csv
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -90,12 +90,12 @@ class LabelFile:
                 is_free = row.line < len(self._lines) and not self._lines[row.line] and row.line not in places
                 self._put(lasting_id(id_) or path, places.pop(0) if places else row.line if is_free else None, row)
 
-    def merge(self, other: "LabelFile", author: str) -> int:
-        """Take in another file's labels, and return how many were news. Those with no author become `author`'s.
+    def merge(self, other: "LabelFile", author: str, keys: Container[str]) -> int:
+        """Take in another file's labels of these ids and paths, and return how many were news.
 
-        Of one person's two opinions of a candidate, the later counts.
+        Those with no author become `author`'s. Of one person's two opinions of a candidate, the later counts.
         """
-        theirs, merged = other.opinions(), 0
+        theirs, merged = {key: each for key, each in other.opinions().items() if key in keys}, 0
         with self._changing():
             for key, opinions in theirs.items():
                 id_, path = lasting_id(key), other._named(other._rows[key][-1].cells).get("path", "")

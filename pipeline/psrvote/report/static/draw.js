@@ -97,9 +97,13 @@ class Chart {
     Object.assign(pen, { strokeStyle: colour("rule"), fillStyle: colour("faint"), lineWidth: 1 });
     pen.strokeRect(left - 0.5, top - 0.5, right - left + 1, bottom - top + 1);
     Object.assign(pen, { textAlign: "center", textBaseline: "top" });
+    let free = -Infinity; // A number that would touch the last one, or be cut off, is left out.
     for (const [value, text] of xAxis.ticks ?? roundTicks(xAxis, Math.max(3, Math.floor((right - left) / 55)))) {
-      pen.fillRect(Math.round(this.x(value)) - 0.5, bottom, 1, 4);
-      pen.fillText(text, this.x(value), bottom + 7);
+      const [x, half] = [this.x(value), pen.measureText(text).width / 2];
+      pen.fillRect(Math.round(x) - 0.5, bottom, 1, 4);
+      if (x - half < free || x + half > pen.canvas.clientWidth) continue;
+      pen.fillText(text, x, bottom + 7);
+      free = x + half + 4;
     }
     pen.fillText(xAxis.label, (left + right) / 2, bottom + 21);
     Object.assign(pen, { textAlign: "right", textBaseline: "middle" });
