@@ -147,11 +147,11 @@ def test_catalogues_add_up_and_a_later_ephemeris_replaces_a_record_by_either_nam
     (tmp_path / "psrcat.db").write_text(DATABASE)
     (tmp_path / "pars").mkdir()
     for name in "0100-00", "J2000+10":
-        (tmp_path / "pars" / f"{name}.par").write_text(f"PSR {name}\nRAJ 01:02\nDECJ -00:30\nF0 3\nDM 1\n")
+        (tmp_path / "pars" / f"{name}.par").write_text(f"PSR {name}\nRAJ 01:02\nDECJ -00:30\nF0 2.01\nDM 1\n")
     catalogue = load_catalogue(tmp_path / "psrcat.db", tmp_path / "pars")
     assert dict(zip(catalogue.names, catalogue.frequency_hz, strict=True)) == {
-        "B0100-00": 3,
-        "J2000+10": 3,
+        "B0100-00": 2.01,
+        "J2000+10": 2.01,
         "J0600+2326": 200,
     }
 
