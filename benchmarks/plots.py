@@ -28,20 +28,22 @@ def plot_and_export(psrvote, survey):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, default=1000)
+    parser.add_argument("--files", type=int, default=3000)
     parser.add_argument("--baseline", help="the psrvote command of another release")
     options = parser.parse_args()
     print(f"ms a candidate, less the time for {FEW}\n\n| Input | Command | plot | CandyJar export |\n|---|---|--:|--:|")
     for kind, pattern in KINDS.items():
         with tempfile.TemporaryDirectory() as scratch:
-            few, many = Path(scratch, "few"), Path(scratch, "many")
-            for folder, count in (few, FEW), (many, FEW + options.files):
-                copy_survey(sorted((REAL_DATA / "candidates").glob(pattern)), folder, count)
-            for psrvote in filter(None, [PSRVOTE, options.baseline]):
-                plot_and_export(psrvote, few)  # Compiles, if nothing has yet.
-                times = zip(plot_and_export(psrvote, many), plot_and_export(psrvote, few), strict=True)
-                cells = " | ".join(f"{1e3 * (long - short) / options.files:.1f}" for long, short in times)
-                print(f"| {kind} | {psrvote} | {cells} |", flush=True)
+            originals, few = sorted((REAL_DATA / "candidates").glob(pattern)), Path(scratch, "few")
+            copy_survey(originals, few, FEW)
+            # The baseline gets about as much time, and so fewer files.
+            for psrvote, files in (PSRVOTE, options.files), (options.baseline, options.files // 6):
+                if psrvote:
+                    copy_survey(originals, many := Path(scratch, str(files)), FEW + files)
+                    plot_and_export(psrvote, few)  # Compiles, if nothing has yet.
+                    times = zip(plot_and_export(psrvote, many), plot_and_export(psrvote, few), strict=True)
+                    cells = " | ".join(f"{1e3 * (long - short) / files:.1f}" for long, short in times)
+                    print(f"| {kind} | {psrvote} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,10 @@ import csv
 import os
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import repeat
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -27,8 +28,7 @@ _IN_A_WORD = {True: "pulsar", False: "interference", None: "unsure"}
 _LABELS = {True: "1", False: "0", None: ""}
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     line: int
     """Where its text is."""
 
@@ -159,7 +159,7 @@ class LabelFile:
         """With no line, at the end."""
         line = len(self._lines) if line is None else line
         self._lines[line : line + 1] = [row.text]
-        self._rows.setdefault(key, []).append(Row(line, row.text, row.cells, row.author, row.opinion))
+        self._rows.setdefault(key, []).append(row._replace(line=line))
 
     def _read(self) -> None:
         table = TextTable(str(self.path))
@@ -176,7 +176,7 @@ class LabelFile:
         meanings: dict[tuple[str, str, str], bool | None] = {}
         for line, cells in zip(numbers, reader, strict=True):
             named = self._named(cells := list(map(unguard, cells)) if "'" in lines[line] else cells)
-            path, label, word, time, version, id_, author, tier, comment = (named.get(name, "") for name in COLUMNS)
+            path, label, word, time, version, id_, author, tier, comment = map(named.get, COLUMNS, repeat(""))
             if (said := (label, word, version)) not in meanings:
                 meanings[said] = meaning(*said, table.where(line + 1))
             verdict = word.lower() if word.lower() in VERDICTS else _IN_A_WORD[meanings[said]]
