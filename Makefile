@@ -50,7 +50,6 @@ benchmarks: bytecode  ## The figures of docs/performance.md that need no other p
 	$(BIN)/python benchmarks/sifting.py
 	$(BIN)/python benchmarks/review.py
 	$(BIN)/python benchmarks/plots.py
-	$(BIN)/python benchmarks/tuning.py
 
 $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(VENV)

@@ -11,6 +11,7 @@ from common import REAL_DATA
 from psrvote.inputs import read_candidates
 from psrvote.sifting import Signals, load_catalogue, match_known
 from psrvote.sifting.known import SECURE_CHANCE
+from psrvote.sifting.unplaced import match_unplaced
 from psrvote.sky import directions
 
 GALACTIC_CENTRE, GALACTIC_POLE = directions(np.array([266.405, 192.859]), np.array([-28.936, 27.128]))
@@ -55,18 +56,26 @@ def main():
         catalogue = load_catalogue(REAL_DATA / "catalogues" / name)
         rng = np.random.default_rng(1)
         moved = moved_into_the_plane(copies, rng)
-        far = np.linalg.norm(moved.directions() - copies.directions(), axis=1) > np.radians(8)
+        far = np.linalg.norm(moved.directions() - copies.directions(), axis=1) > np.radians(13)
+        strangers = beside_known_pulsars(copies, catalogue, rng)
+        nowhere = dict.fromkeys(("ra_deg", "dec_deg"), np.full(len(copies), np.nan))
         for what, chosen in {
             "HTRU and GHRSS pulsars": signals[is_pulsar & ~lofar],
             "LOTAAS pulsars": signals[is_pulsar & lofar],
             "pulsars from four other telescopes": others,
             "non-pulsars": signals[~is_pulsar],
             "pulsars moved at random in the plane": moved,
-            "those that moved more than 8°": moved[far],
-            "new pulsars in a known one's beam": beside_known_pulsars(copies, catalogue, rng),
+            "those that moved more than 13°": moved[far],
+            "new pulsars in a known one's beam": strangers,
+            "the same with no position": replace(strangers, **nowhere),
         }.items():
-            chance = match_known(chosen, catalogue).chance
-            counts = (len(chance), np.sum(chance <= SECURE_CHANCE), np.sum(chance <= 1e-4))
+            placed, unplaced = match_known(chosen, catalogue), match_unplaced(chosen, catalogue)
+            secure = placed.chance[placed.is_whole]
+            counts = (
+                len(np.union1d(placed.rows, unplaced.rows)),
+                np.sum(secure <= SECURE_CHANCE),
+                np.sum(secure <= 1e-4),
+            )
             cells = " | ".join(f"{count:,} ({100 * count / len(chosen):.3g} %)" for count in counts)
             print(f"| {name} | {what} | {len(chosen):,} | {cells} |")
 

@@ -1,6 +1,6 @@
 """Reading PSRFITS archives, beside PSRCHIVE loading and dedispersing them through its Python module.
 
-psrvote also sums the two panels and the profile, which PSRCHIVE is not asked to do. Neither side's
+psrvote turns channels by whole bins, and also sums the two panels, which PSRCHIVE is not asked to do. Neither side's
 start-up is counted.
 """
 

@@ -11,7 +11,8 @@ function element(tag, className, ...children) {
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const count = (number) => number.toLocaleString("en");
 const fixed = (value, digits) => (value === null ? "" : value.toFixed(digits));
-const milliseconds = (seconds, digits) => (seconds === null ? "" : (1000 * seconds).toPrecision(digits));
+const milliseconds = (seconds, digits) =>
+  seconds === null ? "" : (1000 * seconds).toPrecision(digits).replace(/.*e\+.*/, Number);
 const bytes = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 
 // An axis is {from, to, label}, with optional ticks: [[value, text], ...].
