@@ -103,7 +103,9 @@ def test_a_worker_is_given_one_job_at_a_time_however_few_there_are():
     saturation = {"distributed.scheduler.worker-saturation": 1.0}
     with (
         dask.config.set(saturation),
-        Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client,
+        Client(
+            processes=False, n_workers=1, threads_per_worker=1, host="tcp://127.0.0.1", dashboard_address=None
+        ) as client,
     ):
         futures = [submit_queued(client, ("score", number), held) for number in range(2)]
         scheduler = client.cluster.scheduler
