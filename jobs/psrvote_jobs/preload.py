@@ -1,10 +1,15 @@
 """What every local worker needs, done once in the process from which they are forked."""
 
+import logging
 import signal
 
 from psrvote_jobs.clusters.forking import uncollected
 
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches them all, and it is for the driver to stop them.
+
+# A closing worker lifts dask's silence, and these would then print a traceback for each connection that has gone.
+for library in "tornado.application", "asyncio":
+    logging.getLogger(library).disabled = True
 
 with uncollected():
     import pandas  # noqa: F401 (Arrow would, on its first array)

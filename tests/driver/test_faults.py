@@ -225,3 +225,19 @@ def test_a_limit_on_open_files_gets_one_line(survey, tmp_path, files):
     limit = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (files, files))
     output = finish(start("run", survey, "--out", tmp_path / "run", "--workers", 8, preexec_fn=limit), status=1)
     assert "ulimit -n" in output.splitlines()[-1] and "Traceback" not in output
+
+
+def test_a_local_worker_keeps_its_event_loops_tracebacks_to_itself(survey, tmp_path):
+    code = """
+import logging, sys
+
+def complain(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(".pfd"):
+        for handler in logging.getLogger("distributed").handlers:
+            handler.setLevel(0)  # As dask does when a worker closes.
+        logging.getLogger("tornado.application").error("Stream is closed")
+
+sys.addaudithook(complain)
+"""
+    command = ("run", survey, "--out", tmp_path / "run", "--workers", 1, "--images", "none")
+    assert "Stream is closed" not in finish(start(*command, env=with_fault(tmp_path, code)))
