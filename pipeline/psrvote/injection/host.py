@@ -16,6 +16,7 @@ from psrvote.simulate.chance import Chance, Spectra
 from psrvote.simulate.fold import Fold, Signal, to_cube
 from psrvote.simulate.observation import Observation, channel_width_mhz
 from psrvote.simulate.search import turned
+from psrvote.simulate.writers import stretched_to_bytes
 from psrvote.spectra import MIN_ROWS
 
 # Stand-ins for what a file does not say. The injected candidate does not say it either.
@@ -113,7 +114,7 @@ class Background:
             cube = Cube.aligned(cells, *map(np.zeros, cells.shape[:2]))
             subints, subbands = cube.subints, cube.subbands
         else:
-            panels = [_in_bytes(cells[:, 0]), _in_bytes(self.other_panel + np.float32(gain) * shape[1][:, 0])]
+            panels = list(map(stretched_to_bytes, (cells[:, 0], self.other_panel + np.float32(gain) * shape[1][:, 0])))
             subints, subbands = panels if _leads_in_time(host) else panels[::-1]
         profile, dm = subints.sum(axis=0, dtype=np.float64), None if host.dm is None else fold.dm
         return Candidate(
@@ -186,8 +187,3 @@ def _levelled(panel: Floats) -> Floats:
 
 def _profile(panel: Floats) -> Floats:
     return panel.sum(axis=0) / np.float32(math.sqrt(int(panel.any(axis=1).sum()) or 1))
-
-
-def _in_bytes(panel: Floats) -> Floats:
-    raised = panel - panel.min(axis=1, keepdims=True)
-    return np.rint(255 * raised / np.maximum(raised.max(axis=1, keepdims=True), 1e-30)).astype(np.float32)

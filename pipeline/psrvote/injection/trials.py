@@ -16,7 +16,7 @@ from psrvote.errors import UsageError
 from psrvote.injection.host import Background, observation_of
 from psrvote.injection.population import Population
 from psrvote.inputs import read_candidates
-from psrvote.inputs.files import Fault, archive_above, explain
+from psrvote.inputs.files import Fault, explain, is_there
 from psrvote.refining import refine
 from psrvote.run import Run
 from psrvote.scores import PHYSICAL
@@ -83,9 +83,7 @@ class Injector:
         waiting, rows, faults = defaultdict(list), [], {}
         for host in hosts.to_pylist():
             waiting[os.fsdecode(host["path"])].append(host)
-        for path, found in read_candidates(
-            [path for path in waiting if os.path.lexists(path) or archive_above(path)], alive
-        ):
+        for path, found in read_candidates(list(filter(is_there, waiting)), alive):
             for host in waiting.pop(path, ()):
                 if isinstance(found, Candidate) and found.is_the_one(host["id"], host["file_period_s"]):
                     rows.append(self._scored(found, host))

@@ -19,7 +19,7 @@ from psrvote.errors import BadCandidate, NoCandidate, PsrvoteError
 from psrvote.formats import parse
 from psrvote.inputs.archives import PassedOver
 from psrvote.inputs.discovery import Discovery
-from psrvote.inputs.files import InputFile, archive_above, is_archive_name
+from psrvote.inputs.files import InputFile, archive_above, is_archive_name, is_there
 from psrvote.inputs.reading import Entry, entries_of
 from psrvote.inputs.scored import Scored
 from psrvote.inputs.scoring import Scorer
@@ -66,7 +66,7 @@ def read_candidates(
 
 def read_candidate(path: str | os.PathLike[str]) -> Candidate:
     """The candidate at a path as a run gives it, which may lead into an archive."""
-    if not os.path.lexists(path) and not archive_above(path):
+    if not is_there(path):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
     _, candidate = next(read_candidates([path]), (path, BadCandidate("empty: it holds no candidate")))
     if isinstance(candidate, Exception):

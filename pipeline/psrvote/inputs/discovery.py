@@ -28,6 +28,7 @@ from psrvote.inputs.files import (
     archive_above,
     ending_of,
     files_in,
+    is_there,
 )
 from psrvote.inputs.lists import listed_paths
 from psrvote.inputs.looking import LOOP, PAGE, Listings, explore, in_pages, is_file_name, sure_endings, versions_of
@@ -82,7 +83,7 @@ class Discovery:
         self._walked_as: dict[str, str] = {}  # By real path: the named folders, and the targets of links.
         self._endings = sure_endings()
         for path in self.inputs:
-            if not (may_be_gone or os.path.lexists(path) or archive_above(path)):
+            if not (may_be_gone or is_there(path)):
                 raise UsageError(f"{path}: no such file or folder")
         named = chain.from_iterable(self._files_named_by(path, listed=False) for path in self.inputs)
         self._files = _sorted(map(os.fsencode, named))

@@ -79,6 +79,11 @@ def archive_above(path: str | os.PathLike[str]) -> str | None:
     return next(filter(os.path.isfile, above), None)
 
 
+def is_there(path: str | os.PathLike[str]) -> bool:
+    """Whether something has this name, be it a dead link, or the path leads into an archive."""
+    return os.path.lexists(path) or archive_above(path) is not None
+
+
 def absolute(path: str | os.PathLike[str], start: str | os.PathLike[str] = ".") -> str:
     """Links stay unresolved, except where `..` follows one and so leads out of its target."""
     done, *rest = (os.path.join(start, path) + "/").replace("/../", "/\0/").replace("/../", "/\0/").split("/\0")

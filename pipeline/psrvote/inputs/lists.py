@@ -8,7 +8,7 @@ from pathlib import Path
 from psrvote.errors import UsageError
 from psrvote.formats.names import formats, may_be_candidate
 from psrvote.inputs.file_tables import FileTable
-from psrvote.inputs.files import absolute, archive_above, is_archive_name
+from psrvote.inputs.files import absolute, is_archive_name, is_there
 from psrvote.tables import is_table_name, open_table
 
 _MAX_LINE = 1 << 16
@@ -36,14 +36,10 @@ def _base_of(path: str, sample: list[str]) -> str:
     if not sample:
         raise UsageError(f"{path}: neither a candidate nor a list with any path in it")
     bases = (str(Path(path).parent), str(Path.cwd()))
-    found = [sum(_exists(os.path.join(base, os.path.expanduser(entry))) for entry in sample) for base in bases]
+    found = [sum(is_there(os.path.join(base, os.path.expanduser(entry))) for entry in sample) for base in bases]
     if not any(found) and not any(may_be_candidate(entry) or is_archive_name(entry) for entry in sample):
         raise UsageError(f"{path}: not a candidate ({', '.join(formats())}), an archive, a table or a list of paths")
     return bases[found[1] > found[0]]
-
-
-def _exists(path: str) -> bool:
-    return os.path.lexists(path) or archive_above(path) is not None
 
 
 def lines_of(path: str) -> Iterator[str]:
@@ -57,5 +53,5 @@ def lines_of(path: str) -> Iterator[str]:
                 entry = entry[1:-1]
             entry = os.fsdecode(entry.encode(errors="surrogateescape"))
             # `#12.pfd` is a file if there is one, and otherwise a line that was commented out.
-            if entry and (line.lstrip()[0] != "#" or _exists(entry) or _exists(absolute(entry, Path(path).parent))):
+            if entry and (line.lstrip()[0] != "#" or is_there(entry) or is_there(absolute(entry, Path(path).parent))):
                 yield os.path.expanduser(entry)

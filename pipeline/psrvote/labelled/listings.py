@@ -10,7 +10,7 @@ from psrvote.errors import UsageError
 from psrvote.formats import holds_candidate
 from psrvote.formats.names import is_candidate_name
 from psrvote.inputs.discovery import Discovery
-from psrvote.inputs.files import absolute, archive_above, explain, is_archive_name
+from psrvote.inputs.files import absolute, explain, is_archive_name, is_there
 from psrvote.inputs.plotted import Plotted, stem_of
 from psrvote.labelled.examples import some
 from psrvote.labelled.labels import Label, LabelReader
@@ -116,6 +116,6 @@ def _files_named(name: str, plotted: Plotted) -> list[str]:
     """From the table's folder, or else from the working directory. SGAN gives base names only."""
     for base in plotted.folder, Path.cwd():
         path = absolute(os.path.expanduser(name), base)
-        if os.path.lexists(path) or archive_above(path):
+        if is_there(path):
             return [path]
     return [] if "/" in name else [path for path in plotted.by_stem[stem_of(name)] if Path(path).name == name]

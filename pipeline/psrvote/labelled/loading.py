@@ -10,7 +10,7 @@ import numpy as np
 
 from psrvote.errors import UsageError
 from psrvote.inputs import Scored
-from psrvote.inputs.files import archive_above, is_archive_name
+from psrvote.inputs.files import is_archive_name, is_there
 from psrvote.labelled.examples import PANELS, Examples, some
 from psrvote.labelled.files import examples_of_files
 from psrvote.labelled.labels import Label, without_disputes
@@ -99,7 +99,7 @@ def _from_files(
             )
         held_ids = {id_ for each in stored for id_ in each.ids}
         for now, _ in found.values():
-            if now.id not in held_ids and not (os.path.lexists(now.path) or archive_above(now.path)):
+            if now.id not in held_ids and not is_there(now.path):
                 raise UsageError(
                     f"{now.path} is gone, and the run lacks the scores that are wanted; the model that made the run "
                     f"needs no more, so give {folder.model(run.model)} as --from or --model"

@@ -49,10 +49,14 @@ def phcx_bytes(cube: Cube, fold: Fold, position: tuple[float, float], mjd: float
 """.encode()
 
 
-def _hex_block(name: str, rows: Floats) -> str:
+def stretched_to_bytes(rows: Floats) -> Floats:
+    """Each from 0 to 255, as PHCX holds them."""
     raised = rows - rows.min(axis=1, keepdims=True)
-    stretched = np.rint(255 * raised / np.maximum(raised.max(axis=1, keepdims=True), 1e-30))
-    digits = stretched.astype(np.uint8).tobytes().hex("\n", -40).upper()
+    return np.rint(255 * raised / np.maximum(raised.max(axis=1, keepdims=True), 1e-30)).astype(np.float32)
+
+
+def _hex_block(name: str, rows: Floats) -> str:
+    digits = stretched_to_bytes(rows).astype(np.uint8).tobytes().hex("\n", -40).upper()
     size = f"nBins='{rows.shape[1]}'" + ("" if name == "Profile" else f" nSub='{len(rows)}'")
     return f"<{name} {size} format='02X' min='0' max='1'>\n{digits}\n</{name}>"
 

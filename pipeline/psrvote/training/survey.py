@@ -20,6 +20,7 @@ from psrvote.run import Run
 from psrvote.scores.facts import FACTS
 from psrvote.sifting.many_beams import pointings
 from psrvote.sifting.signals import Signals
+from psrvote.sifting.status import INTERFERENCE, KNOWN, PROBABLY_KNOWN
 from psrvote.store.record import CANDIDATES
 
 _INJECTIONS, _MOST_HOSTS = 24_000, 8000
@@ -106,12 +107,12 @@ def _injected(run: Run, seed: int, workers: int | None, count: int) -> pa.Table:
 def _known_roles(run: Run, labels: dict[int, bool | None]) -> dict[int, Role]:
     """By row. A label prevails over the catalogue, and either speaks for a whole group."""
     sifting = run.sifting
-    rows, groups, status = sifting.array("row"), sifting.group_numbers, sifting.array("status", "")
+    rows, groups = sifting.array("row"), sifting.group_numbers
     liked = np.isin(rows, [row for row, is_pulsar in labels.items() if is_pulsar is not False])
     liked |= (sifting.array("votes") == run.nets) | (sifting.array("group_days", 1) > 1)
-    promising = liked | np.isin(groups, groups[liked & (groups > 0)]) | np.isin(status, ["known", "probably known"])
+    promising = liked | np.isin(groups, groups[liked & (groups > 0)]) | sifting.has_status(KNOWN, PROBABLY_KNOWN)
     roles = dict.fromkeys(rows[promising].tolist(), Role.PROMISING)
-    roles |= dict.fromkeys(rows[status == "interference"].tolist(), Role.NON_PULSAR)
+    roles |= dict.fromkeys(rows[sifting.has_status(INTERFERENCE)].tolist(), Role.NON_PULSAR)
     # A known pulsar's odd harmonics and faint sidelobes look like nothing that the nets should like.
     plain = sifting.securely_known() & (sifting.array("harmonic", "") == "1") & (sifting.array("snr") >= 8)
     roles |= dict.fromkeys(rows[plain].tolist(), Role.PULSAR)
