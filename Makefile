@@ -36,7 +36,7 @@ lock:  ## Pin the newest releases that pyproject.toml allows, but the present to
 model: $(READY)  ## Rebuild the shipped committee from simulation
 	rm -rf build/simulated
 	$(BIN)/psrvote simulate --out build/simulated --count 400000 --seed 2027 --pulsar-share 0.35 --only-scores
-	$(BIN)/psrvote train build/simulated/scores.csv --config configs/shipped.yaml --out pipeline/psrvote/models/default
+	$(BIN)/psrvote train build/simulated/scores.csv --config configs/shipped.yaml --out pipeline/psrvote/nets/shipped
 
 benchmarks: bytecode  ## The figures of docs/performance.md that need no other program
 	$(BIN)/python benchmarks/start_up.py

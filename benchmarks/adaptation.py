@@ -12,7 +12,7 @@ import numpy as np
 from common import REAL_DATA
 from psrvote.inputs import score_inputs
 from psrvote.labelled import load_examples
-from psrvote.models import load_model
+from psrvote.nets.loading import load_model
 from psrvote.scores import score
 from psrvote.simulate import draw
 from psrvote.training.adaptation import adapt

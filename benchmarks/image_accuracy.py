@@ -11,7 +11,7 @@ from psrvote.images import opinion
 from psrvote.images.model import sigmoid
 from psrvote.images.panels import panel_images
 from psrvote.inputs import read_candidates
-from psrvote.models import SHIPPED_IMAGES, load_model
+from psrvote.nets.loading import SHIPPED_IMAGES, load_model
 from psrvote.scores import score
 from psrvote.simulate import measure_survey
 

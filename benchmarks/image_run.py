@@ -13,7 +13,7 @@ from statistics import median
 
 from common import REAL_DATA
 from psrvote import read, score
-from psrvote.models import load_model
+from psrvote.nets.loading import load_model
 from whole_run import copy_survey, psrvote
 
 VOTED_IN_100 = 3

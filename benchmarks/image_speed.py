@@ -19,7 +19,7 @@ from psrvote_jobs.workers.panel_job import load_panels, store_panels
 from psrvote.images.architecture import Weights
 from psrvote.images.model import best_device, engine
 from psrvote.images.network import ResidualNet, standardise
-from psrvote.models import SHIPPED_IMAGES, load_model
+from psrvote.nets.loading import SHIPPED_IMAGES, load_model
 from psrvote.training.images.simulated import simulate_images
 
 EAGER_BATCHES = {"cpu": (8, 16, 32, 128), "cuda": (128, 1024, 4096)}

@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from psrvote.report.overview import report_on
+from psrvote.inputs.tables import write_rows
+from psrvote.labelled.label_file import COLUMNS
 from psrvote.run import open_run
+from psrvote.show.report.overview import report_on
 from psrvote.simulate import draw
-from psrvote.tables import write_rows
-from psrvote.verdicts.label_file import COLUMNS
 
 PSRVOTE = str(Path(sys.executable).with_name("psrvote"))
 

@@ -21,8 +21,8 @@ from threadpoolctl import threadpool_limits
 
 from common import REAL_DATA
 from psrvote import score
-from psrvote.models import load_model
 from psrvote.nets import Committee
+from psrvote.nets.loading import load_model
 from psrvote.run import open_run
 from psrvote.simulate import draw
 from whole_run import Cost, copy_survey, psrvote

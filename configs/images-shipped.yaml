@@ -1,4 +1,4 @@
-# The nets in pipeline/psrvote/models/images, which learn from simulation alone. docs/reference/images.md has the command.
+# The nets in pipeline/psrvote/images/shipped, which learn from simulation alone. docs/reference/images.md has the command.
 # images.yaml explains the keys.
 input: panels
 seed: 0

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from psrvote.verdicts.label_file import LabelFile
-from psrvote.verdicts.opinions import verdict_of
+from psrvote.labelled.label_file import LabelFile
+from psrvote.labelled.opinions import verdict_of
 
 
 def press(page, *keys):

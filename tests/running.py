@@ -19,9 +19,9 @@ from click.testing import CliRunner
 from psrvote import read, score
 from psrvote.cores import WORKER_ENVIRONMENT
 from psrvote.formats.names import is_candidate_name
-from psrvote.models import load_model
 from psrvote.nets import Committee
 from psrvote.nets.folder import Card
+from psrvote.nets.loading import load_model
 from psrvote_jobs.cli import main
 
 ROOT = Path(__file__).parents[1]

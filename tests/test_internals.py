@@ -23,7 +23,7 @@ KERNEL = """
 import sys
 from pathlib import Path
 import numba
-from psrvote.internals import cache_on_disk, fall_back_to
+from psrvote.kernels.internals import cache_on_disk, fall_back_to
 
 @cache_on_disk
 @numba.njit
@@ -53,7 +53,7 @@ def test_workers_that_start_at_once_with_nowhere_to_write_compile_once_and_a_dam
 
 
 def test_a_kernel_is_compiled_again_when_one_that_it_imports_has_changed(tmp_path):
-    header = "from psrvote.compiled import kernel\n"
+    header = "from psrvote.kernels.compiled import kernel\n"
     (tmp_path / "outer.py").write_text(
         header + "from inner import inner\n@kernel\ndef outer(): return inner()\nprint(outer())"
     )

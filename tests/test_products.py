@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from psrvote.products import LANES, multiply
+from psrvote.kernels.products import LANES, multiply
 
 
 @pytest.mark.parametrize(("rows", "terms", "columns"), [(1, 1, LANES), (4, 7, LANES), (11, 65, 2 * LANES)])

@@ -71,7 +71,7 @@ def check_output(path: Path, inputs: Iterable[str | Path] = (), is_ours: bool = 
     """Refuse at once a file that could not be written after all the work, or that must not be."""
     from psrvote.formats.names import is_candidate_name
     from psrvote.inputs.files import is_archive_name
-    from psrvote.tables import holds_annotations
+    from psrvote.inputs.tables import holds_annotations
 
     if path.is_dir():
         raise UsageError(f"{path}: a folder, where a file is to be written")

@@ -15,6 +15,6 @@ with uncollected():
     import pandas  # noqa: F401 (Arrow would, on its first array)
 
     import psrvote_jobs.driver.stages  # noqa: F401
-    from psrvote.internals import load_compiler
+    from psrvote.kernels.internals import load_compiler
 
     load_compiler()

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from psrvote.errors import PsrvoteError as PsrvoteError
     from psrvote.formats import read as read
     from psrvote.inputs import score_inputs as score_inputs
-    from psrvote.models import load_model as load_model
+    from psrvote.nets.loading import load_model as load_model
     from psrvote.refining import Refined as Refined
     from psrvote.refining import refine as refine
     from psrvote.run import open_run as open_run
@@ -21,7 +21,7 @@ _HOMES = {
     "Candidate": "candidate",
     "PsrvoteError": "errors",
     "Refined": "refining",
-    "load_model": "models",
+    "load_model": "nets.loading",
     "open_run": "run",
     "read": "formats",
     "refine": "refining",

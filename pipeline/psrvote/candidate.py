@@ -7,10 +7,9 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from psrvote.compiled import kernel
 from psrvote.cube import Cube
 from psrvote.errors import BadCandidate
-from psrvote.ids import is_provisional
+from psrvote.kernels.compiled import kernel
 
 Panel = NDArray[np.float32]
 
@@ -128,10 +127,6 @@ class Candidate:
             object.__setattr__(self, "dec_deg", None)
         if not 0 < self.period_s < np.inf:
             raise BadCandidate(f"corrupt: the period is {self.period_s}")
-
-    def is_the_one(self, stored_id: str, stored_file_period_s: float) -> bool:
-        """Whether this, as it is read now, is what a run scored. A file may have been folded again since."""
-        return self.period_s == stored_file_period_s if is_provisional(stored_id) else self.id == stored_id
 
     @property
     def acceleration_m_s2(self) -> float | None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from psrvote.arrays import Floats, Integers, Reals
-from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
-from psrvote.vectors import WIDTH, load, load_some, load_turned, spread, store, total
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.vectors import WIDTH, load, load_some, load_turned, spread, store, total
 
 _NOT_NUMBERS = "corrupt: the folded data are not numbers, or are far too large"
 

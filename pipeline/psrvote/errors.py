@@ -33,3 +33,10 @@ class Damaged(PsrvoteError):
 
     def __str__(self) -> str:
         return f"{self.args[0]} is missing or damaged; repeat the run's command to mend it"
+
+
+class Changed(PsrvoteError):
+    """A file no longer holds the candidate that a run scored."""
+
+    def __str__(self) -> str:
+        return "it has changed since the run"

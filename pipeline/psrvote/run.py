@@ -18,16 +18,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from psrvote.columns import as_array, as_unicode, with_columns
+from psrvote.columns import as_array, with_columns
 from psrvote.errors import PsrvoteError, UsageError
-from psrvote.ids import lasting_id
+from psrvote.formats.ids import lasting_id
 from psrvote.images.panels import Images
 from psrvote.inputs.files import Fault
 from psrvote.inputs.scored import Kind, faults_in
-from psrvote.models import NAMED, load_model
+from psrvote.nets.loading import NAMED, load_model
 from psrvote.scores.facts import TEXTS
 from psrvote.sifting import load_catalogue
-from psrvote.sifting.exported import STORED_COLUMNS, as_exported, export_schema
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.stage import sift
 from psrvote.store.candidates import Store
@@ -37,8 +36,6 @@ from psrvote.store.plan import Plan, own_holders
 from psrvote.store.record import CANDIDATES, ENTRIES, Tally, at_least
 from psrvote.store.reduce import Map, Reduction, here, uncounted_entries
 from psrvote.store.voting import vote
-from psrvote.verdicts.label_file import LabelFile
-from psrvote.verdicts.opinions import Opinion, verdict_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -126,29 +123,44 @@ class Run:
 
     def to_pandas(self, min_votes: int = 0, scores: bool = False) -> "pd.DataFrame":
         """The table that `psrvote export` writes."""
-        schema, tables = self.export(min_votes, scores)
-        table = pa.concat_tables([schema.empty_table(), *tables])
-        return with_columns(table, path=as_unicode(table["path"])).to_pandas()
+        from psrvote.show.export.table import as_data_frame
 
-    def export(self, min_votes: int = 0, scores: bool = False) -> tuple[pa.Schema, Iterator[pa.Table]]:
-        """The columns, and the candidates with at least `min_votes` in path order, a block at a time."""
-        schema = export_schema(self.sifting, self.has_images, self.store.extras, self.columns if scores else ())
-        tables = self.candidates([*STORED_COLUMNS, *self.store.extras, *["scores"] * scores], min_votes)
-        verdicts = self.verdicts()
-        return schema, (as_exported(table, schema, verdicts) for table in tables)
+        return as_data_frame(self, min_votes, scores)
 
-    def verdicts(self, map: Map = here) -> pa.Table:
-        """The `row` of each candidate that has been reviewed, and the reviewers' `verdict`, or `disputed`."""
-        by_row: dict[int, list[Opinion]] = defaultdict(list)
-        try:
-            opinions = LabelFile(self.path).opinions()
-        except UsageError as error:  # It is for review and training to insist.
-            _log.warning("%s; so no verdicts are given", error)
-            opinions = {}
-        for key, row in self.rows_of(opinions, map):
-            by_row[row] += opinions[key]
-        words = [verdict_of(each) for each in by_row.values()]
-        return pa.table({"row": pa.array(list(by_row), pa.int64()), "verdict": pa.array(words, pa.string())})
+    @property
+    def extras(self) -> dict[str, bool]:
+        """The columns that came with the candidates, and whether each holds text."""
+        return self.store.extras
+
+    def read(self, names, rows) -> pa.Table:
+        """Some columns of some rows of the store, as this model sees them."""
+        from psrvote.store.variables import PER_MODEL, of_model
+
+        stored = [of_model(name, self.model) if name in PER_MODEL else name for name in names]
+        return self.store.read(CANDIDATES, stored, np.asarray(rows, np.int64)).rename_columns(list(names))
+
+    def entries(self) -> Iterator[pa.Table]:
+        """The `path` of every file and member among the inputs, and the `row` of its candidate, or -1."""
+        for number in range(self.store.record.chunks(ENTRIES)):
+            yield self.store.read_chunk(ENTRIES, ["path", "row"], number)
+
+    def reopen(self, rows, alive=lambda: None):
+        """Each row once, in no set order, with its candidate as its file has it, or with why that cannot be had."""
+        from psrvote.errors import Changed
+        from psrvote.inputs import read_candidates
+        from psrvote.inputs.files import is_there
+
+        waiting = defaultdict(list)
+        for row, stored in zip(rows, self.read(["path", "id", "file_period_s"], rows).to_pylist(), strict=True):
+            waiting[os.fsdecode(stored["path"])].append((row, stored))
+        for path, found in read_candidates(list(filter(is_there, waiting)), alive):
+            for row, stored in waiting.pop(path, ()):
+                same = isinstance(found, Exception) or (
+                    found.id == stored["id"] if lasting_id(stored["id"]) else found.period_s == stored["file_period_s"]
+                )
+                yield row, found if same else Changed()
+        for rows in waiting.values():
+            yield from ((row, FileNotFoundError(2, "it is gone")) for row, _ in rows)
 
     def rows_of(self, keys: Collection[str], map: Map = here) -> Iterator[tuple[str, int]]:
         """Those of some ids and paths that are a candidate's, each with its row."""
@@ -235,7 +247,7 @@ def open_run(path: str | os.PathLike[str], model: str | os.PathLike[str] | None 
 def stores_of(folder: RunFolder) -> list[Store]:
     """A run of format 1 is migrated first: in place, or in a temporary folder if it is not ours to change."""
     if folder.version() == 1:
-        from psrvote.migration import migrate
+        from psrvote.store.migration import migrate
 
         with ExitStack() as held:
             try:

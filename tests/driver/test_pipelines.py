@@ -15,7 +15,7 @@ from psrvote import BadCandidate, open_run, read
 from psrvote.errors import UsageError
 from psrvote.formats import parse
 from psrvote.inputs.discovery import Discovery
-from psrvote.review.session import ReviewSession
+from psrvote.show.review.session import ReviewSession
 from psrvote.store.descriptions import Descriptions
 from running import copy_of, exported, psrvote, rows_of
 

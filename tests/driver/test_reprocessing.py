@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from formats.builders import CANDS, small_psrfits
-from psrvote.models import load_model
-from psrvote.tables import write_rows
-from psrvote.tables.cells import RESULT_COLUMNS
+from psrvote.inputs.tables import write_rows
+from psrvote.inputs.tables.cells import RESULT_COLUMNS
+from psrvote.nets.loading import load_model
 from running import candidates_in, copy_of, exported, outcome, psrvote, rows_of, shifted_model
 
 

@@ -15,7 +15,7 @@ import pytest
 
 from psrvote import read, refine
 from psrvote.images.opinion import disagreement
-from psrvote.models import load_model
+from psrvote.nets.loading import load_model
 from psrvote.run import open_run
 from psrvote.scores import PHYSICAL
 from running import (
@@ -195,7 +195,7 @@ def test_a_faulty_row_of_a_table_is_rejected_by_its_line(tmp_path):
 
 def test_a_committee_on_panels_votes_through_the_same_run(survey, run, tmp_path):
     from psrvote.images.panels import panel_images
-    from psrvote.models import SHIPPED_IMAGES, shipped_images
+    from psrvote.nets.loading import SHIPPED_IMAGES, shipped_images
 
     (run / "candidates.zarr/panels/panels/c.0.0.0.0").unlink()
     psrvote("run", survey, "--out", run, "--model", SHIPPED_IMAGES, "--images", "none")

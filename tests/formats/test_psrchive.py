@@ -8,7 +8,7 @@ import pytest
 
 from formats import builders
 from psrvote import read, score
-from psrvote.models import load_model
+from psrvote.nets.loading import load_model
 from psrvote.sky import parse_position
 
 

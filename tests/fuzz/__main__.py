@@ -23,7 +23,7 @@ SLOW_S = 0.5
 
 def fuzz(target, first, seconds):
     from fuzz.cases import damaged, is_accepted
-    from psrvote.internals import telling_of_compilation
+    from psrvote.kernels.internals import telling_of_compilation
 
     faults, accepted, slowest = set(), 0, (0.0, first)
     began, cpu_began = time.monotonic(), time.process_time()

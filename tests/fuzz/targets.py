@@ -21,12 +21,12 @@ from psrvote.images.panels import panel_images
 from psrvote.inputs.discovery import Discovery
 from psrvote.inputs.lists import listed_paths
 from psrvote.inputs.reading import entries_of
+from psrvote.inputs.tables import open_table
+from psrvote.inputs.tables.scores import ScoreTable
 from psrvote.nets import LARGEST_SCORE
 from psrvote.scores import score, score_sets
 from psrvote.sifting import load_catalogue
 from psrvote.store.descriptions import Descriptions
-from psrvote.tables import open_table
-from psrvote.tables.scores import ScoreTable
 
 
 @dataclass(frozen=True)

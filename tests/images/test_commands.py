@@ -15,7 +15,7 @@ import running
 from psrvote.images import opinion
 from psrvote.images.panels import panel_images
 from psrvote.inputs import read_candidate
-from psrvote.models import load_model, shipped_images
+from psrvote.nets.loading import load_model, shipped_images
 from psrvote.simulate import draw
 
 RECIPE = """

@@ -11,7 +11,7 @@ from psrvote.images import opinion
 from psrvote.images.model import GPU_FROM, sigmoid
 from psrvote.images.panels import panel_images
 from psrvote.labelled import load_examples
-from psrvote.models import SHIPPED_IMAGES, load_model, shipped_images
+from psrvote.nets.loading import SHIPPED_IMAGES, load_model, shipped_images
 from psrvote.simulate import draw
 from psrvote.training.images.recipe import ImageRecipe
 from running import rows_of

@@ -11,7 +11,7 @@ from torch import nn
 from psrvote.images.architecture import LAYERS, Weights
 from psrvote.images.model import engine
 from psrvote.images.network import ResidualNet, standardise
-from psrvote.models import shipped_images
+from psrvote.nets.loading import shipped_images
 
 
 def eager(state, images):
@@ -83,7 +83,7 @@ def test_a_candidates_output_does_not_depend_on_its_batch(simulated, device):
 _ELSEWHERE = """
 import sys
 import numpy as np
-from psrvote.models import shipped_images
+from psrvote.nets.loading import shipped_images
 np.save(sys.argv[1], shipped_images().for_job(20).logits(np.load(sys.argv[1])))
 assert "torch" not in sys.modules
 """

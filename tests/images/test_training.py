@@ -8,8 +8,8 @@ from sklearn.metrics import roc_auc_score
 from psrvote import config
 from psrvote.errors import UsageError
 from psrvote.images.network import standardise
-from psrvote.models import load_model
 from psrvote.nets.folder import MEMORY
+from psrvote.nets.loading import load_model
 from psrvote.nets.memory import Memory
 from psrvote.training.images import checkpoints, descent
 from psrvote.training.images.augment import augment

@@ -9,9 +9,9 @@ import psrvote as library
 from psrvote import config
 from psrvote.candidate import Candidate
 from psrvote.cube import Cube
-from psrvote.injection.population import Population
-from psrvote.injection.trials import Injector, draw_hosts
 from psrvote.run import open_run
+from psrvote.simulate.injection.population import Population
+from psrvote.simulate.injection.trials import Injector, draw_hosts
 from running import ROOT, candidates_in, copy_of, finish, holding, outcome, psrvote, rows_of, start, wait_until
 
 

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import psrvote as library
+from psrvote.labelled.label_file import LabelFile
+from psrvote.labelled.opinions import Opinion
 from psrvote.run import open_run
 from psrvote.simulate import draw
 from psrvote.training.survey import Role, SurveySample
 from psrvote.training.tuning import tune
-from psrvote.verdicts.label_file import LabelFile
-from psrvote.verdicts.opinions import Opinion
 from running import psrvote
 
 

@@ -9,7 +9,7 @@ from psrvote import cores, read
 from psrvote.inputs import batch, read_candidate, score_inputs, scoring
 from psrvote.inputs.discovery import Discovery
 from psrvote.inputs.reading import Entry, entries_of
-from psrvote.models import load_model
+from psrvote.nets.loading import load_model
 from psrvote.scores import PHYSICAL, score_sets
 from running import candidates_in, copy_of, psrvote, rows_of, scores_of
 

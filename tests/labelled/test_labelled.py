@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from psrvote.errors import UsageError
+from psrvote.inputs.tables import open_table
 from psrvote.labelled import load_examples
 from psrvote.nets.memory import Memory
-from psrvote.tables import open_table
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from psrvote.errors import UsageError
-from psrvote.models import load_model
+from psrvote.nets.loading import load_model
 from psrvote.nets.scaling import Scaling
 from psrvote.scores import PHYSICAL
 

@@ -5,9 +5,9 @@ import pytest
 
 import psrvote
 import running
-from psrvote.models import load_model
+from psrvote.inputs.tables import open_table, write_rows
+from psrvote.nets.loading import load_model
 from psrvote.scores import PHYSICAL, score_sets
-from psrvote.tables import open_table, write_rows
 
 # Enough for nets to learn a small table by heart.
 BY_HEART = "{hidden: [48], min_steps: 250, learning_rate: 0.03, sparsity: 0, weight_decay: 0}"

@@ -12,10 +12,10 @@ import pytest
 import xarray
 
 from psrvote import load_model, open_run
-from psrvote.review.queue import Filters
-from psrvote.review.session import ReviewSession
-from psrvote.verdicts.label_file import LabelFile
-from psrvote.verdicts.opinions import Opinion
+from psrvote.labelled.label_file import LabelFile
+from psrvote.labelled.opinions import Opinion
+from psrvote.show.review.queue import Filters
+from psrvote.show.review.session import ReviewSession
 from running import candidates_in, exported, psrvote, rows_of, scores_of
 
 

@@ -16,10 +16,10 @@ import pytest
 
 import running
 from psrvote import score
-from psrvote.models import load_model
-from psrvote.review.server import ReviewServer
-from psrvote.review.session import ReviewSession
+from psrvote.nets.loading import load_model
 from psrvote.run import open_run
+from psrvote.show.review.server import ReviewServer
+from psrvote.show.review.session import ReviewSession
 from psrvote.simulate import draw
 from psrvote.sky import format_position
 

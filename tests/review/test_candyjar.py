@@ -6,9 +6,9 @@ import pytest
 from matplotlib.image import imread
 
 from psrvote.errors import UsageError
-from psrvote.export import candyjar
 from psrvote.labelled import load_examples
 from psrvote.run import open_run
+from psrvote.show.export import candyjar
 from psrvote.sky import parse_position, to_galactic
 
 TEXT_COLUMNS = re.compile(r".*_(name|path)|ra|dec|utc_start|known_pulsar|status|group")

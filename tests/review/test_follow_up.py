@@ -9,11 +9,11 @@ import pytest
 import running
 from psrvote import read
 from psrvote.candidate import Frame
-from psrvote.export.ephemerides import par_file
 from psrvote.formats.pfd import Pfd
-from psrvote.galaxy import along_sight_lines
 from psrvote.run import open_run
+from psrvote.show.export.ephemerides import par_file
 from psrvote.sifting import load_catalogue
+from psrvote.sifting.galaxy import along_sight_lines
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ from click.testing import CliRunner
 from matplotlib.image import imread
 
 from psrvote.candidate import DISPERSION
-from psrvote.report.curves import dm_curve, growth_curve, spin_plane
+from psrvote.show.report.curves import dm_curve, growth_curve, spin_plane
 from psrvote_jobs.cli import main
 
 

@@ -7,9 +7,9 @@ from playwright.sync_api import expect
 
 from psrvote.errors import UsageError
 from psrvote.labelled import load_examples
+from psrvote.labelled.label_file import LabelFile
+from psrvote.labelled.opinions import Opinion
 from psrvote.run import open_run
-from psrvote.verdicts.label_file import LabelFile
-from psrvote.verdicts.opinions import Opinion
 from reviewing import choose, click, press, shown, verdicts
 
 

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from psrvote.errors import UsageError
+from psrvote.inputs.tables import open_table, write_csv, write_rows
+from psrvote.inputs.tables.cells import is_summary
+from psrvote.inputs.tables.scores import ScoreTable
 from psrvote.labelled import load_examples
 from psrvote.scores import get_score_set
-from psrvote.tables import open_table, write_csv, write_rows
-from psrvote.tables.cells import is_summary
-from psrvote.tables.scores import ScoreTable
 
 SCORES = np.random.default_rng(0).normal(0, 30, (30, 3)).round(4)
 LABELS = np.arange(30) % 3 == 0

@@ -77,12 +77,12 @@ def evaluate(
     from psrvote.evaluation.judgement import cross_validate, judge
     from psrvote.evaluation.metrics import measure
     from psrvote.evaluation.summaries import describe_figures, figures_as_json
+    from psrvote.inputs.tables.columns import OtherColumns
     from psrvote.labelled import load_examples
     from psrvote.labelled.reviewed import is_reviewed
-    from psrvote.models import NAMED, load_model
     from psrvote.nets.folder import MEMORY
+    from psrvote.nets.loading import NAMED, load_model
     from psrvote.nets.memory import group_rows
-    from psrvote.tables.columns import OtherColumns
     from psrvote_jobs.console import announce
 
     if folds:
@@ -145,7 +145,7 @@ def evaluate(
 
 def _forgets(model: "Model") -> bool:
     """Whether real rows may have trained it unrecorded. Those of the shipped committee were simulated."""
-    from psrvote.models import load_model
+    from psrvote.nets.loading import load_model
 
     origin, first = model.card.training, model.fingerprint
     while "adapted_from" in origin:

@@ -66,7 +66,7 @@ def export(
     elif kind == "candyjar":
         told = f"Wrote {_write_candyjar(run, out, min_votes, config, cluster, workers):,} candidates to {out}"
     elif kind == "par":
-        from psrvote.export import ephemerides
+        from psrvote.show.export import ephemerides
 
         written, lacking = ephemerides.export(run, out, min_votes)
         told = f"Wrote {written:,} par files and {ephemerides.COMMANDS} to {out}"
@@ -80,8 +80,9 @@ def export(
 
 
 def _write_table(run: "Run", out: Path, min_votes: int, kind: str | None, scores: bool) -> None:
-    from psrvote.export import pics
-    from psrvote.tables import is_parquet_name, write_table
+    from psrvote.inputs.tables import is_parquet_name, write_table
+    from psrvote.show.export import pics
+    from psrvote.show.export.table import exported
     from psrvote_jobs.written import exporting
 
     with exporting(out, RunFolder(run.path), run.store.record.inputs["tables"]):
@@ -89,13 +90,13 @@ def _write_table(run: "Run", out: Path, min_votes: int, kind: str | None, scores
             (pics.write_clfresult if kind == "clfresult" else pics.write_pics_scores)(run, out, min_votes)
         else:
             parquet = kind == "parquet" if kind else is_parquet_name(out.name)
-            write_table(out, *run.export(min_votes, scores), parquet=parquet)
+            write_table(out, *exported(run, min_votes, scores), parquet=parquet)
 
 
 def _write_candyjar(
     run: "Run", out: Path, min_votes: int | None, config: Path | None, kind: str | None, workers: int | None
 ) -> int:
-    from psrvote.export import candyjar
+    from psrvote.show.export import candyjar
 
     if not (config or kind):
         return candyjar.export(run, out, min_votes, workers)
@@ -114,7 +115,7 @@ def _write_candyjar(
 
 
 def _add_columns(run: "Run", table: Path, out: Path) -> str:
-    from psrvote.export.adding import add_columns
+    from psrvote.show.export.adding import add_columns
 
     if not (out.exists() and out.samefile(table)):
         options.check_output(out, run.store.record.inputs["tables"])

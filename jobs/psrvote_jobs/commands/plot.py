@@ -28,9 +28,9 @@ def plot(inputs: tuple[str, ...], out: Path, kind: str, folder: Path | None) -> 
     """
     from psrvote.candidate import Candidate
     from psrvote.inputs import read_candidates
-    from psrvote.report.cards import looking_up_in
-    from psrvote.report.plots import Plot, draw_all, unique_stem
     from psrvote.run import open_run
+    from psrvote.show.report.cards import looking_up_in
+    from psrvote.show.report.plots import Plot, draw_all, unique_stem
 
     verdict_on = looking_up_in(open_run(folder)) if folder else lambda _: None
     taken: set[str] = set()

@@ -29,11 +29,12 @@ def review(folder: Path, port: int, author: str | None, merged: tuple[Path, ...]
 
     The labels go to RUN/labels.csv, which `psrvote train` reads.
     """
-    from psrvote.review.server import ReviewServer
-    from psrvote.review.session import ReviewSession
+    from psrvote.labelled.label_file import LabelFile
+    from psrvote.labelled.opinions import DISPUTED
+    from psrvote.labelled.reviewed import verdicts
     from psrvote.run import open_run
-    from psrvote.verdicts.label_file import LabelFile
-    from psrvote.verdicts.opinions import DISPUTED
+    from psrvote.show.review.server import ReviewServer
+    from psrvote.show.review.session import ReviewSession
     from psrvote_jobs.console import counted, tunnel_directions
 
     run = open_run(folder)
@@ -47,7 +48,7 @@ def review(folder: Path, port: int, author: str | None, merged: tuple[Path, ...]
         if strangers := len(labelled) - len(ours):
             click.echo(f"Left out the labels of {counted(strangers, 'candidate')} that this run does not have")
     if merged:
-        click.echo(f"Disputed: {run.verdicts()['verdict'].to_pylist().count(DISPUTED):,}")
+        click.echo(f"Disputed: {verdicts(run)['verdict'].to_pylist().count(DISPUTED):,}")
         return
     session = ReviewSession(run)
     if not run.complete:

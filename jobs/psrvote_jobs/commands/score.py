@@ -25,8 +25,8 @@ def score(inputs: tuple[str, ...], out: Path, score_set: str, workers: int | Non
     import pyarrow as pa
 
     from psrvote.inputs import score_inputs
+    from psrvote.inputs.tables import is_parquet_name, write_table
     from psrvote.scores import get_score_set
-    from psrvote.tables import is_parquet_name, write_table
 
     columns = get_score_set(score_set).columns
     schema = pa.schema({"path": pa.binary(), **dict.fromkeys(columns, pa.float64())})

@@ -67,11 +67,11 @@ def train(
 
 def _tune(folder: Path, out: Path, start_from: str | None, seed: int) -> bool:
     """False if the run cannot be injected into, but has labels to adapt to."""
-    from psrvote.injection.trials import NoHosts
-    from psrvote.models import load_model
     from psrvote.nets import Committee
+    from psrvote.nets.loading import load_model
     from psrvote.run import open_run
     from psrvote.scores import PHYSICAL
+    from psrvote.simulate.injection.trials import NoHosts
     from psrvote.training.survey import SurveySample
     from psrvote.training.tuning import tune
 

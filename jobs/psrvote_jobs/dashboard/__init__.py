@@ -8,7 +8,7 @@ from typing import Any
 
 from tornado.web import RequestHandler
 
-from psrvote.report.pages import render
+from psrvote.show.report.pages import render
 from psrvote.store.record import at_least
 from psrvote_jobs.faults import in_one_line
 from psrvote_jobs.status import Status

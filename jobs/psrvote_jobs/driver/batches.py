@@ -16,8 +16,8 @@ from psrvote.columns import as_array, with_columns
 from psrvote.inputs import archives
 from psrvote.inputs.files import ARCHIVE_SUFFIXES, END, FILES, InputFile, files_in, is_archive_name
 from psrvote.inputs.reading import entries_of
+from psrvote.inputs.tables import TABLE_SUFFIXES
 from psrvote.store.pieces import spool
-from psrvote.tables import TABLE_SUFFIXES
 from psrvote_jobs.clusters.base import Cluster
 from psrvote_jobs.workers.score_job import unpacked_of
 

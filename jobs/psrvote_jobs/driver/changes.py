@@ -14,7 +14,7 @@ from psrvote.arrays import Integers
 from psrvote.atomic import write_atomically
 from psrvote.columns import as_array, with_columns
 from psrvote.errors import PsrvoteError
-from psrvote.ids import PROVISIONAL
+from psrvote.formats.ids import PROVISIONAL
 from psrvote.run import Run, open_run
 from psrvote.store.folder import RunFolder
 from psrvote.store.reduce import Map

@@ -14,14 +14,14 @@ import pyarrow as pa
 from psrvote.atomic import write_atomically
 from psrvote.columns import as_array
 from psrvote.errors import PsrvoteError, UsageError
-from psrvote.injection.completeness import SCOPE, Injections, completeness
-from psrvote.injection.trials import SCHEMA, Injector, draw_hosts
 from psrvote.inputs.batch import in_jobs
 from psrvote.inputs.files import Fault
-from psrvote.internals import fall_back_to
-from psrvote.report.overview import report_on
+from psrvote.kernels.internals import fall_back_to
 from psrvote.run import Run, open_run
 from psrvote.scores import PHYSICAL
+from psrvote.show.report.overview import report_on
+from psrvote.simulate.injection.completeness import SCOPE, Injections, completeness
+from psrvote.simulate.injection.trials import SCHEMA, Injector, draw_hosts
 from psrvote.store.folder import RunFolder
 from psrvote.store.pieces import spool, spooled
 from psrvote_jobs.clusters.base import Cluster

@@ -18,6 +18,7 @@ from psrvote.formats.names import formats
 from psrvote.inputs.discovery import Discovery, parents_of
 from psrvote.inputs.files import MISSING, absolute, explain, files_in
 from psrvote.inputs.score_tables import first_paths, holds_scores
+from psrvote.inputs.tables import is_table_name
 from psrvote.nets import Model
 from psrvote.run import stores_of
 from psrvote.scores import PHYSICAL, get_score_set
@@ -27,7 +28,6 @@ from psrvote.store.folder import RunFolder
 from psrvote.store.pieces import Holder, as_pages, spooled
 from psrvote.store.plan import Inputs, Plan, own_holders
 from psrvote.store.record import ScoreColumns
-from psrvote.tables import is_table_name
 from psrvote_jobs.console import Meter, counted, say
 from psrvote_jobs.driver.early import EarlyStart
 from psrvote_jobs.driver.taking_over import losses

@@ -17,7 +17,7 @@ from typing import Any
 from distributed import Client, Future, KilledWorker, as_completed
 
 from psrvote.errors import Damaged, PsrvoteError, UsageError
-from psrvote.internals import fall_back_to
+from psrvote.kernels.internals import fall_back_to
 from psrvote_jobs.clusters.base import Cluster, dashboard_directions
 from psrvote_jobs.console import Meter, say
 from psrvote_jobs.dashboard import showing

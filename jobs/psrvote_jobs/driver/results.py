@@ -12,16 +12,16 @@ import pyarrow as pa
 from psrvote.atomic import write_atomically
 from psrvote.columns import as_array, in_rows_of
 from psrvote.images import opinion
-from psrvote.injection.completeness import Completeness, Injections, completeness
 from psrvote.inputs.files import Fault
 from psrvote.inputs.scored import Kind
+from psrvote.inputs.tables import holds_annotations, write_csv, write_rows
 from psrvote.run import Run
-from psrvote.sifting.exported import as_exported, export_schema
+from psrvote.show.export.table import as_exported, export_schema
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.recovery import KnownPulsar
+from psrvote.simulate.injection.completeness import Completeness, Injections, completeness
 from psrvote.store.folder import RESULTS, RunFolder
 from psrvote.store.record import CANDIDATES, read_json, write_json
-from psrvote.tables import holds_annotations, write_csv, write_rows
 from psrvote_jobs.written import digest, keep_aside
 
 

@@ -14,16 +14,16 @@ from pathlib import Path
 import numpy as np
 
 from psrvote.errors import Damaged, UsageError
-from psrvote.injection.completeness import Injections, completeness
 from psrvote.inputs.files import absolute
-from psrvote.internals import fall_back_to
-from psrvote.labelled.reviewed import remember_ids
-from psrvote.models import load_model
-from psrvote.report.overview import report_on
+from psrvote.kernels.internals import fall_back_to
+from psrvote.labelled.reviewed import remember_ids, verdicts
+from psrvote.nets.loading import load_model
 from psrvote.run import Run
+from psrvote.show.report.overview import report_on
 from psrvote.sifting import load_catalogue
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.stage import sift
+from psrvote.simulate.injection.completeness import Injections, completeness
 from psrvote.store.candidates import Store
 from psrvote.store.chunk import chunks_of
 from psrvote.store.descriptions import Descriptions
@@ -136,7 +136,7 @@ class Driver:
                 run = self._run_on(store)
                 sifting = sift(run.blocks, run.shortlist_votes, self.catalogue, pool.map)
                 changed = changes(run, sifting.shortlist, pool.map)
-                disputed = results.write_shortlist(run, sifting, changed, run.verdicts(pool.map))
+                disputed = results.write_shortlist(run, sifting, changed, verdicts(run, pool.map))
                 injections = Injections.of(run)
                 results.write_completeness(table := completeness(run, sifting, injections), injections)
                 remember_ids(run, pool.map)

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from psrvote.errors import PsrvoteError
-from psrvote.injection.completeness import Completeness
 from psrvote.inputs.files import Fault
 from psrvote.run import Run
 from psrvote.sifting.outcome import Sifting
+from psrvote.simulate.injection.completeness import Completeness
 from psrvote.store.candidates import Store
 from psrvote.store.record import CANDIDATES, format_table
 from psrvote_jobs.clusters.base import Cluster

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from psrvote.errors import Damaged, UsageError
 from psrvote.inputs.files import Fault, archive_above, is_gone
-from psrvote.models import load_model
 from psrvote.nets import Model
+from psrvote.nets.loading import load_model
 from psrvote.run import open_run, stores_of
 from psrvote.store.candidates import Store
 from psrvote.store.chunk import chunks_of
@@ -46,7 +46,7 @@ def clear_up_after(folder: RunFolder, last: Status | None) -> None:
 def take_over(folder: RunFolder, last: Status | None, model: Model) -> None:
     clear_up_after(folder, last)
     if folder.version() == 1:
-        from psrvote.migration import migrate
+        from psrvote.store.migration import migrate
 
         say("Migrating the run from the format of release 0.1.0")
         migrate(folder, folder)

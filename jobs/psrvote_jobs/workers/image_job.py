@@ -10,10 +10,11 @@ import pyarrow as pa
 from psrvote.arrays import Flags, Floats, Integers
 from psrvote.candidate import Candidate
 from psrvote.columns import as_array
+from psrvote.formats.ids import is_the_one
 from psrvote.images.panels import panel_images
 from psrvote.inputs import read_candidates
 from psrvote.inputs.files import archive_above
-from psrvote.models import shipped_images
+from psrvote.nets.loading import shipped_images
 from psrvote.store.chunk import Chunk
 from psrvote.store.record import CANDIDATES
 from psrvote_jobs.workers.watch import Watch, watching
@@ -52,7 +53,7 @@ def fetch_panels(chunk: Chunk, rows: Integers | None, stall_s: float) -> int:
         for path, candidate in read_candidates(_at_hand(by_path, watch), watch.advance):
             if isinstance(candidate, Candidate) and path in by_path:
                 row, stored = by_path[path]
-                if candidate.is_the_one(stored["id"], stored["file_period_s"]):
+                if is_the_one(candidate, stored["id"], stored["file_period_s"]):
                     panels[row], fetched = panel_images(candidate).tobytes(), fetched + 1
     if fetched:
         chunk.store.check_current()

@@ -18,8 +18,9 @@ from psrvote.inputs.reading import Entry, entries_of
 from psrvote.inputs.score_tables import table_rows
 from psrvote.inputs.scored import Kind, Scored
 from psrvote.inputs.scoring import Scorer
+from psrvote.inputs.tables import is_table_name
+from psrvote.kernels.products import LANES
 from psrvote.nets import Model
-from psrvote.products import LANES
 from psrvote.scores import get_score_set
 from psrvote.store.block import Block
 from psrvote.store.folder import RunFolder
@@ -27,7 +28,6 @@ from psrvote.store.pieces import pieces_of, spooled
 from psrvote.store.record import ScoreColumns
 from psrvote.store.variables import of_model
 from psrvote.store.voting import model_in
-from psrvote.tables import is_table_name
 from psrvote_jobs.workers.watch import Watch, watching
 
 MAX_NAMED_FAULTS = 10_000

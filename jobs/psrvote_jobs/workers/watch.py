@@ -9,7 +9,7 @@ from functools import partial
 
 from distributed import get_worker
 
-from psrvote.internals import telling_of_compilation
+from psrvote.kernels.internals import telling_of_compilation
 
 PROGRESS_TOPIC, COMPILING_TOPIC = "psrvote-progress", "psrvote-compiling"
 _REPORT_EVERY_S = 0.5

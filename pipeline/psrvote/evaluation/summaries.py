@@ -8,8 +8,8 @@ from typing import Any
 from psrvote.arrays import Flags
 from psrvote.evaluation.judgement import Judgement
 from psrvote.evaluation.metrics import Cut, Figures, Rate
+from psrvote.inputs.tables import write_rows
 from psrvote.nets.model import YES_ABOVE
-from psrvote.tables import write_rows
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
-from psrvote import compression
 from psrvote.candidate import Candidate
 from psrvote.errors import BadCandidate, NoCandidate
-from psrvote.formats import psrchive
+from psrvote.formats import compression, psrchive
+from psrvote.formats.ids import id_of
 from psrvote.formats.inflating import inflated, oversized
 from psrvote.formats.names import Format, companion_of, every_format, format_by_name, formats, is_candidate_name
-from psrvote.ids import id_of
 
 MAX_COMPANION_BYTES = 16 << 20
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.arrays import Bytes
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 
 _ZERO, _A, _SPACE, _TAB, _FEED, _RETURN = b"0a \t\n\r"
 

@@ -4,8 +4,8 @@ import io
 
 from isal import igzip_lib
 
-from psrvote import compression
 from psrvote.errors import BadCandidate
+from psrvote.formats import compression
 from psrvote.formats.names import Format
 
 _MAX_GZIP_MEMBERS = 8192

@@ -4,9 +4,8 @@ import re
 from functools import cache
 from typing import Any, Protocol, cast
 
-from psrvote import compression
 from psrvote.candidate import Candidate
-from psrvote.formats import pfd, phcx, psrchive, riptide
+from psrvote.formats import compression, pfd, phcx, psrchive, riptide
 from psrvote.plugins import plugins
 
 _OTHERS = """png jpg jpeg gif ps eps pdf svg html bestprof polycos inf par tim txt log out err info md5 sha1 sha256

@@ -8,7 +8,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from psrvote.arrays import Bytes, Integers
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 
 MAX_ELEMENTS = 2048
 MAX_DEPTH = 32

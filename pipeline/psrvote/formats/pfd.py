@@ -8,9 +8,9 @@ import numpy as np
 
 from psrvote.arrays import Reals
 from psrvote.candidate import DISPERSION, Candidate, Frame, band_centres, check_panel_shape
-from psrvote.compiled import kernel
 from psrvote.cube import Cube
 from psrvote.errors import BadCandidate
+from psrvote.kernels.compiled import kernel
 from psrvote.sky import parse_position
 
 SUFFIXES: tuple[str, ...] = (".pfd",)

@@ -6,10 +6,10 @@ import numpy as np
 
 from psrvote.arrays import Bytes, Floats, Integers, Reals
 from psrvote.candidate import LIGHT_M_S, MAX_ROWS, Candidate, Frame, Panel, band_centres, check_panel_shape
-from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
 from psrvote.formats.hexadecimal import decode_hex
 from psrvote.formats.outline import DOCUMENT, FAULTS, attribute_of, code_of, find, outline, text_of
+from psrvote.kernels.compiled import kernel
 
 SUFFIXES: tuple[str, ...] = (".phcx",)
 MAX_BYTES = 32 << 20

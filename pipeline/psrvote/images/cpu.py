@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.arrays import Floats, Integers, aligned_zeros
-from psrvote.compiled import kernel
 from psrvote.images.architecture import LAYERS, Layer, Weights
 from psrvote.images.panels import GREY_PER_SIGMA, GREY_ZERO, SIDE, Images
 from psrvote.images.tile import CHANNELS, LARGEST, PIXELS, convolve_tile
+from psrvote.kernels.compiled import kernel
 
 Shorts = NDArray[np.int16]
 Ints = NDArray[np.int32]

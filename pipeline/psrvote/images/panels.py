@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from psrvote import refining
 from psrvote.arrays import Flags, Reals
 from psrvote.candidate import Candidate, Panel
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 
 Images = NDArray[np.uint8]
 

@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, types
 
-from psrvote.internals import cgutils
+from psrvote.kernels.internals import cgutils
 
 PIXELS = 12
 CHANNELS = 16

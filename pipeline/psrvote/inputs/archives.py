@@ -18,9 +18,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from psrvote.compression import read_up_to
 from psrvote.errors import BadArchive, BadCandidate
 from psrvote.formats import MAX_COMPANION_BYTES, check_size
+from psrvote.formats.compression import read_up_to
 from psrvote.formats.names import companion_suffixes, may_be_candidate
 from psrvote.inputs import tar
 from psrvote.inputs.files import END, InputFile, ending_of, is_archive_name

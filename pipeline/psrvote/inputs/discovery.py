@@ -32,8 +32,8 @@ from psrvote.inputs.files import (
 )
 from psrvote.inputs.lists import listed_paths
 from psrvote.inputs.looking import LOOP, PAGE, Listings, explore, in_pages, is_file_name, sure_endings, versions_of
+from psrvote.inputs.tables import is_table_name
 from psrvote.inputs.waiting import Helper, overlapped, shared
-from psrvote.tables import is_table_name
 
 _SORTED_AT_ONCE = 500_000
 _LISTED_ALONE = 256

@@ -18,11 +18,11 @@ from psrvote.errors import UsageError
 from psrvote.formats.names import may_be_candidate
 from psrvote.inputs.files import absolute, archive_above, is_archive_name
 from psrvote.inputs.plotted import Plotted, stem_of
+from psrvote.inputs.tables.cells import PATH_COLUMNS, PLOT_COLUMNS, RESULT_COLUMNS, is_summary, plain_name
+from psrvote.inputs.tables.columns import is_export
+from psrvote.inputs.tables.table import Rows, Table
 from psrvote.scores.facts import extra_column
 from psrvote.sky import position_in
-from psrvote.tables.cells import PATH_COLUMNS, PLOT_COLUMNS, RESULT_COLUMNS, is_summary, plain_name
-from psrvote.tables.columns import is_export
-from psrvote.tables.table import Rows, Table
 
 MAX_EXTRA_COLUMNS = 200
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from psrvote import compression
+from psrvote.formats import compression
 
 ARCHIVE_SUFFIXES = (".tar", *(f".tar{each}" for each in compression.ENDINGS), ".tgz", ".tbz2", ".txz", ".zip")
 

@@ -9,7 +9,7 @@ from psrvote.errors import UsageError
 from psrvote.formats.names import formats, may_be_candidate
 from psrvote.inputs.file_tables import FileTable
 from psrvote.inputs.files import absolute, is_archive_name, is_there
-from psrvote.tables import is_table_name, open_table
+from psrvote.inputs.tables import is_table_name, open_table
 
 _MAX_LINE = 1 << 16
 _SAMPLE = 100

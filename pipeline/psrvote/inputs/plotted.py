@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from psrvote.formats.names import is_candidate_name
-from psrvote.tables import open_table
+from psrvote.inputs.tables import open_table
 
 PLOT_PATHS = "paths.csv"
 """In a folder that we made for CandyJar, the table that says which candidate each plot shows."""

@@ -8,15 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from psrvote import ids
 from psrvote.errors import UsageError
+from psrvote.formats import ids
 from psrvote.inputs.files import InputFile, absolute, check_unchanged, explain
 from psrvote.inputs.scored import ENTRIES, Kind, Scored
+from psrvote.inputs.tables import open_table
+from psrvote.inputs.tables.columns import path_column
+from psrvote.inputs.tables.scores import ScoreTable, open_scores, scores_for
+from psrvote.inputs.tables.table import Rows
 from psrvote.nets import Model
-from psrvote.tables import open_table
-from psrvote.tables.columns import path_column
-from psrvote.tables.scores import ScoreTable, open_scores, scores_for
-from psrvote.tables.table import Rows
 
 
 def holds_scores(path: str, model: Model) -> bool:

@@ -21,8 +21,8 @@ from psrvote.inputs.archives import PassedOver
 from psrvote.inputs.files import ending_of, explain
 from psrvote.inputs.reading import Entry
 from psrvote.inputs.scored import ENTRIES, Kind, Scored
+from psrvote.kernels.products import LANES
 from psrvote.nets import LARGEST_SCORE, Model
-from psrvote.products import LANES
 from psrvote.refining import refine
 from psrvote.scores.facts import FACTS, TEXTS, extra_column, facts_of
 from psrvote.scores.score_set import ScoreSet

@@ -8,9 +8,9 @@ import io
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from psrvote.compiled import kernel
-from psrvote.compression import decompressed, read_up_to
 from psrvote.errors import BadArchive
+from psrvote.formats.compression import decompressed, read_up_to
+from psrvote.kernels.compiled import kernel
 
 _BLOCK = 512
 _MAX_NAME_BYTES = 1 << 20

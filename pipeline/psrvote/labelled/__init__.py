@@ -2,6 +2,6 @@
 
 from psrvote.labelled.examples import Examples
 from psrvote.labelled.loading import load_examples
-from psrvote.verdicts.opinions import FORMAT_VERSION
+from psrvote.labelled.opinions import FORMAT_VERSION
 
 __all__ = ["FORMAT_VERSION", "Examples", "load_examples"]

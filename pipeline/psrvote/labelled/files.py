@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from psrvote.arrays import Flags, Reals
 from psrvote.errors import PsrvoteError, UsageError
-from psrvote.ids import lasting_id
+from psrvote.formats.ids import lasting_id
 from psrvote.images.panels import PANEL_SHAPE
 from psrvote.inputs import Scored, score_inputs
 from psrvote.inputs.discovery import parents_of

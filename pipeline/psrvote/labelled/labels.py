@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from psrvote.errors import UsageError
-from psrvote.ids import lasting_id
+from psrvote.formats.ids import lasting_id
+from psrvote.inputs.tables.cells import LABEL_COLUMNS, is_label, plain_name
+from psrvote.inputs.tables.columns import is_export, label_column, source_column
+from psrvote.inputs.tables.table import Rows, Table
 from psrvote.labelled.examples import some
-from psrvote.tables.cells import LABEL_COLUMNS, is_label, plain_name
-from psrvote.tables.columns import is_export, label_column, source_column
-from psrvote.tables.table import Rows, Table
-from psrvote.verdicts.opinions import meaning
+from psrvote.labelled.opinions import meaning
 
 
 class Label(NamedTuple):

@@ -12,11 +12,11 @@ from psrvote.formats.names import is_candidate_name
 from psrvote.inputs.discovery import Discovery
 from psrvote.inputs.files import absolute, explain, is_archive_name, is_there
 from psrvote.inputs.plotted import Plotted, stem_of
+from psrvote.inputs.tables.cells import PLOT_COLUMNS, is_label, read_label
+from psrvote.inputs.tables.columns import path_column
+from psrvote.inputs.tables.table import Table
 from psrvote.labelled.examples import some
 from psrvote.labelled.labels import Label, LabelReader
-from psrvote.tables.cells import PLOT_COLUMNS, is_label, read_label
-from psrvote.tables.columns import path_column
-from psrvote.tables.table import Table
 
 _SHORT_WORDS = ("yes", "no", "pos", "neg", "true", "false", "na", "none")
 _MEDLAT_NAME = re.compile(r"(pulsar|cand)_\d+\.phcx(\.gz)?")

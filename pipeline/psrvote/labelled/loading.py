@@ -11,6 +11,7 @@ import numpy as np
 from psrvote.errors import UsageError
 from psrvote.inputs import Scored
 from psrvote.inputs.files import is_archive_name, is_there
+from psrvote.inputs.tables import Table, open_table
 from psrvote.labelled.examples import PANELS, Examples, some
 from psrvote.labelled.files import examples_of_files
 from psrvote.labelled.labels import Label, without_disputes
@@ -23,7 +24,6 @@ from psrvote.run import open_run, stores_of
 from psrvote.scores import PHYSICAL, get_score_set
 from psrvote.store.folder import LABELS, RunFolder
 from psrvote.store.record import ScoreColumns
-from psrvote.tables import Table, open_table
 
 Location = str | os.PathLike[str]
 

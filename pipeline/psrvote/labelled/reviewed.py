@@ -1,6 +1,8 @@
 """The labels that lie in a run: which of its candidates they are of, and the scores that it holds of those."""
 
+import logging
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,25 +10,41 @@ import pyarrow as pa
 
 from psrvote.columns import as_array, with_columns
 from psrvote.errors import UsageError
-from psrvote.ids import lasting_id
+from psrvote.formats.ids import lasting_id
 from psrvote.inputs.files import absolute
 from psrvote.inputs.scored import Kind, Scored
+from psrvote.inputs.tables import is_table_name, open_table
+from psrvote.inputs.tables.columns import is_export
+from psrvote.labelled.label_file import LabelFile, remembered_ids
 from psrvote.labelled.labels import Label
+from psrvote.labelled.opinions import VERDICTS, Opinion, verdict_of
 from psrvote.run import Run
 from psrvote.scores.facts import FACTS
 from psrvote.store.folder import LABELS, RunFolder
 from psrvote.store.record import CANDIDATES, write_json
-from psrvote.store.reduce import Map
-from psrvote.tables import is_table_name, open_table
-from psrvote.tables.columns import is_export
-from psrvote.verdicts.label_file import LabelFile, remembered_ids
-from psrvote.verdicts.opinions import VERDICTS
+from psrvote.store.reduce import Map, here
+
+_log = logging.getLogger(__name__)
+
+
+def verdicts(run: Run, map: Map = here) -> pa.Table:
+    """The `row` of each candidate that has been reviewed, and the reviewers' `verdict`, or `disputed`."""
+    by_row: dict[int, list[Opinion]] = defaultdict(list)
+    try:
+        opinions = LabelFile(run.path).opinions()
+    except UsageError as error:  # It is for review and training to insist.
+        _log.warning("%s; so no verdicts are given", error)
+        opinions = {}
+    for key, row in run.rows_of(opinions, map):
+        by_row[row] += opinions[key]
+    words = [verdict_of(each) for each in by_row.values()]
+    return pa.table({"row": pa.array(list(by_row), pa.int64()), "verdict": pa.array(words, pa.string())})
 
 
 def labels_in(run: Run) -> dict[int, bool | None]:
     """By row, whether its reviewers take it for a pulsar. None if they are unsure or disagree."""
     LabelFile(run.path).refresh()  # Labels that cannot be read must not be passed over.
-    return {each["row"]: VERDICTS.get(each["verdict"]) for each in run.verdicts().to_pylist()}
+    return {each["row"]: VERDICTS.get(each["verdict"]) for each in verdicts(run).to_pylist()}
 
 
 def is_reviewed(labelled: Path) -> bool:

@@ -6,13 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from psrvote.errors import UsageError
-from psrvote.labelled.examples import PANELS, Examples, some
-from psrvote.labelled.labels import Label, LabelReader
-from psrvote.nets import Model
-from psrvote.scores import get_score_set
-from psrvote.store.folder import RunFolder
-from psrvote.tables.cells import PLOT_COLUMNS
-from psrvote.tables.columns import (
+from psrvote.inputs.tables.cells import PLOT_COLUMNS
+from psrvote.inputs.tables.columns import (
     columns_held,
     label_column,
     match_columns,
@@ -21,8 +16,13 @@ from psrvote.tables.columns import (
     path_column,
     score_set_of,
 )
-from psrvote.tables.scores import ScoreTable, scores_for
-from psrvote.tables.table import Table
+from psrvote.inputs.tables.scores import ScoreTable, scores_for
+from psrvote.inputs.tables.table import Table
+from psrvote.labelled.examples import PANELS, Examples, some
+from psrvote.labelled.labels import Label, LabelReader
+from psrvote.nets import Model
+from psrvote.scores import get_score_set
+from psrvote.store.folder import RunFolder
 
 _FEWEST_SCORES = 8
 """Beside paths that lead to files, fewer numbers than in the smallest score set only describe the files."""

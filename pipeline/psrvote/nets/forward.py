@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from psrvote.arrays import Floats, Integers, aligned_zeros
-from psrvote.compiled import kernel
-from psrvote.products import LANES, multiply
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.products import LANES, multiply
 
 
 class PackedNets:

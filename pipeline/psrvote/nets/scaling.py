@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from psrvote.arrays import Flags, Floats
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 
 _QUANTILES = 200  # Of each class.
 _NORMAL = np.array([NormalDist().inv_cdf(rank / (4 * _QUANTILES)) for rank in range(1, 4 * _QUANTILES)])

@@ -8,14 +8,14 @@ import numpy as np
 
 from psrvote.arrays import Reals
 from psrvote.candidate import DISPERSION, Candidate, Panel
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 from psrvote.refining.cube_search import search_cleaned
 from psrvote.refining.multiples import at_fundamental, count_pulses
 from psrvote.refining.panel_search import search_panels
 from psrvote.refining.snr import measure_snr
+from psrvote.refining.spectra import MIN_ROWS, PanelSpectra, harmonics_in
 from psrvote.refining.terms import BEND, DRIFT, JERK, Alignment, Dispersion, Search, lit_rows
 from psrvote.refining.track import PLAIN_SNR, SECURE_SNR, Track
-from psrvote.spectra import MIN_ROWS, PanelSpectra, harmonics_in
 
 _FAINTEST_OF_SEVERAL = 3.0
 """The S/N of one pulse from which it is worth asking whether there are more like it."""

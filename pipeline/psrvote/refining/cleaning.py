@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from psrvote.arrays import Floats, Reals
-from psrvote.compiled import kernel
 from psrvote.cube import Cube, turned_rows, turned_sum
-from psrvote.vectors import WIDTH, below, load_some, spread, total
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.vectors import WIDTH, below, load_some, spread, total
 
 _LOUD, _LIMIT = 2.5, 1.5
 """Times the typical cell's variance: what counts as loud, and where the weight of such a cell starts to fall."""

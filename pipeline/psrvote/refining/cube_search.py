@@ -9,9 +9,9 @@ from psrvote.candidate import Panel
 from psrvote.cube import Cube, turned_rows, turned_sum, weighted_sums
 from psrvote.refining import cleaning
 from psrvote.refining.grid import STEP, low_basis, search_cube
+from psrvote.refining.spectra import MIN_ROWS
 from psrvote.refining.terms import DRIFT, Alignment, Dispersion, Search, find_sweep, find_timing, no_lags, timing_shapes
 from psrvote.refining.track import LEAST_GAIN, PLAIN_SNR, SECURE_SNR, Track
-from psrvote.spectra import MIN_ROWS
 
 _NEGLIGIBLE_SNR = 2.0
 """Bursts that hold less than this together are not worth a second search."""

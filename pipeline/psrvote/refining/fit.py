@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from psrvote.arrays import Floats, Reals
-from psrvote.compiled import kernel
-from psrvote.spectra import HARMONICS, inner, power_of
+from psrvote.kernels.compiled import kernel
+from psrvote.refining.spectra import HARMONICS, inner, power_of
 
 _PRIOR_TURNS = 0.5
 """How far an offset may be expected to lie. It settles those of which the rows say nothing."""

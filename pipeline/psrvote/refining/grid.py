@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.arrays import Floats, Integers, Reals, aligned_zeros
-from psrvote.compiled import kernel
-from psrvote.products import multiply_narrow
-from psrvote.spectra import HARMONICS, harmonics_in
-from psrvote.vectors import WIDTH, largest, load, load_some, maximum, spread, store, total
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.products import multiply_narrow
+from psrvote.kernels.vectors import WIDTH, largest, load, load_some, maximum, spread, store, total
+from psrvote.refining.spectra import HARMONICS, harmonics_in
 
 STEP = 0.125
 """In turns. Half a step leaves the eighth harmonic 40 % of its power, and a typical trial 90 % of all."""

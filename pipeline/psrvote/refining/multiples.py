@@ -6,8 +6,8 @@ import numpy as np
 
 from psrvote.arrays import Floats
 from psrvote.candidate import MIN_BINS, Panel
-from psrvote.compiled import kernel
-from psrvote.spectra import harmonics_in, power_of
+from psrvote.kernels.compiled import kernel
+from psrvote.refining.spectra import harmonics_in, power_of
 
 _MOST_PULSES = 32
 

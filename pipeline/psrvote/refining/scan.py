@@ -3,10 +3,10 @@
 import numpy as np
 
 from psrvote.arrays import Floats, Reals
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.vectors import WIDTH, load, spread, store, total
 from psrvote.refining.grid import PENALTY
-from psrvote.spectra import HARMONICS, add_product, delay_spectrum
-from psrvote.vectors import WIDTH, load, spread, store, total
+from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum
 
 _STEP = 1 / 32
 _STEPS, _NEAR_STEPS = 38, 18

@@ -6,9 +6,9 @@ import numpy as np
 
 from psrvote.arrays import Floats, Reals
 from psrvote.candidate import Panel
-from psrvote.compiled import kernel
-from psrvote.spectra import standard_rows
-from psrvote.vectors import WIDTH, below, largest, load, load_some, load_turned, maximum, spread, store, total
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.vectors import WIDTH, below, largest, load, load_some, load_turned, maximum, spread, store, total
+from psrvote.refining.spectra import standard_rows
 
 _STEADY_SNR = 6.0
 _OUTSHINING = 3.0

@@ -11,8 +11,8 @@ from psrvote.arrays import Flags, Reals
 from psrvote.candidate import Panel
 from psrvote.refining.grid import STEP, search_panel
 from psrvote.refining.scan import without_undispersed
+from psrvote.refining.spectra import HARMONICS, harmonics_in, standard_rows
 from psrvote.refining.track import LEAST_GAIN, SECURE_SNR, WORTH_A_SCAN, Rows, Track
-from psrvote.spectra import HARMONICS, harmonics_in, standard_rows
 
 DRIFT, BEND, JERK = range(3)
 """The terms of `timing_shapes`."""

@@ -8,11 +8,12 @@ import numpy as np
 
 from psrvote.arrays import Floats, Reals
 from psrvote.candidate import Panel
-from psrvote.compiled import kernel
-from psrvote.matched_filter import find_pulse
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.vectors import WIDTH, load, spread, store, total
 from psrvote.refining.fit import fit_lags
+from psrvote.refining.matched_filter import find_pulse
 from psrvote.refining.scan import scan
-from psrvote.spectra import (
+from psrvote.refining.spectra import (
     HARMONICS,
     MIN_ROWS,
     PanelSpectra,
@@ -22,7 +23,6 @@ from psrvote.spectra import (
     inner,
     mean_and_weights,
 )
-from psrvote.vectors import WIDTH, load, spread, store, total
 
 SECURE_SNR = 6.0
 """Noise seldom reaches this anywhere in the search, so it takes as much to leave the file's values."""

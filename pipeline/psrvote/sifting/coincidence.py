@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 
 MAX_ORDER = 512
 """The largest product of a harmonic's numerator and denominator."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.arrays import Flags, Integers, Reals
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 from psrvote.sifting.coincidence import (
     FRACTIONS,
     FRACTIONS_UP_TO,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psrvote.arrays import Flags, Integers, Reals
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.coincidence import FRACTION_TRIALS, SIGMAS, dm_allowance, dm_share, period_share, simplest_fraction
 from psrvote.sifting.signals import EARTH_DOPPLER, Signals

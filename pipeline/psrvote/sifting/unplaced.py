@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from psrvote.arrays import Integers, Reals
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.coincidence import dm_allowance
 from psrvote.sifting.known import Candidates, Matches, Pulsars, harmonic

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from psrvote.arrays import Reals
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 from psrvote.simulate.chance import Spectra
 from psrvote.simulate.observation import Observation
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from psrvote.arrays import Reals
-from psrvote.matched_filter import find_pulse
+from psrvote.refining.matched_filter import find_pulse
+from psrvote.refining.spectra import HARMONICS, harmonics_in
 from psrvote.simulate import interference
 from psrvote.simulate.chance import Chance, Spectra
 from psrvote.simulate.dirt import soil
@@ -15,7 +16,6 @@ from psrvote.simulate.observation import Observation, draw_observation
 from psrvote.simulate.pulsar import draw_pulsar, fold_pulsar
 from psrvote.simulate.search import optimise, receiver_noise, rough_offsets, roughened, select_noise
 from psrvote.simulate.simulated import Simulated, Truth
-from psrvote.spectra import HARMONICS, harmonics_in
 
 _CAUSES = {
     "noise": 30,

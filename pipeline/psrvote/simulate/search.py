@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from psrvote.arrays import Floats, Integers, Reals
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 from psrvote.simulate.chance import Chance, Spectra
 from psrvote.simulate.fold import Cube, Fold
 

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from psrvote import ids
 from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array
+from psrvote.formats import ids
 from psrvote.inputs.scored import Kind
 
 _ID = np.dtype(f"S{ids.LENGTH}")

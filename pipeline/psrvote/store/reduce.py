@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array, in_rows_of, with_columns
 from psrvote.inputs.scored import Kind
-from psrvote.models import shipped_images
+from psrvote.nets.loading import shipped_images
 from psrvote.scores.facts import FACTS, TEXTS
 from psrvote.store.block import Block
 from psrvote.store.candidates import Store, is_derived

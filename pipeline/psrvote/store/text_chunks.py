@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from psrvote.arrays import Bytes, Integers
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 
 
 def encode(cells: pa.Array, count: int) -> bytes:

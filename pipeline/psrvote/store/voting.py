@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from psrvote.arrays import Floats, Integers
 from psrvote.columns import as_array, as_column
-from psrvote.models import load_model
 from psrvote.nets import Votes
+from psrvote.nets.loading import load_model
 from psrvote.store.candidates import Store
 from psrvote.store.chunk import Chunk, chunks_of
 from psrvote.store.record import CANDIDATES

@@ -11,8 +11,6 @@ from loky import cpu_count
 from psrvote.arrays import Flags, Floats, Integers, Reals
 from psrvote.columns import as_array, with_columns
 from psrvote.cores import on_cores
-from psrvote.injection.population import Population
-from psrvote.injection.trials import Injector, NoHosts, draw_hosts
 from psrvote.inputs.batch import in_jobs
 from psrvote.labelled.reviewed import labels_in
 from psrvote.nets import Committee
@@ -21,6 +19,8 @@ from psrvote.scores.facts import FACTS
 from psrvote.sifting.many_beams import pointings
 from psrvote.sifting.signals import Signals
 from psrvote.sifting.status import INTERFERENCE, KNOWN, PROBABLY_KNOWN
+from psrvote.simulate.injection.population import Population
+from psrvote.simulate.injection.trials import Injector, NoHosts, draw_hosts
 from psrvote.store.record import CANDIDATES
 
 _INJECTIONS, _MOST_HOSTS = 24_000, 8000

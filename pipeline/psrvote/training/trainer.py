@@ -12,9 +12,9 @@ from psrvote.arrays import Integers
 from psrvote.errors import UsageError
 from psrvote.labelled import Examples, load_examples
 from psrvote.labelled.examples import PANELS
-from psrvote.models import SHIPPED, load_model
 from psrvote.nets import Committee, Model
 from psrvote.nets.folder import read_card
+from psrvote.nets.loading import SHIPPED, load_model
 from psrvote.training.adaptation import adapt
 from psrvote.training.committee import train
 from psrvote.training.images.committee import train as train_on_panels

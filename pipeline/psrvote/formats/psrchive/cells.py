@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from psrvote.arrays import Floats, Integers, Reals
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 
 MAX_PANEL_ROWS = 256
 """Beyond this, neighbouring channels or sub-integrations are added together."""

@@ -4,10 +4,10 @@ import numpy as np
 
 from psrvote.arrays import Floats, Integers, Reals
 from psrvote.candidate import DISPERSION
-from psrvote.compiled import kernel
 from psrvote.cube import Cube
 from psrvote.formats.psrchive.dedispersion import round_delays
-from psrvote.vectors import WIDTH, load, load_some, load_turned, store
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.vectors import WIDTH, load, load_some, load_turned, store
 
 _OLD_OVER_NEW = 4.148741601e3 / DISPERSION
 """It changed on 2024-12-12."""

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.arrays import Floats, Integers, Reals
-from psrvote.compiled import kernel
 from psrvote.cube import spacious, variance_of
 from psrvote.formats.psrchive.cells import group_size
-from psrvote.vectors import WIDTH, load_some, spread, store, total
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.vectors import WIDTH, load_some, spread, store, total
 
 _CHUNK_SAMPLES = 1 << 16
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from psrvote.arrays import Reals
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 
 Range = tuple[float, float, float]
 """A parameter's start, least and greatest value."""

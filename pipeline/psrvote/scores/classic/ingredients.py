@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from psrvote.arrays import Reals
 from psrvote.candidate import DISPERSION, Candidate
-from psrvote.compiled import kernel
 from psrvote.cube import whole_bins
 from psrvote.errors import BadCandidate
 from psrvote.formats.pfd import Pfd
 from psrvote.formats.phcx import Phcx
+from psrvote.kernels.compiled import kernel
 from psrvote.scores.score_set import Scores
 
 FULL_SCALE = 255.0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from psrvote.arrays import Reals
-from psrvote.compiled import kernel
+from psrvote.kernels.compiled import kernel
 from psrvote.scores.classic.fitting import Range, fit_gaussians
 from psrvote.scores.classic.ingredients import FULL_SCALE, moments
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from psrvote.arrays import Reals
 from psrvote.candidate import Candidate
-from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
 from psrvote.formats.phcx import Phcx
+from psrvote.kernels.compiled import kernel
 from psrvote.scores.classic.fitting import fit_dm_response
 from psrvote.scores.classic.ingredients import FULL_SCALE, Fold, check_scores, chi_square_curve, moments
 from psrvote.scores.classic.profile_shape import Boxcar, gaussian_scores, histogram_scores, sinusoid_scores

@@ -12,16 +12,11 @@ import numpy as np
 
 from psrvote.arrays import Floats, Reals
 from psrvote.candidate import DISPERSION, Candidate, Panel
-from psrvote.compiled import kernel
 from psrvote.errors import BadCandidate
-from psrvote.matched_filter import find_pulse
+from psrvote.kernels.compiled import kernel
 from psrvote.refining import as_it_is
-from psrvote.scores.physical.dispersion import DispersionScores, remove_undispersed
-from psrvote.scores.physical.pulse import ShapeScores, shape_scores, template_of
-from psrvote.scores.physical.rows import NoiseScores, RowScores, noise_scores, row_scores, white_level
-from psrvote.scores.physical.texture import TextureScores, texture_scores
-from psrvote.scores.score_set import Scores, ScoreSet
-from psrvote.spectra import (
+from psrvote.refining.matched_filter import find_pulse
+from psrvote.refining.spectra import (
     HARMONICS,
     MIN_ROWS,
     NOISE_FLOOR,
@@ -31,6 +26,11 @@ from psrvote.spectra import (
     mean_and_weights,
     standard_rows,
 )
+from psrvote.scores.physical.dispersion import DispersionScores, remove_undispersed
+from psrvote.scores.physical.pulse import ShapeScores, shape_scores, template_of
+from psrvote.scores.physical.rows import NoiseScores, RowScores, noise_scores, row_scores, white_level
+from psrvote.scores.physical.texture import TextureScores, texture_scores
+from psrvote.scores.score_set import Scores, ScoreSet
 
 _MOST_ROWS = 64
 

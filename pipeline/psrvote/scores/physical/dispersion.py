@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from psrvote.arrays import Floats, Reals
-from psrvote.compiled import kernel
-from psrvote.matched_filter import find_pulse
+from psrvote.kernels.compiled import kernel
+from psrvote.refining.matched_filter import find_pulse
+from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum, inner, mean_and_weights, power_of
 from psrvote.scores.physical.rows import centred, dot, project
-from psrvote.spectra import HARMONICS, add_product, delay_spectrum, inner, mean_and_weights, power_of
 
 _LEAST_CONTRAST = 0.3
 """Where dedispersion changes a harmonic by less than this, its undispersed part is only partly removed."""

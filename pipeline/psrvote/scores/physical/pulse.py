@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from psrvote.arrays import Floats
-from psrvote.compiled import kernel
-from psrvote.matched_filter import PHASES, Pulse, in_phase
-from psrvote.spectra import HARMONICS, inner, power_of
+from psrvote.kernels.compiled import kernel
+from psrvote.refining.matched_filter import PHASES, Pulse, in_phase
+from psrvote.refining.spectra import HARMONICS, inner, power_of
 
 
 class ShapeScores(NamedTuple):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from psrvote.arrays import Floats, Reals
-from psrvote.compiled import kernel
-from psrvote.matched_filter import Pulse
-from psrvote.spectra import HARMONICS, add_product, inner, power_of
+from psrvote.kernels.compiled import kernel
+from psrvote.refining.matched_filter import Pulse
+from psrvote.refining.spectra import HARMONICS, add_product, inner, power_of
 
 
 class RowScores(NamedTuple):

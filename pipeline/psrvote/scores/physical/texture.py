@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from psrvote.arrays import Floats
-from psrvote.compiled import kernel
-from psrvote.matched_filter import Pulse
+from psrvote.kernels.compiled import kernel
+from psrvote.refining.matched_filter import Pulse
+from psrvote.refining.spectra import HARMONICS, inner, power_of
 from psrvote.scores.physical.rows import white_level
-from psrvote.spectra import HARMONICS, inner, power_of
 
 _BROAD, _BROADEST = 8, 4
 

@@ -1,0 +1,163 @@
+"""Which columns of a table hold its paths, its labels and its scores."""
+
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+
+from psrvote.errors import UsageError
+from psrvote.inputs.tables.cells import (
+    LABEL_COLUMNS,
+    PATH_COLUMNS,
+    RESULT_COLUMNS,
+    is_file_name,
+    is_label,
+    is_number,
+    plain_name,
+    read_label,
+)
+from psrvote.inputs.tables.table import Table
+from psrvote.inputs.tables.text import TextTable
+from psrvote.scores import ScoreSet, score_sets
+
+SCORE_PREFIX = "score_"
+"""Before the name of a score, in an export that has another column of that name."""
+
+SOURCE_COLUMNS = ("source", "known_pulsar", "pulsar_name", "psrj", "jname", "psr", "pulsar", "group")
+
+# Numbers that are not evidence, and would give the class away: row numbers, and earlier verdicts.
+_NOT_SCORES = {
+    *("", "unnamed:_0", "__index_level_0__", "index", "idx", "row", "id", "name", "note", "notes", "comment"),
+    *("kind", "fold", "split", "votes", "probability", "image_probability", "format_version"),
+    *PATH_COLUMNS,
+    *LABEL_COLUMNS,
+    *SOURCE_COLUMNS,
+}
+
+
+def path_column(table: Table) -> int | None:
+    if (named := table.find(*PATH_COLUMNS)) is not None:
+        return named
+    return next((column for column, cells in enumerate(table.head) if _mostly(is_file_name, cells)), None)
+
+
+def is_export(table: Table) -> bool:
+    """Or a shortlist. Its verdicts are a copy of a run's labels, and nobody has typed them there."""
+    return None not in map(table.find, ("path", "votes", "probability"))
+
+
+def label_column(table: Table) -> int | None:
+    """The column with a label's name or else, looking from the right, one at an end that holds labels."""
+    if (named := table.find(*(LABEL_COLUMNS[:-1] if is_export(table) else LABEL_COLUMNS))) is not None:
+        return named
+    path = path_column(table)
+    ours = {*RESULT_COLUMNS, *(score_sets()[name].columns if (name := score_set_of(table)) else ())}
+    used = [
+        column
+        for column, (name, cells) in enumerate(zip(table.columns, table.head, strict=True))
+        if any(cells) and column != path and plain_name(name) not in ours
+    ]
+    verdicts = [column for column in used if holds_labels(table.head[column])]
+    words = [column for column in verdicts if not _mostly(is_number, table.head[column])]
+    numeric = [column for column in used if _mostly(is_number, table.head[column])]
+    ends = [column for column in (*used[-1:], *numeric[-1:], *words[-1:], *used[:1]) if column in verdicts]
+    return next(iter(ends), table.find("verdict"))
+
+
+def is_annotated(table: Table) -> bool:
+    """Whether a table holds someone's work: labels, or cells that were added to a shortlist or an export."""
+    names = {plain_name(name) for name in table.columns} - ({"verdict"} if table.find("group_days") else set())
+    if names & {*LABEL_COLUMNS} or not {"path", "votes"} <= names:
+        return bool(names & {*LABEL_COLUMNS})
+    scores = {plain_name(name) for each in score_sets().values() for name in each.columns}
+    if {name.removeprefix(SCORE_PREFIX) for name in names} - {*RESULT_COLUMNS, *scores, ""}:
+        return True
+    unheaded = [column for column, name in enumerate(table.columns) if not name]
+    return isinstance(table, TextTable) and any(
+        batch.lengths or any(any(batch.texts(column)) for column in unheaded) for batch in table.batches()
+    )
+
+
+def source_column(table: Table) -> int | None:
+    """The column that names the pulsar, or the group of detections, that each row belongs to."""
+    found = (table.find(name) for name in SOURCE_COLUMNS)
+    return next((column for column in found if column not in (None, label_column(table))), None)
+
+
+def own_score_columns(table: Table, label: int | None) -> list[int]:
+    """The columns of numbers, apart from the label and those that only describe a row."""
+    names = [plain_name(name) for name in table.columns]
+    return [
+        column
+        for column, (name, cells) in enumerate(zip(names, table.head, strict=True))
+        if column != label
+        and name not in _NOT_SCORES
+        and not name.endswith("_id")
+        and not name.startswith("true_")
+        and _is_numeric(cells, table.has_header)
+        and not _counts_rows(cells)
+    ]
+
+
+def named_columns(table: Table, names: Sequence[str]) -> list[int] | None:
+    """Where these columns are, if the header has them all."""
+    found = [column for name in names if (column := table.find(SCORE_PREFIX + name, name)) is not None]
+    return found if table.has_header and len(found) == len(names) else None
+
+
+def score_set_of(table: Table) -> str | None:
+    """The known set whose columns the header holds, if there is just one."""
+    held = [name for name, each in score_sets().items() if named_columns(table, columns_held(table, each))]
+    return held[0] if len(held) == 1 else None
+
+
+def columns_held(table: Table, score_set: ScoreSet) -> tuple[str, ...]:
+    """A set's columns, but for those that it has gained since the table was written."""
+    held = tuple(takewhile(lambda name: table.find(name) is not None, score_set.columns))
+    return held if score_set.had(held) else score_set.columns
+
+
+class OtherColumns(UsageError):
+    """A table does not hold the scores that were asked of it."""
+
+
+def match_columns(table: Table, names: Sequence[str], owner: str, by_place: bool) -> list[int]:
+    """Where the scores called `names` are. `by_place` allows a header with other names, in the same order."""
+    if (found := named_columns(table, names)) is not None:
+        return found
+    if other := score_set_of(table):
+        if tuple(names[: len(held := columns_held(table, score_sets()[other]))]) == held:
+            raise OtherColumns(
+                f"{table.path}: holds an earlier release's {other} scores, without {names[len(held)]}, which {owner} "
+                "needs; score the files again, or use a model of that release"
+            )
+        raise OtherColumns(f"{table.path}: holds the {other} scores, which are not those of {owner}")
+    columns = own_score_columns(table, label_column(table))
+    theirs, ours = [plain_name(table.columns[column]) for column in columns], list(map(plain_name, names))
+    missing = [name for name in names if table.find(name) is None]
+    moved = any(name in ours and ours.index(name) != place for place, name in enumerate(theirs))
+    if table.has_header and (moved or not by_place or len(missing) < len(names) != len(columns)):
+        more = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
+        raise OtherColumns(f"{table.path}: no column {', '.join(missing[:5])}{more}, which {owner} needs")
+    if len(columns) != len(names):
+        raise OtherColumns(f"{table.path}: {len(columns)} columns of scores, but {owner} has {len(names)}")
+    return columns
+
+
+def holds_labels(cells: Sequence[str]) -> bool:
+    """Whether nearly all cells are labels. A few may be mistyped, which reading them then reports."""
+    known = [cell for cell in cells if cell and is_label(cell)]
+    decided = any(read_label(cell) is not None for cell in known) or set(known) == {"?"}
+    filled = sum(map(bool, cells))
+    return decided and len(known) >= max(filled - max(1, filled // 50), filled * 0.7)
+
+
+def _mostly(test: Callable[[str], bool], cells: Sequence[str]) -> bool:
+    return 2 * sum(map(test, cells)) > sum(map(bool, cells))
+
+
+def _is_numeric(cells: Sequence[str], named: bool) -> bool:
+    """A named column that starts empty counts, so that its gaps are reported and not passed over."""
+    return any(map(is_number, cells)) or (named and bool(cells) and not any(cells))
+
+
+def _counts_rows(cells: Sequence[str]) -> bool:
+    return len(cells) >= 10 and any(cells == [str(n + first) for n in range(len(cells))] for first in (0, 1))

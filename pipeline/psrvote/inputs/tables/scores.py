@@ -1,0 +1,129 @@
+"""Tables of scores, read a batch at a time."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from psrvote.arrays import Floats, Reals
+from psrvote.inputs.tables import open_table
+from psrvote.inputs.tables.cells import SUMMARY, is_number
+from psrvote.inputs.tables.columns import columns_held, match_columns, named_columns, path_column
+from psrvote.inputs.tables.table import Rows, Table
+from psrvote.nets import LARGEST_SCORE, Model
+from psrvote.scores import ScoreSet, score_sets
+from psrvote.scores.facts import FACTS
+
+_LAST_ROWS = 12
+_FEWEST_TO_SUM = 4
+"""Rows, and columns that vary. With fewer, a candidate could be the sum or the mean of the others by chance."""
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    table: Table
+
+    columns: Sequence[int]
+    """Where each score is."""
+
+    score_set: ScoreSet | None = None
+
+    @cached_property
+    def path_column(self) -> int | None:
+        return path_column(self.table)
+
+    def batches(self) -> Iterator[tuple[Rows, Floats, dict[int, str], list[int]]]:
+        """Each with its scores, what is wrong with each row that has a fault, and the rows that sum up others."""
+        batches = self.table.batches()
+        total, count, following = np.zeros(len(self.columns)), 0, next(batches, None)
+        while batch := following:
+            following = next(batches, None)
+            scores, faults = self.read(batch)
+            summaries = self._headed_as_summaries(batch)
+            total += scores.sum(axis=0, dtype=float) - scores[summaries].sum(axis=0, dtype=float)
+            count += len(scores) - len({*summaries, *faults})
+            if following is None:
+                last = [row for row in range(len(scores))[-_LAST_ROWS:] if row not in {*summaries, *faults}]
+                summaries += [last[each] for each in _summing_up(scores[last], total, count)]
+            yield batch, scores, faults, summaries
+
+    def _headed_as_summaries(self, batch: Rows) -> list[int]:
+        headings = (batch.columns[column] for column in {0, self.path_column or 0})
+        texts = (each.cast(pa.binary()) for each in headings if not pa.types.is_primitive(each.type))
+        found = (pc.match_substring_regex(each, f"^({SUMMARY})$").fill_null(False) for each in texts)
+        return sorted({row for each in found for row in np.flatnonzero(each).tolist()})
+
+    def read(self, batch: Rows) -> tuple[Floats, dict[int, str]]:
+        """A batch's scores, and what is wrong with each row that has a fault."""
+        scores = np.empty((len(self.columns), len(batch.lines)), np.float32)
+        with np.errstate(over="ignore"):
+            for values, column in zip(scores, self.columns, strict=True):
+                values[:] = self.table.numbers(batch, column)
+        faults = {row: f"corrupt: {self.table.describe_length(cells)}" for row, cells in batch.lengths.items()}
+        unsound = ~(np.abs(scores) < LARGEST_SCORE)
+        for place in np.flatnonzero(unsound.any(axis=1)).tolist():
+            name, cells = self.table.columns[self.columns[place]], batch.texts(self.columns[place])
+            for row in np.flatnonzero(unsound[place]).tolist():
+                faults.setdefault(row, f"corrupt: {name} {_describe(cells[row], scores[place, row])}")
+        scores[:, list(faults)] = 0
+        return np.ascontiguousarray(scores.T), faults
+
+    def facts(self, batch: Rows) -> dict[str, Reals]:
+        """Those of `FACTS` that the table has. A column of its own prevails over what the set's scores imply."""
+        named = {name: column for name in FACTS if (column := self.table.find(name)) is not None}
+        facts = {name: self.table.numbers(batch, column) for name, column in named.items()}
+        if {"ra_deg", "dec_deg"} <= facts.keys():
+            unknown = (facts["ra_deg"] == 0) & (facts["dec_deg"] == 0)
+            facts |= {name: np.where(unknown, np.nan, facts[name]) for name in ("ra_deg", "dec_deg")}
+        if self.score_set is None:
+            return facts
+        places = dict(zip(self.score_set.columns, self.columns, strict=False))
+        with np.errstate(over="ignore"):
+            implied = self.score_set.facts(lambda name: self.table.numbers(batch, places[name]), places)
+        return facts | {name: each for name, each in implied.items() if named.get(name) in (None, places.get(name))}
+
+
+def open_scores(path: str | os.PathLike[str], model: Model) -> ScoreTable:
+    """The columns of a table that `model` votes on, and any that their set has gained since it was trained."""
+    chosen = scores_for(open_table(path), model)
+    held = chosen.score_set and named_columns(chosen.table, columns_held(chosen.table, chosen.score_set))
+    return replace(chosen, columns=held) if held else chosen
+
+
+def scores_for(table: Table, model: Model) -> ScoreTable:
+    # A published set goes by many headers. A table's own columns are known by their names, if they had any.
+    by_place = model.score_set is not None or model.columns[:1] == ("column_1",)
+    return ScoreTable(
+        table, match_columns(table, model.columns, "the model", by_place), score_sets().get(model.score_set or "")
+    )
+
+
+def _describe(cell: str, value: float) -> str:
+    if cell in ("", "?"):
+        return "is missing"
+    if not np.isnan(value):
+        return f"is {cell[:40]}, and a score's size must be below {LARGEST_SCORE:g}"
+    if is_number(cell) and ("," in cell or "." in cell):
+        return f"is {cell[:40]!r}; use one decimal mark throughout, and no thousands separator"
+    return f"is {cell[:40]!r}, which is not a number"
+
+
+def _summing_up(last: Floats, total: Reals, count: int) -> list[int]:
+    """Which of a table's last rows are the sum or the mean of those above, whatever they are called.
+
+    `total` and `count` are of all its rows.
+    """
+    for start in range(_FEWEST_TO_SUM, len(last)):
+        above, spread = total - last[start:].sum(axis=0, dtype=float), np.ptp(last[:start], axis=0)
+        # A spreadsheet saves what it shows, which may be two decimals.
+        sums, means = (
+            np.isclose(last[start:], each, 1e-4, 0.0051).all(axis=1)
+            for each in (above, above / (count - len(last) + start))
+        )
+        if (sums | means)[0] and np.count_nonzero(spread > 0.1) >= _FEWEST_TO_SUM:
+            return (start + np.flatnonzero(sums | means)).tolist()
+    return []

@@ -1,0 +1,207 @@
+"""Vectors of `WIDTH` single-precision numbers for kernels, with +, −, × and /.
+
+LLVM vectorises a long loop well. A fold's rows are short, and it leaves much of each to scalar code.
+An index is a tuple that names the first of the numbers, which follow each other in memory.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from psrvote.kernels.internals import cgutils
+
+WIDTH = 16
+
+_FLAGS = ("contract",)
+_LANE = ir.IntType(32)
+_SINGLES = ir.VectorType(ir.FloatType(), WIDTH)
+_intrinsic: Callable[[Any], Any] = intrinsic
+
+
+class _Vector(types.Type):
+    pass
+
+
+@register_model(_Vector)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Vector) -> None:
+        super().__init__(manager, kind, _SINGLES)
+
+
+_VECTOR = _Vector("Vector")
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kind, places = signature.args[:2]
+    index = [
+        context.cast(builder, value, place, types.intp)
+        for value, place in zip(cgutils.unpack_tuple(builder, arguments[1]), places, strict=True)
+    ]
+    array = context.make_array(kind)(context, builder, arguments[0])
+    first = cgutils.get_item_pointer(context, builder, kind, array, index, boundscheck=context.enable_boundscheck)
+    return builder.bitcast(first, ir.VectorType(context.get_value_type(kind.dtype), WIDTH).as_pointer())
+
+
+def _stepped(builder: Any, address: Any, step: Any) -> Any:
+    return builder.bitcast(builder.gep(builder.bitcast(address, _SINGLES.element.as_pointer()), [step]), address.type)
+
+
+def _spread(builder: Any, number: Any) -> Any:
+    nothing = ir.VectorType(number.type, WIDTH)(None)
+    return builder.shuffle_vector(
+        builder.insert_element(nothing, number, _LANE(0)), nothing, ir.VectorType(_LANE, WIDTH)(None)
+    )
+
+
+def _larger(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", second, first), second, first)
+
+
+def _sum(builder: Any, first: Any, second: Any) -> Any:
+    return builder.fadd(first, second, flags=_FLAGS)
+
+
+@_intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=1)
+
+    assert array.dtype == types.float32
+    return _VECTOR(array, index), emit
+
+
+def _lanes_before(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", ir.VectorType(_LANE, WIDTH)(list(range(WIDTH))), _spread(builder, count))
+
+
+def _masked_load(builder: Any, address: Any, mask: Any, otherwise: Any) -> Any:
+    kind = ir.FunctionType(otherwise.type, [address.type, _LANE, mask.type, otherwise.type])
+    name = f"llvm.masked.load.v{WIDTH}{otherwise.type.element.intrinsic_name}.p0"
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
+    return builder.call(function, [address, _LANE(1), mask, otherwise])
+
+
+@_intrinsic
+def load_some(_: Any, array: Any, index: Any, count: Any, origin: Any) -> Any:
+    """No more than `count` numbers, each less `origin`, and then zeros. No others are touched.
+
+    They are reals of either precision, or 16-bit integers whose high byte is first, as is that of `origin`.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, origin = _address(context, builder, signature, arguments), _spread(builder, arguments[3])
+        some = partial(_masked_load, builder, address, _lanes_before(builder, arguments[2]), origin)
+        if isinstance(array.dtype, types.Float):
+            return builder.fptrunc(builder.fsub(some(), origin), _SINGLES)
+        loaded = cgutils.alloca_once(builder, origin.type)
+        # Only AVX-512 has a masked load of 16-bit numbers, so whole vectors go without.
+        with builder.if_else(builder.icmp_signed(">=", arguments[2], _LANE(WIDTH))) as (if_whole, otherwise):
+            with if_whole:
+                builder.store(builder.load(address, align=1), loaded)
+            with otherwise:
+                builder.store(some(), loaded)
+        eight, convert = origin.type([8] * WIDTH), builder.sitofp if array.dtype.signed else builder.uitofp
+        swapped = (
+            builder.or_(builder.shl(each, eight), builder.lshr(each, eight)) for each in (builder.load(loaded), origin)
+        )
+        return builder.fsub(*(convert(each, _SINGLES) for each in swapped))
+
+    assert isinstance(array.dtype, types.Float) or array.dtype.bitwidth == 16
+    return _VECTOR(array, index, types.int32, array.dtype), emit
+
+
+@_intrinsic
+def load_reversed(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """No more than `count` numbers, going backwards from the index, and then zeros."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def reverse(vector: Any) -> Any:
+            return builder.shuffle_vector(vector, vector, ir.VectorType(_LANE, WIDTH)(list(range(WIDTH))[::-1]))
+
+        address = _stepped(builder, _address(context, builder, signature, arguments), _LANE(1 - WIDTH))
+        return reverse(_masked_load(builder, address, reverse(_lanes_before(builder, arguments[2])), _SINGLES(None)))
+
+    assert array.dtype == types.float32
+    return _VECTOR(array, index, types.int32), emit
+
+
+@_intrinsic
+def load_turned(_: Any, array: Any, index: Any, shift: Any) -> Any:
+    """From a row that has been rolled earlier, by 0 to under its length. Zeros follow its end."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        shape, shift = context.make_array(signature.args[0])(context, builder, arguments[0]).shape, arguments[2]
+        length, at = (builder.trunc(builder.extract_value(x, array.ndim - 1), _LANE) for x in (shape, arguments[1]))
+        left = builder.sub(length, at)
+        before_wrap = _lanes_before(builder, builder.sub(left, shift))
+        after_wrap = builder.xor(before_wrap, _lanes_before(builder, left))
+        address, values = _address(context, builder, signature, arguments), _SINGLES(None)
+        for step, mask in (shift, before_wrap), (builder.sub(shift, length), after_wrap):
+            values = _masked_load(builder, _stepped(builder, address, step), mask, values)
+        return values
+
+    assert array.dtype == types.float32
+    return _VECTOR(array, index, types.int32), emit
+
+
+@_intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=1)
+
+    assert array.dtype == types.float32
+    return types.void(array, index, vector), emit
+
+
+@_intrinsic
+def spread(_: Any, number: Any) -> Any:
+    """A vector that has this number throughout."""
+    return _VECTOR(types.float32), lambda _, builder, __, arguments: _spread(builder, arguments[0])
+
+
+def _across(combine: Callable[..., Any]) -> Any:
+    """The step that combines a vector's numbers into one, half by half."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        (vector,) = arguments
+        while (half := vector.type.count // 2) > 0:
+            halves = (ir.VectorType(_LANE, half)(list(range(first, first + half))) for first in (0, half))
+            vector = combine(builder, *(builder.shuffle_vector(vector, vector, lanes) for lanes in halves))
+        return builder.extract_element(vector, _LANE(0))
+
+    return _intrinsic(lambda _, vector: (types.float32(vector), emit))
+
+
+def _define(operations: tuple[Any, ...], combine: Callable[..., Any]) -> None:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (one, other), (first, second) = signature.args, arguments
+        if other != one:
+            second = _spread(builder, context.cast(builder, second, other, types.float32))
+        return combine(builder, first, second)
+
+    for operation in operations:
+        type_callable(operation)(lambda _: lambda one, other: one if isinstance(one, _Vector) else None)
+        for other in (_Vector, types.Number):
+            lower_builtin(operation, _Vector, other)(emit)
+
+
+def maximum(one: Any, other: Any) -> Any:
+    """Lane by lane. Like the operators, it takes a vector, and then another or one number."""
+
+
+def below(one: Any, other: Any) -> Any:
+    """1 in each lane where the first is less, and else 0."""
+
+
+total, largest = _across(_sum), _across(_larger)
+_define((maximum,), _larger)
+_define((below,), lambda builder, first, second: builder.uitofp(builder.fcmp_ordered("<", first, second), _SINGLES))
+_define((operator.add, operator.iadd), _sum)
+_define((operator.sub, operator.isub), lambda builder, first, second: builder.fsub(first, second, flags=_FLAGS))
+_define((operator.mul, operator.imul), lambda builder, first, second: builder.fmul(first, second, flags=_FLAGS))
+_define((operator.truediv,), lambda builder, first, second: builder.fdiv(first, second, flags=_FLAGS))

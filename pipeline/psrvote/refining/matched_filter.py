@@ -1,0 +1,93 @@
+"""The boxcar that fits a profile best, whatever the colour of its noise."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from psrvote.arrays import Floats
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.products import multiply
+from psrvote.kernels.vectors import WIDTH, largest, load, maximum, spread, total
+from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum
+
+PHASES = 256
+_HALF = PHASES // 2
+_WIDTHS = np.array([1, 3, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112])
+_TRIED = (np.arange(PHASES) % (1 + _WIDTHS[:, None] // 6) == 0).astype(np.float32)
+_ORDERS = np.arange(1, HARMONICS + 1)
+# The spectrum of each boxcar, centred on phase 0.
+_BOXCARS = (np.sin(np.pi * np.outer(_WIDTHS, _ORDERS) / PHASES) / np.sin(np.pi * _ORDERS / PHASES)).astype(np.float32)
+_ANGLES = 2 * np.pi * np.outer(_ORDERS, np.arange(_HALF) + 0.5) / PHASES
+_WAVES = np.array([np.cos(_ANGLES), np.sin(_ANGLES)], np.float32)
+
+
+class Pulse(NamedTuple):
+    """The boxcar that fits a profile best."""
+
+    snr: float
+    duty_cycle: float
+    dip_snr: float
+    """The S/N of the best negative boxcar."""
+
+    spectrum: Floats
+    """The boxcar at its fitted height and phase."""
+
+
+@kernel
+def in_phase(spectrum: Floats, weights: Floats) -> tuple[Floats, float]:
+    """The weighted profile at `PHASES` phases, and the phase of the first.
+
+    The grid is tied to the fundamental, so that it turns with the pulse.
+    """
+    origin = -math.atan2(spectrum[HARMONICS], spectrum[0]) / (2 * math.pi)
+    spike, turned = np.empty(2 * HARMONICS, np.float32), np.zeros(2 * HARMONICS, np.float32)
+    delay_spectrum(origin, spike)
+    add_product(turned, spectrum, spike, -1.0)
+    parts, halves = np.empty((2, HARMONICS), np.float32), np.empty((2, _HALF), np.float32)
+    for part in range(2):
+        for h in range(HARMONICS):
+            parts[part, h] = weights[h] * turned[part * HARMONICS + h]
+        multiply(parts[part : part + 1], _WAVES[part], halves[part:], -np.inf)
+    profile = np.empty(PHASES, np.float32)
+    for k in range(_HALF):
+        even, odd = halves[0, k], halves[1, k]
+        profile[k], profile[PHASES - 1 - k] = even - odd, even + odd
+    return profile, origin + 0.5 / PHASES
+
+
+@kernel
+def find_pulse(mean: Floats, weights: Floats, rows: int) -> Pulse:
+    """Try every width and phase on the mean of `rows` rows whose harmonics have these inverse variances."""
+    profile, origin = in_phase(mean, weights)
+    sums, running = np.zeros(PHASES + _HALF + 1, np.float32), np.float32(0)
+    for k in range(PHASES):
+        running += profile[k]
+        sums[k + 1] = running
+    for k in range(1, _HALF + 1):
+        sums[PHASES + k] = running + sums[k]
+
+    best, dip, best_trial, best_peak, height = 0.0, 0.0, 0, np.float32(0), 0.0
+    for trial in range(len(_WIDTHS)):
+        energies, peaks, troughs = spread(1e-30 / WIDTH), spread(0), spread(0)
+        for h in range(0, HARMONICS, WIDTH):
+            energies += load(weights, (h,)) * load(_BOXCARS, (trial, h)) * load(_BOXCARS, (trial, h))
+        for start in range(0, PHASES, WIDTH):
+            inside = (load(sums, (start + _WIDTHS[trial],)) - load(sums, (start,))) * load(_TRIED, (trial, start))
+            peaks, troughs = maximum(peaks, inside), maximum(troughs, inside * -1)
+        peak, scale = largest(peaks), math.sqrt(rows / total(energies))
+        dip = max(dip, largest(troughs) * scale)
+        if peak * scale > best:
+            best, best_trial, best_peak, height = peak * scale, trial, peak, float(peak / total(energies))
+    best_start = 0
+    for start in range(0, PHASES, 1 + _WIDTHS[best_trial] // 6):
+        if sums[start + _WIDTHS[best_trial]] - sums[start] >= best_peak:
+            best_start = start
+            break
+
+    width = _WIDTHS[best_trial]
+    spectrum = np.empty(2 * HARMONICS, np.float32)
+    delay_spectrum(origin + (best_start + (width - 1) / 2) / PHASES, spectrum)
+    for j in range(2 * HARMONICS):
+        spectrum[j] *= np.float32(height) * _BOXCARS[best_trial, j & (HARMONICS - 1)]
+    return Pulse(best, width / PHASES, dip, spectrum)

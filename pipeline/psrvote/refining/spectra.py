@@ -1,0 +1,212 @@
+"""Panels as harmonics of the period.
+
+A spectrum is `HARMONICS` real parts followed by as many imaginary ones, with zeros for the harmonics that
+a fold has too few bins to hold. The fixed length lets every loop vectorise. In this form a turn in phase
+is exact, and each harmonic can be weighed by its own noise.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from psrvote.arrays import Floats, Reals, aligned_zeros
+from psrvote.candidate import Panel
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.products import multiply
+from psrvote.kernels.vectors import WIDTH, largest, load, load_reversed, load_some, maximum, spread, store, total
+
+HARMONICS = 64
+"""Enough for a pulse of 1 % of the period."""
+
+MIN_ROWS = 3
+"""A panel with fewer live rows says nothing of persistence or of noise."""
+
+NOISE_FLOOR = 1e-9
+"""The least noise power in a harmonic of a row of unit power, for folds that have no noise at all."""
+
+_COSINE, _SINE = np.array([[(-1) ** n / math.factorial(2 * n + odd) for n in range(6, -1, -1)] for odd in (0, 1)], "f4")
+
+
+def harmonics_in(bins: int) -> int:
+    # The Nyquist harmonic has no phase, and holds only the artefacts of sampling.
+    return min((bins - 1) // 2, HARMONICS)
+
+
+@lru_cache(maxsize=16)
+def fourier_basis(bins: int) -> Floats:
+    """The real and the imaginary harmonics of a spike in each bin of the first half turn."""
+    count, half = harmonics_in(bins), bins // 2 + 1
+    basis = aligned_zeros(2 * half * HARMONICS, np.float32).reshape(2, half, HARMONICS)
+    angles = 2 * np.pi / bins * np.outer(np.arange(half), np.arange(1, count + 1))
+    basis[:, :, :count] = math.sqrt(2 / bins) * np.stack([np.cos(angles), -np.sin(angles)])
+    if bins % 2 == 0:
+        basis[:, -1] /= 2  # This bin is its own mirror image, so `_to_spectra` counts it twice.
+    return basis
+
+
+class PanelSpectra(NamedTuple):
+    """The spectra of a panel's live rows, each of unit power."""
+
+    panel: Panel
+    spectra: Floats
+
+    places: Reals
+    """The number of each row in the panel, or the mean of those that were added up in it."""
+
+    @classmethod
+    def of(cls, panel: Panel, most: int) -> "PanelSpectra":
+        return cls(panel, *_spectra_and_places(panel, most, fourier_basis(panel.shape[1])))
+
+
+@kernel
+def _spectra_and_places(panel: Panel, most: int, basis: Floats) -> tuple[Floats, Reals]:
+    rows, places = standard_rows(panel, most)
+    return _to_spectra(rows, basis), places
+
+
+@kernel
+def _to_spectra(rows: Floats, basis: Floats) -> Floats:
+    """Each row's spectrum. Its even part gives the real parts and its odd part the imaginary, in half the work."""
+    count, bins = rows.shape
+    half = bins // 2 + 1
+    halves = np.empty((2, count, half + WIDTH), np.float32)
+    for row in range(count):
+        halves[0, row, 0], halves[1, row, 0] = rows[row, 0], 0
+        for k in range(1, half, WIDTH):
+            ahead, behind = load_some(rows, (row, k), half - k, 0), load_reversed(rows, (row, bins - k), half - k)
+            store(halves, (0, row, k), ahead + behind)
+            store(halves, (1, row, k), ahead - behind)
+    spectra = np.empty((count, 2 * HARMONICS), np.float32)
+    for part in range(2):
+        multiply(halves[part, :, :half], basis[part], spectra[:, part * HARMONICS :], -np.inf)
+    return spectra
+
+
+@kernel
+def standard_rows(panel: Panel, most: int) -> tuple[Floats, Reals]:
+    """The rows that are not zapped, each with mean 0 and unit sum of squares, and their places.
+
+    Neighbouring rows are added up until no more than `most` are left.
+    """
+    count, bins = panel.shape
+    group = -(-count // most)
+    size = -(-count // group)
+    rows, kept, live = np.empty(size * bins + WIDTH, np.float32), np.zeros(size), 0
+    for first in range(0, count, group):
+        members = 0
+        for row in range(first, min(first + group, count)):
+            # Measured from its first bin, a constant row is exactly zero whatever its offset.
+            origin, highest = panel[row, 0], spread(0)
+            for k in range(0, bins, WIDTH):
+                values = load_some(panel, (row, k), bins - k, origin)
+                highest = maximum(maximum(highest, values), values * -1)
+            unit, sums, squares = np.float32(1) / largest(highest), spread(0), spread(0)
+            for k in range(0, bins, WIDTH):
+                values = load_some(panel, (row, k), bins - k, origin) * unit
+                sums, squares = sums + values, squares + values * values
+            mean = total(sums) / np.float32(bins)
+            power = total(squares) - mean * total(sums)
+            if 0 < power < np.inf:
+                scale = np.float32(1) / np.sqrt(power * np.float32(group))
+                for k in range(0, bins, WIDTH):
+                    values, at = (load_some(panel, (row, k), bins - k, origin) * unit - mean) * scale, live * bins + k
+                    store(rows, (at,), values + load_some(rows, (at,), (bins - k) * (members > 0), 0))
+                kept[live] += row
+                members += 1
+        if members:
+            kept[live] /= members
+            live += 1
+    return rows[: live * bins].reshape(live, bins), kept[:live]
+
+
+@kernel
+def power_of(spectrum: Floats, h: int) -> float:
+    return spectrum[h] * spectrum[h] + spectrum[HARMONICS + h] * spectrum[HARMONICS + h]
+
+
+@kernel
+def inner(first: Floats, second: Floats, weights: Floats) -> float:
+    """Σ weight · Re(first · conj(second)) over the harmonics."""
+    sums = spread(0)
+    for h in range(0, HARMONICS, WIDTH):
+        imaginary = load(first, (HARMONICS + h,)) * load(second, (HARMONICS + h,))
+        sums += load(weights, (h,)) * (load(first, (h,)) * load(second, (h,)) + imaginary)
+    return np.float64(total(sums))
+
+
+@kernel
+def mean_and_weights(rows: Floats, count: int) -> tuple[Floats, Floats]:
+    """The rows' mean spectrum, and for each of `count` harmonics the inverse of the rows' variance about it.
+
+    The scatter between rows is the one measure of noise that every format keeps. It takes in red noise
+    and interference, so harmonics that these spoil count for little.
+    """
+    mean, scatter = np.empty(2 * HARMONICS, np.float32), np.empty(2 * HARMONICS, np.float32)
+    for j in range(0, 2 * HARMONICS, WIDTH):
+        sums = squares = spread(0)
+        for row in range(len(rows)):
+            sums += load(rows, (row, j))
+        sums *= 1 / len(rows)
+        for row in range(len(rows)):
+            squares += (load(rows, (row, j)) - sums) * (load(rows, (row, j)) - sums)
+        store(mean, (j,), sums)
+        store(scatter, (j,), squares)
+
+    # Few rows give a poor variance, so each harmonic borrows some rows' worth from its neighbours.
+    own = np.float32(len(rows) / (len(rows) + 12))
+    reach = 1 if len(rows) > 7 else 4
+    variances, held = np.zeros(HARMONICS + 2 * reach, np.float32), np.zeros(HARMONICS + 2 * reach, np.float32)
+    for h in range(count):
+        variances[reach + h] = (scatter[h] + scatter[HARMONICS + h]) / np.float32(2 * max(len(rows) - 1, 1))
+        held[reach + h] = 1
+    for h in range(0, HARMONICS, WIDTH):
+        nearby = neighbours = spread(0)
+        for neighbour in range(h, h + 2 * reach + 1):
+            nearby, neighbours = nearby + load(variances, (neighbour,)), neighbours + load(held, (neighbour,))
+        blended = load(variances, (reach + h,)) * own + nearby / maximum(neighbours, 1) * (1 - own)
+        store(scatter, (h,), load(held, (reach + h,)) / (blended + NOISE_FLOOR))
+    return mean, scatter[:HARMONICS]
+
+
+@kernel
+def level_rows(rows: Floats, weights: Floats) -> float:
+    """Scale the rows to equal weighted power, in place. Returns the spread of the logarithms of that power.
+
+    A row that broad interference has swamped is thus not scaled down in the harmonics that are clean.
+    """
+    mean = squares = 0.0
+    for row in range(len(rows)):
+        power = inner(rows[row], rows[row], weights) + 1e-20
+        scale = np.float32(1 / math.sqrt(power))
+        for j in range(2 * HARMONICS):
+            rows[row, j] *= scale
+        mean += math.log(power) / len(rows)
+        squares += math.log(power) ** 2 / len(rows)
+    return math.sqrt(max(squares - mean * mean, 0.0))
+
+
+@kernel
+def delay_spectrum(turns: float, spectrum: Floats) -> None:
+    """Fill in the spectrum of a spike at this phase."""
+    fraction = np.float32(turns - np.rint(turns))
+    for h in range(HARMONICS):
+        # The series of half the angle, which vectorise where the library's sine would not.
+        phase = fraction * np.float32(h + 1)
+        half = np.float32(math.pi) * (phase - np.rint(phase))
+        sine = cosine = np.float32(0)
+        for term in range(len(_SINE)):
+            sine, cosine = sine * half * half + _SINE[term], cosine * half * half + _COSINE[term]
+        sine *= half
+        spectrum[h], spectrum[HARMONICS + h] = cosine * cosine - sine * sine, np.float32(-2) * sine * cosine
+
+
+@kernel
+def add_product(sums: Floats, first: Floats, second: Floats, sign: float) -> None:
+    """Add first · second to `sums`, or first · conj(second) if `sign` is −1."""
+    for h in range(0, HARMONICS, WIDTH):
+        re, im = (h,), (HARMONICS + h,)
+        real, imaginary = load(second, re), load(second, im) * sign
+        store(sums, re, load(sums, re) + load(first, re) * real - load(first, im) * imaginary)
+        store(sums, im, load(sums, im) + load(first, re) * imaginary + load(first, im) * real)

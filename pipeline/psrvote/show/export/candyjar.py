@@ -1,0 +1,276 @@
+"""A folder that CandyJar, the candidate viewer of the MeerKAT and Effelsberg surveys, opens."""
+
+import json
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+from itertools import count
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import pyarrow as pa
+
+from psrvote.atomic import write_atomically
+from psrvote.candidate import LIGHT_M_S, Candidate
+from psrvote.columns import with_columns
+from psrvote.cores import on_cores
+from psrvote.errors import UsageError
+from psrvote.formats.ids import is_the_one
+from psrvote.images.panels import SIDE
+from psrvote.inputs import read_candidates
+from psrvote.inputs.batch import in_jobs
+from psrvote.inputs.files import archive_above
+from psrvote.inputs.plotted import PLOT_PATHS
+from psrvote.inputs.tables import open_table, write_rows
+from psrvote.inputs.tables.cells import plain_name
+from psrvote.refining import as_it_is
+from psrvote.run import Run
+from psrvote.scores.facts import FACTS, extra_heading
+from psrvote.show.report.plots import Plot, draw, polite_workers, unique_stem
+from psrvote.sifting.galaxy import along_sight_lines
+from psrvote.sifting.outcome import best_first
+from psrvote.sky import DAY_S, format_position
+from psrvote.store.reduce import Map
+
+Values = dict[str, Any]
+"""One candidate's, by the names of an export."""
+
+_MAX_UNASKED = 100_000  # Hours of drawing.
+_MJD_ZERO = datetime(1858, 11, 17)
+_FURTHEST_KPC = 25.0  # What the model gives for a DM beyond the Galaxy's.
+_BEAM_DEG = 0.02  # Files do not give a beam's size, and the viewer needs one to draw it.
+_SAME_START_S = 60  # Where the length of the observation is not known.
+_ONLY_LISTED = ("sn_fft", "pics_meerkat_l_sband_combined_best_recall")
+_HEADER_WORDS = re.compile("(pointing|utc)_(id|start)")  # CandyJar takes a row with one for the header.
+
+
+def export(
+    run: Run, folder: Path, min_votes: int | None = None, workers: int | None = 1, map: Map | None = None
+) -> int:
+    """Write the candidates with at least `min_votes`, by default all. Returns their number.
+
+    A candidate whose file is gone is drawn from the run's compact panels. `map` draws on `workers` elsewhere.
+    """
+    if folder.exists() and not (folder / PLOT_PATHS).exists() and any(folder.iterdir()):
+        raise UsageError(f"{folder} holds other files; export into a new folder")
+    if min_votes is None and sum(run.counts) > _MAX_UNASKED:
+        raise UsageError(
+            f"CandyJar needs a plot of each of these {sum(run.counts):,} candidates; "
+            f"choose some with --min-votes ({run.shortlist_votes} for the shortlist, 0 for all)"
+        )
+    table = _table(run, min_votes or 0)
+    candidates = _candidates(run, table.take(best_first(table))) if table else []
+    if unfolded := next((values for values in candidates if not values["period_s"] > 0), None):
+        raise UsageError(f"CandyJar needs periods and plots, and {unfolded['path']} has only scores")
+    for name in ("plots", "metafiles"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    _write_paths(folder / PLOT_PATHS, candidates)
+    # A copy of the run has none of what it has cached, which every job would carry.
+    job, jobs = (
+        partial(_draw, replace(run), folder.absolute()),
+        in_jobs(table, workers := workers or polite_workers()) if table else (),
+    )
+    list(map("plot", job, list(jobs)) if map else on_cores(job, jobs, workers))
+
+    rows = [
+        row
+        for number, (start, members) in enumerate(_pointings(candidates).items())
+        for row in _write_pointing(folder, number, start, members)
+    ]
+    header = rows[0] if rows else ("pointing_id", "utc_start")
+    with write_atomically(folder / "candidates.csv") as temporary:
+        # CandyJar cuts rows at every comma and knows no quoting, so the cells have been made plain.
+        temporary.write_text("".join(",".join(cells) + "\n" for cells in (header, *(row.values() for row in rows))))
+    return len(candidates)
+
+
+def _table(run: Run, min_votes: int) -> pa.Table | None:
+    names = ["id", "path", "votes", "probability", "image_probability", *FACTS, "beam", *run.store.extras]
+    return pa.concat_tables(tables) if (tables := list(run.candidates(names, min_votes))) else None
+
+
+def _candidates(run: Run, table: pa.Table) -> list[Values]:
+    sights = along_sight_lines(table["ra_deg"], table["dec_deg"], table["dm"])
+    found = with_columns(table, **sights).to_pylist()
+    for rank, values in enumerate(found):
+        values["path"] = path = os.fsdecode(values["path"])
+        values |= {"png": f"plots/{_plain(unique_stem(path))}.png", "nets": run.nets, "rank": rank}
+        said = ((extra_heading(name), values[name]) for name in run.store.extras)
+        values["listed"] = {plain_name(str(name)): each for name, each in said if each != "" and each == each}
+    return found
+
+
+def _write_paths(path: Path, candidates: list[Values]) -> None:
+    """An earlier export's rows stay, since labels that were given then still name its plots."""
+    earlier = {cells["png"]: cells["path"] for _, cells in open_table(path).rows()} if path.exists() else {}
+    write_rows(path, ("png", "path"), (earlier | {values["png"]: values["path"] for values in candidates}).items())
+
+
+def _draw(run: Run, folder: Path, table: pa.Table) -> None:
+    for plot in _plots(run, _candidates(run, table), folder):
+        draw(plot)
+
+
+def _plots(run: Run, candidates: list[Values], folder: Path) -> Iterator[Plot]:
+    waiting = {values["path"]: values for values in candidates}
+    present = [path for path in waiting if Path(path).is_file() or archive_above(path)]
+    for path, candidate in read_candidates(present):
+        # A file that has been folded again is no longer the candidate that was scored.
+        values = waiting.get(path)
+        if values and isinstance(candidate, Candidate) and is_the_one(candidate, values["id"], values["file_period_s"]):
+            yield Plot(candidate, folder / values["png"], waiting.pop(path))
+    for values in waiting.values():
+        yield Plot(_from_panels(run, values), folder / values["png"], values)
+
+
+def _from_panels(run: Run, values: Values) -> Candidate:
+    """The candidate as the run keeps it; blank if the run has no panels of it."""
+    panels = run.panels(values["row"])
+    subints, subbands = np.zeros((2, SIDE, SIDE), np.float32) if panels is None else panels.astype(np.float32)
+    known = {name: values[name] for name in FACTS if not math.isnan(values[name])}
+    stored = Candidate(
+        subints=subints,
+        subbands=subbands,
+        profile=subints.mean(axis=0, dtype=np.float64),
+        period_s=values["period_s"],
+        dm=known.get("dm"),
+        frequencies_mhz=np.linspace(known["low_mhz"], known["high_mhz"], SIDE) if "low_mhz" in known else None,
+        duration_s=known.get("duration_s"),
+        origin=values["path"],
+    )
+    return as_it_is(stored)
+
+
+def _pointings(candidates: list[Values]) -> dict[datetime, list[Values]]:
+    """By their starts. A barycentred fold's start depends on its DM, whereas the next observation waits its turn."""
+    pointings, start, until = defaultdict(list), _MJD_ZERO, -math.inf
+    for values in sorted(candidates, key=_mjd):
+        if (seconds := _mjd(values) * DAY_S) > until:
+            start = _MJD_ZERO + timedelta(seconds=round(seconds))
+            until = seconds + max(_or_zero(values["duration_s"]) / 2 or _SAME_START_S, 1)
+        pointings[start].append(values)
+    return {start: sorted(members, key=itemgetter("rank")) for start, members in pointings.items()}
+
+
+def _mjd(values: Values) -> float:
+    return values["mjd"] if 0 < values["mjd"] < 1e6 else 0
+
+
+def _beams(candidates: list[Values], positions: list[tuple[str, str]]) -> list[tuple[int, str]]:
+    """Each one's number and name. The viewer needs digits, so a beam without any gets a number that is free."""
+    digits = [re.sub(r"[^0-9]", "", values["beam"])[-9:] for values in candidates]
+    taken = {int(each) for each in digits if each}
+    free = (number for number in count() if number not in taken)
+    spare: dict[object, int] = defaultdict(lambda: next(free))
+    beams = []
+    for values, own, position in zip(candidates, digits, positions, strict=True):
+        number = int(own) if own else spare[values["beam"] or position]
+        beams.append((number, _plain(values["beam"]) if own and not values["beam"].isdigit() else f"cfbf{number:05}"))
+    return beams
+
+
+def _write_pointing(folder: Path, number: int, start: datetime, candidates: list[Values]) -> list[dict[str, str]]:
+    """Write the metafile that describes the beams. Returns the pointing's rows of candidates.csv."""
+    positions = [format_position(_or_zero(values["ra_deg"]), _or_zero(values["dec_deg"])) for values in candidates]
+    beams, metafile = _beams(candidates, positions), f"metafiles/{start.isoformat()}.meta"
+    source = _listed_text(candidates[0], "source_name", f"field{number}")
+    low_hz, high_hz = (1e6 * _or_zero(candidates[0][name]) for name in ("low_mhz", "high_mhz"))
+    description = {
+        "project_name": "psrvote",
+        "sb_id": source,
+        "output_dir": ".",
+        "utc_start": f"{start:%Y/%m/%d %H:%M:%S}",
+        "centre_frequency": (low_hz + high_hz) / 2,
+        "bandwidth": high_hz - low_hz,
+        "coherent_tsamp": 0.0,
+        "incoherent_tsamp": 0.0,
+        "boresight": ", ".join((source, "radec", *positions[0])),
+        "beams": {name: ", ".join((source, "radec", *at)) for (_, name), at in zip(beams, positions, strict=True)},
+        "beamshape": json.dumps({"x": _BEAM_DEG, "y": _BEAM_DEG, "angle": 0.0}),
+    }
+    (folder / metafile).write_text(json.dumps(description, indent=1))
+    return [
+        {
+            "pointing_id": str(number),
+            "beam_id": str(beam),
+            "beam_name": beam_name,
+            "source_name": _listed_text(values, "source_name", source),
+            "ra": position[0],
+            "dec": position[1],
+            "utc_start": start.isoformat(),
+            **{name: repr(value) if math.isfinite(value) else "NaN" for name, value in _numbers(values).items()},
+            "known_pulsar": _plain(values.get("known_pulsar") or "None"),
+            "status": _plain(values.get("status") or "None").replace("%20", "_"),
+            "group": values.get("group") or "None",
+            "png_path": values["png"],
+            "metafile_path": metafile,
+            "filterbank_path": _listed_text(values, "filterbank_path", "None"),
+            "candidate_tarball_path": _plain(values["path"]),
+        }
+        for values, position, (beam, beam_name) in zip(candidates, positions, beams, strict=True)
+    ]
+
+
+def _listed_text(values: Values, name: str, otherwise: str) -> str:
+    return _plain(str(values["listed"].get(name, otherwise)))
+
+
+def _numbers(values: Values) -> dict[str, float]:
+    """What the refold buttons compute with is never NaN. No known derivative or error is one of 0."""
+    listed = {name: each for name, each in values["listed"].items() if not isinstance(each, str)}
+    frequency, folded = 1 / values["period_s"], 1 / values["file_period_s"]
+    p_dot, file_p_dot = _or_zero(values["p_dot"]), _or_zero(values["file_p_dot"])
+    as_folded = {
+        "f0_user": folded,
+        "f1_user": -file_p_dot * folded**2 + 0,
+        "acc_user": file_p_dot * folded * LIGHT_M_S,
+        "dm_user": _or_zero(values["file_dm"]),
+        "maxdm_ymw16": round(values["max_galactic_dm"], 1),
+        "dist_ymw16": round(
+            1000 * min(_FURTHEST_KPC, values["distance_kpc"]) if values["gl_deg"] >= 0 else math.nan, 1
+        ),
+        **dict.fromkeys(_ONLY_LISTED, math.nan),
+    }
+    errors = {
+        "f0_opt_err": values["period_sigma_s"] * frequency**2,
+        "f1_opt_err": values["p_dot_sigma"] * frequency**2,
+        "acc_opt_err": values["p_dot_sigma"] * frequency * LIGHT_M_S,
+        "dm_opt_err": values["dm_sigma"],
+    }
+    return {
+        "gl": round(values["gl_deg"], 4),
+        "gb": round(values["gb_deg"], 4),
+        "mjd_start": values["mjd"],
+        "pepoch": values["mjd"] + _or_zero(values["duration_s"]) / 2 / DAY_S,
+        "f0_opt": frequency,
+        "f1_opt": -p_dot * frequency**2 + 0,
+        "acc_opt": p_dot * frequency * LIGHT_M_S,
+        "dm_opt": _or_zero(values["dm"]),
+        **{name: listed.get(name, each) for name, each in as_folded.items()},
+        **{name: each if math.isfinite(each) else listed.get(name, 0.0) for name, each in errors.items()},
+        "sn_fold": round(values["snr"], 2),
+        "tobs": values["duration_s"],
+        # CandyJar sorts and plots only the scores that have these names.
+        "pics_trapum_ter5": round(values["probability"], 6),
+        "pics_palfa": values["votes"] / values["nets"],
+        "pics_palfa_meerkat_l_sband_best_fscore": round(values["image_probability"], 6),
+        "votes": values["votes"],
+    }
+
+
+def _or_zero(value: float) -> float:
+    return value if math.isfinite(value) else 0.0
+
+
+def _plain(text: str) -> str:
+    """Percent-encoded, so that it splits no row, starts no formula and passes for no header."""
+    encoded = _HEADER_WORDS.sub(r"\1%5F\2", quote(text, safe="/:+", errors="surrogateescape"))
+    return f"%{ord(encoded[0]):X}{encoded[1:]}" if encoded[0] in "+-" else encoded

@@ -1,0 +1,101 @@
+"""How a fold's S/N changes with the trial DM, period and derivative and with time, worked out from its two panels."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psrvote.arrays import Floats, Reals
+from psrvote.candidate import DISPERSION
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.vectors import WIDTH, largest, load, maximum, spread, store
+
+_TRIALS, _PLANE_TRIALS = 81, 25
+_FEWEST_BINS, _MOST_BINS = 64, 256
+_MIN_TURNS, _MAX_TURNS = 0.5, 2.0  # The smear across a panel at either end of a curve.
+
+
+@dataclass(frozen=True)
+class Curve:
+    trials: Reals
+
+    snr: Reals
+    """Scaled to the candidate's S/N at the fold's own value, since a panel's rows have lost their weights."""
+
+
+def standardised(panel: NDArray[np.number]) -> Floats:
+    """Each row with a mean of 0 and a variance of 1. A zapped row is all 0."""
+    rows = panel - panel.mean(axis=1, keepdims=True, dtype=np.float64)
+    spread = np.sqrt(np.einsum("rk,rk->r", rows, rows) / rows.shape[1])[:, None]
+    return (rows / np.where(spread > 0, spread, np.inf)).astype(np.float32)
+
+
+def dm_curve(
+    subbands: NDArray[np.number], frequencies_mhz: Reals, period_s: float, dm: float, snr: float
+) -> Curve | None:
+    """Reaches down to zero DM unless that is turns away. None if the panel spans no band."""
+    turns_per_dm = DISPERSION * frequencies_mhz**-2.0 / period_s
+    sweep = np.ptp(turns_per_dm)
+    if not (sweep > 0 and np.isfinite(dm)):
+        return None
+    offsets = np.linspace(-1, 1, _TRIALS) * np.clip(1.2 * abs(dm), _MIN_TURNS / sweep, _MAX_TURNS / sweep)
+    return Curve(dm + offsets, _snr_when_shifted(subbands, np.outer(offsets, turns_per_dm), snr))
+
+
+def spin_plane(subints: NDArray[np.number], snr: float) -> Reals | None:
+    """A row for each bend and a column for each drift, both from −1 to 1 turn. None for fewer than three rows."""
+    if (parts := len(subints)) < 3:
+        return None
+    times, turns = (2 * np.arange(parts) + 1) / parts - 1, np.linspace(-1, 1, _PLANE_TRIALS)
+    delays = turns[:, None, None] * times**2 + turns[:, None] * times / 2
+    return _snr_when_shifted(subints, delays.reshape(-1, parts), snr).reshape(_PLANE_TRIALS, -1)
+
+
+def growth_curve(subints: NDArray[np.number], duty_cycle: float, snr: float) -> Curve | None:
+    """The S/N so far, against the share of the observation. A steady pulsar's follows the square root."""
+    rows, bins = standardised(subints), subints.shape[1]
+    if len(rows) < 2:
+        return None
+    width = max(round(duty_cycle * bins), 1)
+    sums = np.cumsum(np.hstack([rows, rows[:, :width]]), axis=1)
+    boxcars = sums[:, width:] - sums[:, :-width]
+    so_far = np.cumsum(boxcars[:, boxcars.sum(axis=0).argmax()]) / np.sqrt(np.cumsum(rows.any(axis=1)).clip(1))
+    return Curve(np.linspace(0, 1, len(rows) + 1), np.append(0, so_far) * (snr / so_far[-1] if so_far[-1] > 0 else 1))
+
+
+def _snr_when_shifted(panel: NDArray[np.number], delays_turns: Reals, snr: float) -> Reals:
+    """The best boxcar's S/N with each row of `delays_turns` taken out of the panel's rows."""
+    bins = min(max(-(-panel.shape[1] // WIDTH) * WIDTH, _FEWEST_BINS), _MOST_BINS)
+    rows = standardised(panel)
+    if bins != rows.shape[1]:
+        rows = np.fft.irfft(np.fft.rfft(rows), bins).astype(np.float32)
+    best = _best_boxcars(np.tile(rows, 2), delays_turns)
+    return best * (snr / at_fold) if (at_fold := best[len(best) // 2]) > 0 else best
+
+
+@kernel
+def _best_boxcars(twice: Floats, delays_turns: Reals) -> Reals:
+    """`twice` has two turns of each row, in a whole number of vectors each."""
+    bins = twice.shape[1] // 2
+    best, profile, shifts = np.zeros(len(delays_turns)), np.empty(2 * bins, np.float32), np.empty(len(twice), np.int64)
+    for trial in range(len(best)):
+        for row in range(len(twice)):
+            turns = delays_turns[trial, row]
+            shifts[row] = min(max((turns - np.floor(turns)) * bins + 0.5, 0), bins)
+        for k in range(0, bins, WIDTH):
+            sums = spread(0)
+            for row in range(len(twice)):
+                sums += load(twice, (row, k + shifts[row]))
+            store(profile, (k,), sums)
+        width = 1
+        while 2 * width <= bins:
+            peaks = spread(0)
+            for k in range(0, bins, WIDTH):
+                peaks = maximum(peaks, load(profile, (k,)))
+                store(profile, (bins + k,), load(profile, (k,)))
+            best[trial] = max(best[trial], largest(peaks) / math.sqrt(width * (1 - width / bins)))
+            for k in range(0, bins, WIDTH):
+                store(profile, (k,), load(profile, (k,)) + load(profile, (k + width,)))
+            width *= 2
+    return best

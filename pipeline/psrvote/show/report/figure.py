@@ -1,0 +1,171 @@
+"""One candidate's diagnostic plot."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from psrvote.arrays import Reals
+from psrvote.candidate import Candidate, Panel
+from psrvote.refining import Refined, refine
+from psrvote.scores.facts import FACTS, TEXTS, facts_of
+from psrvote.show.report.curves import Curve, dm_curve, growth_curve, spin_plane, standardised
+from psrvote.show.report.facts import facts
+from psrvote.show.report.sheets import Box, Pixels, Sheet, Target, Vectors
+
+_INK, _FAINT, _GUIDE = 0.92, 0.6, 0.3
+_MAX_TITLE, _MAX_VALUE, _MAX_LINES = 112, 30, 19
+_SHOWN_SIGMAS = -2.0, 3.5
+
+Range = tuple[float, float]
+
+
+def save_plot(
+    candidate: Candidate, target: Target, kind: str = "png", from_run: Mapping[str, Any] | None = None
+) -> None:
+    """Write a `png` or a `pdf`, refined. `from_run` has what a run knows of it, by the export's names."""
+    refined, sheet = refine(candidate), Pixels() if kind == "png" else Vectors()
+    known: dict[str, Any] = dict(zip(FACTS, facts_of(refined), strict=True))
+    known |= {name: getattr(refined, name) for name in ("id", *TEXTS)} | dict(from_run or {})
+    name = _printable(refined.origin)
+    sheet.text(70, 24, name if len(name) <= _MAX_TITLE else "…" + name[-_MAX_TITLE:], 15, 1, "left")
+    for line, (heading, value) in enumerate(facts(known)[:_MAX_LINES]):
+        sheet.text(740, 58 + 17 * line, heading, 13, _FAINT, "left")
+        sheet.text(840, 58 + 17 * line, _printable(value)[:_MAX_VALUE], 13, _INK, "left")
+    _draw_fold(sheet, refined)
+    _draw_trials(sheet, refined, known["snr"] or refined.snr)
+    _draw_cleaning(sheet, refined)
+    sheet.save(target)
+
+
+def _draw_fold(sheet: Sheet, candidate: Refined) -> None:
+    bins = len(candidate.profile)
+    centring = bins // 2 - int(np.argmax(np.convolve(candidate.profile, np.ones(1 + bins // 32), "same")))
+    profile = np.tile(np.roll(candidate.profile - np.median(candidate.profile), centring), 2)
+    steps = Curve(np.repeat(np.arange(2 * bins + 1), 2)[1:-1] / bins, np.repeat(profile, 2))
+    _Axes.of_curve(sheet, (70, 48, 350, 190), steps).framed("", "").curve(steps)
+    panels = (
+        (candidate.subints, (70, 220, 350, 700), _times(candidate)),
+        (candidate.subbands, (425, 220, 705, 700), _band(candidate)),
+    )
+    for panel, box, (span, label) in panels:
+        sheet.image(box, np.tile(np.roll(_inks(panel), centring, axis=1), 2))
+        _Axes(sheet, box, (0, 2), span).framed("Phase", label)
+
+
+def _draw_trials(sheet: Sheet, candidate: Refined, snr: float) -> None:
+    band, dm, (times, time_label) = candidate.frequencies_mhz, candidate.dm, _times(candidate)
+    curve = None if band is None or dm is None else dm_curve(candidate.subbands, band, candidate.period_s, dm, snr)
+    if curve and dm is not None:
+        axes = _Axes.of_curve(sheet, (425, 48, 705, 170), curve).framed("DM (pc cm⁻³)", "S/N")
+        axes.upright(0).upright(dm).curve(curve)
+    if curve := growth_curve(candidate.subints, candidate.duty_cycle, snr):
+        grown = Curve(curve.trials * times[1], curve.snr)
+        axes = _Axes.of_curve(sheet, (770, 390, 1080, 490), grown).framed(time_label, "S/N so far")
+        axes.curve(Curve(grown.trials, snr * np.sqrt(curve.trials)), _GUIDE).curve(grown)
+    if (plane := spin_plane(candidate.subints, snr)) is None:
+        return
+    sheet.image(box := (770, 545, 910, 700), ((plane - plane.min()) / (np.ptp(plane) or 1)) ** 1.5)
+    if not (duration := candidate.duration_s):
+        _Axes(sheet, box, (-1, 1), (-1, 1)).framed("Drift (turns)", "Bend (turns)")
+        return
+    turn_s = candidate.period_s**2 / duration
+    unit, size = next(((unit, size) for unit, size in (("ms", 1e-3), ("µs", 1e-6)) if turn_s >= size), ("ns", 1e-9))
+    decade = math.floor(math.log10(p_dot := 8 * turn_s / duration))
+    reaches = ((-reach, reach) for reach in (turn_s / size, p_dot / 10.0**decade))
+    _Axes(sheet, box, *reaches).framed(f"P offset ({unit})", f"P-dot offset (1e{decade})")
+
+
+def _draw_cleaning(sheet: Sheet, candidate: Refined) -> None:
+    """Without a cube, only whole rows can have been zapped."""
+    weights = candidate.weights
+    if weights is None:
+        weights = np.outer(*(np.ptp(panel, axis=1) > 0 for panel in (candidate.subints, candidate.subbands)))
+    removed = 1 - np.clip(weights.T.astype(float), 0, 1)
+    sheet.image(box := (965, 545, 1080, 700), 0.04 + 0.9 * removed)
+    (times, time_label), (band, _) = _times(candidate), _band(candidate)
+    _Axes(sheet, box, times, band).framed(time_label, " ")
+    sheet.text(1080, 535, f"Cleaned away: {removed.mean():.1%}", 12, _INK, "right")
+
+
+def _times(candidate: Candidate) -> tuple[Range, str]:
+    if candidate.duration_s:
+        return (0, candidate.duration_s), "Time (s)"
+    return (0, len(candidate.subints)), "Sub-integration"
+
+
+def _band(candidate: Candidate) -> tuple[Range, str]:
+    if (centres := candidate.frequencies_mhz) is None or centres[0] == centres[-1]:
+        return (0, len(candidate.subbands)), "Sub-band"
+    half = (centres[-1] - centres[0]) / (len(centres) - 1) / 2
+    return (centres[0] - half, centres[-1] + half), "Frequency (MHz)"
+
+
+def _inks(panel: Panel) -> Reals:
+    rows = standardised(panel)
+    low, high = _SHOWN_SIGMAS[0], max(_SHOWN_SIGMAS[1], float(np.median(rows.max(axis=1))))
+    return np.clip((rows - low) / (high - low), 0, 1)
+
+
+@dataclass(frozen=True)
+class _Axes:
+    sheet: Sheet
+    box: Box
+    across: Range
+    up: Range
+
+    @classmethod
+    def of_curve(cls, sheet: Sheet, box: Box, curve: Curve) -> "_Axes":
+        low, high = min(curve.snr.min(), 0), curve.snr.max()
+        return cls(sheet, box, (curve.trials[0], curve.trials[-1]), (1.1 * low, high + (0.08 * (high - low) or 1)))
+
+    def framed(self, x_label: str, y_label: str) -> "_Axes":
+        """An axis with no label has no numbers either."""
+        (left, top, right, bottom), sheet = self.box, self.sheet
+        pen: list[tuple[float, float]] = [(left, top), (right, top), (right, bottom), (left, bottom), (left, top)]
+        for value in _ticks(self.across, (right - left) / 55):
+            x = round(self._x(value))
+            pen += [(math.nan, 0), (x, bottom), (x, bottom + 4)]
+            sheet.text(x, bottom + 14, f"{value:.10g}" * bool(x_label), 12, _INK, "center")
+        for value in _ticks(self.up, min((bottom - top) / 30, 6)) if y_label else ():
+            y = round(self._y(value))
+            pen += [(math.nan, 0), (left - 4, y), (left, y)]
+            sheet.text(left - 7, y, f"{value:.10g}", 12, _INK, "right")
+        xs, ys = np.array(pen).T.copy()
+        sheet.line(xs, ys, _FAINT)
+        sheet.text((left + right) / 2, bottom + 31, x_label, 13, _INK, "center")
+        sheet.text(left - 48, (top + bottom) / 2, y_label, 13, _INK, "center", upright=True)
+        return self
+
+    def curve(self, curve: Curve, ink: float = _INK) -> "_Axes":
+        self.sheet.line(self._x(curve.trials), self._y(curve.snr).clip(self.box[1], self.box[3]), ink)
+        return self
+
+    def upright(self, value: float) -> "_Axes":
+        is_within = self.across[0] <= value <= self.across[1]
+        return self.curve(Curve(np.full(2, value), np.array(self.up)), _GUIDE) if is_within else self
+
+    def _x(self, values: Any) -> Any:
+        return self.box[0] + _share(values, self.across) * (self.box[2] - self.box[0])
+
+    def _y(self, values: Any) -> Any:
+        return self.box[3] - _share(values, self.up) * (self.box[3] - self.box[1])
+
+
+def _share(values: Any, span: Range) -> Any:
+    return (values - span[0]) / (span[1] - span[0] or 1)
+
+
+def _ticks(span: Range, most: float) -> list[float]:
+    if not 1e-12 * abs(span[1]) < (rough := (span[1] - span[0]) / most) < math.inf:
+        return []
+    decade = 10.0 ** math.floor(math.log10(rough))
+    step = decade * next(factor for factor in (1, 2, 5, 10, 20) if factor * decade >= rough)
+    ticks = [step * number for number in range(math.ceil(span[0] / step), math.floor(span[1] / step + 1e-9) + 1)]
+    return ticks if len(ticks) > 1 else _ticks(span, 1.5 * most)
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else "".join(character if character.isprintable() else "?" for character in text)

@@ -1,0 +1,167 @@
+"""The review page's server. It listens on loopback and answers only to its token."""
+
+import hmac
+import json
+import secrets
+import sys
+import threading
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import parse_qs, urlsplit
+
+import psutil
+from pydantic import BaseModel, Field, ValidationError
+
+from psrvote.errors import PsrvoteError
+from psrvote.labelled.opinions import VERDICTS
+from psrvote.show.report.pages import render
+from psrvote.show.review.queue import STATUS_CHOICES, Filters
+from psrvote.show.review.session import ReviewSession
+
+HOST = "127.0.0.1"
+
+_MAX_REQUEST_BYTES = 64 << 10
+_IDLE_S = 120
+_JSON, _PNG, _HTML, _TEXT = ("application/json", "image/png", "text/html; charset=utf-8", "text/plain; charset=utf-8")
+
+
+class _Request(BaseModel):
+    """What any request may say. Each uses some of it."""
+
+    author: str = Field(default="", max_length=60, pattern=r"^[^\x00-\x1f]*$")
+    id: str | None = None
+    ids: list[str] = []
+    only_fresh: bool = True
+    since: int = Field(default=0, ge=0)
+    number: int = Field(default=0, ge=0)
+
+
+class _Label(_Request):
+    verdict: str | None = Field(default=None, pattern=f"^({'|'.join(VERDICTS)})$")
+    tier: Literal["", "1", "2"] = ""
+    comment: str = Field(default="", max_length=2000, pattern=r"^[^\x00-\x08]*$")
+
+
+class ReviewServer(ThreadingHTTPServer):
+    """Port 0 takes any free one."""
+
+    def __init__(self, session: ReviewSession, port: int = 0, author: str | None = None) -> None:
+        """`author` signs the labels of whoever gives no other name on the page. By default it is the login's."""
+        self.session = session
+        self.author = author or psutil.Process().username()
+        self.token = secrets.token_urlsafe(24)
+        self._one_at_a_time = threading.Lock()
+        super().__init__((HOST, port), _Handler)
+
+    @property
+    def page(self) -> bytes:
+        run = self.session.run
+        return render(
+            Path(__file__).parent / "static" / "review.html",
+            name=run.path.name,
+            nets=run.nets,
+            min_votes=run.shortlist_votes,
+            verdicts=VERDICTS,
+            statuses=STATUS_CHOICES,
+            author=self.author,
+            labels_path=self.session.labels.path,
+        )
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A tab that was closed in mid-request is no fault."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.server_port}/?token={self.token}"
+
+    def answer(self, route: str, request: bytes) -> tuple[str, bytes]:
+        """The type and the body of the answer to one of the page's requests."""
+        session, asked = self.session, _Request.model_validate_json(request)
+        # Finding a file in a compressed archive must not hold up the labels.
+        if draw := {"/api/plot": session.plot, "/api/own-plot": session.own_plot}.get(route):
+            return _PNG, draw(str(asked.id))
+        with self._one_at_a_time:
+            return _as_json(self._act(route.removeprefix("/api/"), asked, request))
+
+    def _act(self, route: str, asked: _Request, request: bytes) -> object:
+        session, author = self.session, asked.author.strip() or self.author
+        match route:
+            case "queue":
+                return session.queue(Filters.model_validate_json(request), author)
+            case "briefs":
+                return session.briefs(asked.ids)
+            case "card":
+                return session.card(str(asked.id))
+            case "hand-out":
+                return session.hand_out(author, asked.ids, asked.only_fresh)
+            case "news":
+                return session.news(author, asked.since, asked.id)
+            case "label":
+                said = _Label.model_validate_json(request)
+                number = session.label(str(said.id), author, said.verdict, said.tier, said.comment)
+                return session.news(author, asked.since) | {"undo": number}
+            case "undo":
+                session.undo(asked.number)
+                return session.news(author, asked.since)
+        raise LookupError(route)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: ReviewServer
+    protocol_version = "HTTP/1.1"  # Through an ssh tunnel, a new connection costs a round trip.
+    disable_nagle_algorithm = True
+    timeout = _IDLE_S
+
+    def do_GET(self) -> None:
+        address = urlsplit(self.path)
+        if not self._is_token(parse_qs(address.query).get("token", [""])[0]):
+            self._refuse(HTTPStatus.FORBIDDEN, "Open the whole address that psrvote review printed, token included.")
+        elif address.path != "/":
+            self._refuse(HTTPStatus.NOT_FOUND, "There is no such page.")
+        else:
+            self._send(HTTPStatus.OK, _HTML, self.server.page)
+
+    def do_POST(self) -> None:
+        # The token travels in a header. A cookie would also go to other users' ports on this host.
+        if not self._is_token(self.headers.get("X-Token", "")):
+            return self._refuse(HTTPStatus.FORBIDDEN, "Open the new address that psrvote review printed.")
+        length = self.headers.get("Content-Length", "")
+        if not (length.isdecimal() and len(length) < 10 and int(length) <= _MAX_REQUEST_BYTES):
+            return self._refuse(HTTPStatus.BAD_REQUEST, f"A request has at most {_MAX_REQUEST_BYTES:,} bytes.")
+        request = self.rfile.read(int(length))
+        try:
+            answer = self.server.answer(self.path, request)
+        except (ValidationError, LookupError, OverflowError):
+            return self._refuse(HTTPStatus.BAD_REQUEST, "There is no such request, filter or candidate.")
+        except (PsrvoteError, OSError) as error:
+            return self._refuse(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
+        return self._send(HTTPStatus.OK, *answer)
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Nothing is logged, since an address holds the token."""
+
+    def _is_token(self, given: str) -> bool:
+        return hmac.compare_digest(given.encode(errors="replace"), self.server.token.encode())
+
+    def _refuse(self, status: HTTPStatus, reason: str) -> None:
+        self.close_connection = True
+        self._send(status, _TEXT, reason.encode(errors="replace"))
+
+    def _send(self, status: HTTPStatus, kind: str, body: bytes) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("X-Frame-Options", "DENY")
+        self.send_header("Connection", "close" if self.close_connection else "keep-alive")
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def _as_json(value: object) -> tuple[str, bytes]:
+    return _JSON, json.dumps(value, separators=(",", ":")).encode()

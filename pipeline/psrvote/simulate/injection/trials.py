@@ -1,0 +1,131 @@
+"""Choosing hosts among a run's candidates, and scoring what is injected into them."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from psrvote.arrays import Flags
+from psrvote.candidate import Candidate
+from psrvote.columns import as_array, as_column, with_columns
+from psrvote.errors import UsageError
+from psrvote.formats.ids import is_the_one
+from psrvote.inputs import read_candidates
+from psrvote.inputs.files import Fault, explain, is_there
+from psrvote.refining import refine
+from psrvote.run import Run
+from psrvote.scores import PHYSICAL
+from psrvote.simulate import interference
+from psrvote.simulate.chance import Chance
+from psrvote.simulate.injection.host import Background, observation_of
+from psrvote.simulate.injection.population import Population
+from psrvote.simulate.pulsar import fold_pulsar
+from psrvote.simulate.search import off_by, rough_offsets
+from psrvote.store.record import CANDIDATES, ENTRIES
+
+TRUTH = ("true_snr", "true_period_s", "true_dm", "true_duty_cycle", "true_scattering_s")
+FOUND = ("period_s", "dm", "snr")
+SCHEMA = pa.schema(
+    {
+        "number": pa.int64(),
+        **dict.fromkeys(TRUTH, pa.float64()),
+        "host": pa.binary(),
+        "host_id": pa.string(),
+        **dict.fromkeys(FOUND, pa.float64()),
+        "scores": pa.list_(pa.float32(), len(PHYSICAL.columns)),
+    }
+)
+
+_EMPTY_DECOYS = 0.3
+
+
+class NoHosts(UsageError):
+    """A run has no files to inject into."""
+
+
+def can_host(run: Run) -> Flags:
+    """For each candidate: it has a fold, and the run's last command saw its file."""
+    able = ~as_array(run.store.read(CANDIDATES, ["from_table"])[0])
+    for number in range(run.store.record.chunks(ENTRIES)):
+        entries = run.store.read_chunk(ENTRIES, ["row", "counted", "gone"], number)
+        able[as_array(entries["row"])[as_array(entries["counted"]) & as_array(entries["gone"])]] = False
+    return able
+
+
+def draw_hosts(run: Run, count: int, seed: int, most: int | None = None) -> pa.Table:
+    """The `number`, `row`, `path`, `id` and `file_period_s` of each injection's host, in the store's order.
+
+    Every candidate is as likely as any other, whatever its votes, and none comes twice until all have come, or `most`.
+    """
+    if not len(rows := np.flatnonzero(can_host(run))):
+        raise NoHosts(f"{run.path} has no folds to inject into: its candidates are rows of tables, or are gone")
+    drawn = np.resize(np.random.default_rng(seed).choice(rows, min(count, most or count, len(rows)), False), count)
+    numbers = np.argsort(drawn, kind="stable")
+    hosts = run.store.read(CANDIDATES, ["path", "id", "file_period_s"], drawn[numbers])
+    return with_columns(hosts, number=numbers, row=drawn[numbers])
+
+
+@dataclass(frozen=True)
+class Injector:
+    """Each injection depends only on the seed, its number and its host."""
+
+    population: Population
+    seed: int
+
+    decoy_share: float = 0
+    """For training: the share that get interference or nothing in a pulsar's place. Their `true_snr` is 0."""
+
+    def __call__(self, hosts: pa.Table, alive: Callable[[], None] = lambda: None) -> tuple[pa.Table, list[Fault]]:
+        """The rows of `SCHEMA`, and the hosts that could not be read."""
+        waiting, rows, faults = defaultdict(list), [], {}
+        for host in hosts.to_pylist():
+            waiting[os.fsdecode(host["path"])].append(host)
+        for path, found in read_candidates(list(filter(is_there, waiting)), alive):
+            for host in waiting.pop(path, ()):
+                if isinstance(found, Candidate) and is_the_one(found, host["id"], host["file_period_s"]):
+                    rows.append(self._scored(found, host))
+                    alive()
+                else:
+                    faults[path] = explain(found) if isinstance(found, Exception) else "it has changed since the run"
+        scores = as_column(
+            np.array([each.pop("scores") for each in rows], np.float32).reshape(-1, len(PHYSICAL.columns))
+        )
+        table = pa.Table.from_pylist(rows, SCHEMA.remove(len(SCHEMA) - 1)).append_column("scores", scores)
+        return table, list((dict.fromkeys(waiting, "it is gone") | faults).items())
+
+    def inject(self, host: Candidate, number: int) -> tuple[Candidate, tuple[float, ...]]:
+        """The candidate, and its `TRUTH`."""
+        chance, population = Chance(self.seed, number, 1), self.population
+        observation = observation_of(host, population.channels, population.sample_time_s)
+        pulsar, snr = population.draw(chance, observation), chance.log_uniform(*population.snr)
+        fold, signal = fold_pulsar(chance, observation, pulsar, population.harmonics, population.variable)
+        if is_decoy := chance.happens(self.decoy_share):
+            signal = interference.KINDS[chance.pick(dict.fromkeys(interference.KINDS, 1))](chance, fold, True)
+            snr *= not chance.happens(_EMPTY_DECOYS)
+        background = Background.of(host, fold, chance)
+        shape = background.shape_of(signal)
+        gain = snr and snr / background.snr_of(shape)
+        if chance.happens(population.rough_share):
+            fold, in_time, in_band = off_by(fold, rough_offsets(chance))
+            late = replace(
+                signal, in_time=signal.in_time * fold.delayed(in_time), in_band=signal.in_band * fold.delayed(in_band)
+            )
+            shape = background.shape_of(late)
+        duty_cycle = min(math.hypot(pulsar.duty_cycle, pulsar.broadening(observation)), 1)
+        truth = snr * (not is_decoy), pulsar.period_s, pulsar.dm, duty_cycle, pulsar.scattering_s
+        return background.with_signal(shape, gain, fold), truth
+
+    def _scored(self, found: Candidate, host: dict) -> dict:
+        injected, truth = self.inject(found, host["number"])
+        refined = refine(injected)
+        values = dict(zip(TRUTH, truth, strict=True)) | {name: getattr(refined, name) for name in FOUND}
+        return values | {
+            "number": host["number"],
+            "host": host["path"],
+            "host_id": host["id"],
+            "scores": PHYSICAL.row(refined),
+        }

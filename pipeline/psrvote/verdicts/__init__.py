@@ -1,1 +1,0 @@
-"""What reviewers have said of a run's candidates."""
