@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from psrvote.errors import Damaged
+from psrvote.store import migration
 from psrvote.store.folder import RunFolder
 from psrvote.store.record import METADATA, Record, format_table, read_json
 
@@ -70,11 +71,9 @@ class Status:
         return True
 
     def note_counts(self, record: Record) -> None:
-        self.counts, self.rejections, self.unread = (
-            record.tallies[record.model]["counts"],
-            record.rejections,
-            record.unread,
-        )
+        self.counts = record.tally["counts"]
+        self.rejections = record.rejections
+        self.unread = record.unread
 
     def progress(self) -> str:
         parts = [f"{self.blocks_done:,} of {self.blocks:,} blocks done"]
@@ -95,8 +94,10 @@ def duration(seconds: float) -> str:
 
 def describe_counts(title: str, counts: Mapping[str, int]) -> str:
     parts = [f"{count:,} {name}" for name, count in counts.items()]
-    shown = ", ".join(parts[:_MOST_KINDS] + ["..."] * (len(parts) > _MOST_KINDS))
-    return f"{title}: {sum(counts.values()):,}" + (f" ({shown})" if shown else "")
+    if len(parts) > _MOST_KINDS:
+        parts[_MOST_KINDS:] = ["..."]
+    total = f"{title}: {sum(counts.values()):,}"
+    return f"{total} ({', '.join(parts)})" if parts else total
 
 
 def describe(folder: RunFolder) -> tuple[str, bool]:
@@ -104,52 +105,61 @@ def describe(folder: RunFolder) -> tuple[str, bool]:
     status = read_json(folder.status, Status) or Status(state="complete")  # The store will bear that out, or not.
     if status.state == "running" and not status.driver_lives():
         status.state, status.note = "incomplete", f"its driver died in the {status.stage} stage"
-    stores = folder.stores()
-    if folder.version() == 1 and status.state != "running":
-        from psrvote.run import stores_of
+    if status.state != "running" and migration.is_old(folder):
+        from psrvote.run import in_todays_format
 
-        stores = [store.path for store in stores_of(folder)]
+        folder = in_todays_format(folder)
     records = {}
-    for store in stores:
+    for store in folder.stores():
         with suppress(Damaged):
             records[store] = Record.read(store)
-    latest = next((record for store, record in records.items() if store.name == folder.candidates.name), None)
-    if status.state == "complete" and (
-        fault := _fault_of(stores[0], latest) if latest else "it has no sound candidates.zarr"
-    ):
+    latest, plan = records.get(folder.candidates), read_json(folder.plan, dict)
+    if status.state == "complete" and (fault := _fault_of(folder.candidates, latest)):
         status.state, status.note = "incomplete", fault
-    plan = read_json(folder.plan, dict)
     if latest and not plan:
         status.note_counts(latest)
 
-    lines = [f"State: {status.state}" + (f": {status.note}" if status.note else "")]
+    tallies = {model: tally for record in reversed(records.values()) for model, tally in record.tallies.items()}
+    present = None
+    if plan:
+        present = plan["tally"]
+        tallies.pop(plan["model"], None)
+    elif latest:
+        present = tallies.pop(latest.model)
+    lines = _progress_lines(status, latest)
+    if present:
+        lines += ["", *(f"{key}: {value}" for key, value in present["provenance"].items())]
+    for earlier in tallies.values():
+        lines += ["", f"Earlier model {earlier['provenance']['model']}:", format_table(earlier["counts"])]
+    return "\n".join(lines), status.state != "incomplete"
+
+
+def _progress_lines(status: Status, latest: Record | None) -> list[str]:
+    lines = [f"State: {status.state}: {status.note}" if status.note else f"State: {status.state}"]
     if status.state == "running":
         lines.append(f"Stage: {status.stage}, driven from {status.host}; workers: {status.workers:,}")
         lines += status.dashboard.splitlines()
     elif status.state == "incomplete":
         lines.append("The same command again does the missing work.")
-    lines += [f"Progress: {status.progress()}"] * bool(status.blocks) + [describe_counts("Rejected", status.rejections)]
-    lines += [f"Could not be read: {status.unread:,}"] * bool(status.unread)
+    if status.blocks:
+        lines.append(f"Progress: {status.progress()}")
+    lines.append(describe_counts("Rejected", status.rejections))
+    if status.unread:
+        lines.append(f"Could not be read: {status.unread:,}")
     if latest:
         lines += [describe_counts("Passed over", latest.passed_over), f"Copies, which count once: {latest.copies:,}"]
     if status.counts:
-        lines += [
-            "",
-            "Votes:" if status.state == "complete" else "Votes so far (partial):",
-            format_table(status.counts),
-        ]
-    tallies = {model: tally for record in reversed(records.values()) for model, tally in record.tallies.items()}
-    model = plan["model"] if plan else latest and latest.model
-    if tally := plan["tally"] if plan else tallies.get(str(model)):
-        lines += ["", *(f"{key}: {value}" for key, value in tally["provenance"].items())]
-    for earlier in (tally for each, tally in tallies.items() if each != model):
-        lines += ["", f"Earlier model {earlier['provenance']['model']}:", format_table(earlier["counts"])]
-    return "\n".join(lines), status.state != "incomplete"
+        title = "Votes:" if status.state == "complete" else "Votes so far (partial):"
+        lines += ["", title, format_table(status.counts)]
+    return lines
 
 
-def _fault_of(store: Path, record: Record) -> str:
-    """What shows without reading the chunks."""
-    chunks = sum(not path.exists() or not path.stat().st_size for _, _, _, path in record.chunk_files(store))
-    if lost := chunks + sum(not read_json(path, dict) for path in {store / METADATA, *store.rglob(METADATA)}):
+def _fault_of(store: Path, record: Record | None) -> str:
+    """What is wrong with a store, as far as it shows without reading the chunks."""
+    if record is None:
+        return "it has no sound candidates.zarr"
+    lost = sum(not os.path.exists(path) or not os.path.getsize(path) for _, _, _, path in record.chunk_files(store))
+    lost += sum(not read_json(path, dict) for path in {store / METADATA, *store.rglob(METADATA)})
+    if lost:
         return f"{lost:,} of the files of {store.name} are missing or empty"
     return "" if record.complete else "its latest command did not count everything"

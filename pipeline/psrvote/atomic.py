@@ -10,19 +10,18 @@ PARTIAL = ".partial"
 
 
 @contextmanager
-def write_atomically(path: Path) -> Iterator[Path]:
+def write_atomically(path: Path, sync: bool = True) -> Iterator[Path]:
     """A path to write to. What was written reaches the disk, and only then takes the name `path`.
 
     A file that is replaced passes on its mode and its group, so that it stays as private or as shared as it was.
+    Without `sync`, it is whole or absent only as long as the machine stays up.
     """
     partial = path.with_name(f".{os.urandom(6).hex()}{PARTIAL}")
     try:
         yield partial
-        descriptor = os.open(partial, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        if sync:
+            with partial.open("rb", buffering=0) as file:
+                os.fsync(file.fileno())
         with suppress(FileNotFoundError, PermissionError):
             shutil.copymode(path, partial)
             os.chown(partial, -1, path.stat().st_gid)

@@ -62,6 +62,26 @@ def in_rows_of(size: int, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield held
 
 
+def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The columns of `schema`. A real that the table lacks is NaN, and anything else is empty, 0 or False."""
+    columns = []
+    for field in schema:
+        held = table[field.name] if field.name in table.column_names else None
+        if pa.types.is_fixed_size_list(field.type) and (held is None or held.type != field.type):
+            matrix = np.full((len(table), field.type.list_size), np.nan, np.float32)
+            if held is not None:  # Scores from before their set grew.
+                matrix[:, : held.type.list_size] = as_array(held)[:, : field.type.list_size]
+            columns.append(as_column(matrix))
+        elif held is not None:
+            columns.append(held.cast(field.type))
+        elif pa.types.is_primitive(field.type):
+            blank = np.nan if pa.types.is_floating(field.type) else 0
+            columns.append(pa.array(np.full(len(table), blank, field.type.to_pandas_dtype())))
+        else:
+            columns.append(pa.repeat(pa.scalar("", field.type), len(table)))
+    return pa.table(columns, schema=schema)
+
+
 def _has_escapes(cells: pa.Array | pa.ChunkedArray) -> bool:
     parts = cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]
     # Looking for the one byte in the whole buffer is far quicker, and nearly always settles it.

@@ -11,7 +11,7 @@ from psrvote_jobs import options
 @click.command()
 @options.inputs(required=False, metavar="[INPUT]...")
 @options.out(metavar="RUN", help="A new folder, or a run to go on with.")
-@options.model(type=options.PATH, help="A trained model.  [default: the shipped committee]")
+@options.model(type=options.PATH, help="A trained model, or shipped.  [default: as before; at first, shipped]")
 @options.cluster_config
 @options.cluster
 @options.workers
@@ -29,16 +29,15 @@ from psrvote_jobs import options
     multiple=True,
     type=options.PATH,
     metavar="FILE",
-    help="Known pulsars: psrcat.db, a table, a par file or a folder of them. It may be repeated.",
+    help="Known pulsars: psrcat.db, a table, a par file or a folder of them. It joins those that the run has, and may be repeated.",
 )
+@click.option("--forget-catalogues", is_flag=True, help="Drop the run's catalogues, but for any that are named now.")
 @click.option(
     "--images",
-    default="voted",
-    show_default=True,
     type=click.Choice(["none", "voted", "all"]),
-    help="Who gets the image nets' second opinion.",
+    help="Who gets the image nets' second opinion.  [default: as before; at first, voted]",
 )
-@options.min_votes(help="The votes that reach the shortlist.  [default: all]")
+@options.min_votes(help="The votes that reach the shortlist.  [default: as before; at first, all]")
 @click.option(
     "--forget-missing", is_flag=True, help="Drop the stored candidates whose files have gone from the inputs."
 )
@@ -49,7 +48,8 @@ def run(dry_run: bool, **request: Any) -> None:
 
     INPUT is a candidate file, a folder, an archive, a list of paths, a table of scores or another run.
     The same command again does only the missing work. With no INPUT, a run keeps its candidates,
-    so that a new --model can vote on them even if the files are gone.
+    so that a new --model can vote on them even if the files are gone. A run remembers its --model,
+    --min-votes, --images and catalogues until they are given again.
     """
     from psrvote_jobs.clusters.forking import prepare_workers, uncollected
 
@@ -58,11 +58,15 @@ def run(dry_run: bool, **request: Any) -> None:
     if not (dry_run or request["config"] or request["cluster"]):
         prepare_workers()
     with uncollected():
-        from psrvote_jobs.driver.stages import Driver, Request
+        from psrvote_jobs.driver.request import Request
+        from psrvote_jobs.driver.stages import Driver
 
-    driver = Driver(Request(**request))
+    driver = Driver(Request(**request), dry_run)
     try:
-        driver.dry_run() if dry_run else driver.run()
+        if dry_run:
+            driver.dry_run()
+        else:
+            driver.run()
     except OSError as error:
         error.filename = error.filename or request["out"]  # A failed write does not say where.
         raise

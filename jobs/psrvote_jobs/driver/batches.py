@@ -1,4 +1,4 @@
-"""Cutting the files that have to be scored into batches, one for each job."""
+"""Cutting the files that have to be scored into batches, one for each task."""
 
 import math
 import os
@@ -17,9 +17,9 @@ from psrvote.inputs import archives
 from psrvote.inputs.files import ARCHIVE_SUFFIXES, END, FILES, InputFile, files_in, is_archive_name
 from psrvote.inputs.reading import entries_of
 from psrvote.inputs.tables import TABLE_SUFFIXES
-from psrvote.store.pieces import spool
+from psrvote.store.spool import spool
 from psrvote_jobs.clusters.base import Cluster
-from psrvote_jobs.workers.score_job import unpacked_of
+from psrvote_jobs.workers.score_task import unpacked_of
 
 HOLDS_MANY = "(?i)(" + "|".join(map(re.escape, (*ARCHIVE_SUFFIXES, *TABLE_SUFFIXES))) + r")\z"
 
@@ -45,7 +45,7 @@ class Batch(NamedTuple):
 def cut_batches(
     files: Callable[[], Iterable[pa.Table]], block_size: int, cluster: Cluster, folder: Path
 ) -> list[Batch]:
-    """`files` gives them anew at each call."""
+    """Write the batches into `folder`. `files` gives the files anew at each call."""
     count = candidates = 0
     for page in _weighed(files(), block_size, END):
         count, candidates = count + len(page), candidates + as_array(page["weight"]).sum()
@@ -67,7 +67,7 @@ def as_batch(files: pa.Table, block_size: int, folder: Path) -> Batch:
 
 
 def unpack(archive: InputFile, block_size: int, folder: Path) -> Iterator[Batch]:
-    """Inflate it here, a part at a time, so that several workers can score it. Each removes its part."""
+    """Inflate an archive here, a part at a time, so that several workers can score it. Each removes its part."""
     entries = entries_of([(0, archive)])
     entry = next(entries, None)
     while entry:
@@ -76,34 +76,36 @@ def unpack(archive: InputFile, block_size: int, folder: Path) -> Iterator[Batch]
             while entry and entry.position - start < block_size and file.tell() < _PART_BYTES:
                 pickle.dump(entry, file)
                 last, entry = entry.position, next(entries, None)
-        part = archive._asdict() | {
-            "path": os.fsencode(archive.path),
-            "start": start,
-            "stop": last + 1 if entry else END,
-        }
+        part = _as_row(archive._replace(start=start, stop=last + 1 if entry else END))
         spool(path, [pa.Table.from_pylist([part], FILES)], FILES)
         yield Batch(path, last + 1 - start, 1)
 
 
 def _weighed(pages: Iterable[pa.Table], block_size: int, slice_above: int) -> Iterator[pa.Table]:
-    """With how many candidates each holds, going by its size. An archive of over `slice_above` comes in slices."""
+    """The files with how many candidates each holds, by its size. An archive of over `slice_above` comes in slices."""
     for page in pages:
-        page, start = with_columns(page, weight=1, is_table=False), 0
-        others = np.flatnonzero(as_array(pc.match_substring_regex(page["path"], HOLDS_MANY)))
-        parts = []
-        for row, file in zip(others.tolist(), files_in(page.take(others)), strict=True):
-            is_table = not is_archive_name(file.path)
-            entries = file.size // (_BYTES_PER_ROW if is_table else _BYTES_PER_MEMBER)
-            weight = max(min(entries, file.stop) - file.start, 1)
-            is_sliced = not is_table and file.size > 0 and weight > slice_above
-            slices = archives.slices(file, block_size) if is_sliced else None
-            pieces = [each._asdict() | {"weight": n, "is_table": is_table} for each, n in slices or [(file, weight)]]
-            parts += [
-                page[start:row],
-                pa.Table.from_pylist([each | {"path": os.fsencode(file.path)} for each in pieces], page.schema),
-            ]
+        page = with_columns(page, weight=1, is_table=False)
+        holding_many = np.flatnonzero(as_array(pc.match_substring_regex(page["path"], HOLDS_MANY)))
+        parts, start = [], 0
+        for row, file in zip(holding_many.tolist(), files_in(page.take(holding_many)), strict=True):
+            parts += [page[start:row], pa.Table.from_pylist(_weigh(file, block_size, slice_above), page.schema)]
             start = row + 1
         yield pa.concat_tables([*parts, page[start:]]).combine_chunks()
+
+
+def _weigh(file: InputFile, block_size: int, slice_above: int) -> list[dict[str, object]]:
+    """A row for a table or an archive, or for each of its slices."""
+    is_table = not is_archive_name(file.path)
+    entries = file.size // (_BYTES_PER_ROW if is_table else _BYTES_PER_MEMBER)
+    weight = max(min(entries, file.stop) - file.start, 1)
+    slices = None
+    if not is_table and file.size > 0 and weight > slice_above:
+        slices = archives.slices(file, block_size)
+    return [_as_row(part) | {"weight": count, "is_table": is_table} for part, count in slices or [(file, weight)]]
+
+
+def _as_row(file: InputFile) -> dict[str, object]:
+    return file._asdict() | {"path": os.fsencode(file.path)}
 
 
 def _cut(pages: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
@@ -111,13 +113,13 @@ def _cut(pages: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
     held = None
     for page in pages:
         held = page if held is None else pa.concat_tables([held, page])
-        total, is_table, start = np.append(0, np.cumsum(held["weight"])), as_array(held["is_table"]), 0
-        changes = np.append(np.flatnonzero(np.diff(is_table)) + 1, len(held))
+        total = np.append(0, np.cumsum(held["weight"]))
+        changes_of_kind = np.append(np.flatnonzero(np.diff(as_array(held["is_table"]))) + 1, len(held))
+        start = 0
         while start < len(held):
-            stop = min(
-                max(np.searchsorted(total, total[start] + size, "right") - 1, start + 1), changes[changes > start][0]
-            )
-            if stop == len(held):
+            full = np.searchsorted(total, total[start] + size, "right") - 1
+            stop = min(max(full, start + 1), changes_of_kind[changes_of_kind > start][0])
+            if stop == len(held):  # The next page may add to it.
                 break
             yield held[start:stop]
             start = stop

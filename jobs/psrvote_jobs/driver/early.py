@@ -10,14 +10,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from psrvote.columns import with_columns
+from psrvote.columns import conformed, with_columns
 from psrvote.inputs.files import END, FILES
-from psrvote.store.candidates import Page
-from psrvote.store.pieces import as_pieces, spooled
+from psrvote.store.spool import spooled
 from psrvote.store.record import ScoreColumns
 from psrvote_jobs.driver.batches import HOLDS_MANY, Batch, as_batch
 from psrvote_jobs.driver.pool import Pool
-from psrvote_jobs.workers.score_job import ScoreJob
+from psrvote_jobs.workers.score_task import ScoreTask
 
 _PATIENCE_S = 3.0
 """A plan that is made in less time is waited for, so that its blocks can be evened out."""
@@ -27,9 +26,9 @@ _HELPERS = 16
 
 @dataclass
 class EarlyStart:
-    """To a plan, it holds the files that it has sent to be scored."""
+    """It counts as a holder of the files that it has sent to be scored, so that they are no gaps."""
 
-    job: ScoreJob
+    task: ScoreTask
     work: Path
     start_pool: Callable[[], Pool]
     pool: Pool | None = field(default=None, init=False)
@@ -38,15 +37,15 @@ class EarlyStart:
     _began: float = field(default_factory=time.monotonic, init=False)
 
     def take(self, new: pa.Table) -> None:
-        """Archives and tables wait for the plan, since they have to be weighed."""
+        """Send new files to be scored. Archives and tables wait for the plan, since they have to be weighed."""
         loose = new.filter(pc.invert(pc.match_substring_regex(new["path"], HOLDS_MANY)))
-        self._held = pa.concat_tables([self._held, as_pieces(loose, FILES, stop=END, offset=0)])
+        self._held = pa.concat_tables([self._held, conformed(with_columns(loose, stop=END), FILES)])
         if not self.pool and time.monotonic() - self._began < _PATIENCE_S:
             return
-        self.pool, size = self.pool or self.start_pool(), self.job.block_size
+        self.pool, size = self.pool or self.start_pool(), self.task.block_size
         while len(self._held) >= size:
             self.batches.append(as_batch(with_columns(self._held[:size], weight=1), size, self.work))
-            self.pool.start("score", self.job, self.batches[-1].path)
+            self.pool.start("score", self.task, self.batches[-1].path)
             self._held = self._held[size:]
         self.pool.tend(_HELPERS)
 
@@ -55,9 +54,9 @@ class EarlyStart:
 
     @property
     def scores(self) -> ScoreColumns:
-        return self.job.scores
+        return self.task.scores
 
-    def pages(self) -> Iterator[Page]:
+    def pieces(self) -> Iterator[pa.Table]:
         for batch in self.batches:
             for files in spooled(batch.path):
-                yield files["path"][0].as_py(), partial(as_pieces, files, scores=len(self.scores.names))
+                yield with_columns(files, scores=len(self.scores.names), outdated=False)

@@ -14,24 +14,24 @@ import pyarrow as pa
 from psrvote.atomic import write_atomically
 from psrvote.columns import as_array
 from psrvote.errors import PsrvoteError, UsageError
-from psrvote.inputs.batch import in_jobs
+from psrvote.job import Job
+from psrvote.store.candidates import Store
 from psrvote.inputs.files import Fault
 from psrvote.kernels.internals import fall_back_to
-from psrvote.run import Run, open_run
+from psrvote.run import Run, in_todays_format, open_run
 from psrvote.scores import PHYSICAL
 from psrvote.show.report.overview import report_on
 from psrvote.simulate.injection.completeness import SCOPE, Injections, completeness
-from psrvote.simulate.injection.trials import SCHEMA, Injector, draw_hosts
+from psrvote.simulate.injection.trials import SCHEMA, Injector, draw_hosts, in_injection_tasks
 from psrvote.store.folder import RunFolder
-from psrvote.store.pieces import spool, spooled
+from psrvote.store.spool import parts_in, spool, write_part
 from psrvote_jobs.clusters.base import Cluster
 from psrvote_jobs.console import counted, say
 from psrvote_jobs.driver import summary
-from psrvote_jobs.driver.lock import driving
+from psrvote_jobs.driver.lock import driving, refusal
 from psrvote_jobs.driver.pool import pool_on
 from psrvote_jobs.driver.results import Results
 from psrvote_jobs.driver.stopping import stoppable
-from psrvote_jobs.driver.taking_over import clear_up_after
 from psrvote_jobs.status import Status
 from psrvote_jobs.workers.watch import watching
 
@@ -54,23 +54,17 @@ class Injection:
     def run(self, requeue: bool) -> None:
         self.cluster.check()
         fall_back_to(self.folder.compiled)
-        open_run(self.folder.path)  # Migrating takes the lock.
-        with stoppable(self.folder, requeue), driving(self.folder) as (status, last):
-            clear_up_after(self.folder, last)
+        if in_todays_format(RunFolder(self.folder.path)).path != self.folder.path:
+            raise refusal(self.folder)
+        with stoppable(self.folder, requeue), driving(self.folder) as status:
             run = self._finished_run()
             hosts = draw_hosts(run, self.count, self.injector.seed)
-            (blocks := self._blocks_for(hosts)).mkdir(parents=True, exist_ok=True)
-            faults = self._inject(hosts.filter(~np.isin(hosts["number"], _stored(blocks)["number"])), blocks, status)
-            if faults:
-                named = "; ".join(f"{path} ({why})" for path, why in faults[:3])
-                raise PsrvoteError(
-                    f"the injections are incomplete: {counted(len(faults), 'host')} could not be read: {named}. "
-                    "The same command tries again; if files have gone, repeat the run's command first"
-                )
+            job = _Injecting(run, self.injector, hosts, self._parts_for(hosts), self.cluster)
+            self._inject(job, status)
             with write_atomically(self.folder.injections) as partial_file:
-                spool(partial_file, [_stored(blocks)], SCHEMA)
+                spool(partial_file, [job.stored()], SCHEMA)
             self._publish(run)
-            for earlier in set(blocks.parent.iterdir()) - {blocks}:
+            for earlier in set(job.parts.parent.iterdir()) - {job.parts}:
                 shutil.rmtree(earlier)
             status.state = "complete"
 
@@ -81,20 +75,25 @@ class Injection:
             raise UsageError("injections get the physical scores, and this run's model reads others")
         return run
 
-    def _blocks_for(self, hosts: pa.Table) -> Path:
-        """Another population, seed or draw of hosts begins anew."""
-        about = repr((self.injector, PHYSICAL.columns, hosts["id"].to_pylist(), hosts["number"].to_pylist()))
+    def _parts_for(self, hosts: pa.Table) -> Path:
+        """The folder for the tasks' results. Another population, seed or draw of hosts begins anew."""
+        about = repr((self.injector, PHYSICAL.columns, hosts["id"].to_pylist()))
         return self.folder.private / "injecting" / hashlib.sha256(about.encode()).hexdigest()[:16]
 
-    def _inject(self, hosts: pa.Table, blocks: Path, status: Status) -> Sequence[Fault]:
-        jobs = list(in_jobs(hosts, self.cluster.capacity))
-        say(f"Injecting {counted(len(hosts), 'pulsar')}; {self.count - len(hosts):,} were stored already")
-        if not jobs:
-            return []
-        status.stage, status.blocks_done, status.worker_jobs = "inject", self.count - len(hosts), self.cluster.job_name
-        job = partial(_inject_block, self.injector, blocks, self.cluster.config.stall_seconds)
-        with pool_on(self.cluster, len(jobs), status) as pool:
-            return [fault for faults in pool.map("inject", job, jobs) for fault in faults]
+    def _inject(self, job: "_Injecting", status: Status) -> None:
+        stored = len(job.stored())
+        say(f"Injecting {counted(self.count - stored, 'pulsar')}; {stored:,} were stored already")
+        if stored == self.count:
+            return
+        status.stage, status.blocks_done, status.worker_jobs = "inject", stored, self.cluster.job_name
+        with pool_on(self.cluster, len(job.undone()), status) as pool:
+            pool.finish(job)
+        if job.unread:
+            named = "; ".join(f"{path} ({why})" for path, why in sorted(job.unread.items())[:3])
+            raise PsrvoteError(
+                f"the injections are incomplete: {counted(len(job.unread), 'host')} could not be read: {named}. "
+                "The same command tries again; if files have gone or changed, repeat the run's command first"
+            )
 
     def _publish(self, run: Run) -> None:
         if not (injections := Injections.of(run)):
@@ -108,21 +107,39 @@ class Injection:
         say(f"Report: {self.folder.path / 'report.html'}")
 
 
-def _inject_block(injector: Injector, blocks: Path, stall_s: float, hosts: pa.Table) -> list[Fault]:
-    with watching(name := os.urandom(8).hex(), stall_s) as watch:
-        table, faults = injector(hosts, watch.advance)
-    with write_atomically(blocks / f"{name}.arrow") as partial_file:
-        spool(partial_file, [table], SCHEMA)
+class _Injecting(Job):
+    """Each task stores its injections as a part. Those whose numbers no part has are undone."""
+
+    name = "inject"
+
+    def __init__(self, run: Run, injector: Injector, hosts: pa.Table, parts: Path, cluster: Cluster) -> None:
+        self.work = partial(_inject_and_keep, run.store, injector, parts, cluster.config.stall_seconds)
+        self.parts = parts
+        self.unread: dict[str, str] = {}
+        self._store = run.store
+        self._hosts = hosts
+        self._workers = cluster.capacity
+
+    def stored(self) -> pa.Table:
+        """In order, and each once, though a task may have run twice."""
+        table = pa.concat_tables([SCHEMA.empty_table(), *parts_in(self.parts)])
+        return table.take(np.unique(as_array(table["number"]), return_index=True)[1])
+
+    def undone(self) -> list[pa.Table]:
+        self.unread.clear()
+        hosts = self._hosts.filter(~np.isin(self._hosts["number"], self.stored()["number"]))
+        return in_injection_tasks(self._store, hosts, self._workers)
+
+    def succeeded(self, hosts: pa.Table, faults: list[Fault]) -> None:
+        self.unread |= dict(faults)
+
+    def achieved(self) -> int:
+        return len(self.stored())
+
+
+def _inject_and_keep(store: Store, injector: Injector, parts: Path, stall_s: float, hosts: pa.Table) -> list[Fault]:
+    name = os.urandom(8).hex()
+    with watching(name, stall_s) as watch:
+        table, faults = injector(store, hosts, watch.advance)
+    write_part(parts / f"{name}.part", table)
     return faults
-
-
-def _stored(blocks: Path) -> pa.Table:
-    """In order, and each once, though a job may have run twice. A damaged block counts as never made."""
-    tables = [SCHEMA.empty_table()]
-    for path in blocks.glob("*.arrow"):
-        try:
-            tables += spooled(path)
-        except (pa.ArrowInvalid, OSError):
-            path.unlink()
-    table = pa.concat_tables(tables)
-    return table.take(np.unique(as_array(table["number"]), return_index=True)[1])

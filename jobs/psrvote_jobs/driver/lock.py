@@ -1,14 +1,15 @@
 """One driver to a run."""
 
-import errno
-import fcntl
+import shutil
 import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from psrvote.errors import PsrvoteError
+from psrvote.locking import Busy, locked
+from psrvote_jobs.clusters.cleanup import cancel_jobs
 from psrvote.store.folder import RunFolder
 from psrvote.store.record import read_json, write_json
 from psrvote_jobs.faults import in_one_line
@@ -16,29 +17,29 @@ from psrvote_jobs.status import BEAT_S, SILENCE_S, Status
 
 
 @contextmanager
-def driving(folder: RunFolder) -> Iterator[tuple[Status, Status | None]]:
-    """Hold the run, and keep its status on disk. Gives this driver's status and the last driver's.
+def driving(folder: RunFolder) -> Iterator[Status]:
+    """Hold the run, clear up after its last driver, and keep this one's status on disk.
 
-    The kernel drops a dead process's lock. Some cluster file systems lock only within a node, or not at all,
-    so a driver elsewhere is also recognised by its heartbeat.
+    Some cluster file systems lock only within a node, or not at all, so a driver elsewhere is also recognised by
+    its heartbeat.
     """
-    with folder.lock.open("a") as file:
+    with ExitStack() as held:
         try:
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            locked = True
-        except OSError as error:
-            if error.errno in (errno.EACCES, errno.EAGAIN):
-                raise _refusal(folder) from None
-            locked = False
+            is_locked = held.enter_context(locked(folder.lock, wait=False))
+        except Busy:
+            raise refusal(folder) from None
         last = read_json(folder.status, Status)
-        if last and not (locked and last.host == socket.gethostname()) and _is_beating(folder, last):
-            raise _refusal(folder)
+        if last and not (is_locked and last.host == socket.gethostname()) and _is_beating(folder, last):
+            raise refusal(folder)
+        if last and last.state == "running" and last.worker_jobs and shutil.which("scancel"):
+            cancel_jobs(last.worker_jobs)
+        folder.sweep()
         status, stop = Status(), threading.Event()
         write_json(folder.status, status)
         heart = threading.Thread(target=_beat, args=(folder, status, stop), daemon=True)
         heart.start()
         try:
-            yield status, last
+            yield status
         except BaseException as error:
             status.state, status.note = "incomplete", in_one_line(error) or str(error)
             raise
@@ -65,7 +66,7 @@ def _beat(folder: RunFolder, status: Status, stop: threading.Event) -> None:
             write_json(folder.status, status)
 
 
-def _refusal(folder: RunFolder) -> PsrvoteError:
+def refusal(folder: RunFolder) -> PsrvoteError:
     other = read_json(folder.status, Status)
     who = f" (process {other.pid} on {other.host})" if other else ""
     return PsrvoteError(f"{folder.path}: another psrvote is already running here{who}; wait for it or stop it")

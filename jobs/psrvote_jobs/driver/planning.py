@@ -4,7 +4,7 @@ import errno
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,142 +13,152 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from psrvote.atomic import write_atomically
-from psrvote.errors import PsrvoteError, UsageError
+from psrvote.errors import Damaged, PsrvoteError, UsageError
 from psrvote.formats.names import formats
 from psrvote.inputs.discovery import Discovery, parents_of
-from psrvote.inputs.files import MISSING, absolute, explain, files_in
-from psrvote.inputs.score_tables import first_paths, holds_scores
+from psrvote.inputs.files import MISSING, Fault, absolute, archive_above, explain, files_in, is_gone
+from psrvote.inputs.score_tables import holds_scores
 from psrvote.inputs.tables import is_table_name
 from psrvote.nets import Model
-from psrvote.run import stores_of
+from psrvote.run import in_todays_format
 from psrvote.scores import PHYSICAL, get_score_set
+from psrvote.store.block import Block
 from psrvote.store.candidates import Store
-from psrvote.store.choice import Choice
+from psrvote.store.choosing import Choice
+from psrvote.store.descriptions import ByCommand, copy_descriptions, describe, superseded
 from psrvote.store.folder import RunFolder
-from psrvote.store.pieces import Holder, as_pages, spooled
-from psrvote.store.plan import Inputs, Plan, own_holders
-from psrvote.store.record import ScoreColumns
+from psrvote.store.plan import Holder, Plan, own_stores
+from psrvote.store.record import CANDIDATES, Inputs, ScoreColumns
+from psrvote.store.spool import spooled
+from psrvote.store.variables import State
 from psrvote_jobs.console import Meter, counted, say
 from psrvote_jobs.driver.early import EarlyStart
-from psrvote_jobs.driver.taking_over import losses
 from psrvote_jobs.status import Status, describe_counts
 
 
 def scores_for(model: Model) -> tuple[ScoreColumns, int]:
     """The scores that a run with this model stores, and how many of them it needs."""
-    if model.input == "scores" and model.score_set is None:
+    if model.input == "panels":
+        return ScoreColumns(PHYSICAL.name, PHYSICAL.version, PHYSICAL.columns), 1
+    if model.score_set is None:
         return ScoreColumns(None, None, model.columns), len(model.columns)
-    chosen = get_score_set(str(model.score_set)) if model.input == "scores" else PHYSICAL
-    if model.input == "scores":
-        model.check(chosen.name, chosen.version, chosen.columns)
-    needed = len(model.columns) if model.input == "scores" else 1
-    return ScoreColumns(chosen.name, chosen.version, chosen.columns), needed
+    chosen = get_score_set(model.score_set)
+    model.check(chosen.name, chosen.version, chosen.columns)
+    return ScoreColumns(chosen.name, chosen.version, chosen.columns), len(model.columns)
 
 
-@dataclass
 class Planner:
     """What can be wrong with the inputs alone is found when it is made."""
 
-    named: Sequence[str]
-    folder: RunFolder
-    model: Model
-    forget_missing: bool
-
-    merged: list[Holder] = field(default_factory=list, init=False)
-    """The stores of the other runs among the inputs."""
-
-    def __post_init__(self) -> None:
-        self.named = list(map(absolute, self.named))
+    def __init__(self, named: Sequence[str], folder: RunFolder, model: Model, forget_missing: bool) -> None:
+        self.named = list(map(absolute, named))
         runs = {path: run for path in self.named if (run := RunFolder.named(path))}
-        self._keeps_own = not self.named or any(
-            os.path.realpath(run.path) == os.path.realpath(self.folder.path) for run in runs.values()
-        )
-        self.runs = [run for run in runs.values() if os.path.realpath(run.path) != os.path.realpath(self.folder.path)]
+
+        self.runs = [run for run in runs.values() if os.path.realpath(run.path) != os.path.realpath(folder.path)]
+        """The other runs among the inputs."""
+
+        self.merged: list[Holder] = []
+        """Their stores."""
+
+        self._keeps_own = not named or len(self.runs) < len(runs)
         self._others = [path for path in self.named if path not in runs]
-        self._discovery = Discovery(
-            self._others, partial(holds_scores, model=self.model), self.folder.path, self.folder.exists()
-        )
+        self._model = model
+        self._forget_missing = forget_missing
+        self._discovery = Discovery(self._others, partial(holds_scores, model=model), folder.path, folder.exists())
         for archive, members in self._discovery.members.items():
             raise UsageError(f"{min(members)}: a run takes whole archives, not their members; name {archive}")
-        for table in self._discovery.score_tables:
-            for path in first_paths(table):
-                if self._discovery.folders & set(parents_of(path)) and os.path.exists(path):
-                    raise UsageError(f"{table} has the scores of files in a named folder, which would count twice")
-        if not self.named and not self.folder.exists():
+        if not named and not folder.exists():
             raise UsageError("name at least one INPUT: a candidate file, a folder, an archive, a list or a table")
 
-    def inputs(self, files: Path, status: Status, last: Plan | None, early: EarlyStart | None = None) -> Inputs:
-        """Spool the wanted files into `files`. `last` is the plan of a command that did not end."""
-        holders, discovery = own_holders(self.folder), self._discovery
-        own = (
-            holders[0]
-            if holders and holders[0].path == self.folder.candidates and isinstance(holders[0], Store)
-            else None
-        )
-        earlier = last.inputs if last else Inputs(**own.record.inputs) if own else None
-        stores = self._merged_stores()
-        asked, merged = [store.pages() for store in stores], [Inputs(**store.record.inputs) for store in stores]
-        if self._keeps_own:
-            if not earlier or (own and not last and not any(own.pages())):
-                raise UsageError(f"{self.folder.path} does not know its candidates; name the inputs")
-            asked.append(as_pages(last.wanted()) if last else own.pages())  # type: ignore[union-attr]
-        earlier = earlier or Inputs()
-        usual = not set(earlier.named).isdisjoint(self.named)
-        choice = Choice(discovery, self.forget_missing, scores_for(self.model)[1], usual)
-        if early and not stores:  # What is new to this run may be stored in those.
-            choice.on_new, discovery.helper = early.take, early.help
+    def inputs(self, stored: RunFolder, files: Path, status: Status, early: EarlyStart | None = None) -> Inputs:
+        """Spool the plan's files into `files`, and copy what tables say of them beside it.
+
+        `stored` has what the run holds so far.
+        """
+        own = next((store for store in own_stores(stored) if store.path == stored.candidates), None)
+        last = Plan.read(stored)  # That of a command which did not end.
+        earlier = last.inputs if last else own.record.inputs if own else Inputs()
+        merged = {run: self._store_to_merge(run) for run in self.runs}
+        of_runs = [store.pieces() for store in merged.values()]
+        if self._keeps_own and last:
+            of_runs.append(spooled(last.files))
+        elif self._keeps_own and own and own.has_ledger:
+            of_runs.append(own.pieces())
+        elif self._keeps_own:
+            raise UsageError(f"{stored.path} does not know its candidates; name the inputs")
+
+        scores, needed = scores_for(self._model)
+        choice = Choice(self._discovery, self._forget_missing, needed, not set(earlier.named).isdisjoint(self.named))
+        if early and not merged:  # What is new to this run may be stored in those.
+            choice.on_new, self._discovery.helper = early.take, early.help
+        holders: list[Holder] = [block for block in Block.all_in(stored.blocks) if block.scores.shared_with(scores)]
         with write_atomically(files) as partial_files:
-            choice.write(partial_files, self._watched(status), asked, holders)
+            choice.write(partial_files, self._watched(status), chain(*of_runs), [own, *holders] if own else holders)
             self._check(spooled(partial_files))
             unlisted = self._unlisted(choice)
         self._tell(choice.counts)
 
-        kept = [*merged, *[earlier] * self._keeps_own]
-        passed_over = sum((Counter(each.passed_over) for each in merged), discovery.passed_over)
-        if self._keeps_own:
-            before = Counter(earlier.passed_over)
-            counted_before = set(self._others) <= set(earlier.named)
-            passed_over = passed_over | before if counted_before else passed_over + before
-        lost = [fault for each in (earlier, *merged) for fault in each.lost] + losses(self.folder, own)
+        theirs = [store.record.inputs for store in merged.values()]
+        kept = [*theirs, earlier] if self._keeps_own else theirs
+        unlisted += [(str(run.path), "its latest command has not ended") for run in self.runs if run.plan.exists()]
+        lost = dict(chain(earlier.lost, *(inputs.lost for inputs in theirs), _losses(stored, own)))
         return Inputs(
-            named=list(self.named) or earlier.named,
-            tables=sorted({*discovery.tables, *(table for each in (earlier, *merged) for table in each.tables)}),
-            lists=[*filter(os.path.isfile, earlier.lists if last and self._keeps_own else ()), *discovery.lists],
-            unlisted=[*unlisted, *self._unfinished, *self._not_looked_at(each.unlisted for each in kept)],
-            same_folders=[*discovery.same_folders.items(), *self._not_looked_at(each.same_folders for each in kept)],
-            passed_over=dict(passed_over),
-            lost=[] if self.forget_missing else list(dict(lost).items()),
+            named=self.named or earlier.named,
+            tables=sorted(set(chain(self._discovery.tables, earlier.tables, *(inputs.tables for inputs in theirs)))),
+            descriptions=self._descriptions(earlier, merged.values(), files.parent / stored.descriptions.name),
+            unlisted=[*unlisted, *self._not_looked_at(inputs.unlisted for inputs in kept)],
+            same_folders=[
+                *self._discovery.same_folders.items(),
+                *self._not_looked_at(inputs.same_folders for inputs in kept),
+            ],
+            passed_over=self._passed_over(earlier, theirs),
+            lost=[] if self._forget_missing else list(lost.items()),
         )
+
+    def _store_to_merge(self, run: RunFolder) -> Store:
+        stored = in_todays_format(run)
+        stores = list(map(Store.open, stored.stores()))
+        if not stored.candidates.exists() or not stores[0].has_ledger:
+            raise UsageError(f"{run.path} has no sound candidates.zarr to merge; repeat its command first")
+        self.merged += stores
+        return stores[0]
+
+    def _descriptions(self, earlier: Inputs, merged: Iterable[Store], folder: Path) -> ByCommand:
+        """What tables have said: to this run before, to the runs that it takes in, and now."""
+        descriptions = earlier.descriptions
+        for store in merged:
+            theirs = store.record.inputs.descriptions
+            copy_descriptions(theirs, RunFolder(store.path.parent).descriptions, folder)
+            descriptions = superseded(descriptions, [], theirs)
+        tables = list(dict.fromkeys(self._discovery.lists))
+        return superseded(descriptions, tables, [list(filter(None, (describe(table, folder) for table in tables)))])
+
+    def _passed_over(self, earlier: Inputs, merged: list[Inputs]) -> dict[str, int]:
+        counts = sum((Counter(inputs.passed_over) for inputs in merged), self._discovery.passed_over)
+        if not self._keeps_own:
+            return dict(counts)
+        if set(self._others) <= set(earlier.named):  # The last command counted these too.
+            return dict(counts | Counter(earlier.passed_over))
+        return dict(counts + Counter(earlier.passed_over))
 
     def _not_looked_at(self, notes: Iterable[list[tuple[str, str]]]) -> list[tuple[str, str]]:
         """Earlier commands' notes on paths, but for those that this one has looked at again."""
         again = {*self._discovery.folders, *(str(run.path) for run in self.runs)}
-        return [each for each in dict(chain(*notes)).items() if again.isdisjoint([each[0], *parents_of(each[0])])]
-
-    def _merged_stores(self) -> list[Store]:
-        """The present one of each run."""
-        stores, self._unfinished = [], []
-        for run in self.runs:
-            found = stores_of(run)
-            if not found or found[0].path.name != run.candidates.name or not any(found[0].pages()):
-                raise UsageError(f"{run.path} has no sound candidates.zarr to merge; repeat its command first")
-            if run.plan.exists():
-                self._unfinished.append((str(run.path), "its latest command has not ended"))
-            stores.append(found[0])
-            self.merged += found
-        return stores
+        return [(path, note) for path, note in dict(chain(*notes)).items() if again.isdisjoint([path, *parents_of(path)])]
 
     def _watched(self, status: Status) -> Iterator[pa.Table]:
         meter, count = Meter(status), 0
         for page in self._discovery.pages():
-            meter.show(0, 0, f"{(count := count + len(page)):,} files found")
+            count += len(page)
+            meter.show(0, 0, f"{count:,} files found")
             yield page
         meter.close()
 
-    def _check(self, wanted: Iterator[pa.Table]) -> None:
-        """A named file may be missing only if the run remembers it."""
-        named, tables_only = set(self.named), self.model.input == "scores" and self.model.score_set is None
-        for page in wanted:
+    def _check(self, planned: Iterator[pa.Table]) -> None:
+        """Refuse a named file that is missing and not remembered, and files where the model takes only tables."""
+        named, tables_only = set(self.named), self._model.input == "scores" and self._model.score_set is None
+        for page in planned:
+            page = page.filter(pc.less_equal(page["state"], State.GONE))
             for file in files_in(page if tables_only else page.filter(pc.equal(page["size"], MISSING))):
                 if file.size == MISSING and file.path in named and not os.path.lexists(file.path):
                     raise UsageError(f"{file.path}: no such file or folder")
@@ -158,21 +168,20 @@ class Planner:
                         "if the table held a known set, train with --scores"
                     )
 
-    def _unlisted(self, choice: Choice) -> list[tuple[str, str]]:
-        """A folder that is gone is no fault if the run remembers what it held."""
-        discovery = self._discovery
+    def _unlisted(self, choice: Choice) -> list[Fault]:
+        """The folders that could not be listed. One that is gone is no fault if the run remembers what it held."""
         unlisted = {
             path: error
-            for path, error in discovery.unlisted.items()
-            if error.errno != errno.ENOENT or path not in choice.remembered
+            for path, error in self._discovery.unlisted.items()
+            if error.errno != errno.ENOENT or path not in choice.remembered_folders
         }
         for path in unlisted.keys() & set(self.named):
             if not os.path.lexists(path):
                 raise UsageError(f"{path}: no such file or folder")
-        if not unlisted and not any(choice.counts[each] for each in ("found", "gone", "forgotten")):
+        if not unlisted and not any(choice.counts[name] for name in ("found", "gone", "forgotten")):
             raise PsrvoteError(
                 f"nothing to read: the inputs hold no candidate file ({', '.join(formats())}) and no archive. "
-                + describe_counts("Passed over", discovery.passed_over)
+                + describe_counts("Passed over", self._discovery.passed_over)
             )
         return [(path, explain(error)) for path, error in sorted(unlisted.items())]
 
@@ -188,3 +197,26 @@ class Planner:
             say(f"Forgetting {counted(counts['forgotten'], 'missing file')}")
         if counts["left_out"]:
             say(f"The table leaves out {counted(counts['left_out'], 'file')} of earlier commands, not named now")
+
+
+def _losses(folder: RunFolder, store: Store | None) -> list[Fault]:
+    """A store that has lost its ledger is made again from the files, which mends nothing for those that are gone."""
+    if not folder.candidates.exists() or (store and store.has_ledger):
+        return []
+    lost = "an unknown number of"
+    with suppress(Damaged):
+        if store:
+            lost = str(_count_gone(store))
+    if lost == "0":
+        return []
+    why = f"damaged, with {lost} candidates whose files are gone; restore it, or accept that with --forget-missing"
+    return [(str(folder.candidates), why)]
+
+
+def _count_gone(store: Store) -> int:
+    a_table_is_gone, count = any(map(is_gone, store.record.inputs.tables)), 0
+    for page in store.pages(CANDIDATES, ["path", "from_table", "counted"]):
+        for row in page.filter(page["counted"]).to_pylist():
+            path = os.fsdecode(row["path"])
+            count += a_table_is_gone if row["from_table"] else is_gone(path) and not archive_above(path)
+    return count

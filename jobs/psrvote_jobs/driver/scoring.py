@@ -1,151 +1,183 @@
-"""The score stage: rounds of jobs on whatever the plan lacks."""
+"""The score stage: rounds of tasks on whatever the plan lacks."""
 
 import math
 import os
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from psrvote.columns import as_array
+from psrvote.columns import as_array, conformed
 from psrvote.inputs.files import FILES, Fault, InputFile, files_in
-from psrvote.store.pieces import Holder, spool, spooled
-from psrvote.store.plan import Plan, cover, own_holders
+from psrvote.job import Job, TaskFailed
+from psrvote.store.folder import RunFolder
+from psrvote.store.plan import HasPieces, Holder, Plan, own_holders
+from psrvote.store.spool import spool, spooled
+from psrvote.store.variables import State
 from psrvote_jobs.clusters.base import Cluster
 from psrvote_jobs.console import say
 from psrvote_jobs.driver.batches import Batch, cut_batches, unpack
 from psrvote_jobs.driver.early import EarlyStart
-from psrvote_jobs.driver.pool import Pool, rounds
+from psrvote_jobs.driver.pool import Pool
 from psrvote_jobs.status import Status
-from psrvote_jobs.workers.score_job import MAX_NAMED_FAULTS, Outcome, ScoreJob, trail_of
+from psrvote_jobs.workers.score_task import MAX_NAMED_FAULTS, Receipt, ScoreTask, trail_of
+
+PARTS_AHEAD = 8  # One process inflates no faster than this many score.
 
 _SHRINKING = 4
 _PAUSE_S = 0.5
-PARTS_AHEAD = 8  # One process inflates no faster than this many score.
 _MAX_SUSPECTS = 100  # Past that, it is not the files that end the workers.
 _GONE = "gone before all of it was scored for this model; bring it back, name an earlier --model, or --forget-missing"
 
 
-@dataclass
-class Scoring:
-    """Holds counts, never candidates."""
+class Scoring(Job):
+    """Each round asks the ledger for the plan's gaps, and cuts them into batches. It holds counts, never candidates."""
 
-    plan: Plan
-    job: ScoreJob
-    cluster: Cluster
-    work: Path
+    name = "score"
+    work: ScoreTask
 
-    merged: list[Holder]
-    """The stores of other runs."""
+    def __init__(
+        self, plan: Plan, task: ScoreTask, cluster: Cluster, stored: RunFolder, merged: list[Holder], scratch: Path
+    ) -> None:
+        """`stored` has the run's own stores and blocks, and `merged` are the stores of other runs."""
+        self.plan = plan
+        self.work = task
+        self.scored = 0
 
-    batches: list[Batch] = field(default_factory=list, init=False)
-    """Those of the coming round."""
+        self.batches: list[Batch] = []
+        """Those of the coming round."""
 
-    scored: int = field(default=0, init=False)
+        self._cluster = cluster
+        self._stored = stored
+        self._merged = merged
+        self._scratch = scratch
+        self._status = Status()
+        self._unread: dict[str, str] = {}
+        self._waiting: dict[Path, Batch] = {}
+        self._rounds = self._blocks_before = self._scored_before = 0
+        self._began: float | None = None
+        self._read_by_workers: dict[str, int] = {}
+        self._lost_a_task = False
 
-    _reasons: dict[str, str] = field(default_factory=dict, init=False)
-    _trails: Counter[bytes] = field(default_factory=Counter, init=False)
+        self._deaths: Counter[bytes] = Counter()
+        """How often a worker has died at each trail."""
 
     def holders(self) -> list[Holder]:
-        return [*own_holders(self.job.folder), *self.merged]
+        return [*own_holders(self._stored), *self._merged]
 
     @property
     def unread(self) -> list[Fault]:
         """The first of the files that the last round could not read, and why."""
-        return sorted(self._reasons.items())
+        return sorted(self._unread.items())
 
     def prepare(self, early: EarlyStart | None = None) -> None:
         """Cut what has not been scored into batches, behind any that have been sent already."""
-        self._reasons = dict(self.plan.inputs.faults[:MAX_NAMED_FAULTS])
-        spool(gaps := self.work / "gaps.arrow", self._gaps(early), FILES)
-        rest = cut_batches(lambda: spooled(gaps), self.job.block_size, self.cluster, self.work)
-        self.batches = [*(early.batches if early else ()), *rest]
+        self._unread = dict(self.plan.inputs.faults[:MAX_NAMED_FAULTS])
+        holders: list[HasPieces] = [*self.holders(), early] if early else [*self.holders()]
+        gaps = self._scratch / "gaps.arrow"
+        spool(gaps, map(self._readable, self.plan.gaps(holders, self._scratch)), FILES)
+        self.batches = cut_batches(lambda: spooled(gaps), self.work.block_size, self._cluster, self._scratch)
+        if early:
+            self.batches[:0] = early.batches
 
     def run(self, pool: Pool) -> None:
-        """After a job is lost, the next round is careful."""
-        status = pool.status
-        status.blocks = status.blocks_done = self._blocks_stored()
-        status.counts = [0] * len(self.plan.tally["counts"])
-        for number in rounds(lambda: self._blocks_stored() + min(len(self._trails), _MAX_SUSPECTS)):
-            if number:
-                time.sleep(_PAUSE_S)
-                self.prepare()
-            stored = self._blocks_stored()
-            failed, worth_retrying = self._round(pool, status)
-            if not failed and not worth_retrying:
-                return
-            fatal = frozenset(
-                os.fsdecode(each.partition(b" ")[2]) for each, deaths in self._trails.items() if deaths > 1
-            )
-            size = self.job.block_size
-            if failed and self._blocks_stored() == stored and fatal == self.job.fatal:
-                size = math.ceil(min(size, max(1, *(each.candidates for each in self.batches))) / _SHRINKING)
-                say(f"No block was finished, so the rest is cut into smaller ones, of {size:,}")
-            self.job = replace(self.job, block_size=size, careful=failed or self.job.careful, fatal=fatal)
-
-    def _round(self, pool: Pool, status: Status) -> tuple[bool, bool]:
-        waiting = {batch.path: batch for batch in self.batches}
-        status.blocks = status.blocks_done + sum(batch.blocks for batch in self.batches)
-        failed = worth_retrying = False
-        before, began = self.scored, None
-
-        def report() -> tuple[int, int, str]:
-            nonlocal began
-            reading = [(pool.progress.get(path.name, 0), batch.candidates) for path, batch in waiting.items()]
-            status.candidates_done = self.scored + sum(done for done, _ in reading)
-            status.candidates = self.scored + sum(map(max, reading))
-            if began := began or (status.workers and time.monotonic()):
-                status.rate = (status.candidates_done - before) / (time.monotonic() - began + 1e-3)
-            return status.candidates_done, status.candidates, status.progress()
-
-        def parts_of(whole: Batch, archive: InputFile) -> Iterator[Path]:
-            for part in unpack(archive, self.job.block_size, self.work):
-                whole = waiting[whole.path] = whole._replace(candidates=max(whole.candidates - part.candidates, 0))
-                waiting[part.path], status.blocks = part, status.blocks + 1
-                yield part.path
-            status.blocks -= waiting.pop(whole.path).blocks
-
-        paths: Iterable[Path] = list(waiting)
-        largest = max(self.batches, key=lambda batch: batch.stream.size if batch.stream else 0, default=None)
-        if largest and largest.stream and len(waiting) < pool.capacity and not self.job.careful:
-            paths = chain((path for path in paths if path != largest.path), parts_of(largest, largest.stream))
-        ahead = len(waiting) + min(pool.capacity, PARTS_AHEAD) + 1
-        for path, outcome in pool.round("score", self.job, paths, report, ahead):
-            if isinstance(outcome, Outcome):
-                self._note(outcome, status)
-                status.blocks_done += outcome.blocks
-                status.blocks += outcome.blocks - waiting.pop(path).blocks  # That was an estimate.
-                worth_retrying |= outcome.worth_retrying
-            else:
-                failed = True
-                self._trails.update([trail_of(path).read_bytes()] if trail_of(path).exists() else [])
-        for path in waiting:
+        """Score all that can be scored. What cannot is then among `unread`."""
+        self._status, self._read_by_workers, self._rounds = pool.status, pool.progress, 0
+        self._status.blocks = self._status.blocks_done = self._blocks_stored()
+        self._status.counts = [0] * len(self.plan.tally["counts"])
+        with suppress(TaskFailed):
+            pool.finish(self)
+        for path in self._waiting:
             files = (file for table in spooled(path) for file in files_in(table))
-            self._name((file.path, f"not scored: {pool.failure}") for file in files)
-        report()
-        return failed, worth_retrying
+            self._note_unread((file.path, f"not scored: {self.failure}") for file in files)
+        self.progress()
 
-    def _note(self, outcome: Outcome, status: Status) -> None:
-        self.scored += outcome.candidates
-        self._name(outcome.unread)
-        status.counts = np.add(status.counts, outcome.counts).tolist()
-        status.rejections = dict(sorted((Counter(status.rejections) + Counter(outcome.rejected)).items()))
-        status.unread = len(self._reasons)
+    def achieved(self) -> int:
+        """Finding a file that ends workers is progress too."""
+        return self._blocks_stored() + min(len(self._deaths), _MAX_SUSPECTS)
 
-    def _gaps(self, early: EarlyStart | None) -> Iterator[pa.Table]:
-        for _, gaps, _ in cover(self.plan, [*self.holders(), *filter(None, [early])]):
-            gone = as_array(gaps["gone"])
-            self._name((os.fsdecode(path), _GONE) for path in gaps["path"].filter(gone).to_pylist())
-            yield gaps.filter(~gone).append_column("offset", [np.zeros(np.count_nonzero(~gone), np.int64)])
+    def undone(self) -> Iterable[Path]:
+        if self._rounds:
+            self._learn_from_last_round()
+            time.sleep(_PAUSE_S)
+            self.prepare()
+        self._rounds += 1
+        self._blocks_before, self._scored_before = self._blocks_stored(), self.scored
+        self._began, self._lost_a_task = None, False
+        self._waiting = {batch.path: batch for batch in self.batches}
+        self._status.blocks = self._status.blocks_done + sum(batch.blocks for batch in self.batches)
+        self.ahead = len(self.batches) + min(self._cluster.capacity, PARTS_AHEAD) + 1
 
-    def _name(self, faults: Iterable[Fault]) -> None:
-        for _, (path, reason) in zip(range(MAX_NAMED_FAULTS - len(self._reasons)), faults, strict=False):
-            self._reasons.setdefault(path, reason)
+        # Where workers would be idle, the driver inflates the largest compressed archive for them all.
+        largest = max(self.batches, key=lambda batch: batch.stream.size if batch.stream else 0, default=None)
+        if largest and largest.stream and len(self.batches) < self._cluster.capacity and not self.work.careful:
+            others = [batch.path for batch in self.batches if batch is not largest]
+            return chain(others, self._parts_of(largest, largest.stream))
+        return list(self._waiting)
+
+    def succeeded(self, batch: Path, receipt: Receipt) -> None:
+        status = self._status
+        self.scored += receipt.candidates
+        self._note_unread(receipt.unread)
+        status.counts = np.add(status.counts, receipt.counts).tolist()
+        status.rejections = dict(sorted((Counter(status.rejections) + Counter(receipt.rejected)).items()))
+        status.unread = len(self._unread)
+        status.blocks_done += receipt.blocks
+        status.blocks += receipt.blocks - self._waiting.pop(batch).blocks  # That was an estimate.
+        if receipt.worth_retrying and not self.failure:
+            self.failure = TaskFailed("some files met a fault of the machine")
+
+    def failed(self, batch: Path, failure: TaskFailed) -> None:
+        super().failed(batch, failure)
+        self._lost_a_task = True
+        if trail_of(batch).exists():
+            self._deaths[trail_of(batch).read_bytes()] += 1
+
+    def progress(self) -> tuple[int, int, str]:
+        status = self._status
+        read = {batch: self._read_by_workers.get(path.name, 0) for path, batch in self._waiting.items()}
+        status.candidates_done = self.scored + sum(read.values())
+        status.candidates = self.scored + sum(max(count, batch.candidates) for batch, count in read.items())
+        if self._began is None and status.workers:
+            self._began = time.monotonic()
+        if self._began is not None:
+            status.rate = (status.candidates_done - self._scored_before) / (time.monotonic() - self._began + 1e-3)
+        return status.candidates_done, status.candidates, status.progress()
+
+    def _learn_from_last_round(self) -> None:
+        """After a lost task, be careful; shun the files at which workers have died twice; or else cut blocks smaller."""
+        if not self._lost_a_task:
+            return
+        task, size = self.work, self.work.block_size
+        fatal = frozenset(os.fsdecode(trail.partition(b" ")[2]) for trail, deaths in self._deaths.items() if deaths > 1)
+        if self._blocks_stored() == self._blocks_before and fatal == task.fatal:
+            largest = max(1, *(batch.candidates for batch in self.batches))
+            size = math.ceil(min(size, largest) / _SHRINKING)
+            say(f"No block was finished, so the rest is cut into smaller ones, of {size:,}")
+        self.work = replace(task, block_size=size, careful=True, fatal=fatal)
+
+    def _parts_of(self, whole: Batch, archive: InputFile) -> Iterator[Path]:
+        for part in unpack(archive, self.work.block_size, self._scratch):
+            whole = whole._replace(candidates=max(whole.candidates - part.candidates, 0))
+            self._waiting |= {whole.path: whole, part.path: part}
+            self._status.blocks += 1
+            yield part.path
+        self._status.blocks -= self._waiting.pop(whole.path).blocks
+
+    def _readable(self, gaps: pa.Table) -> pa.Table:
+        is_gone = as_array(gaps["state"]) == State.GONE
+        self._note_unread((os.fsdecode(path), _GONE) for path in gaps["path"].filter(is_gone).to_pylist())
+        return conformed(gaps.filter(~is_gone), FILES)
+
+    def _note_unread(self, faults: Iterable[Fault]) -> None:
+        for path, reason in islice(faults, max(MAX_NAMED_FAULTS - len(self._unread), 0)):
+            self._unread.setdefault(path, reason)
 
     def _blocks_stored(self) -> int:
-        return len(list(self.job.folder.blocks.glob("*.block")))
+        return len(list(self._stored.blocks.glob("*.block")))

@@ -1,35 +1,31 @@
-"""`psrvote run`, stage by stage."""
+"""`psrvote run`, stage by stage. `Driver._stages` is the whole of it."""
 
 import os
 import shutil
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from psrvote.errors import Damaged, UsageError
-from psrvote.inputs.files import absolute
+from psrvote.errors import Damaged, PsrvoteError, UsageError
+from psrvote.inputs.files import Fault, absolute
+from psrvote.job import TaskFailed
 from psrvote.kernels.internals import fall_back_to
 from psrvote.labelled.reviewed import remember_ids, verdicts
 from psrvote.nets.loading import load_model
-from psrvote.run import Run
+from psrvote.run import Run, in_todays_format, open_run
 from psrvote.show.report.overview import report_on
-from psrvote.sifting import load_catalogue
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.stage import sift
 from psrvote.simulate.injection.completeness import Injections, completeness
+from psrvote.store import descriptions
 from psrvote.store.candidates import Store
-from psrvote.store.chunk import chunks_of
-from psrvote.store.descriptions import Descriptions
+from psrvote.store.committing import commit, finish_commit
 from psrvote.store.folder import RunFolder
-from psrvote.store.plan import Plan
-from psrvote.store.record import CANDIDATES, Tally, write_json
+from psrvote.store.plan import Plan, own_stores
+from psrvote.store.record import Tally, write_json
 from psrvote.store.reduce import Reduction
 from psrvote.store.voting import vote
 from psrvote_jobs.clusters import cluster_for
@@ -37,55 +33,34 @@ from psrvote_jobs.console import counted, say
 from psrvote_jobs.driver import summary
 from psrvote_jobs.driver.changes import changes, remember_shortlist
 from psrvote_jobs.driver.early import EarlyStart
-from psrvote_jobs.driver.lock import driving
+from psrvote_jobs.driver.images import FetchingPanels, SecondOpinion, who_is_shown
+from psrvote_jobs.driver.lock import driving, refusal
 from psrvote_jobs.driver.planning import Planner, scores_for
-from psrvote_jobs.driver.pool import JobsFailed, Pool, pool_on
-from psrvote_jobs.driver.provenance import abridged, provenance
+from psrvote_jobs.driver.pool import Pool, pool_on
+from psrvote_jobs.driver.request import Choices, Request
 from psrvote_jobs.driver.results import Results
 from psrvote_jobs.driver.scoring import PARTS_AHEAD, Scoring
 from psrvote_jobs.driver.stopping import stoppable, was_requeued
-from psrvote_jobs.driver.taking_over import end_migration, model_for, take_over
 from psrvote_jobs.status import Status
-from psrvote_jobs.workers.image_job import fetch_panels, give_second_opinion, second_opinions
-from psrvote_jobs.workers.score_job import ScoreJob
-
-
-@dataclass(frozen=True)
-class Request:
-    """The command line of `psrvote run`."""
-
-    inputs: Sequence[str]
-    """With none, the last command's candidates."""
-
-    out: Path
-    model: Path | None
-    config: Path | None
-    cluster: str | None
-    workers: int | None
-    block_size: int
-    catalogues: Sequence[Path]
-    images: str
-    min_votes: int | None
-    forget_missing: bool
-    requeue: bool
+from psrvote_jobs.workers.score_task import ScoreTask
 
 
 class Driver:
-    def __init__(self, request: Request) -> None:
-        """What can be wrong with a request is found here, before anything is written."""
+    def __init__(self, request: Request, dry_run: bool = False) -> None:
+        """What can be wrong with a request is found here, before any result is changed."""
+        self.request = request
         self.folder = RunFolder.at(request.out)
-        self.request = request = replace(request, model=model_for(self.folder, request.model, request.inputs))
-        self.model = load_model(request.model)
+
+        self.stored = in_todays_format(self.folder, in_place=not dry_run)
+        """The run's folder itself, but for the dry run of one that has yet to be migrated."""
+
+        self.choices = Choices.of(request, self.stored)
+        self.model = self.choices.model
         self.scores, self.needed = scores_for(self.model)
-        if (request.min_votes or 0) > self.model.size:
-            raise UsageError(f"--min-votes is {request.min_votes}, but the model has {self.model.size} nets")
         self.cluster = cluster_for(request.config, request.cluster, self.folder, request.workers)
-        self.config = self.cluster.config
         self.planner = Planner(request.inputs, self.folder, self.model, request.forget_missing)
-        catalogues = request.catalogues or self.folder.kept_catalogues()
-        self.catalogue = load_catalogue(*catalogues) if catalogues else None
         self.status = Status()
-        self.descriptions: Descriptions | None = None
+        self.injections: Injections | None = None
         self.timings: dict[str, float] = {}
 
         self.faults: list[str] = []
@@ -94,11 +69,12 @@ class Driver:
     def run(self) -> None:
         """Raises unless the run ends complete."""
         self.cluster.check()
+        if self.stored != self.folder:
+            raise refusal(self.folder)
         self.folder.create()
         fall_back_to(self.folder.compiled)
-        with stoppable(self.folder, self.request.requeue), driving(self.folder) as (self.status, last):
-            take_over(self.folder, last, self.model)
-            self.status.worker_jobs = self.cluster.job_name
+        with stoppable(self.folder, self.request.requeue), driving(self.folder) as self.status:
+            self._take_over()
             work = self.folder.new_work_folder()
             try:
                 self._stages(work, Results(self.folder, work))
@@ -112,98 +88,99 @@ class Driver:
 
     def _stages(self, work: Path, results: Results) -> None:
         with ExitStack() as workers:
-            start_all = partial(pool_on, self.cluster, self.cluster.capacity, self.status)
-            early = EarlyStart(self._job(), work, lambda: workers.enter_context(start_all()))
+            early = EarlyStart(self._score_task(), work, lambda: workers.enter_context(self._pool(self.cluster.capacity)))
             with self._stage("plan"):
                 scoring = self._plan(self.folder.private, work, early)
-                self.descriptions = Descriptions.of(scoring.plan.inputs.lists, work / "descriptions")
-                self._begin(scoring.plan, results)
-            say(f"{counted(blocks := sum(batch.blocks for batch in scoring.batches), 'block')} to score")
-            pool = early.pool or workers.enter_context(self._workers(scoring, blocks))
-            try:
-                store = self._score_and_reduce(scoring, pool, work)
-            except Damaged as damage:  # What is damaged now shows as such, and is made again.
-                say(f"{damage.args[0]} is damaged, so its files are read again")
-                scoring.prepare()
-                store = self._score_and_reduce(scoring, pool, Path(tempfile.mkdtemp(dir=work)))
-            unread = scoring.unread
-            self.faults += summary.faults_of(store, unread)
-            results.write_counts(self._run_on(store), unread)
-            if self.request.images != "none":
+                self._begin(scoring.plan, results, work)
+            say(f"{counted(sum(batch.blocks for batch in scoring.batches), 'block')} to score")
+            pool = early.pool or workers.enter_context(self._pool(self._most_tasks(scoring)))
+
+            store = self._score_and_reduce(scoring, pool, work)
+            self.faults += summary.faults_of(store, scoring.unread)
+            results.write_counts(self._run_on(store), scoring.unread)
+            if self.choices.images != "none":
                 with self._stage("images"):
                     store = self._second_opinion(store, pool)
             with self._stage("shortlist"):
-                run = self._run_on(store)
-                sifting = sift(run.blocks, run.shortlist_votes, self.catalogue, pool.map)
-                changed = changes(run, sifting.shortlist, pool.map)
-                disputed = results.write_shortlist(run, sifting, changed, verdicts(run, pool.map))
-                injections = Injections.of(run)
-                results.write_completeness(table := completeness(run, sifting, injections), injections)
-                remember_ids(run, pool.map)
-            summary.print_results(run, table, sifting, changed, disputed, self.request.out)
+                sifting = self._shortlist(self._run_on(store), results, pool)
             with self._stage("report"):
-                results.write_report(report_on(self._run_on(store), sifting, injections, unread))
-                say(f"Report: {self.request.out / 'report.html'}")
+                self._report(self._run_on(store), sifting, scoring.unread, results)
             self._end(store, sifting, scoring.plan)
-            remember_shortlist(run, sifting.shortlist)
-            summary.raise_unless_complete(run, self.faults)
         self.status.state = "complete"
 
+    def _take_over(self) -> None:
+        """From the command before, which may have been killed."""
+        folder = self.folder
+        self.status.worker_jobs = self.cluster.job_name
+        finish_commit(folder)
+        with suppress(PsrvoteError):
+            if folder.candidates.exists():
+                last = open_run(folder.path)
+                if not folder.last_shortlist.exists() and last.store.record.sifting:
+                    remember_shortlist(last, last.sifting.shortlist)
+                if last.model != self.model.fingerprint:
+                    say(f"The model is now {self.model.fingerprint}, and was {last.provenance['model']}")
+        # Workers load this copy, which no retraining can change under them.
+        copy = folder.model(self.model.fingerprint)
+        with suppress(UsageError):
+            if load_model(copy).fingerprint == self.model.fingerprint:
+                return
+        shutil.rmtree(copy, ignore_errors=True)
+        self.model.save(copy)
+
     def _plan(self, folder: Path, work: Path, early: EarlyStart | None = None) -> Scoring:
-        request, last = self.request, Plan.read(self.folder)
+        """Find the inputs, write the plan's files into `folder`, and cut what has to be scored into batches."""
+        request, last = self.request, Plan.read(self.stored)
+        self.choices.tell_what_is_remembered(request)
         # A script that is requeued starts from its top, so the last command need not have been this one.
         if last and was_requeued(last.job) and last.inputs.named == self.planner.named and not self.planner.runs:
             files, inputs = last.files, last.inputs
         else:
             files = folder / f"plan-{os.urandom(4).hex()}.arrow"
-            inputs = self.planner.inputs(files, self.status, last, early)
-        about = provenance(self.model, request.model, self.scores, request.images, self.config)
+            inputs = self.planner.inputs(self.stored, files, self.status, early)
+        read = (absolute(path) for path in (*request.catalogues, request.config) if path)
         tally = Tally(
             counts=[0] * (self.model.size + 1),
-            shortlist_votes=request.min_votes or self.model.size,
+            shortlist_votes=self.choices.shortlist_votes,
             images="none",
-            provenance=about | {"inputs": abridged(inputs.named)},
+            provenance=self.choices.provenance(inputs.named, self.scores, self.cluster.config),
         )
-        read = (absolute(each) for each in (*request.catalogues, request.config) if each)
-        inputs = replace(inputs, tables=sorted({*inputs.tables, *read}))
         plan = Plan(
-            inputs, self.scores, self.needed, self.model.fingerprint, tally, files, os.environ.get("SLURM_JOB_ID")
+            replace(inputs, tables=sorted({*inputs.tables, *read})),
+            self.scores,
+            self.needed,
+            self.model.fingerprint,
+            tally,
+            files,
+            self.folder.changed_files(),
+            os.environ.get("SLURM_JOB_ID"),
         )
-        scoring = Scoring(plan, self._job(), self.cluster, work, self.planner.merged)
+        scoring = Scoring(plan, self._score_task(), self.cluster, self.stored, self.planner.merged, work)
         scoring.prepare(early)
         return scoring
 
-    def _job(self) -> ScoreJob:
-        all_panels = self.request.images == "all" or self.model.input == "panels"
-        stall_s, size = self.config.stall_seconds, self.request.block_size
-        return ScoreJob(self.folder, self.model.fingerprint, self.scores, all_panels, stall_s, size)
-
-    def _begin(self, plan: Plan, results: Results) -> None:
-        for problem in self.catalogue.problems if self.catalogue else ():
+    def _begin(self, plan: Plan, results: Results, work: Path) -> None:
+        """The inputs are sound, so from here on the run is this command's."""
+        request, choices = self.request, self.choices
+        for problem in choices.catalogue.problems if choices.catalogue else ():
             say(problem)
         plan.save(self.folder)
         results.clear()
-        if self.request.catalogues:
-            self.folder.keep_catalogues(self.request.catalogues)
+        are_new = request.catalogues or request.forget_catalogues
+        choices.remembered.save(self.folder, choices.catalogues if are_new else None, work)
 
-    def _workers(self, scoring: Scoring, blocks: int) -> AbstractContextManager[Pool]:
-        chunks = sum(each.record.chunks(CANDIDATES) for each in scoring.holders() if isinstance(each, Store))
-        parts = PARTS_AHEAD * any(batch.stream for batch in scoring.batches)
-        return pool_on(self.cluster, max(blocks, chunks, parts, 1), self.status)
-
-    def _score_and_reduce(self, scoring: Scoring, pool: Pool, work: Path) -> Store:
-        with self._stage("score and vote"):
-            scoring.run(pool)
-        with self._stage("reduce"):
-            reduction = Reduction(scoring.plan, scoring.holders(), work, pool.map, self.descriptions)
-            store = reduction.store()
-            if self.model.input == "panels":
-                pool.map(
-                    "images",
-                    partial(fetch_panels, rows=None, stall_s=self.config.stall_seconds),
-                    chunks_of(store.save()),
-                )
-            store = reduction.commit(vote(store, self.folder.model(store.record.model), pool.map), self.folder)
+    def _score_and_reduce(self, scoring: Scoring, pool: Pool, work: Path, again: bool = False) -> Store:
+        try:
+            with self._stage("score and vote"):
+                scoring.run(pool)
+            with self._stage("reduce"):
+                store = self._reduce(scoring, pool, Path(tempfile.mkdtemp(dir=work)))
+        except Damaged as damage:  # What is damaged now shows as such, and is made again.
+            if again:
+                raise
+            say(f"{damage.args[0]} is damaged, so its files are read again")
+            scoring.prepare()
+            return self._score_and_reduce(scoring, pool, work, again=True)
         self.status.note_counts(store.record)
         stored = max(sum(self.status.counts) - scoring.scored, 0)
         say(f"Scored {counted(scoring.scored, 'candidate')}; {stored:,} were stored already")
@@ -211,29 +188,68 @@ class Driver:
             say("Candidates whose files are gone lack this model's newer scores, and keep an earlier model's votes")
         return store
 
+    def _reduce(self, scoring: Scoring, pool: Pool, work: Path) -> Store:
+        reduction = Reduction(scoring.plan, self.folder, scoring.holders(), work)
+        store = reduction.store(pool)
+        if self.model.input == "panels":
+            pool.finish(FetchingPanels(store, who_is_shown(store, everyone=True), self.cluster.config.stall_seconds))
+        store = vote(store, self.folder.model(store.record.model), pool)
+        store = commit(store, self.folder, reduction.used_up())
+        self.folder.forget_changes(scoring.plan.changed)
+        return store
+
     def _second_opinion(self, store: Store, pool: Pool) -> Store:
         """A failure here loses no votes, and the shortlist is still written."""
-        everyone, asked, lacking = self.request.images == "all", 0, {}
-        for chunk in chunks_of(store):
-            probability, wanted = second_opinions(chunk, everyone)
-            asked, lacking[chunk.number] = asked + wanted.sum(), int(np.isnan(probability[wanted]).sum())
-        job = partial(
-            give_second_opinion, everyone=everyone, workload=sum(lacking.values()), stall_s=self.config.stall_seconds
-        )
+        shown = who_is_shown(store, everyone=self.choices.images == "all")
         try:
-            counts = sum(
-                pool.map("images", job, [each for each in chunks_of(store) if lacking[each.number]]), Counter[str]()
-            )
-        except JobsFailed as failure:
+            pool.finish(panels := FetchingPanels(store, shown, self.cluster.config.stall_seconds))
+            pool.finish(opinion := SecondOpinion(store, shown, pool.capacity))
+        except TaskFailed as failure:
             self.faults.append(str(failure))
             return store
-        summary.tell_of_panels(counts)
-        return store.with_tally(images=self.request.images) if asked > counts["lacking"] else store
+        lacking = opinion.count_lacking()
+        summary.tell_of_panels(panels.fetched, lacking)
+        if sum(flags.sum() for flags in shown.values()) == lacking:
+            return store
+        return store.with_tally(store.record.model, images=self.choices.images)
+
+    def _shortlist(self, run: Run, results: Results, pool: Pool) -> Sifting:
+        sifting = sift(run.store, run.model, self.choices.catalogue, pool, self.folder.sifted_chunks)
+        changed = changes(run, sifting.shortlist, pool.map)
+        disputed = results.write_shortlist(run, sifting, changed, verdicts(run, pool.map))
+        self.injections = Injections.of(run)
+        table = completeness(run, sifting, self.injections)
+        results.write_completeness(table, self.injections)
+        remember_ids(run, pool.map)
+        summary.print_results(run, table, sifting, changed, disputed, self.request.out)
+        return sifting
+
+    def _report(self, run: Run, sifting: Sifting, unread: list[Fault], results: Results) -> None:
+        results.write_report(report_on(run, sifting, self.injections, unread))
+        say(f"Report: {self.request.out / 'report.html'}")
 
     def _end(self, store: Store, sifting: Sifting, plan: Plan) -> None:
-        sifting.add_to(store).changed(timings=self.timings, complete=not self.faults).save()
+        run = self._run_on(sifting.add_to(store).changed(timings=self.timings, complete=not self.faults).save())
         plan.remove(self.folder)
-        end_migration(self.folder)
+        remember_shortlist(run, sifting.shortlist)
+        descriptions.keep_only(plan.inputs.descriptions, self.folder.descriptions)
+        summary.raise_unless_complete(run, self.faults)
+
+    def _score_task(self) -> ScoreTask:
+        all_panels = self.choices.images == "all" or self.model.input == "panels"
+        stall_s = self.cluster.config.stall_seconds
+        return ScoreTask(self.folder, self.model.fingerprint, self.scores, all_panels, stall_s, self.request.block_size)
+
+    def _most_tasks(self, scoring: Scoring) -> int:
+        """How many workers any stage could keep busy."""
+        blocks = sum(batch.blocks for batch in scoring.batches)
+        stores = [*own_stores(self.folder), *self.planner.merged]
+        chunks = sum(len(store.numbers()) for store in stores if isinstance(store, Store))
+        parts = PARTS_AHEAD if any(batch.stream for batch in scoring.batches) else 1
+        return max(blocks, chunks, parts)
+
+    def _pool(self, tasks: int) -> AbstractContextManager[Pool]:
+        return pool_on(self.cluster, tasks, self.status)
 
     def _run_on(self, store: Store) -> Run:
         return Run(self.folder.path, store.changed(timings=self.timings), store.record.model, not self.faults)

@@ -21,7 +21,8 @@ from psrvote_jobs.status import describe_counts
 
 
 def print_plan(scoring: Scoring, cluster: Cluster) -> None:
-    candidates, blocks = (sum(getattr(batch, name) for batch in scoring.batches) for name in ("candidates", "blocks"))
+    candidates = sum(batch.candidates for batch in scoring.batches)
+    blocks = sum(batch.blocks for batch in scoring.batches)
     print(f"Plan: about {counted(candidates, 'candidate')} in {counted(blocks, 'block')} to score")
     print(f"Model: {scoring.plan.tally['provenance']['model']}\n{cluster.describe(max(blocks, 1))}")
     cluster.rehearse()
@@ -33,43 +34,39 @@ def faults_of(store: Store, unread: Sequence[Fault]) -> list[str]:
     if record.unread:
         named = "; ".join(f"{path} ({reason})" for path, reason in unread[:3])
         faults.append(f"{counted(record.unread, 'input')} could not be read, as unread.csv lists: {named}")
-    if unvoted := record.tables[CANDIDATES]["rows"] - sum(record.tallies[record.model]["counts"]):
+    if unvoted := record.counted - sum(record.tally["counts"]):
         faults.append(
             f"{counted(unvoted, 'candidate')} got no votes, for this model needs their files, which are unread"
         )
     return faults
 
 
-def tell_of_panels(counts: Counter[str]) -> None:
-    if counts["fetched"]:
-        say(f"Read {counted(counts['fetched'], 'candidate')} whose panels were not kept; --images none spares this")
-    if counts["lacking"]:
-        say(f"{counts['lacking']:,} candidates get no image probability, since their files could not be read")
+def tell_of_panels(fetched: int, lacking: int) -> None:
+    if fetched:
+        say(f"Read {counted(fetched, 'candidate')} whose panels were not kept; --images none spares this")
+    if lacking:
+        say(f"{lacking:,} candidates get no image probability, since their files could not be read")
 
 
 def format_completeness(table: Sequence[Completeness]) -> str:
     """The table of votes, and beside it what has been measured of known and of injected pulsars."""
     lines = format_table(np.diff([row.candidates for row in table], prepend=0)[::-1].tolist()).splitlines()
-    columns = {
-        "Known pulsars": "{0.known_pulsars:,} ({0.known_percent:.1f} %)",
-        "Injections": "{0.injected_percent:.1f} %",
-    }
-    for (heading, form), share in zip(
-        columns.items(), (table[0].known_percent, table[0].injected_percent), strict=True
-    ):
-        if share is not None:
-            cells = [heading, *map(form.format, table)]
-            lines = [f"{line}  {cell:>{max(map(len, cells))}}" for line, cell in zip(lines, cells, strict=True)]
+    columns = []
+    if table[0].known_percent is not None:
+        columns.append(["Known pulsars", *(f"{row.known_pulsars:,} ({row.known_percent:.1f} %)" for row in table)])
+    if table[0].injected_percent is not None:
+        columns.append(["Injections", *(f"{row.injected_percent:.1f} %" for row in table)])
+    for cells in columns:
+        width = max(map(len, cells))
+        lines = [f"{line}  {cell:>{width}}" for line, cell in zip(lines, cells, strict=True)]
     return "\n".join(lines)
 
 
 def print_results(
     run: Run, table: Sequence[Completeness], sifting: Sifting, changes: pa.Table, disputed: int, out: Path
 ) -> None:
-    listed, changed = (
-        len(sifting.shortlist),
-        Counter({each["values"]: each["counts"] for each in changes["change"].value_counts().to_pylist()}),
-    )
+    listed = len(sifting.shortlist)
+    changed = Counter({kind["values"]: kind["counts"] for kind in changes["change"].value_counts().to_pylist()})
     lines = ["Partial, since some inputs could not be read:"] if run.store.record.unread else []
     lines += [format_completeness(table), ""]
     if table[0].known_percent is not None:
@@ -97,4 +94,5 @@ def raise_unless_complete(run: Run, faults: Sequence[str]) -> None:
     if faults:
         raise PsrvoteError(f"the run is incomplete: {', and '.join(faults)}; the same command tries again")
     if not sum(run.counts):
-        raise PsrvoteError("no candidate could be read" + "; rejected.csv says why" * bool(run.rejections))
+        why = "; rejected.csv says why" if run.rejections else ""
+        raise PsrvoteError(f"no candidate could be read{why}")

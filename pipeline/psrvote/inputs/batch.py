@@ -74,19 +74,6 @@ def read_candidate(path: str | os.PathLike[str]) -> Candidate:
     return candidate
 
 
-def in_jobs(candidates: pa.Table, workers: int) -> Iterator[pa.Table]:
-    """Rows with a `path`, in the store's order, for jobs that read their files.
-
-    An archive has to be read from its start, so it is shared among few jobs.
-    """
-    archives = np.array([archive_above(os.fsdecode(path)) or "" for path in candidates["path"].to_pylist()], object)
-    starts = np.flatnonzero(np.append(True, archives[1:] != archives[:-1]))[: len(candidates)].tolist()
-    for start, stop in zip(starts, [*starts[1:], len(candidates)], strict=False):
-        size = max(_IN_A_JOB, math.ceil((stop - start) / (2 * workers)) if archives[start] else 0)
-        # A slice would take the whole table with it to a worker.
-        yield from (candidates.take(np.arange(first, min(first + size, stop))) for first in range(start, stop, size))
-
-
 def _found(inputs: Inputs, alive: Callable[[], None] = lambda: None) -> Iterator[InputFile | Entry]:
     """Candidate files unread, and archives as their members. Unlike a run's, these inputs may name members."""
     whole = Discovery(inputs)

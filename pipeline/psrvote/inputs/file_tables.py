@@ -44,20 +44,7 @@ class Named(NamedTuple):
     """A file, a folder or an archive."""
 
     key: bytes
-    """Which candidates its other cells are about: see `keys_of`."""
-
-
-def keys_of(path: bytes) -> Iterator[bytes]:
-    """Under which a row may speak of a candidate, the most particular first.
-
-    They are its path, and then each folder or archive above it, an archive with and without the candidate's stem.
-    """
-    yield path
-    name = path
-    while path := path.rpartition(b"/")[0]:
-        if is_archive_name(os.fsdecode(path[-8:])):
-            yield _in_archive(os.fsdecode(path), os.fsdecode(name))
-        yield path
+    """Which candidates its other cells are about: those at or below a path, or with one stem in an archive."""
 
 
 def _in_archive(archive: str, name: str) -> bytes:
@@ -100,7 +87,7 @@ class FileTable:
             yield from (self._salvaged(batch, row) for row in self._overlong(batch))
 
     def descriptions(self) -> Iterator[pa.Table]:
-        """`key`, `ra_deg`, `dec_deg`, `mjd`, `beam`, and each extra column as text and as `NAME.number`.
+        """`key`; those of `ra_deg`, `dec_deg`, `mjd` and `beam` that it has; and each extra column as text and as `NAME.number`.
 
         An extra cell that is text and no number is infinite there.
         """
@@ -115,6 +102,9 @@ class FileTable:
                 **dict(zip(("ra_deg", "dec_deg", "mjd"), places.T.copy(), strict=True)),
                 "beam": _as_texts(list(map(_beam_name, beams))),
             }
+            for name, column in zip(("ra_deg", "dec_deg", "mjd", "beam"), self._known, strict=True):
+                if column is None:
+                    del columns[name]
             for name, column in self.extras.items():
                 texts, numbers = _as_texts(batch.texts(column)), self.table.numbers(batch, column)
                 is_text = np.isnan(numbers) & ~np.asarray(pc.match_substring_regex(texts, _NOTHING))

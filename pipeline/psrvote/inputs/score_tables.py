@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
+from psrvote.arrays import Floats
 from psrvote.errors import UsageError
 from psrvote.formats import ids
 from psrvote.inputs.files import InputFile, absolute, check_unchanged, explain
@@ -33,15 +35,10 @@ def holds_scores(path: str, model: Model) -> bool:
     return True
 
 
-def first_paths(path: str) -> list[str]:
-    """Those that the first rows of a table name."""
-    column = path_column(table := open_table(path))
-    return [] if column is None else [absolute(cell, os.path.dirname(path)) for cell in table.head[column] if cell]
-
-
 def table_rows(number: int, file: InputFile, model: Model, width: int) -> Iterator[Scored]:
     """The wanted rows of a table, with `width` scores each. Those that its set has gained since are NaN."""
     position, mark = 0, 0
+    kind, reason = Kind.PASSED_OVER, ""
     try:
         table = open_scores(_unchanged(file), model)
         for batch, scores, faults, summaries in table.batches():
@@ -50,35 +47,22 @@ def table_rows(number: int, file: InputFile, model: Model, width: int) -> Iterat
             start, position = position, position + len(scores)
             if position <= file.start:
                 continue
-            kinds, reasons = np.zeros(len(scores), np.int8), [b""] * len(scores)
-            for row, why in faults.items():
-                kinds[row], reasons[row] = Kind.REJECTED, os.fsencode(why)
-            for row in summaries:
-                kinds[row], reasons[row] = Kind.PASSED_OVER, b"rows of totals"
-            entries = _name(table, batch, scores, mark, start) | {"kind": kinds, "reason": reasons}
+            entries = _paths_and_ids(table, batch, scores, mark, start) | _kinds(len(scores), faults, summaries)
             entries |= {"file": np.full(len(scores), number, np.int32), "position": np.arange(start, position)}
             if width > scores.shape[1]:
                 scores = np.pad(scores, ((0, 0), (0, width - scores.shape[1])), constant_values=np.nan)
-            yield Scored(
-                Scored.of(entries, scores, table.facts(batch), None).table[
-                    max(file.start - start, 0) : file.stop - start
-                ]
-            )
+            rows = Scored.of(entries, scores, table.facts(batch), None).table
+            yield Scored(rows[max(file.start - start, 0) : file.stop - start])
             if position >= file.stop:
                 return
-        kind, reason = Kind.PASSED_OVER, ""
+        if position > file.start:
+            return
     except OSError as error:
         kind, reason = Kind.of_error(error), explain(error)
-    if (
-        kind != Kind.PASSED_OVER or position <= file.start
-    ):  # Every file has an entry, so that it is known to have been read.
-        last = os.fsencode(file.path), "", kind, os.fsencode(reason), number, max(position, file.start)
-        yield Scored.of(
-            {name: [each] for name, each in zip(ENTRIES.names, last, strict=True)},
-            np.zeros((1, width), np.float32),
-            {},
-            None,
-        )
+    # A last entry tells of the error, or shows that a table with no further rows has been read.
+    last = os.fsencode(file.path), "", kind, os.fsencode(reason), number, max(position, file.start)
+    entries = {name: [value] for name, value in zip(ENTRIES.names, last, strict=True)}
+    yield Scored.of(entries, np.zeros((1, width), np.float32), {}, None)
 
 
 def _unchanged(file: InputFile) -> str:
@@ -86,25 +70,37 @@ def _unchanged(file: InputFile) -> str:
     return file.path
 
 
-def _name(table: ScoreTable, batch: Rows, scores: np.ndarray, mark: int, start: int) -> dict[str, pa.Array]:
+def _kinds(count: int, faults: dict[int, str], summaries: list[int]) -> dict[str, Any]:
+    """Each row's `kind` and `reason`."""
+    kinds = np.full(count, Kind.CANDIDATE, np.int8)
+    if not faults and not summaries:
+        return {"kind": kinds, "reason": pa.repeat(pa.scalar(b""), count)}
+    reasons = [b""] * count
+    for row, why in faults.items():
+        kinds[row], reasons[row] = Kind.REJECTED, os.fsencode(why)
+    for row in summaries:
+        kinds[row], reasons[row] = Kind.PASSED_OVER, b"rows of totals"
+    return {"kind": kinds, "reason": reasons}
+
+
+def _paths_and_ids(table: ScoreTable, batch: Rows, scores: Floats, mark: int, start: int) -> dict[str, Any]:
     """Each row's path and id. One with no path of its own is called `TABLE#LINE`.
 
     Equal scores are not one candidate, for a table with few digits has them by chance. So the id comes from
     the row's path too or, if that is none or a bare name, from its place in a table that begins as this one does.
     """
-    column = table.path_column
-    given = [] if column is None else [os.fsencode(each).replace(b"\0", b"") for each in batch.paths(column)]
-    places = np.column_stack(
-        [(mark + np.arange(start, start + len(scores), dtype="<u8")).view("<f4").reshape(-1, 2), scores]
-    )
-    contents = places.view(f"V{places.strides[0]}").ravel().tolist()
+    places = mark + np.arange(start, start + len(scores), dtype="<u8")
+    placed = np.column_stack([places.view("<f4").reshape(-1, 2), scores])
+    contents = placed.view(f"V{placed.strides[0]}").ravel().tolist()
     lines = pa.array(batch.lines).cast(pa.string()).cast(pa.binary())
     paths = pc.binary_join_element_wise(os.fsencode(table.table.path), lines, b"#")
-    if given:
+    if table.path_column is not None:
+        given = [os.fsencode(path).replace(b"\0", b"") for path in batch.paths(table.path_column)]
         contents = [path + row[8:] if b"/" in path else row for path, row in zip(given, contents, strict=True)]
         paths = pc.coalesce(pa.array([path or None for path in given], pa.binary()), paths)
-    found = pa.array(ids.ids_of(contents), pa.string())
-    if table.table.find("votes") is not None and (column := table.table.find("id")) is not None:  # Our own export.
-        own = pa.array([each.encode(errors="replace") for each in batch.texts(column)], pa.string())
+    found = ids.ids_of(contents)
+    id_column = table.table.find("id")
+    if id_column is not None and table.table.find("votes") is not None:  # Our own export.
+        own = pa.array([cell.encode(errors="replace") for cell in batch.texts(id_column)], pa.string())
         found = pc.if_else(pc.match_substring_regex(own, ids.PATTERN), own, found)
     return {"path": paths, "id": found}

@@ -24,14 +24,22 @@ MATCH_COLUMNS = ("known_pulsar", "harmonic", "chance", "weak_match")
 GROUP_COLUMNS = ("group", "group_size", "group_best", "group_harmonic", "many_beams")
 
 _ABSENT_TOGETHER = (*MATCH_COLUMNS, "in_its_beam"), (*GROUP_COLUMNS, "group_days"), ("status",)
-_CHUNK = 1 << 18
+_MOST_NAMED = 5
 
 
 def best_first(candidates: pa.Table) -> Integers:
     """The one order of merit: by votes, by the scores' and the images' probabilities together, by S/N and by path."""
-    rank = opinion.rank(candidates["probability"], candidates["image_probability"])
-    row, snr, votes = (as_array(candidates[name]) for name in ("row", "snr", "votes"))
-    return np.lexsort((row, -snr, -rank, -votes))
+    merits = pa.table(
+        {
+            "votes": candidates["votes"],
+            "rank": opinion.rank(candidates["probability"], candidates["image_probability"]),
+            "snr": as_array(candidates["snr"]),
+            "path": candidates["path"],
+            "id": candidates["id"],
+        }
+    )
+    keys = [(name, "ascending" if name in ("path", "id") else "descending") for name in merits.column_names]
+    return as_array(pc.sort_indices(merits, keys)).view(np.int64)
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,7 @@ class Sifting:
 
     @classmethod
     def stored_in(cls, store: Store) -> "Sifting":
-        """That of its latest model."""
+        """The sifting of a store's latest model."""
         table, about = store.read(SIFTED, store.columns(SIFTED)), dict(store.record.sifting or {})
         absent = {name: pc.equal(table[names[0]], "") for names in _ABSENT_TOGETHER for name in names}
         for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
@@ -71,10 +79,8 @@ class Sifting:
         return cls(table, plane=counts, **about)
 
     def add_to(self, store: Store) -> Store:
-        """It counts once the store is saved."""
-        store = store.with_table(SIFTED, self.table.schema, len(self.table), _CHUNK)
-        for number in range(store.record.chunks(SIFTED)):
-            store.write_chunk(SIFTED, number, self.table.slice(number * _CHUNK, _CHUNK))
+        """The store with this as its latest model's sifting, which counts once the store is saved."""
+        store = store.write_table(SIFTED, self.table.schema, [self.table])
         about = {
             name: getattr(self, name)
             for name in ("shortlist_votes", "catalogue", "catalogue_problems", "other_names", "without_position")
@@ -150,7 +156,7 @@ class Sifting:
         shown = ", ".join(
             f"{count:,} {status}" for status, count in counts.items() if count or (status == NEW and self.catalogue)
         )
-        lines = [f"Groups in the shortlist: {sum(counts.values()):,}" + f" ({shown})" * bool(shown)]
+        lines = [f"Groups in the shortlist: {sum(counts.values()):,}" + (f" ({shown})" if shown else "")]
         if counts[UNCHECKED] and not self.catalogue:
             lines.append("Nothing can be called new without a --catalogue of known pulsars")
         if (again := self.best_of_each_group(self.seen_again())).any():
@@ -158,8 +164,10 @@ class Sifting:
             lines.append(f"Groups seen on more than one day: {again.sum():,} ({fewer:,} short of the shortlist)")
         if self.catalogue:
             outcomes = Counter(pulsar.outcome for pulsar in self.known_pulsars)
-            missed = [pulsar.known_pulsar for pulsar in self.known_pulsars[: min(outcomes[TURNED_DOWN], 5)]]
-            names = f" ({', '.join(missed)}{', ...' * (outcomes[TURNED_DOWN] > 5)})" if missed else ""
+            missed = [pulsar.known_pulsar for pulsar in self.known_pulsars[: outcomes[TURNED_DOWN]]]
+            if len(missed) > _MOST_NAMED:
+                missed[_MOST_NAMED:] = ["..."]
+            names = f" ({', '.join(missed)})" if missed else ""
             lines.append(
                 f"Known pulsars: {outcomes[KEPT]:,} kept, {outcomes[TURNED_DOWN]:,} turned down{names}; "
                 f"see known_pulsars.csv"

@@ -1,14 +1,18 @@
 """Sifting a whole run."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import astuple, replace
+import pickle
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array
@@ -23,7 +27,13 @@ from psrvote.sifting.signals import Signals
 from psrvote.sifting.status import NEW, UNCHECKED, days_seen, statuses
 from psrvote.sifting.unplaced import match_unplaced
 from psrvote.store.chunk import Chunk
-from psrvote.store.reduce import Map, here
+from psrvote.errors import Damaged
+from psrvote.job import HERE, Job, Workers
+from psrvote.store.candidates import Store
+from psrvote.store.chunk_files import stored_checksum
+from psrvote.store.record import CANDIDATES
+from psrvote.store.spool import read_part, write_part
+from psrvote.store.variables import of_model
 
 _SCHEMA = pa.schema(
     {
@@ -44,51 +54,90 @@ _SCHEMA = pa.schema(
 )
 
 _OPINIONS = ("votes", "probability", "image_probability")
+_CHANGING = ("id", "path", "image_probability", "ra_deg", "dec_deg", "mjd")
+"""With the votes, the columns in which one state of a chunk differs from another."""
+
 _WORTH_SENDING = 5000
 
 
-def sift(chunks: Sequence[Chunk], shortlist_votes: int, catalogue: Catalogue | None = None, map: Map = here) -> Sifting:
-    """Match every candidate, and group those with a vote."""
-    table, without_position, counts = _gather(map("sift", partial(_sift_chunk, catalogue=catalogue), chunks))
+def sift(
+    store: Store, model: str, catalogue: Catalogue | None = None, workers: Workers = HERE, parts: Path | None = None
+) -> Sifting:
+    """Match every candidate on which a model has voted, and group those with a vote.
+
+    What is found in each chunk is kept in the folder `parts`, so that the next command looks only at those that change.
+    """
+    with TemporaryDirectory() as scratch:
+        workers.finish(job := _Matching(store, model, catalogue, parts or Path(scratch)))
+        table, without_position, counts = _gather(job.results())
     named = pc.unique(table["known_pulsar"].drop_null()).to_pylist()
+    other_names = catalogue.other_names if catalogue else {}
     return Sifting(
-        table=_with_groups(table, catalogue is not None, map),
-        shortlist_votes=shortlist_votes,
+        table=_with_groups(table, catalogue is not None, workers),
+        shortlist_votes=store.record.tallies[model]["shortlist_votes"],
         catalogue=catalogue.source if catalogue else None,
         catalogue_problems=catalogue.problems if catalogue else (),
-        other_names={name: other for name in named if (other := catalogue.other_names.get(name))} if catalogue else {},
+        other_names={name: other_names[name] for name in named if other_names.get(name)},
         without_position=without_position,
         plane=counts,
     )
 
 
-class _SiftedChunk(NamedTuple):
-    table: pa.Table
-    """The rows with a vote, a match or a disagreement."""
+class _Matching(Job):
+    """A task for each chunk. Its result is a file that is named by all that it depends on."""
 
-    without_position: int
+    name = "sift"
 
-    cells: NDArray[np.int32]
-    """The plane's occupied cells."""
+    def __init__(self, store: Store, model: str, catalogue: Catalogue | None, folder: Path) -> None:
+        self.work = partial(_sift_and_keep, store, model, catalogue)
+        about = (version("psrvote"), store.record.identity, store.record.tallies[model]["images"], catalogue)
+        shared = xxh3_128_digest(pickle.dumps(about))
+        columns = [of_model("votes", model), of_model("probability", model), *_CHANGING]
+        self._paths = []
+        for number in store.numbers():
+            checksums = [stored_checksum(store.file(CANDIDATES, name, number)) for name in columns]
+            self._paths.append(folder / f"{number}-{xxh3_128_hexdigest(b''.join([shared, *checksums]))}.part")
+        for earlier in set(folder.glob("*.part")) - set(self._paths):
+            earlier.unlink()
+        self._results: dict[int, pa.Table] = {}
 
-    counts: NDArray[np.int32]
+    def undone(self) -> list[tuple[int, Path]]:
+        for number, path in enumerate(self._paths):
+            if number not in self._results and (part := read_part(path)) is not None:
+                self._results[number] = part
+        return [task for task in enumerate(self._paths) if task[0] not in self._results]
+
+    def results(self) -> Iterator[pa.Table]:
+        """Each once, so that the job holds no second copy."""
+        for _, path in self.undone():
+            raise Damaged(path)
+        return (self._results.pop(number) for number in range(len(self._paths)))
 
 
-def _sift_chunk(chunk: Chunk, catalogue: Catalogue | None) -> _SiftedChunk:
+def _sift_and_keep(store: Store, model: str, catalogue: Catalogue | None, task: tuple[int, Path]) -> None:
+    number, path = task
+    write_part(path, _sift_chunk(Chunk.numbered(store, number, model), catalogue))
+
+
+def _sift_chunk(chunk: Chunk, catalogue: Catalogue | None) -> pa.Table:
+    """The rows with a vote, a match or a disagreement. Its metadata counts all of the chunk's candidates."""
+    has_voted = chunk.votes() >= 0
+    chunk = Chunk(chunk.store, chunk.in_store()[has_voted], chunk.model)
     facts = chunk.facts()
-    opinions = {name: np.asarray(each) for name, each in zip(_OPINIONS, chunk.read(_OPINIONS).columns, strict=True)}
-    signals, votes = Signals.from_columns(facts).plausible(), opinions["votes"]
-    matches, in_its_beam = _matches(signals, votes > 0, catalogue) if catalogue else (None, None)
-    wanted = (votes > 0) | opinion.disagreement(opinions["probability"], opinions["image_probability"])
-    wanted[matches.rows if matches else []] = True
-    rows = np.flatnonzero(wanted & (votes >= 0))
+    opinions = dict(zip(_OPINIONS, map(as_array, chunk.read(_OPINIONS).columns), strict=True))
+    signals, has_vote = Signals.from_columns(facts).plausible(), opinions["votes"] > 0
+    matches, in_its_beam = _matches(signals, has_vote, catalogue) if catalogue else (None, None)
+    wanted = has_vote | opinion.disagreement(opinions["probability"], opinions["image_probability"])
+    if matches:
+        wanted[matches.rows] = True
+    rows = np.flatnonzero(wanted)
     names = chunk.read(["id", "path"], rows)
     columns: dict[str, Any] = {
-        "row": chunk.span.start + rows,
+        "row": chunk.in_store(rows),
         "id": names["id"].combine_chunks(),
         "path": names["path"].combine_chunks(),
         **{name: values[rows] for name, values in opinions.items()},
-        **{name: np.where(np.isinf(each[rows]), np.nan, each[rows]) for name, each in (facts | vars(signals)).items()},
+        **{name: np.where(np.isinf(fact[rows]), np.nan, fact[rows]) for name, fact in (facts | vars(signals)).items()},
     }
     if catalogue and matches:
         picks = pa.array(np.searchsorted(matches.rows, rows), mask=~np.isin(rows, matches.rows))
@@ -108,63 +157,54 @@ def _sift_chunk(chunk: Chunk, catalogue: Catalogue | None) -> _SiftedChunk:
         for field in _SCHEMA
     ]
     counts = plane.count_on_plane(signals.period_s, signals.dm).ravel()
-    cells = np.flatnonzero(counts).astype(np.int32)
-    unplaced = int(np.isnan(signals.ra_deg + signals.dec_deg).sum())
-    return _SiftedChunk(pa.table(arrays, _SCHEMA), unplaced, cells, counts[cells].astype(np.int32))
+    cells = np.flatnonzero(counts)
+    metadata = {
+        "plane": np.array([cells, counts[cells]], np.int32).tobytes(),
+        "without_position": str(np.isnan(signals.ra_deg + signals.dec_deg).sum()),
+    }
+    return pa.table(arrays, schema=_SCHEMA.with_metadata(metadata))
 
 
 def _matches(signals: Signals, has_vote: Flags, catalogue: Catalogue) -> tuple[Matches, Flags]:
-    """With whether each was found at its pulsar's position."""
+    """The matches with known pulsars, and whether each was found at its pulsar's position."""
     placed = match_known(signals, catalogue)
     rest = np.setdiff1d(np.flatnonzero(has_vote), placed.rows)
     unplaced = match_unplaced(signals[rest], catalogue)
-    parts = astuple(placed), astuple(replace(unplaced, rows=rest[unplaced.rows]))
-    order = np.argsort(np.append(parts[0][0], parts[1][0]))
-    return Matches(*(np.append(*each)[order] for each in zip(*parts, strict=True))), order < len(placed.rows)
+    unplaced = replace(unplaced, rows=rest[unplaced.rows])
+    order = np.argsort(np.append(placed.rows, unplaced.rows))
+    joined = {name: np.append(values, getattr(unplaced, name))[order] for name, values in vars(placed).items()}
+    return Matches(**joined), order < len(placed.rows)
 
 
-def _gather(results: Iterable[_SiftedChunk]) -> tuple[pa.Table, int, Integers]:
-    tables, without_position, on_plane = [], 0, np.zeros(plane.SHAPE, np.int64)
-    for table, unplaced, cells, counts in results:
-        tables.append(table)
-        without_position += unplaced
+def _gather(parts: Iterable[pa.Table]) -> tuple[pa.Table, int, Integers]:
+    """The chunks' rows as one table, best first; how many candidates have no position; and their counts on the plane."""
+    tables, without_position, on_plane = [_SCHEMA.empty_table()], 0, np.zeros(plane.SHAPE, np.int64)
+    for part in parts:
+        cells, counts = np.frombuffer(part.schema.metadata[b"plane"], np.int32).reshape(2, -1)
         on_plane.flat[cells] += counts
-    return _in_order(tables), without_position, on_plane
+        without_position += int(part.schema.metadata[b"without_position"])
+        tables.append(part.replace_schema_metadata())
+    table = pa.concat_tables(tables)
+    del tables
+    table = table.combine_chunks()
+    return table.take(best_first(table)), without_position, on_plane
 
 
-def _in_order(tables: list[pa.Table]) -> pa.Table:
-    """One table, best first. It empties `tables` and moves a column at a time, to hold no second copy."""
-    columns = dict(zip(_SCHEMA.names, pa.concat_tables([_SCHEMA.empty_table(), *tables]).columns, strict=True))
-    tables.clear()
-    for name in columns:
-        columns[name] = columns[name].combine_chunks()
-        pa.default_memory_pool().release_unused()
-    return _reordered(columns, best_first(pa.table(columns)))
-
-
-def _reordered(columns: dict[str, Any], order: Integers) -> pa.Table:
-    for name in columns:
-        columns[name] = columns[name].take(order)
-        pa.default_memory_pool().release_unused()
-    return pa.table(columns)
-
-
-def _with_groups(table: pa.Table, has_catalogue: bool, map: Map) -> pa.Table:
-    votes = np.asarray(table["votes"])
-    voted = table.slice(0, np.count_nonzero(votes))
-    signals = Signals.from_columns(voted)
+def _with_groups(table: pa.Table, has_catalogue: bool, workers: Workers) -> pa.Table:
+    """The table with each candidate's group and status. Those with a vote come first in it, and only they are grouped."""
+    votes = as_array(table["votes"])
+    voted = table[: np.count_nonzero(votes)]
+    signals, unvoted = Signals.from_columns(voted), len(table) - len(voted)
     # Loading compiled code here would take longer than a small run's grouping takes on a worker.
-    where = map if len(voted) <= _WORTH_SENDING else here
-    (groups,) = where("sift", partial(find_groups, votes=votes[: len(voted)]), [signals])
+    where = workers if len(voted) <= _WORTH_SENDING else HERE
+    (groups,) = where.map("sift", partial(find_groups, votes=votes[: len(voted)]), [signals])
+
+    is_secure, is_weak = ~as_array(table["weak_match"], True), as_array(table["weak_match"], False)
     # A known pulsar is on the sky, however many sidelobes it fills.
-    secure, weak = (as_array(table["weak_match"], not each) == each for each in (False, True))
-    many_beams = groups.many_beams & (np.bincount(groups.group, secure[: len(voted)])[groups.group] == 0)
+    many_beams = groups.many_beams & (np.bincount(groups.group, is_secure[: len(voted)])[groups.group] == 0)
     days = days_seen(groups.group, signals.mjd, groups.numerator == groups.denominator)
-    # Named after its earliest detection, a group keeps its name when later observations join it.
-    earliest_first = np.lexsort((-np.nan_to_num(signals.snr), signals.mjd))
-    founders = earliest_first[np.unique(groups.group[earliest_first], return_index=True)[1]]
     columns = {
-        "group": voted["id"].take(founders[groups.group - 1]).combine_chunks(),
+        "group": voted["id"].take(_founders(groups.group, signals)).combine_chunks(),
         "group_size": pa.array(groups.size),
         "group_best": pa.array(groups.best == np.arange(len(voted))),
         "group_harmonic": _fractions(groups.numerator, groups.denominator),
@@ -172,20 +212,22 @@ def _with_groups(table: pa.Table, has_catalogue: bool, map: Map) -> pa.Table:
         "group_days": pa.array(days.astype(np.int32)),
     }
     for name, values in columns.items():
-        table = table.append_column(name, pa.concat_arrays([values, pa.nulls(len(table) - len(voted), values.type)]))
-    alone = np.arange(len(table) - len(voted))
-    checked = np.isfinite(as_array(table["ra_deg"]) + as_array(table["period_s"])) & has_catalogue
-    status = statuses(
-        np.append(groups.group + len(alone), alone), secure, weak, np.append(many_beams, alone < 0), checked
-    )
-    table = table.append_column("status", pc.if_else((votes > 0) | secure | weak, status, None))
+        table = table.append_column(name, pa.concat_arrays([values, pa.nulls(unvoted, values.type)]))
+
+    each_alone = np.append(groups.group + unvoted, np.arange(unvoted))
+    is_checked = np.isfinite(as_array(table["ra_deg"]) + as_array(table["period_s"])) & has_catalogue
+    status = statuses(each_alone, is_secure, is_weak, np.pad(many_beams, (0, unvoted)), is_checked)
+    table = table.append_column("status", pc.if_else((votes > 0) | is_secure | is_weak, status, None))
+
     # Among equal votes, what may be new and has been seen twice goes first.
-    again = np.append(days > 1, alone < 0) & as_array(pc.is_in(status, pa.array([NEW, UNCHECKED])))
-    return (
-        _reordered(dict(zip(table.column_names, table.columns, strict=True)), np.lexsort((~again, -votes)))
-        if again.any()
-        else table
-    )
+    seen_again = np.pad(days > 1, (0, unvoted)) & as_array(pc.is_in(status, pa.array([NEW, UNCHECKED])))
+    return table.take(np.lexsort((~seen_again, -votes))) if seen_again.any() else table
+
+
+def _founders(group: Integers, signals: Signals) -> Integers:
+    """For each candidate, its group's earliest detection. Named after that, a group keeps its name as it grows."""
+    earliest_first = np.lexsort((-np.nan_to_num(signals.snr), signals.mjd))
+    return earliest_first[np.unique(group[earliest_first], return_index=True)[1]][group - 1]
 
 
 def _fractions(numerator: Integers, denominator: Integers) -> pa.Array:

@@ -1,108 +1,123 @@
-"""A block: the scored entries of some files, waiting to go into the store or set aside from it.
+"""A block: the scored entries of some files, waiting to go into the store.
 
-It is one file, so it is whole or absent: a zip of Arrow columns, each under its checksum.
+It is one file, so it is whole or absent: a zip of Arrow tables, each under its checksum.
 """
 
 import errno
 import json
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from psrvote.arrays import Integers
 from psrvote.atomic import write_atomically
-from psrvote.columns import as_array, with_columns
+from psrvote.columns import as_array, conformed, with_columns
 from psrvote.errors import Damaged
+from psrvote.inputs.scored import Kind
 from psrvote.scores.facts import extra_heading
-from psrvote.store.candidates import Page
-from psrvote.store.chunk_files import Rows
-from psrvote.store.record import CANDIDATES, FILES, ScoreColumns
+from psrvote.store.chunk_files import Selection
+from psrvote.store.marks import marks_of
+from psrvote.store.record import ScoreColumns
+from psrvote.store.spool import deserialised, serialised
+from psrvote.store.variables import ENTRY_SCHEMA, PIECE_SCHEMA, from_file, reading_schema
 
 _ABOUT = "block.json"
-_NOISE = ("scores", "panels", "outputs")
 
 
 @dataclass(frozen=True)
 class Block:
-    """It reads as a `Store` does. Every entry has a row, whether or not it is a candidate."""
-
     path: Path
     scores: ScoreColumns
+
     image_nets: str
-    names: list[str]
+    """The fingerprint of those that gave its `image_probability`, if it has any."""
 
-    first: str
-    """The path of its first file, in hexadecimal."""
-
-    pieces: int
-
-    extras: dict[str, bool]
-    """The columns that came with its candidates, and whether each holds text."""
+    file_extras: dict[str, bool]
+    """The further columns that its files gave, and whether each holds text."""
 
     @classmethod
     def write(
-        cls, folder: Path, pieces: pa.Table, rows: pa.Table, scores: ScoreColumns, image_nets: str = ""
+        cls, folder: Path, pieces: pa.Table, scored: pa.Table, scores: ScoreColumns, image_nets: str = ""
     ) -> "Block":
-        """`pieces` says which file each run of `rows` is from."""
-        path, first = folder / f"{os.urandom(8).hex()}.block", pieces["path"][0].as_py().hex()
-        extras = {each.name: each.type == pa.string() for each in rows.schema if extra_heading(each.name)}
-        block = cls(path, scores, image_nets, rows.column_names, first, len(pieces), extras)
-        with write_atomically(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-            archive.writestr(_ABOUT, json.dumps({name: each for name, each in vars(block).items() if name != "path"}))
-            for name, table in (FILES, pieces), *((name, rows.select([name])) for name in rows.column_names):
-                options = pa.ipc.IpcWriteOptions(
-                    compression=None if name.startswith(_NOISE) else "lz4", use_threads=False
-                )
-                with (
-                    archive.open(name, "w", force_zip64=True) as member,
-                    pa.ipc.new_stream(member, table.schema, options=options) as writer,
-                ):
-                    writer.write_table(table)
+        """Store some scored entries, with any outputs of nets. `pieces` says which file each run of them is from."""
+        extras = {field.name: field.type == pa.string() for field in scored.schema if extra_heading(field.name)}
+        block = cls(folder / f"{os.urandom(8).hex()}.block", scores, image_nets, extras)
+        counts = as_array(pieces["entries"])
+        readings = as_readings(scored, len(scores.names))
+        entries = with_columns(scored, **marks_of(with_columns(readings, kind=scored["kind"])))
+        opinions = {name: scored[name] for name in scored.column_names if name.startswith(("outputs", "image_"))}
+        members = {
+            "pieces": serialised(conformed(with_columns(pieces, first=np.cumsum(counts) - counts), PIECE_SCHEMA), "lz4"),
+            "entries": serialised(conformed(entries, ENTRY_SCHEMA), "lz4"),
+            "readings": serialised(_without_blanks(with_columns(readings, path=scored["path"], **opinions))),
+            "panels": serialised(scored.select(["panels"])),
+        }
+        # It is not synced, since a block that a power cut has damaged is merely scored again.
+        with write_atomically(block.path, sync=False) as partial, zipfile.ZipFile(partial, "w") as archive:
+            archive.writestr(_ABOUT, json.dumps({"scores": scores, "image_nets": image_nets, "file_extras": extras}))
+            for name, data in members.items():
+                archive.writestr(name, memoryview(data))
         return block
 
     @classmethod
     def all_in(cls, folder: Path) -> list["Block"]:
-        """Those that are damaged count as never made."""
+        """The blocks in a folder. Those that are damaged count as never made."""
         blocks = []
         for path in sorted(folder.glob("*.block")):
             with suppress(Damaged), _opened(path) as archive:
-                about: dict[str, Any] = json.loads(archive.read(_ABOUT))
+                about = json.loads(archive.read(_ABOUT))
                 blocks.append(cls(path, ScoreColumns(*about.pop("scores")), **about))
         return blocks
 
-    def columns(self, table: str = CANDIDATES) -> list[str]:
-        return self.names
+    def pieces(self) -> Iterator[pa.Table]:
+        with suppress(Damaged):
+            yield self._read("pieces", slice(None))
 
-    def pages(self) -> Iterator[Page]:
-        def pieces() -> pa.Table:
-            with _opened(self.path) as archive:
-                table = _member(archive, FILES)
-            entries = as_array(table["entries"])
-            return with_columns(table, first=np.cumsum(entries) - entries)
+    def entries(self, numbers: Integers) -> pa.Table:
+        return self._read("entries", numbers)
 
-        yield bytes.fromhex(self.first), pieces
+    def every_entry(self) -> pa.Table:
+        return self._read("entries", slice(None))
 
-    def read(self, table: str, names: Iterable[str], rows: Rows = slice(None)) -> pa.Table:
+    def readings(self, numbers: Integers) -> pa.Table:
+        """What it holds of some entries that are candidates: their values, the nets' outputs and their `panels`."""
+        return with_columns(self._read("readings", numbers), panels=self._read("panels", numbers)[0])
+
+    def _read(self, member: str, rows: Selection) -> pa.Table:
         with _opened(self.path) as archive:
-            columns = {name: _member(archive, name)[0] for name in names if name != "row"}
-        read = pa.table(columns)
-        read = with_columns(read, row=np.arange(len(read))) if "row" in names else read
-        return read[rows] if isinstance(rows, slice) else read.take(rows)
+            table = deserialised(archive.read(member))
+        if isinstance(rows, slice):
+            return table[rows]
+        if (np.diff(rows) == 1).all():  # These need no copy.
+            return table.slice(rows[0], len(rows))
+        return table.take(rows)
 
-    def panels(self, rows: Integers) -> list[bytes | None]:
-        return self.read(CANDIDATES, ["panels"], rows)[0].to_pylist()
+
+def as_readings(scored: pa.Table, scores: int) -> pa.Table:
+    """Scored entries in the columns in which a store keeps what files said."""
+    readings = scored.rename_columns([from_file(name) for name in scored.column_names])
+    if extras := [name for name in scored.column_names if extra_heading(name)]:
+        is_candidate = as_array(scored["kind"]) == Kind.CANDIDATE
+        texts = map(_as_json, scored.select(extras).to_pylist(), is_candidate)
+        readings = with_columns(readings, file_extras=pa.array(texts, pa.string()))
+    return conformed(readings, reading_schema(scores))
 
 
-def _member(archive: zipfile.ZipFile, name: str) -> pa.Table:
-    options = pa.ipc.IpcReadOptions(use_threads=False)
-    return pa.ipc.open_stream(archive.read(name), options=options).read_all()
+def _as_json(extras: dict[str, float | str | None], is_candidate: bool) -> str:
+    said = {name: value for name, value in extras.items() if value not in (None, "") and value == value}
+    return json.dumps(said, sort_keys=True) if said and is_candidate else ""
+
+
+def _without_blanks(readings: pa.Table) -> pa.Table:
+    """Rows of a table of scores lack most facts."""
+    reals = [field.name for field in readings.schema if field.type == pa.float64()]
+    return readings.drop([name for name in reals if np.isnan(as_array(readings[name])).all()])
 
 
 @contextmanager

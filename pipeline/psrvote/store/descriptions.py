@@ -1,108 +1,207 @@
-"""What lists say of the files that they name, and how it gets into those candidates' rows.
+"""What users' tables say of the files that they name, and how it is laid over what the files said.
 
-The lists wait on disk in a store of their own, so that a survey's worth of rows is never in memory.
+A run keeps a copy of each table's rows. Naming the table again replaces them, so a cell that has been cleared gives
+the file's own value back.
 """
 
-from collections.abc import Iterator, Sequence
+import errno
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from xxhash import xxh3_64_intdigest
+import pyarrow.parquet as pq
+from xxhash import xxh3_128
 
 from psrvote.arrays import Integers
-from psrvote.columns import in_rows_of, with_columns
-from psrvote.inputs.file_tables import keys_of
-from psrvote.inputs.files import END
+from psrvote.atomic import write_atomically
+from psrvote.columns import as_array, as_unicode, in_rows_of, with_columns
+from psrvote.errors import UsageError
 from psrvote.inputs.lists import file_table
-from psrvote.store.candidates import Store
-from psrvote.store.record import CANDIDATES, Record, ScoreColumns
+from psrvote.inputs.plotted import ENDINGS
+from psrvote.scores.facts import extra_heading
+from psrvote.store.database import Database
+from psrvote.store.record import Description
+from psrvote.store.variables import CORRECTABLE, from_file
 
-_CHUNK = 65_536
-_KNOWN = {"key": pa.binary(), **dict.fromkeys(("ra_deg", "dec_deg", "mjd"), pa.float64()), "beam": pa.string()}
+ByCommand = list[list[Description]]
+
+_ROW_GROUP = 65_536
+
+_KEY_SCHEMA = pa.schema({"key": pa.string(), "command": pa.int32(), "source": pa.int32(), "line": pa.int64()})
+
+# A key is a file's path, that of a folder or an archive above it, or an archive's with `//` and a member's stem.
+_LINES_ABOUT_CANDIDATES = f"""
+    WITH placed AS (
+        SELECT *, regexp_replace(path, '/[^/]*$', '') AS folder FROM candidates
+    ),
+    above AS (
+        SELECT folder, depth, array_to_string(parts[1:depth], '/') AS key
+        FROM (SELECT DISTINCT folder, string_split(folder, '/') AS parts FROM placed),
+             generate_series(1, len(parts)) AS depths(depth)
+    ),
+    archives AS (
+        FROM above WHERE key IN (SELECT split_part(key, '//', 1) FROM keys WHERE contains(key, '//'))
+    ),
+    asked AS (
+        SELECT row, path AS key, 1e9 AS depth FROM placed
+        UNION ALL
+        SELECT row, key, depth FROM placed JOIN (FROM above SEMI JOIN keys USING (key)) USING (folder)
+        UNION ALL
+        SELECT row, key || '//' || regexp_replace(path[len(folder) + 2:], '{ENDINGS}', ''), depth + 0.5
+        FROM placed JOIN archives USING (folder)
+    )
+    SELECT row, source, line FROM asked JOIN keys USING (key) ORDER BY row, command, depth, source, line
+"""
+
+
+def describe(table: str, folder: Path) -> Description | None:
+    """Keep what a table of files says, in `folder`. None if it has nothing but paths. Its faults are found here."""
+    if (files := file_table(table)) is None or not files.says_more:
+        return None
+    return keep_description(table, files.descriptions(), folder)
+
+
+def keep_description(table: str, pages: Iterable[pa.Table], folder: Path) -> Description | None:
+    """Keep rows of `key`, of some of the correctable columns, and of each extra one as text and as `NAME.number`."""
+    groups = in_rows_of(_ROW_GROUP, pages)
+    if (first := next(groups, None)) is None:
+        return None
+    extras = {name: False for name in first.column_names if extra_heading(name) and f"{name}.number" in first.column_names}
+    folder.mkdir(exist_ok=True)
+    unnamed = folder / os.urandom(8).hex()
+    with (
+        write_atomically(unnamed) as partial,
+        partial.open("wb") as file,
+        pq.ParquetWriter(file, first.schema, compression="zstd", write_page_checksum=True) as writer,
+    ):
+        for group in chain([first], groups):
+            writer.write_table(group)
+            extras |= {name: True for name in extras if np.isinf(group[f"{name}.number"]).any()}
+    with unnamed.open("rb") as file:
+        copy = f"{hashlib.file_digest(file, xxh3_128).hexdigest()}.parquet"
+    unnamed.replace(folder / copy)
+    return Description(table=table, copy=copy, extras=extras)
+
+
+def superseded(earlier: ByCommand, tables: Iterable[str], later: ByCommand) -> ByCommand:
+    """`later` after `earlier`, without what `earlier` had from these `tables`."""
+    again = {*tables, *(description["table"] for description in chain(*later))}
+    kept = [[description for description in command if description["table"] not in again] for command in earlier]
+    return [command for command in (*kept, *later) if command]
+
+
+def copy_descriptions(descriptions: ByCommand, source: Path, folder: Path) -> None:
+    """Take over another run's."""
+    for description in chain(*descriptions):
+        folder.mkdir(exist_ok=True)
+        with write_atomically(folder / description["copy"]) as partial:
+            shutil.copyfile(source / description["copy"], partial)
+
+
+def keep_only(descriptions: ByCommand, folder: Path) -> None:
+    """Remove the copies that have been replaced."""
+    for copy in set(folder.glob("*")) - {folder / description["copy"] for description in chain(*descriptions)}:
+        copy.unlink()
+
+
+def extras_of(descriptions: ByCommand, file_extras: dict[str, bool]) -> dict[str, bool]:
+    """The columns that files and tables have brought. One holds text if it does in any of them."""
+    extras = dict(file_extras)
+    for description in chain(*descriptions):
+        extras |= {name: is_text or extras.get(name, False) for name, is_text in description["extras"].items()}
+    return extras
 
 
 @dataclass(frozen=True)
 class Descriptions:
-    store: Store
+    by_command: ByCommand
+    folder: Path
 
-    extras: dict[str, bool]
-    """Whether each holds text."""
+    def lines_about(self, candidates: Iterable[pa.Table], db: Database) -> Iterator[pa.Table]:
+        """For each `row` with a `path`, the `line` of each `source` that speaks of it. They come in order of rows.
 
-    @classmethod
-    def of(cls, lists: Sequence[str], folder: Path) -> "Descriptions | None":
-        """None unless some list has more than paths. Faults in the lists are found here."""
-        if not (tables := [table for table in map(file_table, lists) if table and table.says_more]):
-            return None
-        extras = dict.fromkeys((name for table in tables for name in table.extras), False)
-        schema = pa.schema(
-            _KNOWN | dict.fromkeys(extras, pa.string()) | {f"{name}.number": pa.float64() for name in extras}
-        )
+        Of one candidate's lines the last prevails: that of the later command, and then the more particular.
+        """
+        if not self.by_command:
+            return iter(())
+        texts = (with_columns(page, path=as_unicode(page["path"])) for page in candidates)
+        db.load("candidates", pa.schema({"row": pa.int64(), "path": pa.string()}), texts)
+        db.load("keys", _KEY_SCHEMA, self._keys())
+        return db.pages(_LINES_ABOUT_CANDIDATES)
 
-        def rows() -> Iterator[pa.Table]:
-            for table in tables:
-                for each in table.descriptions():
-                    yield pa.concat_tables([schema.empty_table(), each], promote_options="default")
+    def laid_over(self, readings: pa.Table, lines: pa.Table | None, extras: dict[str, bool]) -> dict[str, pa.Array]:
+        """The correctable and the extra columns of some readings, where they differ from the files' own.
 
-        store = Store(folder, Record("", ScoreColumns(None, None, ()), "", {})).with_table(
-            CANDIDATES, schema, END, _CHUNK
-        )
-        hashes = [np.empty(0, np.uint64)]
-        for number, chunk in enumerate(in_rows_of(_CHUNK, rows())):
-            store.write_chunk(CANDIDATES, number, chunk.drop(["key"]))
-            hashes.append(_hashes(chunk["key"].to_pylist()))
-            extras = {name: text or np.isinf(chunk[f"{name}.number"]).any() for name, text in extras.items()}
-        if not len(keys := np.concatenate(hashes)):
-            return None
-        order = np.argsort(keys, kind="stable")
-        np.save(folder / "keys.npy", keys[order])
-        np.save(folder / "rows.npy", order)
-        return cls(store, {name: bool(text) for name, text in extras.items()})
-
-    def applied(self, candidates: pa.Table) -> pa.Table:
-        """An empty cell leaves what was there."""
-        rows = self._rows_for(candidates["path"].to_pylist())
-        if not (named := rows >= 0).any():
-            return candidates
-        sources = {name: name for name in list(_KNOWN)[1:]} | {
-            name: name if candidates[name].type == pa.string() else f"{name}.number" for name in self.extras
-        }
-        said = self.store.read(CANDIDATES, sources.values(), rows[named]).take(
-            pa.array(np.cumsum(named) - 1, mask=~named)
-        )
-        columns = {}
-        for name, cells in zip(sources, said.columns, strict=True):
+        `lines` is from `lines_about`, and counts its rows from the first reading. An empty cell changes nothing.
+        """
+        columns = _file_extras(readings["file_extras"], extras)
+        if not lines:
+            return columns
+        said, rows = self._cells(lines), as_array(lines["row"])
+        for name in *CORRECTABLE, *extras:
+            source = name if extras.get(name, True) else f"{name}.number"
+            if source not in said.column_names:
+                continue
+            from_tables_with_it = np.flatnonzero(said[source].is_valid())
+            last = np.full(len(readings), -1)
+            np.maximum.at(last, rows[from_tables_with_it], from_tables_with_it)
+            cells = said[source].take(pa.array(last, mask=last < 0))
             is_empty = pc.equal(cells, "") if cells.type == pa.string() else pc.is_nan(cells)
-            columns[name] = pc.if_else(is_empty.fill_null(True), candidates[name], cells)
-        return with_columns(candidates, **columns)
+            own = columns[name] if name in extras else readings[from_file(name)]
+            columns[name] = pc.if_else(is_empty.fill_null(True), own, cells)
+        return columns
 
-    def _rows_for(self, paths: list[bytes]) -> Integers:
-        """The last row that speaks of each, or -1."""
-        keys, order = (np.load(self.store.path / name, mmap_mode="r") for name in ("keys.npy", "rows.npy"))
+    def _keys(self) -> Iterator[pa.Table]:
+        commands = [number for number, command in enumerate(self.by_command) for _ in command]
+        for source, command in enumerate(commands):
+            with self._opened(source) as copy:
+                for group in range(copy.num_row_groups):
+                    keys = copy.read_row_group(group, ["key"], use_threads=False)
+                    lines = group * _ROW_GROUP + np.arange(len(keys))
+                    yield with_columns(keys, key=as_unicode(keys["key"]), command=command, source=source, line=lines)
 
-        def look_up(wanted: Sequence[bytes]) -> Integers:
-            places = np.searchsorted(keys, hashes := _hashes(wanted), "right") - 1
-            return np.where(keys[places] == hashes, order[places], -1)
+    def _cells(self, lines: pa.Table) -> pa.Table:
+        """The cells of each line. They are null in a column that its table lacks."""
+        source = as_array(lines["source"])
+        group, within = np.divmod(as_array(lines["line"]), _ROW_GROUP)
+        order = np.lexsort((group, source))
+        edges = np.flatnonzero(np.diff(source[order]) | np.diff(group[order])) + 1
+        parts = []
+        for together in np.split(order, edges):
+            with self._opened(source[together[0]]) as copy:
+                parts.append(copy.read_row_group(group[together[0]], use_threads=False).take(within[together]))
+        return pa.concat_tables(parts, promote_options="default").take(np.argsort(order))
 
-        @lru_cache(1024)
-        def row_of_folder(folder: bytes) -> int:
-            """-2 in an archive, where the file's own name matters too."""
-            above = list(keys_of(folder + b"/-"))[1:]
-            return -2 if any(b"//" in key for key in above) else _first(look_up(above))
-
-        rows = look_up(paths)
-        for at in np.flatnonzero(rows < 0).tolist():
-            rows[at] = row_of_folder(paths[at].rpartition(b"/")[0])
-            rows[at] = _first(look_up(list(keys_of(paths[at])))) if rows[at] == -2 else rows[at]
-        return rows
-
-
-def _first(rows: Integers) -> int:
-    return next((row for row in rows.tolist() if row >= 0), -1)
+    @contextmanager
+    def _opened(self, source: int) -> Iterator[pq.ParquetFile]:
+        description = list(chain(*self.by_command))[source]
+        try:
+            with (self.folder / description["copy"]).open("rb") as file:
+                yield pq.ParquetFile(file, page_checksum_verification=True)
+        except (OSError, pa.ArrowInvalid) as error:
+            if getattr(error, "errno", None) not in (None, errno.ENOENT):
+                raise
+            raise UsageError(
+                f"the run's copy of {description['table']} is missing or damaged; name that table again"
+            ) from None
 
 
-def _hashes(keys: Sequence[bytes]) -> np.ndarray:
-    return np.fromiter(map(xxh3_64_intdigest, keys), np.uint64, len(keys))
+def _file_extras(texts: pa.ChunkedArray, extras: dict[str, bool]) -> dict[str, pa.Array]:
+    said: Sequence[dict] = [json.loads(text) if text else {} for text in texts.to_pylist()] if extras else []
+    columns = {}
+    for name, is_text in extras.items():
+        cells = [values.get(name) for values in said]
+        if is_text:
+            columns[name] = pa.array([f"{cell:.15g}" if isinstance(cell, float) else cell for cell in cells], pa.string())
+        else:
+            columns[name] = pa.array(cells, pa.float64())
+    return columns

@@ -1,32 +1,34 @@
 """Where everything lies in a run's folder."""
 
+import hashlib
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from psrvote.atomic import PARTIAL
+from psrvote.atomic import PARTIAL, write_atomically
 from psrvote.errors import UsageError
-from psrvote.store.record import read_json, write_json
+from psrvote.store.record import RECORD_GROUP, SIFTED, read_json, write_json
 
 FORMAT = "psrvote-run"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 LABELS = "labels.csv"
 RESULTS = (
-    *(
-        "votes.csv",
-        "completeness.csv",
-        "injections.csv",
-        "shortlist.csv",
-        "changes.csv",
-        "disagreements.csv",
-        "known_pulsars.csv",
-    ),
-    *("rejected.csv", "unread.csv", "copies.csv", "report.html"),
+    "votes.csv",
+    "completeness.csv",
+    "injections.csv",
+    "shortlist.csv",
+    "changes.csv",
+    "disagreements.csv",
+    "known_pulsars.csv",
+    "rejected.csv",
+    "unread.csv",
+    "copies.csv",
+    "report.html",
 )
 """What a command makes anew."""
 
@@ -60,63 +62,68 @@ class RunFolder:
         return folder if os.path.isdir(folder.path) and folder.exists() else None
 
     def exists(self) -> bool:
-        return self.version() is not None
+        """Whether this is a run. One whose run.json is lost is known by what else it holds."""
+        return (
+            self.version() is not None
+            or (self.candidates / RECORD_GROUP).is_dir()
+            or (self.private / "models").is_dir()
+        )
 
     def version(self) -> int | None:
-        """None if this is no run. One whose run.json is lost is known by what else it holds."""
-        mark = (read_json(path, dict) if os.path.isfile(path := self.path / "run.json") else None) or {}
-        if mark.get("format") == FORMAT:
-            if (version := mark.get("format_version")) not in range(1, FORMAT_VERSION + 1):
-                raise UsageError(f"{self.path}: run format {version}, but this psrvote reads up to {FORMAT_VERSION}")
-            return version
-        if self.blocks.is_dir() or (self.candidates / "record").is_dir():
-            return FORMAT_VERSION
-        return 1 if (self.private / "plan").is_dir() else None
+        """The format that run.json names, if it is there."""
+        mark = read_json(self.path / "run.json", dict) if os.path.isfile(self.path / "run.json") else None
+        if not mark or mark.get("format") != FORMAT:
+            return None
+        if (version := mark.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+            raise UsageError(f"{self.path}: run format {version}, but this psrvote reads up to {FORMAT_VERSION}")
+        return version
 
     def owns(self, path: Path) -> bool:
         """Whether this is a run, and a file at this resolved path would be taken for one of its own."""
         first = path.relative_to(self.path).parts[0]
         return (first in (*RESULTS, LABELS, "run.json", "store") or first.endswith(".zarr")) and self.exists()
 
-    def create(self, version: int | None = None) -> None:
+    def create(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        version = version or self.version() or FORMAT_VERSION
-        write_json(self.path / "run.json", {"format": FORMAT, "format_version": version})
+        write_json(self.path / "run.json", {"format": FORMAT, "format_version": FORMAT_VERSION})
         self.blocks.mkdir(parents=True, exist_ok=True)
 
     def sweep(self) -> None:
         """Remove what killed commands left half done."""
-        self.stores()
         for work in self.private.glob("work-*"):
             shutil.rmtree(work, ignore_errors=True)
-        for folder, pattern in (self.path, ""), (self.private, "**/"), (self.candidates, "image_probability/"):
-            for partial in folder.glob(f"{pattern}.*{PARTIAL}"):
-                partial.unlink(missing_ok=True)
-
-    def keep_catalogues(self, originals: Sequence[Path]) -> None:
-        """Later commands name known pulsars from these copies, unless they are given others."""
-        (staging := self.new_work_folder() / "catalogue").mkdir()
-        for number, original in enumerate(originals):
-            copy = staging / (f"{number + 1:03}-" * (len(originals) > 1) + original.resolve().name)
-            for file in original.glob("*.[pP][aA][rR]") if original.is_dir() else ():
-                copy.mkdir(exist_ok=True)
-                shutil.copyfile(file, copy / file.name)
-            if original.is_file():
-                shutil.copyfile(original, copy)
-        with suppress(FileNotFoundError):
-            (self.private / "catalogue").rename(staging.with_name("earlier"))
-        staging.rename(self.private / "catalogue")
-        shutil.rmtree(staging.parent)
+        written_in_place = [self.candidates / name for name in ("image_probability", "panels", SIFTED)]
+        partials = list(self.path.glob(f".*{PARTIAL}"))
+        for folder in self.private, *written_in_place:
+            partials += folder.rglob(f".*{PARTIAL}")
+        for partial in partials:
+            partial.unlink(missing_ok=True)
 
     def kept_catalogues(self) -> list[Path]:
-        return sorted(path for path in self.private.glob("catalogue/*") if not path.name.endswith(PARTIAL))
+        """The run's copies, in the order in which they are read."""
+        folder = self.next_catalogues if self.next_catalogues.exists() else self.catalogues
+        return sorted(path for path in folder.glob("*") if not path.name.endswith(PARTIAL))
 
     def stores(self) -> list[Path]:
         """candidates.zarr, and then those that were set aside when a model needed other scores."""
-        if self.next_candidates.exists() and not self.candidates.exists():
-            with suppress(OSError):  # A command was killed between two renamings, or is between them now.
-                self.next_candidates.rename(self.candidates)
         return [*self.path.glob(self.candidates.name), *sorted(self.path.glob("candidates-*.zarr"))]
+
+    def note_changed(self, path: str) -> None:
+        """Have the next command read a file again, though its size and time may be as they were."""
+        with suppress(OSError):  # The run may be someone else's.
+            self._note_on(path).parent.mkdir(exist_ok=True)
+            with write_atomically(self._note_on(path)) as partial:
+                partial.write_bytes(os.fsencode(path))
+
+    def changed_files(self) -> list[str]:
+        return [os.fsdecode(note.read_bytes()) for note in self.private.glob("changed/[!.]*")]
+
+    def forget_changes(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self._note_on(path).unlink(missing_ok=True)
+
+    def _note_on(self, path: str) -> Path:
+        return self.private / "changed" / hashlib.sha256(os.fsencode(path)).hexdigest()[:24]
 
     def new_work_folder(self) -> Path:
         """Each command has its own, so that a dead driver's workers cannot write into the next one's."""
@@ -129,6 +136,7 @@ class RunFolder:
 
     @property
     def next_candidates(self) -> Path:
+        """The chunks that a command has made, while they are moved into the store."""
         return self.private / "next.zarr"
 
     @property
@@ -147,6 +155,35 @@ class RunFolder:
     def plan(self) -> Path:
         """It is there from when a command has found its inputs until it has written its results."""
         return self.private / "plan.json"
+
+    @property
+    def settings(self) -> Path:
+        return self.private / "settings.json"
+
+    @property
+    def catalogues(self) -> Path:
+        return self.private / "catalogue"
+
+    @property
+    def next_catalogues(self) -> Path:
+        return self.private / "next-catalogue"
+
+    @property
+    def descriptions(self) -> Path:
+        """Copies of what the user's tables say of their files."""
+        return self.private / "descriptions"
+
+    @property
+    def sifted_chunks(self) -> Path:
+        return self.private / "sifted"
+
+    @property
+    def last_shortlist(self) -> Path:
+        return self.private / "shortlist.parquet"
+
+    @property
+    def result_digests(self) -> Path:
+        return self.private / "results.json"
 
     @property
     def status(self) -> Path:

@@ -1,22 +1,120 @@
-"""The names, units and meanings of a store's arrays, as xarray shows them."""
+"""The columns of a store's tables: their types, and their units and meanings as xarray shows them."""
 
+from collections.abc import Mapping
+from enum import IntEnum
 from typing import Any
 
-from psrvote.scores.facts import extra_heading
-from psrvote.store.record import CANDIDATES, ENTRIES, FILES, SIFTED
+import pyarrow as pa
+
+from psrvote.scores.facts import FACTS, extra_heading
+from psrvote.store.record import CANDIDATES, ENTRIES, FILES, SIFTED, UNCOUNTED, Record
 
 PER_MODEL = ("votes", "probability", "outputs")
 """Each model has these under its fingerprint. The latest model's votes and probability have the bare names too."""
 
 NOT_VOTED = -1
 
-_DIMENSIONS = {CANDIDATES: "candidate", ENTRIES: "entry", FILES: "piece", SIFTED: "sifted"}
+CORRECTABLE = {"ra_deg": pa.float64(), "dec_deg": pa.float64(), "mjd": pa.float64(), "beam": pa.string()}
+"""What a user's table may fill in or correct. The file's own value is kept beside each, with `file_` in front."""
+
+
+class State(IntEnum):
+    """How a file stands in the latest command. The numbers are stored."""
+
+    PRESENT = 0
+
+    GONE = 1
+    """It is no longer there, and its candidates still count."""
+
+    LEFT_OUT = 2
+    """The command did not name it."""
+
+    REPLACED = 3
+    """Another version lies at its path. It is remembered until that one has been read."""
+
+    FORGOTTEN = 4
+    """It is gone, and the user has accepted that."""
+
+
+LOST = -1
+"""In place of a piece's number of scores: the file was read once, but this store lacks its rows."""
+
+VERSION_SCHEMA = pa.schema(
+    {"path": pa.binary(), "size": pa.int64(), "mtime_ns": pa.int64(), "companion_mtime_ns": pa.int64()}
+)
+
+PIECE_SCHEMA = pa.schema(
+    [
+        *VERSION_SCHEMA,
+        ("state", pa.int8()),
+        ("start", pa.int64()),  # With `stop`, which of the file's entries it has.
+        ("stop", pa.int64()),
+        ("first", pa.int64()),  # With `entries`, where they are in the table of entries.
+        ("entries", pa.int64()),
+        ("scores", pa.int64()),  # How many its rows hold. 0 if the file has never been read.
+        ("outdated", pa.bool_()),  # Whether to read the file again when it is next found.
+    ]
+)
+
+ENTRY_SCHEMA = pa.schema(
+    {
+        "path": pa.binary(),
+        "id": pa.string(),
+        "kind": pa.int8(),
+        "reason": pa.binary(),
+        "stand_in": pa.bool_(),  # Whether its values were not read from its file, as a table's row's are not.
+        **dict.fromkeys(("id_mark", "reading_mark", "scores_mark", "fold_mark"), pa.uint64()),  # See `marks`.
+    }
+)
+"""A store adds `row`, which is -1 for an entry that is no candidate."""
+
+UNCOUNTED_SCHEMA = pa.schema({"entry": pa.int64(), "kind": pa.int8(), "gone": pa.bool_(), "row": pa.int64()})
+
+
+def of_model(name: str, fingerprint: str) -> str:
+    return f"{name}_{fingerprint}"
+
+
+def from_file(name: str) -> str:
+    """The column that holds a fact as the file gave it."""
+    return f"file_{name}" if name in CORRECTABLE else name
+
+
+def reading_schema(scores: int) -> pa.Schema:
+    """The columns of a candidate that come from its file alone, and never change."""
+    columns = {"id": pa.string(), "from_table": pa.bool_(), "scores": pa.list_(pa.float32(), scores)}
+    columns |= {from_file(name): pa.float64() for name in FACTS}
+    columns |= dict.fromkeys(("file_beam", "telescope", "file_extras"), pa.string())
+    return pa.schema(columns)
+
+
+def opinion_schema(record: Record) -> pa.Schema:
+    """The nets' outputs, which go with a reading wherever it is held."""
+    columns = {"image_probability": pa.float32()}
+    for model, tally in record.tallies.items():
+        columns[of_model("outputs", model)] = pa.list_(pa.float32(), len(tally["counts"]) - 1)
+    return pa.schema(columns)
+
+
+def candidate_schema(record: Record, extras: Mapping[str, bool]) -> pa.Schema:
+    """Every column of the root. `extras` says whether each of the users' holds text."""
+    columns = {"path": pa.binary(), "counted": pa.bool_(), "gone": pa.bool_(), "entry": pa.int64(), **CORRECTABLE}
+    columns |= {name: pa.string() if is_text else pa.float64() for name, is_text in extras.items()}
+    for name, kind in ("votes", pa.int8()), ("probability", pa.float32()):
+        columns |= dict.fromkeys([name, *(of_model(name, model) for model in record.tallies)], kind)
+    return pa.schema([*reading_schema(len(record.scores.names)), *opinion_schema(record), *columns.items()])
+
+
+_DIMENSIONS = {CANDIDATES: "candidate", ENTRIES: "entry", FILES: "piece", UNCOUNTED: "uncounted", SIFTED: "sifted"}
 _DM = "pc cm-3"
 
 _MEANINGS = {
     "id": ("From the candidate's content; the same wherever its file lies", ""),
     "path": (r"Absolute path. A byte that is not UTF-8 is written \xNN", ""),
-    "votes": (f"Nets that said yes; {NOT_VOTED} where the model has not voted", "1"),
+    "counted": ("Whether the row is in the latest command's table", ""),
+    "gone": ("Whether it counts though its file is gone", ""),
+    "entry": ("Its place in the group entries; -1 where the row does not count", ""),
+    "votes": (f"Nets that said yes; {NOT_VOTED} where the row does not count or the model has not voted", "1"),
     "probability": ("The nets' mean output", "1"),
     "outputs": ("Each net's output; it says yes above 0.5", "1"),
     "image_probability": ("The image nets' second opinion", "1"),
@@ -37,6 +135,11 @@ _MEANINGS = {
     "file_dm": ("Dispersion measure as the file gave it", _DM),
     "file_snr": ("Signal-to-noise ratio as the file gave it", "1"),
     "file_p_dot": ("Derivative of the period as the file gave it", "s s-1"),
+    "file_ra_deg": ("Right ascension as the file gave it", "degree"),
+    "file_dec_deg": ("Declination as the file gave it", "degree"),
+    "file_mjd": ("Start of the observation as the file gave it", "d"),
+    "file_beam": ("The beam as the file gave it", ""),
+    "file_extras": ("What else the file said, as JSON", ""),
     "telescope": ("As the file names it", ""),
     "frame": ("0: period and start are topocentric; 1: the period is barycentric; 2: both are", ""),
     "status": ("Of its group: known, probably known, interference, unchecked or new", ""),
@@ -54,21 +157,20 @@ _MEANINGS = {
 }
 
 
-def of_model(name: str, fingerprint: str) -> str:
-    return f"{name}_{fingerprint}"
-
-
 def labelling(table: str, name: str, width: int) -> dict[str, Any]:
     """The dimension names and attributes of an array."""
     stem, _, fingerprint = name.rpartition("_")
-    per_model = stem in PER_MODEL
-    meaning, units = _MEANINGS.get(stem if per_model else name, ("", ""))
-    meaning = f"The column {heading} that came with the candidates" if (heading := extra_heading(name)) else meaning
-    meaning += f", by the model {fingerprint}" * per_model
-    across = [f"net_{fingerprint}" if per_model else "score"] if width else []
+    across = "score"
+    if heading := extra_heading(name):
+        meaning, units = f"The column {heading} that came with the candidates", ""
+    elif stem in PER_MODEL:
+        meaning, units = _MEANINGS[stem]
+        meaning += f", by the model {fingerprint}"
+        across = f"net_{fingerprint}"
+    else:
+        meaning, units = _MEANINGS.get(name, ("", ""))
+    attributes = {"long_name": meaning, "description": meaning, "units": units}
     return {
-        "dimension_names": [_DIMENSIONS[table], *across],
-        "attributes": {
-            key: text for key, text in (("long_name", meaning), ("description", meaning), ("units", units)) if text
-        },
+        "dimension_names": [_DIMENSIONS[table], across] if width else [_DIMENSIONS[table]],
+        "attributes": {key: text for key, text in attributes.items() if text},
     }

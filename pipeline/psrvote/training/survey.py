@@ -1,8 +1,8 @@
 """What a run has to teach a committee: its own candidates, and what is injected into them."""
 
-import os
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from loky import cpu_count
 from psrvote.arrays import Flags, Floats, Integers, Reals
 from psrvote.columns import as_array, with_columns
 from psrvote.cores import on_cores
-from psrvote.inputs.batch import in_jobs
+from psrvote.job import Workers
 from psrvote.labelled.reviewed import labels_in
 from psrvote.nets import Committee
 from psrvote.run import Run
@@ -20,7 +20,7 @@ from psrvote.sifting.many_beams import pointings
 from psrvote.sifting.signals import Signals
 from psrvote.sifting.status import INTERFERENCE, KNOWN, PROBABLY_KNOWN
 from psrvote.simulate.injection.population import Population
-from psrvote.simulate.injection.trials import Injector, NoHosts, draw_hosts
+from psrvote.simulate.injection.trials import Injector, NoHosts, draw_hosts, in_injection_tasks
 from psrvote.store.record import CANDIDATES
 
 _INJECTIONS, _MOST_HOSTS = 24_000, 8000
@@ -70,7 +70,7 @@ class SurveySample:
         injected = _injected(run, seed, workers, injections)
         known = _known_roles(run, labels := labels_in(run))
         rows, stands_for = _sampled_rows(run, list(labels), np.random.default_rng([seed, 3]))
-        scores = as_array(run.store.read(CANDIDATES, ["scores"], rows)[0])[:, : len(start.columns)]
+        scores = as_array(run.read(["scores"], rows)[0])[:, : len(start.columns)]
         usable = ~np.isnan(scores).any(axis=1)
         rows, stands_for, scores = rows[usable], stands_for[usable], scores[usable]
         otherwise = np.where(start.vote(scores).votes == start.size, Role.PROMISING, Role.UNLABELLED)
@@ -96,12 +96,15 @@ class SurveySample:
 
 def _injected(run: Run, seed: int, workers: int | None, count: int) -> pa.Table:
     hosts = draw_hosts(run, count, seed, _MOST_HOSTS)
-    injector, jobs = Injector(_POPULATION, _FIRST_SEED + seed, _DECOY_SHARE), in_jobs(hosts, workers or cpu_count())
-    tables, faults = zip(*on_cores(injector, jobs, workers), strict=True)
-    if 2 * len(table := pa.concat_tables(tables)) < count:
-        path, why = next(fault for each in faults for fault in each)
+    injector, cores = Injector(_POPULATION, _FIRST_SEED + seed, _DECOY_SHARE), Workers(workers)
+    tasks = in_injection_tasks(run.store, hosts, cores.capacity)
+    tables, faults = zip(*cores.map("inject", partial(injector, run.store), tasks), strict=True)
+    table = pa.concat_tables(tables)
+    if 2 * len(table) < count:
+        path, why = next(fault for of_task in faults for fault in of_task)
         raise NoHosts(f"tuning injects pulsars into the run's files, and most cannot be read: {path} ({why})")
-    return with_columns(table, row=as_array(hosts["row"])[np.argsort(hosts["number"])][as_array(table["number"])])
+    table = with_columns(table, row=hosts["row"].take(table["number"]))
+    return table.sort_by([("host", "ascending"), ("number", "ascending")])
 
 
 def _known_roles(run: Run, labels: dict[int, bool | None]) -> dict[int, Role]:
@@ -121,21 +124,25 @@ def _known_roles(run: Run, labels: dict[int, bool | None]) -> dict[int, Role]:
 
 
 def _sampled_rows(run: Run, labelled: list[int], random: np.random.Generator) -> tuple[Integers, Reals]:
-    """Those with a vote have the most to teach, and are few. Each row comes with how many it stands for."""
-    has_vote = np.concatenate([chunk.votes() > 0 for chunk in run.blocks])
-    strata = [(np.flatnonzero(has_vote), _MOST_WITH_A_VOTE), (np.flatnonzero(~has_vote), _MOST_WITHOUT)]
-    weights = np.zeros(len(has_vote), np.float32)
-    for rows, most in strata:
-        weights[random.choice(rows, min(most, len(rows)), False)] = max(len(rows) / most, 1)
-    weights[labelled] = 1
-    return (rows := np.flatnonzero(weights)), weights[rows].astype(float)
+    """Some rows in path order, and how many each stands for. Those with a vote have the most to teach, and are few."""
+    rows = run.rows_in_path_order()
+    has_vote = np.concatenate([block.votes() > 0 for block in run.blocks])
+    weights = np.zeros(len(rows), np.float32)
+    for stratum, most in (has_vote, _MOST_WITH_A_VOTE), (~has_vote, _MOST_WITHOUT):
+        places = np.flatnonzero(stratum)
+        weights[random.choice(places, min(most, len(places)), False)] = max(len(places) / most, 1)
+    weights[np.isin(rows, labelled)] = 1
+    return rows[weights > 0], weights[weights > 0].astype(float)
 
 
 def _pointings(run: Run, rows: Integers) -> Integers:
-    """By start or position. Where files give too few of those, by folder, and failing that each stands alone."""
-    table = run.store.read(CANDIDATES, ["path", *FACTS], rows)
-    folders = [os.path.dirname(path) for path in table["path"].to_pylist()]  # noqa: PTH120
-    by_folder = np.unique(np.array(folders, object), return_inverse=True)[1]
+    """A number for each row's pointing: by start or position, or else by folder, and failing that each stands alone."""
+    table = run.read(["path", *FACTS], rows)
+    paths = np.array(table["path"].to_pylist(), object)
+    folders = np.array([path.rpartition(b"/")[0] for path in paths], object)
+    by_folder = np.unique(folders, return_inverse=True)[1]
     by_header = pointings(Signals.from_columns(table).plausible())
-    choices = np.where(by_header < 0, -1 - by_folder, by_header), by_folder
-    return next((each for each in choices if len(np.unique(each)) >= _FEWEST_POINTINGS), rows)
+    for numbers in np.where(by_header < 0, -1 - by_folder, by_header), by_folder:
+        if len(np.unique(numbers)) >= _FEWEST_POINTINGS:
+            return numbers
+    return np.unique(paths, return_inverse=True)[1]

@@ -14,7 +14,7 @@ from psrvote.run import Run
 from psrvote.scores import PHYSICAL
 from psrvote.sifting.outcome import Sifting
 from psrvote.store.folder import RunFolder
-from psrvote.store.pieces import spooled
+from psrvote.store.spool import spooled
 
 SCOPE = "Injections measure the vote on a pulsar that was folded, and not the search that has to find it first."
 
@@ -39,7 +39,7 @@ class Injections:
 
     @classmethod
     def of(cls, run: Run) -> "Injections | None":
-        """None if it has none, or if its model reads something else than their scores."""
+        """A run's injections. None if it has none, or if its model reads something else than their scores."""
         folder = RunFolder(run.path)
         if not folder.injections.exists() or not folder.model(run.model).is_dir():
             return None
@@ -58,7 +58,7 @@ class Injections:
         values = as_array(self.table[name])
         edges = np.quantile(values, np.linspace(0, 1, np.clip(len(values) // _LEAST_IN_A_BIN, 1, _MOST_BINS) + 1))
         bins = np.searchsorted(np.unique(edges[1:-1]), values)
-        return [self._bin(values, bins == each) for each in np.unique(bins)]
+        return [self._bin(values, bins == number) for number in np.unique(bins)]
 
     def _bin(self, values: Reals, chosen: Flags) -> Bin:
         votes = self.votes[chosen]

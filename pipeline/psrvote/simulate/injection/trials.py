@@ -13,7 +13,6 @@ from psrvote.arrays import Flags
 from psrvote.candidate import Candidate
 from psrvote.columns import as_array, as_column, with_columns
 from psrvote.errors import UsageError
-from psrvote.formats.ids import is_the_one
 from psrvote.inputs import read_candidates
 from psrvote.inputs.files import Fault, explain, is_there
 from psrvote.refining import refine
@@ -25,7 +24,9 @@ from psrvote.simulate.injection.host import Background, observation_of
 from psrvote.simulate.injection.population import Population
 from psrvote.simulate.pulsar import fold_pulsar
 from psrvote.simulate.search import off_by, rough_offsets
-from psrvote.store.record import CANDIDATES, ENTRIES
+from psrvote.store.candidates import Store
+from psrvote.store.record import CANDIDATES
+from psrvote.store.reopening import in_tasks, reopen
 
 TRUTH = ("true_snr", "true_period_s", "true_dm", "true_duty_cycle", "true_scattering_s")
 FOUND = ("period_s", "dm", "snr")
@@ -47,26 +48,21 @@ class NoHosts(UsageError):
     """A run has no files to inject into."""
 
 
-def can_host(run: Run) -> Flags:
-    """For each candidate: it has a fold, and the run's last command saw its file."""
-    able = ~as_array(run.store.read(CANDIDATES, ["from_table"])[0])
-    for number in range(run.store.record.chunks(ENTRIES)):
-        entries = run.store.read_chunk(ENTRIES, ["row", "counted", "gone"], number)
-        able[as_array(entries["row"])[as_array(entries["counted"]) & as_array(entries["gone"])]] = False
-    return able
-
-
 def draw_hosts(run: Run, count: int, seed: int, most: int | None = None) -> pa.Table:
-    """The `number`, `row`, `path`, `id` and `file_period_s` of each injection's host, in the store's order.
+    """The `number` of each injection, and the `row` and `id` of its host: a fold whose file the last command saw.
 
-    Every candidate is as likely as any other, whatever its votes, and none comes twice until all have come, or `most`.
+    Every such fold is as likely as any other, whatever its votes, and none comes twice until all have come, or `most`.
     """
-    if not len(rows := np.flatnonzero(can_host(run))):
+    is_unfit = run.store.array(CANDIDATES, "from_table") | run.store.array(CANDIDATES, "gone")
+    rows = run.rows_in_path_order()
+    if not len(rows := rows[~is_unfit[rows]]):
         raise NoHosts(f"{run.path} has no folds to inject into: its candidates are rows of tables, or are gone")
     drawn = np.resize(np.random.default_rng(seed).choice(rows, min(count, most or count, len(rows)), False), count)
-    numbers = np.argsort(drawn, kind="stable")
-    hosts = run.store.read(CANDIDATES, ["path", "id", "file_period_s"], drawn[numbers])
-    return with_columns(hosts, number=numbers, row=drawn[numbers])
+    return with_columns(run.read(["id", "path"], drawn), number=np.arange(count), row=drawn)
+
+
+def in_injection_tasks(store: Store, hosts: pa.Table, workers: int) -> list[pa.Table]:
+    return [hosts.take(places) for places in in_tasks(store, as_array(hosts["row"]), workers)]
 
 
 @dataclass(frozen=True)
@@ -79,23 +75,23 @@ class Injector:
     decoy_share: float = 0
     """For training: the share that get interference or nothing in a pulsar's place. Their `true_snr` is 0."""
 
-    def __call__(self, hosts: pa.Table, alive: Callable[[], None] = lambda: None) -> tuple[pa.Table, list[Fault]]:
+    def __call__(
+        self, store: Store, hosts: pa.Table, alive: Callable[[], None] = lambda: None
+    ) -> tuple[pa.Table, list[Fault]]:
         """The rows of `SCHEMA`, and the hosts that could not be read."""
-        waiting, rows, faults = defaultdict(list), [], {}
+        by_row, injections, faults = defaultdict(list), [], []
         for host in hosts.to_pylist():
-            waiting[os.fsdecode(host["path"])].append(host)
-        for path, found in read_candidates(list(filter(is_there, waiting)), alive):
-            for host in waiting.pop(path, ()):
-                if isinstance(found, Candidate) and is_the_one(found, host["id"], host["file_period_s"]):
-                    rows.append(self._scored(found, host))
-                    alive()
-                else:
-                    faults[path] = explain(found) if isinstance(found, Exception) else "it has changed since the run"
-        scores = as_column(
-            np.array([each.pop("scores") for each in rows], np.float32).reshape(-1, len(PHYSICAL.columns))
-        )
-        table = pa.Table.from_pylist(rows, SCHEMA.remove(len(SCHEMA) - 1)).append_column("scores", scores)
-        return table, list((dict.fromkeys(waiting, "it is gone") | faults).items())
+            by_row[host["row"]].append(host)
+        for row, found in reopen(store, np.array(list(by_row), np.int64), alive):
+            if isinstance(found, Exception):
+                faults.append((os.fsdecode(by_row[row][0]["path"]), explain(found)))
+                continue
+            for host in by_row[row]:
+                injections.append(self._scored(found, host))
+                alive()
+        scores = np.array([injection.pop("scores") for injection in injections], np.float32)
+        table = pa.Table.from_pylist(injections, SCHEMA.remove(len(SCHEMA) - 1))
+        return table.append_column("scores", as_column(scores.reshape(-1, len(PHYSICAL.columns)))), faults
 
     def inject(self, host: Candidate, number: int) -> tuple[Candidate, tuple[float, ...]]:
         """The candidate, and its `TRUTH`."""
@@ -105,7 +101,8 @@ class Injector:
         fold, signal = fold_pulsar(chance, observation, pulsar, population.harmonics, population.variable)
         if is_decoy := chance.happens(self.decoy_share):
             signal = interference.KINDS[chance.pick(dict.fromkeys(interference.KINDS, 1))](chance, fold, True)
-            snr *= not chance.happens(_EMPTY_DECOYS)
+            if chance.happens(_EMPTY_DECOYS):
+                snr = 0.0
         background = Background.of(host, fold, chance)
         shape = background.shape_of(signal)
         gain = snr and snr / background.snr_of(shape)
@@ -116,7 +113,7 @@ class Injector:
             )
             shape = background.shape_of(late)
         duty_cycle = min(math.hypot(pulsar.duty_cycle, pulsar.broadening(observation)), 1)
-        truth = snr * (not is_decoy), pulsar.period_s, pulsar.dm, duty_cycle, pulsar.scattering_s
+        truth = 0.0 if is_decoy else snr, pulsar.period_s, pulsar.dm, duty_cycle, pulsar.scattering_s
         return background.with_signal(shape, gain, fold), truth
 
     def _scored(self, found: Candidate, host: dict) -> dict:

@@ -1,8 +1,7 @@
-"""The score job: from a batch of files to blocks. It may run twice, or die at any moment."""
+"""The score task: from a batch of files to blocks. It may run twice, or die at any moment."""
 
 import os
 import pickle
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
@@ -11,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from psrvote.arrays import Flags
 from psrvote.columns import as_array, as_column, in_rows_of, with_columns
 from psrvote.errors import UsageError
-from psrvote.inputs.files import Fault, InputFile, files_in, is_archive_name
+from psrvote.inputs.files import END, Fault, InputFile, files_in, is_archive_name
 from psrvote.inputs.reading import Entry, entries_of
 from psrvote.inputs.score_tables import table_rows
 from psrvote.inputs.scored import Kind, Scored
@@ -24,7 +24,7 @@ from psrvote.nets import Model
 from psrvote.scores import get_score_set
 from psrvote.store.block import Block
 from psrvote.store.folder import RunFolder
-from psrvote.store.pieces import pieces_of, spooled
+from psrvote.store.spool import spooled
 from psrvote.store.record import ScoreColumns
 from psrvote.store.variables import of_model
 from psrvote.store.voting import model_in
@@ -34,11 +34,11 @@ MAX_NAMED_FAULTS = 10_000
 
 
 @dataclass
-class Outcome:
-    """What a job has stored, and what it could not read."""
+class Receipt:
+    """What a task has stored, and what it could not read."""
 
     counts: list[int]
-    """How many candidates got no vote, one vote, and so on. A table's rows are voted on later."""
+    """How many candidates got no vote, one vote, and so on."""
 
     candidates: int = 0
     blocks: int = 0
@@ -52,7 +52,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class ScoreJob:
+class ScoreTask:
     folder: RunFolder
     model: str
     scores: ScoreColumns
@@ -61,22 +61,22 @@ class ScoreJob:
     block_size: int
 
     careful: bool = False
-    """Whether to take one entry at a time and leave a trail, which shows where the job was if its worker dies."""
+    """Whether to take one entry at a time and leave a trail, which shows where the task was if its worker dies."""
 
     fatal: frozenset[str] = frozenset()
     """The paths at which workers have died twice. They are not touched again."""
 
-    def __call__(self, batch: Path) -> Outcome:
+    def __call__(self, batch: Path) -> Receipt:
         files, model = pa.concat_tables(spooled(batch)), model_in(self.folder.model(self.model))
-        outcome = Outcome([0] * (model.size + 1))
+        receipt = Receipt([0] * (model.size + 1))
         from_table = is_table_name(os.fsdecode(files["path"][0].as_py()))
         with watching(batch.name, self.stall_s) as watch:
             numbered = enumerate(files_in(files))
             blocks = self._tables(numbered, model, watch) if from_table else self._files(numbered, model, watch, batch)
             for scored, following in blocks:
                 watch.rest()
-                self._store(files, scored, following, None if from_table else model, outcome)
-        return outcome
+                self._store(files, scored, following, model, from_table, receipt)
+        return receipt
 
     def _files(
         self, files: Iterable[tuple[int, InputFile]], model: Model, watch: Watch, batch: Path
@@ -105,18 +105,16 @@ class ScoreJob:
         fatal = OSError("crashed or hung: it twice ended its worker, for want of memory or through a fault of ours")
         for number, file in files:
             trail.write_bytes(os.fsencode(f"{file.start} {file.path}"))
-            read = (
-                [Entry(file.path, fatal, number, file.start)]
-                if file.path in self.fatal
-                else entries_of([(number, file)], alive)
-            )
-            for entry in read:
+            if file.path in self.fatal:
+                yield Entry(file.path, fatal, number, file.start)
+                continue
+            for entry in entries_of([(number, file)], alive):
                 if is_archive_name(file.path):
                     trail.write_bytes(os.fsencode(f"{entry.position} {entry.path}"))
                 yield entry._replace(content=fatal) if entry.path in self.fatal else entry
                 if is_archive_name(file.path):
                     trail.write_bytes(os.fsencode(f"{entry.position + 1} {file.path}"))
-            del read, entry  # They may be large, and the next is about to be read.
+            del entry  # It may be large, and the next is about to be read.
         trail.unlink()
 
     def _tables(
@@ -132,48 +130,50 @@ class ScoreJob:
             yield Scored(block), following and following["file"][0].as_py()
 
     def _store(
-        self, files: pa.Table, scored: Scored, following: int | None, model: Model | None, outcome: Outcome
+        self, files: pa.Table, scored: Scored, following: int | None, model: Model, from_table: bool, receipt: Receipt
     ) -> None:
-        """What could not be read is left out, and so stays a gap."""
-        numbers, kinds = as_array(scored.table["file"]), as_array(scored.table["kind"])
-        scores = as_array(scored.table["scores"]).astype(np.float32, copy=False)
-        rows = with_columns(scored.table, scores=as_column(scores), from_table=model is None)
-        if model:
-            outputs = np.full((len(rows), model.size), np.nan, np.float32)
-            if (are_candidates := kinds == Kind.CANDIDATE).any():
-                votes = model.vote(scored.scores if model.input == "scores" else scored.panels)
-                outputs[are_candidates] = votes.outputs
-                outcome.counts = (outcome.counts + np.bincount(votes.votes, minlength=model.size + 1)).tolist()
-            rows = rows.append_column(of_model("outputs", self.model), as_column(outputs))
-        if (read := kinds < Kind.UNREAD).any():
-            ended = np.diff(numbers, append=-1 if following is None else following) != 0
-            held = (
-                np.count_nonzero(~np.isnan(scores[read].min(axis=0)))
-                if np.isnan(scores[:, -1]).any()
-                else scores.shape[1]
-            )
-            positions = as_array(rows["position"])[read]
-            pieces = pieces_of(files, numbers[read], positions, ended[read], scores=held, scored_ns=time.time_ns())
-            Block.write(
-                self.folder.blocks,
-                pieces,
-                (rows if read.all() else rows.filter(read)).drop(["file", "position"]),
-                self.scores,
-            )
-        outcome.blocks += 1
-        outcome.candidates += int(np.count_nonzero(kinds == Kind.CANDIDATE))
-        outcome.rejected += [reason.partition(":")[0] for _, reason in scored.rejected]
-        outcome.unread += scored.unread[: MAX_NAMED_FAULTS - len(outcome.unread)]
-        outcome.worth_retrying |= bool((kinds == Kind.UNREAD).any())
+        """Let the nets vote, and write a block. What could not be read is left out, and so stays a gap."""
+        kinds = as_array(scored.table["kind"])
+        is_candidate, was_read = kinds == Kind.CANDIDATE, kinds < Kind.UNREAD
+        outputs = np.full((len(kinds), model.size), np.nan, np.float32)
+        if is_candidate.any():
+            votes = model.vote(scored.scores if model.input == "scores" else scored.panels)
+            outputs[is_candidate] = votes.outputs
+            receipt.counts = (receipt.counts + np.bincount(votes.votes, minlength=model.size + 1)).tolist()
+        if was_read.any():
+            scores = as_array(scored.table["scores"]).astype(np.float32, copy=False)
+            entries = with_columns(scored.table, scores=as_column(scores), from_table=from_table, stand_in=from_table)
+            entries = entries.append_column(of_model("outputs", self.model), as_column(outputs))
+            # A table may lack the scores that its set has gained since it was written.
+            lacking = np.isnan(scores[was_read].min(axis=0)).sum() if np.isnan(scores[:, -1]).any() else 0
+            pieces = with_columns(_pieces(files, entries, was_read, following), scores=scores.shape[1] - lacking)
+            Block.write(self.folder.blocks, pieces, entries if was_read.all() else entries.filter(was_read), self.scores)
+        receipt.blocks += 1
+        receipt.candidates += int(is_candidate.sum())
+        receipt.rejected += [reason.partition(":")[0] for _, reason in scored.rejected]
+        receipt.unread += scored.unread[: MAX_NAMED_FAULTS - len(receipt.unread)]
+        receipt.worth_retrying |= bool((kinds == Kind.UNREAD).any())
+
+
+def _pieces(files: pa.Table, entries: pa.Table, was_read: Flags, following: int | None) -> pa.Table:
+    """A piece for each run of consecutive entries that were read. `following` is the file of the next block's first."""
+    file, position = as_array(entries["file"]), as_array(entries["position"])
+    ends_its_file = np.diff(file, append=-1 if following is None else following) != 0
+    file, position, ends_its_file = file[was_read], position[was_read], ends_its_file[was_read]
+    firsts = np.flatnonzero((np.diff(file, prepend=-1) != 0) | (np.diff(position, prepend=-1) != 1))
+    lasts = np.append(firsts[1:], len(file)) - 1
+    pieces = files.take(file[firsts])
+    stop = np.where(ends_its_file[lasts] & (as_array(pieces["stop"]) == END), END, position[lasts] + 1)
+    return with_columns(pieces, start=position[firsts], stop=stop, entries=lasts - firsts + 1)
 
 
 def trail_of(batch: Path) -> Path:
-    """It holds the position and the path of the entry in hand."""
+    """The file that holds the position and the path of the entry in hand."""
     return batch.with_suffix(".trail")
 
 
 def unpacked_of(batch: Path) -> Path:
-    """It holds a batch's entries, if the driver has read them already."""
+    """The file that holds a batch's entries, if the driver has read them already."""
     return batch.with_suffix(".entries")
 
 

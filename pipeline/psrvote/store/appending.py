@@ -1,0 +1,160 @@
+"""The first half of reduce: the store's new list of pieces, the entries that it lacked, and a row for each reading."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from psrvote.arrays import Flags, Integers
+from psrvote.columns import as_array, conformed, with_columns
+from psrvote.job import Workers
+from psrvote.store import ledger
+from psrvote.store.candidates import Store
+from psrvote.store.counting import entries_of_pieces, load_namesakes
+from psrvote.store.database import Database
+from psrvote.store.plan import Holder, Plan
+from psrvote.store.record import CANDIDATES, ENTRIES, FILES
+from psrvote.store.spool import spool, spooled
+from psrvote.store.variables import ENTRY_SCHEMA, PIECE_SCHEMA, State
+
+STORED_ENTRY_SCHEMA = ENTRY_SCHEMA.append(pa.field("row", pa.int64()))
+
+_ARRIVING_SCHEMA = pa.schema(dict.fromkeys(("holder", "first", "entries"), pa.int64()))
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """Where some entries are held that are on their way into the store."""
+
+    holders: dict[int, Holder]
+
+    runs: Integers
+    """A row for each run of consecutive entries: its holder, its first entry there, and its length."""
+
+    @classmethod
+    def of(cls, entries: pa.Table, holders: Sequence[Holder]) -> "Arrivals":
+        holder, entry = as_array(entries["holder"]), as_array(entries["entry"])
+        starts = np.flatnonzero((np.diff(holder, prepend=-1) != 0) | (np.diff(entry, prepend=-1) != 1))
+        runs = np.column_stack([holder[starts], entry[starts], np.diff(starts, append=len(entry))])
+        return cls({number: holders[number] for number in np.unique(runs[:, 0]).tolist()}, runs)
+
+    def gather(self, read: Callable[[Holder, Integers], pa.Table]) -> pa.Table:
+        """What `read` gives of each, in order. Every holder is asked once."""
+        holders, firsts, lengths = self.runs.T
+        holder = np.repeat(holders, lengths)
+        entry = np.arange(len(holder)) + np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths)
+        tables = {number: read(self.holders[number], entry[holder == number]) for number in self.holders}
+        if len(tables) == len(holders):
+            return pa.concat_tables(tables[number] for number in holders.tolist())
+        return pa.concat_tables(tables.values()).take(np.argsort(np.argsort(holder, kind="stable")))
+
+
+class Appending:
+    """What one command adds to the store `old`, which is the first of the `holders`."""
+
+    def __init__(self, old: Store, holders: Sequence[Holder], work: Path) -> None:
+        self._old = old
+        self._holders = holders
+        self._arriving = work / "arriving.arrow"
+        self._opens_row: Flags = np.empty(0, bool)
+
+        self.pieces_taken: Counter[int] = Counter()
+        """By holder, in the order of their first pieces."""
+
+    def write_pieces(self, store: Store, plan: Plan) -> Store:
+        """The store with its new list of pieces, and with room for their entries."""
+        entries, fewest_scores = self._old.length(ENTRIES), len(plan.scores.names)
+        arriving = []
+
+        def renumbered(pieces: pa.Table) -> pa.Table:
+            nonlocal entries, fewest_scores
+            holder, count = as_array(pieces["holder"]), as_array(pieces["entries"])
+            self.pieces_taken.update(holder[holder >= 0].tolist())
+            counts_now = (count > 0) & (as_array(pieces["state"]) <= State.GONE)
+            fewest_scores = int(as_array(pieces["scores"])[counts_now].min(initial=fewest_scores))
+            is_new, first = holder > 0, as_array(pieces["first"]).copy()
+            arriving.append(pieces.select(_ARRIVING_SCHEMA.names).filter(is_new))
+            first[is_new] = entries + np.cumsum(count[is_new]) - count[is_new]
+            entries += int(count[is_new].sum())
+            return conformed(with_columns(pieces, first=first), PIECE_SCHEMA)
+
+        with plan.compared_with(self._holders, self._arriving.parent) as db:
+            db.keep("gaps", ledger.gaps())
+            unread = db.number("SELECT count(DISTINCT path) FROM gaps") + len(plan.inputs.faults)
+            store = store.write_table(FILES, PIECE_SCHEMA, map(renumbered, db.pages(ledger.next_pieces())))
+        spool(self._arriving, arriving, _ARRIVING_SCHEMA)
+        store = store.changed(unread=unread, fewest_scores=fewest_scores)
+        return store.with_table(ENTRIES, STORED_ENTRY_SCHEMA, entries)
+
+    def write_entries(self, store: Store, workers: Workers) -> None:
+        """Copy the new entries from their holders, all but their `row`."""
+        tasks = self._by_chunk(ENTRIES, entries_of_pieces(spooled(self._arriving), "holder"))
+        workers.map("reduce", partial(_write_entries, self._old, store), tasks)
+
+    def assign_rows(self, store: Store, db: Database) -> int:
+        """Give each new candidate the row that has its very values, or else the next. Returns the number of rows.
+
+        It leaves the ledger's `namesakes` in the database.
+        """
+        first_new, first_row = self._old.length(ENTRIES), self._old.length(CANDIDATES)
+        opens_row = load_namesakes(store, db)[first_new:]
+        db.keep("repeated", ledger.repeated_readings(first_new))
+        for repeated in db.pages("FROM repeated"):
+            opens_row[as_array(repeated["entry"]) - first_new] = False
+
+        rows = np.cumsum(opens_row)
+        rows += first_row - 1
+        rows[~opens_row] = -1
+        for repeated in db.pages("FROM repeated ORDER BY earlier"):
+            entry, earlier = as_array(repeated["entry"]) - first_new, as_array(repeated["earlier"])
+            was_stored = earlier < first_new
+            rows[entry[was_stored]] = self._old.array(ENTRIES, "row", earlier[was_stored])
+            rows[entry[~was_stored]] = rows[earlier[~was_stored] - first_new]
+
+        for number in store.numbers(ENTRIES):
+            span = store.span(ENTRIES, number)
+            if span.stop > first_new:
+                stored = self._old.array(ENTRIES, "row", self._old.span(ENTRIES, number))
+                new = rows[max(span.start - first_new, 0) : span.stop - first_new]
+                store.write_chunk(ENTRIES, number, pa.table({"row": np.append(stored, new)}))
+        self._opens_row = opens_row
+        return first_row + int(opens_row.sum())
+
+    def new_rows(self) -> Iterator[tuple[int, Arrivals]]:
+        """The number of each chunk of candidates that grows, and where its new rows are held."""
+
+        def first_entries() -> Iterator[pa.Table]:
+            done = 0
+            for entries in entries_of_pieces(spooled(self._arriving), "holder"):
+                yield entries.filter(self._opens_row[done : done + len(entries)])
+                done += len(entries)
+
+        return self._by_chunk(CANDIDATES, first_entries())
+
+    def _by_chunk(self, table: str, arriving: Iterable[pa.Table]) -> Iterator[tuple[int, Arrivals]]:
+        """The first fill up the table's last chunk."""
+        size = self._old.chunk_size(table)
+        number, filled = divmod(self._old.length(table), size)
+        waiting: list[pa.Table] = []
+        for entries in arriving:
+            while filled + len(entries) >= size:
+                waiting.append(entries[: size - filled])
+                yield number, Arrivals.of(pa.concat_tables(waiting), self._holders)
+                entries = entries[size - filled :]
+                number, filled, waiting = number + 1, 0, []
+            if len(entries):
+                waiting.append(entries)
+                filled += len(entries)
+        if waiting:
+            yield number, Arrivals.of(pa.concat_tables(waiting), self._holders)
+
+
+def _write_entries(old: Store, store: Store, task: tuple[int, Arrivals]) -> None:
+    number, arrivals = task
+    stored = old.read(ENTRIES, ENTRY_SCHEMA.names, old.span(ENTRIES, number))
+    new = arrivals.gather(lambda holder, entries: holder.entries(entries))
+    store.write_chunk(ENTRIES, number, pa.concat_tables([stored, new]))

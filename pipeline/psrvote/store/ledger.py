@@ -1,0 +1,234 @@
+"""The ledger: which files a run has read, what each held, and which of that counts. Each question is one query.
+
+    file      A path, with the size and the times that tell one version of it from another.
+    entry     One thing in a file: the candidate itself, a member of an archive or a row of a table.
+    piece     Some consecutive entries of one version of a file. Only archives and tables come in several.
+    holder    What has pieces: the run's store, a block that waits to go into it, or another store.
+    row       One reading of one candidate. Entries that gave the very same values share it.
+
+A store's entries and rows are only ever added to. Each command writes its list of pieces anew, and so decides which
+entries, and through them which rows, count. It asks three sets of questions:
+
+    planning   Which files are the table to be of?                  named_files, new_files, unnamed_files
+    scoring    Which parts of those does nothing hold?              chosen_pieces, gaps
+    reducing   Which entries are one candidate, and which counts?   repeated_readings, files_of_stand_ins, copies
+
+Each docstring names the tables that its query reads. `choosing`, `plan`, `appending` and `counting` load them.
+"""
+
+from psrvote.inputs.files import END, MISSING, NOT_A_FILE, UNREACHABLE
+from psrvote.store.variables import LOST, State
+
+VERSION = "path, size, mtime_ns, companion_mtime_ns"
+COUNTS = f"state <= {State.GONE}"
+
+# Planning
+
+
+def remembered_files() -> str:
+    """Each version that the run has ever read, from its `held` pieces.
+
+    Where a path has had several, `recency` is greatest for those in a block, and then for those in the last table.
+    """
+    return f"""
+        SELECT {VERSION}, min(state) AS state, max(scores) AS scores,
+               max(CASE WHEN NOT {COUNTS} THEN 0 WHEN in_block THEN 2 ELSE 1 END) AS recency
+        FROM held
+        WHERE scores != 0
+        GROUP BY {VERSION}
+    """
+
+
+def found_files() -> str:
+    """The files that were `listed` and are there, each with the scores that are `remembered` of that version."""
+    return f"""
+        SELECT {VERSION}, {State.PRESENT}::TINYINT AS state, coalesce(remembered.scores, 0) AS scores, true AS found
+        FROM listed LEFT JOIN remembered USING ({VERSION})
+        WHERE size >= {NOT_A_FILE}
+    """
+
+
+def merged_files() -> str:
+    """The files of the runs that are named, from their `merged` pieces, unless one was `found` at that path."""
+    return f"""
+        SELECT {VERSION}, min(state) AS state, max(scores) AS scores, bool_or(merged.found) AS found
+        FROM merged ANTI JOIN found USING (path)
+        WHERE state NOT IN ({State.LEFT_OUT}, {State.REPLACED})
+        GROUP BY {VERSION}
+    """
+
+
+def named_files() -> str:
+    """Those that were `found`, and those `of_runs` that are named."""
+    return "FROM found UNION ALL BY NAME FROM of_runs"
+
+
+def new_files(among: str) -> str:
+    """The files of the table `among` at whose paths nothing is `remembered`."""
+    return f"""
+        SELECT * FROM {among}
+        ANTI JOIN (SELECT path FROM remembered WHERE state != {State.FORGOTTEN}) USING (path)
+        WHERE size >= {NOT_A_FILE}
+    """
+
+
+def unnamed_files() -> str:
+    """The `remembered` versions that are not `named` now. Each is gone, left out or replaced.
+
+    `listed_size` is not null for one that a list names, though it cannot be reached.
+    """
+    return f"""
+        WITH unnamed AS (FROM remembered ANTI JOIN named USING ({VERSION})),
+        faults AS (SELECT path, size AS listed_size FROM listed WHERE size < {NOT_A_FILE})
+        SELECT {VERSION}, state, scores, listed_size,
+               recency < max(recency) OVER (PARTITION BY path)
+               OR path IN (SELECT path FROM named SEMI JOIN unnamed USING (path)) AS is_replaced
+        FROM unnamed LEFT JOIN faults USING (path)
+        ORDER BY path
+    """
+
+
+def planned_files() -> str:
+    """The `named` files and the `unnamed`, in path order.
+
+    With them are those that were `listed` in vain, so that reading them says why. One that is merely missing is no
+    fault if the run remembers it.
+    """
+    return f"""
+        WITH known AS (FROM named UNION ALL BY NAME FROM unnamed),
+        faults AS (
+            FROM (FROM listed WHERE size = {UNREACHABLE}) ANTI JOIN named USING ({VERSION})
+            UNION ALL
+            FROM (FROM listed WHERE size = {MISSING}) ANTI JOIN known USING (path)
+        )
+        FROM known
+        UNION ALL BY NAME
+        SELECT *, {State.PRESENT}::TINYINT AS state, 0 AS scores, false AS found FROM faults
+        ORDER BY {VERSION}
+    """
+
+
+# Scoring
+
+
+def chosen_pieces(needed: int) -> str:
+    """For each `planned` file, the `held` pieces that make it up, without overlap. `reached` is where the last ended.
+
+    A piece will do if it has the `needed` scores and is not outdated. Where the file cannot be read again, a lesser
+    one is better than none. Among equals, the first holder's is taken.
+    """
+    return f"""
+        WITH usable AS (
+            SELECT file, holder, start, stop, first, entries, held.scores, outdated
+            FROM held JOIN planned USING ({VERSION})
+            WHERE held.scores >= CASE planned.state WHEN {State.PRESENT} THEN {needed} ELSE 1 END
+              AND NOT (outdated AND found)
+              AND planned.state != {State.FORGOTTEN}
+        ),
+        best AS (
+            FROM usable QUALIFY rank() OVER (PARTITION BY file ORDER BY scores < {needed}, outdated) = 1
+        ),
+        in_turn AS (
+            SELECT *, max(stop) OVER earlier AS reached
+            FROM best
+            WINDOW earlier AS (
+                PARTITION BY file ORDER BY start, stop DESC, holder ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+            )
+        ),
+        trimmed AS (
+            SELECT *, greatest(reached - start, 0) AS overlap FROM in_turn WHERE reached IS NULL OR stop > reached
+        )
+        SELECT file, holder, start + overlap AS start, stop, first + overlap AS first,
+               greatest(entries - overlap, 0) AS entries, scores, outdated, coalesce(reached, 0) AS reached
+        FROM trimmed
+    """
+
+
+def gaps() -> str:
+    """The parts of the `planned` files that no `chosen` piece has, in path order. They have yet to be scored.
+
+    Outdated pieces are not added to, so a file that has only some of those is read whole.
+    """
+    return f"""
+        WITH unfinished AS (
+            SELECT file FROM planned ANTI JOIN (FROM chosen WHERE stop = {END}) USING (file) WHERE {COUNTS}
+        ),
+        holes AS (
+            SELECT file, reached AS start, start AS stop FROM chosen WHERE start > reached
+            UNION ALL
+            SELECT file, coalesce(max(stop), 0), {END} FROM unfinished LEFT JOIN chosen USING (file) GROUP BY file
+        )
+        SELECT DISTINCT file, {VERSION}, state, if(is_outdated, 0, start) AS start, if(is_outdated, {END}, stop) AS stop
+        FROM (SELECT *, file IN (SELECT file FROM chosen WHERE outdated) AS is_outdated FROM holes)
+        JOIN planned USING (file)
+        WHERE {COUNTS}
+        ORDER BY file, start
+    """
+
+
+def next_pieces() -> str:
+    """The store's next list of pieces: the `chosen` ones, and an empty one for a `planned` file that has none.
+
+    A version that has been replaced is let go of once its path has no `gaps`.
+    """
+    return f"""
+        SELECT {VERSION}, state, coalesce(holder, -1) AS holder,
+               coalesce(start, 0) AS start, coalesce(stop, 0) AS stop,
+               coalesce(first, 0) AS first, coalesce(entries, 0) AS entries, coalesce(outdated, false) AS outdated,
+               coalesce(chosen.scores, CASE WHEN planned.scores != 0 THEN {LOST} ELSE 0 END) AS scores
+        FROM planned LEFT JOIN chosen USING (file)
+        WHERE state != {State.REPLACED} OR path IN (SELECT path FROM gaps)
+        ORDER BY file, start
+    """
+
+
+# Reducing
+
+
+def repeated_readings(first_new: int) -> str:
+    """Each new entry that gave the very values of an earlier one, with that `earlier` one. It needs no row of its own.
+
+    Only `namesakes`, the entries that share an id with some other, can be such.
+    """
+    return f"""
+        SELECT entry, min(entry) OVER (PARTITION BY id, reading_mark) AS earlier
+        FROM namesakes
+        QUALIFY entry >= {first_new} AND earlier < entry
+    """
+
+
+def files_of_stand_ins() -> str:
+    """Each of the `stand_ins` whose candidate is also among the `folds` read from files, with the first such fold.
+
+    A stand-in's id does not come from its file, so it is known by its path, its scores or its header.
+    """
+    return """
+        WITH pairs AS (
+            SELECT s.entry, f.entry AS fold, f.id, f.place FROM stand_ins s JOIN folds f USING (path)
+            UNION ALL
+            SELECT s.entry, f.entry, f.id, f.place FROM stand_ins s JOIN folds f USING (scores_mark)
+            UNION ALL
+            SELECT s.entry, f.entry, f.id, f.place FROM (FROM stand_ins WHERE fold_mark != 0) s
+            JOIN folds f USING (fold_mark)
+        )
+        SELECT entry, fold, id FROM pairs QUALIFY row_number() OVER (PARTITION BY entry ORDER BY place) = 1
+    """
+
+
+def copies() -> str:
+    """Each entry of the `inputs` that is the same candidate as another, with the `original` that counts in its place.
+
+    They are `namesakes`, or stand-ins and their `files_of_stand_ins`. A file prevails over a stand-in, one that is
+    there over one that is gone, and then the first in path order.
+    """
+    return """
+        WITH suspects AS (
+            SELECT entry, id, stand_in FROM namesakes ANTI JOIN files_of_stand_ins USING (entry)
+            UNION SELECT entry, id, true FROM files_of_stand_ins
+            UNION SELECT fold, id, false FROM files_of_stand_ins
+        )
+        SELECT entry, first_value(entry) OVER (PARTITION BY id ORDER BY stand_in, gone, place) AS original
+        FROM suspects JOIN inputs USING (entry)
+        QUALIFY original != entry
+        ORDER BY entry
+    """

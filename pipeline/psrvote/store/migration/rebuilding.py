@@ -1,0 +1,108 @@
+"""From an old run's blocks to a new run, by the reduce of every other command."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from psrvote.arrays import Integers
+from psrvote.columns import as_array, conformed, with_columns
+from psrvote.job import HERE
+from psrvote.store import ledger
+from psrvote.store.block import Block
+from psrvote.store.candidates import Store
+from psrvote.store.committing import commit
+from psrvote.store.database import database
+from psrvote.store.folder import RunFolder
+from psrvote.store.marks import Marks
+from psrvote.store.migration import format_1, format_2
+from psrvote.store.migration.old_run import OldCommand
+from psrvote.store.plan import PLANNED_SCHEMA, Plan
+from psrvote.store.reduce import Reduction
+from psrvote.store.settings import Remembered
+from psrvote.store.spool import spool
+from psrvote.store.variables import State
+from psrvote.store.voting import vote
+
+_FILES = f"""
+    SELECT {ledger.VERSION}, min(state) AS state, max(scores) AS scores
+    FROM files GROUP BY {ledger.VERSION} ORDER BY {ledger.VERSION}
+"""
+
+_SHARED_HEADERS = "SELECT fold_mark FROM entries WHERE stand_in GROUP BY fold_mark HAVING count(DISTINCT scores_mark) > 1"
+
+
+def rebuild(
+    folder: RunFolder, version: int, new: RunFolder, sift: Callable[[Store], Store], note_results: bool = False
+) -> tuple[list[Path], bool]:
+    """Make the run `new` of an old one. Returns the paths that it replaces, and whether it has all that they counted."""
+    new.create()
+    old = (format_1 if version == 1 else format_2).read_run(folder, new)
+    if note_results and version == 1:
+        format_1.note_results(folder, new)
+    is_whole = True
+    for command in old.commands:
+        work = new.new_work_folder()
+        blocks = [block for block in old.blocks if block.scores.key == command.scores.key]
+        plan = _plan(command, blocks, work / "files.arrow")
+        reduction = Reduction(plan, new, _unambiguous(blocks, work), work)
+        model = folder.model(command.model)
+        store = vote(reduction.store(HERE, command.tallies), model if model.is_dir() else None, HERE)
+        has_all = sum(store.record.tally["counts"]) + store.record.copies >= command.candidates
+        complete = command.complete and has_all and not store.record.unread
+        is_whole &= has_all
+        commit(sift(store).changed(timings=command.timings, complete=complete), new, [])
+        shutil.rmtree(work)
+    stored = {command.scores.key for command in old.commands}
+    for block in old.blocks:
+        if block.scores.key in stored:
+            block.path.unlink()
+    if old.unfinished:
+        _plan(old.unfinished, [], new.private / "plan-migrated.arrow").save(new)
+    if latest := old.unfinished or next(reversed(old.commands), None):
+        _remembered(latest).save(new, None, new.path)
+    return old.replaced, is_whole
+
+
+def _plan(command: OldCommand, blocks: Sequence[Block], path: Path) -> Plan:
+    """The command's files, and as left out whatever else the blocks have."""
+    with database(path.parent) as db:
+        pieces = (page for block in blocks for page in block.pieces())
+        spare = (with_columns(page, state=np.maximum(page["state"], State.LEFT_OUT)) for page in pieces)
+        db.load("files", PLANNED_SCHEMA, (page for pages in (command.files, spare) for page in pages))
+        spool(path, (conformed(page, PLANNED_SCHEMA) for page in db.pages(_FILES)), PLANNED_SCHEMA)
+    return Plan(command.inputs, command.scores, 1, command.model, command.tallies[command.model], path)
+
+
+def _remembered(command: OldCommand) -> Remembered:
+    """Earlier releases remembered nothing, so the last command's settings are taken."""
+    tally = command.tallies[command.model]
+    is_shipped = tally["provenance"].get("model", "").endswith("(shipped)")
+    is_unanimous = tally["shortlist_votes"] == len(tally["counts"]) - 1
+    return Remembered(
+        model=None if is_shipped else command.model,
+        min_votes=None if is_unanimous else tally["shortlist_votes"],
+        images=tally["provenance"].get("images", Remembered.images),
+    )
+
+
+@dataclass(frozen=True)
+class _BlockWithoutSharedHeaders(Block):
+    shared: Marks = field(default_factory=lambda: np.empty(0, np.uint64))
+
+    def entries(self, numbers: Integers) -> pa.Table:
+        entries = super().entries(numbers)
+        marks = as_array(entries["fold_mark"])
+        return with_columns(entries, fold_mark=marks * ~(np.isin(marks, self.shared) & as_array(entries["stand_in"])))
+
+
+def _unambiguous(blocks: Sequence[Block], work: Path) -> list[Block]:
+    """A candidate without an id is later known by its header. Not so where several have one header, as beams may."""
+    schema = pa.schema({"stand_in": pa.bool_(), "fold_mark": pa.uint64(), "scores_mark": pa.uint64()})
+    with database(work) as db:
+        db.load("entries", schema, (block.every_entry() for block in blocks))
+        shared = as_array(db.table(_SHARED_HEADERS)["fold_mark"])
+    return [_BlockWithoutSharedHeaders(**vars(block), shared=shared) for block in blocks]

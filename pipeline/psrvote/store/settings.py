@@ -1,0 +1,81 @@
+"""What a run remembers until a command changes it: its model, its shortlist, its images and its catalogues."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from psrvote.store.folder import RunFolder
+from psrvote.store.record import read_json, write_json
+
+
+@dataclass(frozen=True)
+class Remembered:
+    model: str | None = None
+    """The fingerprint of the one that was last named. None for the shipped committee, whichever that now is."""
+
+    min_votes: int | None = None
+    images: str = "voted"
+
+    origins: dict[str, str] = field(default_factory=dict)
+    """By its name in the run, where each catalogue was copied from."""
+
+    @classmethod
+    def by(cls, folder: RunFolder) -> "Remembered":
+        return read_json(folder.settings, cls) or cls()
+
+    def joined_with(self, named: Sequence[Path], folder: RunFolder) -> dict[str, Path]:
+        """By origin and in the order of reading, the run's catalogues and the `named` ones.
+
+        One that is named again replaces its copy, and keeps its place unless they are named in another order.
+        """
+        again = {str(path.absolute()): path for path in named}
+        by_name = {path.resolve().name: origin for origin, path in again.items()}
+        kept = {}
+        for copy in folder.kept_catalogues():
+            # Of a copy whose origin is not on record, the name has to do.
+            kept[self.origins.get(copy.name) or by_name.get(self._name_of(copy), str(copy))] = copy
+        if [origin for origin in kept if origin in again] != list(again)[: len(kept.keys() & again.keys())]:
+            kept = {origin: copy for origin, copy in kept.items() if origin not in again}
+        return kept | again
+
+    def save(self, folder: RunFolder, catalogues: dict[str, Path] | None, work: Path) -> None:
+        """Remember these settings and, unless they are None, copies of these catalogues in place of the run's."""
+        if catalogues is None:
+            write_json(folder.settings, self)
+            return
+        (staging := work / "catalogue").mkdir()
+        origins = {}
+        for number, (origin, source) in enumerate(catalogues.items(), 1):
+            name = self._name_of(source) if source.parent.parent == folder.private else source.resolve().name
+            name = f"{number:03}-{name}" if len(catalogues) > 1 else name
+            _copy_catalogue(source, staging / name)
+            origins[name] = origin
+        _put_in_place(folder)  # Those of a command that was killed here.
+        staging.rename(folder.next_catalogues)
+        write_json(folder.settings, replace(self, origins=origins))
+        _put_in_place(folder)
+
+    @staticmethod
+    def _name_of(copy: Path) -> str:
+        """Without the number that orders several."""
+        number, dash, name = copy.name.partition("-")
+        return name if dash and len(number) == 3 and number.isdigit() else copy.name
+
+
+def _put_in_place(folder: RunFolder) -> None:
+    """Give new copies of the catalogues the usual name. Until then they are read where they are."""
+    if folder.next_catalogues.exists():
+        with suppress(FileNotFoundError):
+            shutil.rmtree(folder.catalogues)
+        folder.next_catalogues.rename(folder.catalogues)
+
+
+def _copy_catalogue(source: Path, copy: Path) -> None:
+    if not source.is_dir():
+        shutil.copyfile(source, copy)
+        return
+    copy.mkdir()
+    for par_file in source.glob("*.[pP][aA][rR]"):
+        shutil.copyfile(par_file, copy / par_file.name)
