@@ -1,6 +1,5 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
 import pytest
 from playwright.sync_api import expect
@@ -67,18 +66,6 @@ def test_label_files_merge_and_training_and_exports_know_of_disputes(run, psrvot
     assert list(open_run(run).to_pandas(10).verdict[:3]) == ["disputed", "known", "noise"]
     examples = load_examples(run / "labels.csv")
     assert sorted(examples.labels) == [False, True] and "dispute: 1" in " ".join(examples.remarks)
-
-
-@pytest.mark.parametrize(
-    ("time", "winner"), [("2027-01-02 12:30:00", "pulsar"), ("2027-01-02T13:00:00+05:30", "noise"), ("2/1/27", None)]
-)
-def test_of_one_persons_two_labels_the_later_is_merged_however_its_time_is_spelt(tmp_path, time, winner):
-    ours, theirs = LabelFile(tmp_path), LabelFile(tmp_path, "theirs.csv")
-    ours.set("", "/a.pfd", "ann", Opinion("noise", "ann", time="2027-01-02T12:00:00Z"))
-    theirs.set("", "/a.pfd", "ann", Opinion("pulsar", "ann", time=time))
-    with nullcontext() if winner else pytest.raises(UsageError, match="2/1/27"):
-        ours.merge(theirs, "ann", ["/a.pfd"])
-    assert [each.verdict for each in LabelFile(tmp_path).opinions()["/a.pfd"]] == [winner or "noise"]
 
 
 def test_two_reviewers_lose_none_of_each_others_labels(tmp_path):

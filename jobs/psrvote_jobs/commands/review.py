@@ -2,12 +2,15 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from psrvote.errors import UsageError
-from psrvote.store.folder import LABELS
 from psrvote_jobs import options
+
+if TYPE_CHECKING:
+    from psrvote.run import Run
 
 
 @click.command()
@@ -22,35 +25,26 @@ from psrvote_jobs import options
     multiple=True,
     type=click.Path(exists=True, path_type=Path),
     metavar="LABELS",
-    help="Add the labels of another labels.csv or run, and do not open the page. It may be repeated.",
+    help="Add these labels, of any kind that `train` reads, and do not open the page. It may be repeated.",
 )
 def review(folder: Path, port: int, author: str | None, merged: tuple[Path, ...]) -> None:
     """Go through a run's shortlist in a browser, and label it.
 
     The labels go to RUN/labels.csv, which `psrvote train` reads.
     """
-    from psrvote.labelled.label_file import LabelFile
-    from psrvote.labelled.opinions import DISPUTED
-    from psrvote.labelled.reviewed import verdicts
+    from psrvote.labelled.reviewed import describe_orphans
     from psrvote.run import open_run
     from psrvote.show.review.server import ReviewServer
     from psrvote.show.review.session import ReviewSession
-    from psrvote_jobs.console import counted, tunnel_directions
+    from psrvote_jobs.console import tunnel_directions
 
     run = open_run(folder)
-    for other in merged:
-        theirs = LabelFile(other) if other.is_dir() else LabelFile(other.parent, other.name)
-        ours, file = dict(run.rows_of(labelled := theirs.opinions())), theirs.path.resolve()
-        count = LabelFile(run.path).merge(
-            theirs, author or (file.parent.name if file.name == LABELS else file.stem), ours
-        )
-        click.echo(f"Added {counted(count, 'label')} from {theirs.path}")
-        if strangers := len(labelled) - len(ours):
-            click.echo(f"Left out the labels of {counted(strangers, 'candidate')} that this run does not have")
     if merged:
-        click.echo(f"Disputed: {verdicts(run)['verdict'].to_pylist().count(DISPUTED):,}")
+        _merge(run, merged, author)
         return
     session = ReviewSession(run)
+    if orphans := describe_orphans(session.orphans()):
+        click.echo(f"Note: {orphans}", err=True)
     if not run.complete:
         click.echo(f"The run is incomplete, so this shortlist may be too; `psrvote status {folder}` says why", err=True)
     try:
@@ -63,3 +57,23 @@ def review(folder: Path, port: int, author: str | None, merged: tuple[Path, ...]
         click.echo(tunnel_directions(server.server_port))
         click.echo(f"Each label is saved at once in {session.labels.path}. Ctrl-C stops the server.")
         server.serve_forever()
+
+
+def _merge(run: "Run", places: tuple[Path, ...], author: str | None) -> None:
+    from psrvote.labelled.merging import merge_labels
+    from psrvote.labelled.opinions import DISPUTED
+    from psrvote.labelled.reviewed import RunLabels, describe_orphans, name_some
+    from psrvote_jobs.console import counted
+
+    for place in places:
+        merged = merge_labels(run, place, author)
+        for remark in merged.remarks:
+            click.echo(f"Note: {remark}", err=True)
+        click.echo(f"Added {counted(merged.added, 'label')} from {merged.path}, and updated {merged.updated:,}")
+        if merged.orphans:
+            strangers = counted(len({label.key or label.origin for label in merged.orphans}), "candidate")
+            click.echo(f"Left out the labels of {strangers} that this run does not have: {name_some(merged.orphans)}")
+    labels = RunLabels.of(run)
+    if orphans := describe_orphans(labels.orphans()):
+        click.echo(f"Note: {orphans}", err=True)
+    click.echo(f"Disputed: {list(labels.verdict_by_row().values()).count(DISPUTED):,}")

@@ -16,7 +16,8 @@ import numpy as np
 from psrvote.errors import Damaged, UsageError
 from psrvote.inputs.files import absolute
 from psrvote.kernels.internals import fall_back_to
-from psrvote.labelled.reviewed import remember_ids, verdicts
+from psrvote.labelled.merging import carry_labels
+from psrvote.labelled.reviewed import RunLabels, describe_orphans
 from psrvote.nets.loading import load_model
 from psrvote.run import Run
 from psrvote.show.report.overview import report_on
@@ -136,10 +137,9 @@ class Driver:
                 run = self._run_on(store)
                 sifting = sift(run.blocks, run.shortlist_votes, self.catalogue, pool.map)
                 changed = changes(run, sifting.shortlist, pool.map)
-                disputed = results.write_shortlist(run, sifting, changed, verdicts(run, pool.map))
+                disputed = results.write_shortlist(run, sifting, changed, self._labels(run, pool).verdicts())
                 injections = Injections.of(run)
                 results.write_completeness(table := completeness(run, sifting, injections), injections)
-                remember_ids(run, pool.map)
             summary.print_results(run, table, sifting, changed, disputed, self.request.out)
             with self._stage("report"):
                 results.write_report(report_on(self._run_on(store), sifting, injections, unread))
@@ -229,6 +229,24 @@ class Driver:
             return store
         summary.tell_of_panels(counts)
         return store.with_tally(images=self.request.images) if asked > counts["lacking"] else store
+
+    def _labels(self, run: Run, pool: Pool) -> RunLabels:
+        """The run's labels, with those of the runs that are merged into it. Any that have no candidate are told of."""
+        for other in self.planner.runs:
+            try:
+                merged = carry_labels(run, other.path, pool.map)
+            except UsageError as error:
+                self.faults.append(f"the labels of {other.path} were not merged: {error}")
+                continue
+            for remark in merged.remarks:
+                say(f"Note: {remark}")
+            if merged.added or merged.updated:
+                say(f"Added {counted(merged.added, 'label')} from {merged.path}, and updated {merged.updated:,}")
+        labels = RunLabels.if_readable(run, pool.map)
+        labels.remember_ids()
+        if orphans := describe_orphans(labels.orphans()):
+            say(f"Note: {orphans}")
+        return labels
 
     def _end(self, store: Store, sifting: Sifting, plan: Plan) -> None:
         sifting.add_to(store).changed(timings=self.timings, complete=not self.faults).save()

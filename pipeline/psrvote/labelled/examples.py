@@ -38,7 +38,9 @@ class Examples:
     def known_sources(self) -> int:
         """How many different sources the pulsars that have a name are."""
         rows = [row for row in np.flatnonzero(self.labels).tolist() if self.sources[row]]
-        return len(set(group_rows(self.inputs[rows], [self.sources[row] for row in rows]))) if rows else 0
+        if not rows:
+            return 0
+        return len(set(group_rows(self.inputs[rows], [self.sources[row] for row in rows])))
 
 
 def some(items: Sequence[object], most: int = 3) -> str:

@@ -1,79 +1,173 @@
-"""Examples from labelled candidate files."""
+"""Examples from labelled candidate files, or from the scores that a run holds of them."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.arrays import Flags, Reals
+from psrvote.columns import as_array
 from psrvote.errors import PsrvoteError, UsageError
 from psrvote.formats.ids import lasting_id
 from psrvote.images.panels import PANEL_SHAPE
-from psrvote.inputs import Scored, score_inputs
+from psrvote.inputs import score_inputs
 from psrvote.inputs.discovery import parents_of
+from psrvote.inputs.files import Fault, is_there
 from psrvote.labelled.examples import PANELS, Examples, some
 from psrvote.labelled.labels import Label
+from psrvote.labelled.listings import Listing
+from psrvote.labelled.reviewed import describe_orphans, present_names, rows_of_labels, run_around
 from psrvote.nets.memory import Sources
+from psrvote.run import Run
+from psrvote.scores import get_score_set
 from psrvote.scores.facts import FACTS
 from psrvote.sifting.groups import find_groups
 from psrvote.sifting.signals import Signals
+from psrvote.store.folder import LABELS, RunFolder
+from psrvote.store.record import ScoreColumns
+
+
+class _Numbers(NamedTuple):
+    """One candidate's."""
+
+    scores: NDArray[np.floating]
+    facts: Reals
 
 
 def examples_of_files(
-    labels: Sequence[Label], stored: Sequence[Scored], score_set: str, columns: tuple[str, ...], scratch: Path | None
+    listings: Sequence[Listing], score_set: str, columns: tuple[str, ...], scratch: Path | None
 ) -> Examples:
-    """Each candidate once, in path order. Only those not among `stored` are read.
+    """Each labelled candidate once, in path order. Only those whose scores no run holds are read.
 
     Panels are mapped from a nameless file in the folder `scratch`.
     """
-    known = {id_ for each in stored for id_ in each.ids}
-    by_id: dict[str, Label] = {}
+    labels, remarks, stored = [], [], dict[str, _Numbers]()
+    for listing in listings:
+        if not (decided := [label for label in listing.labels if label.is_pulsar is not None]):
+            raise UsageError(f"{listing.path}: no candidate has a label")
+        remarks += listing.remark_on_undecided() + listing.remarks()
+        if listing.reader is None:
+            labels += decided
+            continue
+        run, in_run = run_around(listing.path), dict[Label, Label]()
+        if run:
+            in_run, numbers = _from_run(run, decided, score_set, columns)
+            stored |= numbers
+        # A run's own labels outlive its candidates. In any other table, a path that leads nowhere is a mistake.
+        if run and Path(listing.path).name == LABELS:
+            orphans = [label for label in decided if label not in in_run]
+            gone = {label for label in orphans if not listing.files_of(label)}
+            decided = [label for label in decided if label not in gone]
+            if orphans:
+                remarks.append(f"{describe_orphans(orphans)}; left out {len(gone):,} whose files are gone")
+        labels += [in_run.get(label) or _with_its_file(label, listing) for label in decided]
+    labels = _without_disputes(labels, remarks)
+    return _examples(labels, stored, score_set, columns, scratch, remarks)
+
+
+def _from_run(
+    run: Run, labels: Sequence[Label], score_set: str, columns: tuple[str, ...]
+) -> tuple[dict[Label, Label], dict[str, _Numbers]]:
+    """The labels of a run's candidates, each with the present path and id; and by id, the scores that it holds."""
+    row_of = {}
+    for key, rows in rows_of_labels(run, {label.key for label in labels}).items():
+        if len(rows) > 1:
+            raise UsageError(f"{key} names several of the run's candidates; label them by id")
+        row_of[key] = rows[0]
+    names, stored = present_names(run, row_of.values()), {}
+    wanted = None if score_set == PANELS else ScoreColumns(score_set, get_score_set(score_set).version, columns)
+    if names and wanted and run.store.scores.shared_with(wanted):
+        table = run.read(["scores", *FACTS], list(names))
+        scores, facts = as_array(table["scores"]), np.column_stack([table[name] for name in FACTS])
+        for place, (_, id_) in enumerate(names.values()):
+            # A candidate that was scored before the set grew lacks its last scores.
+            if scores.shape[1] >= len(columns) and not np.isnan(scores[place, len(columns) - 1]):
+                stored[id_] = _Numbers(scores[place, : len(columns)], facts[place])
+    for path, id_ in names.values():
+        if id_ not in stored and not is_there(path):
+            raise UsageError(
+                f"{path} is gone, and the run lacks the scores that are wanted; the model that made the run "
+                f"needs no more, so give {RunFolder(run.path).model(run.model)} as --from or --model"
+            )
+    present = {}
+    for label in labels:
+        if label.key in row_of:
+            path, id_ = names[row_of[label.key]]
+            present[label] = label._replace(path=path, id=id_ if id_ in stored else lasting_id(id_))
+    return present, stored
+
+
+def _with_its_file(label: Label, listing: Listing) -> Label:
+    if not label.path:
+        fault = f"the run has no candidate {label.id}" if label.id else "a label without a path"
+        raise UsageError(f"{label.origin}: {fault}")
+    if len(files := listing.files_of(label)) != 1:
+        fault = f"could be any of {some(files)}" if files else "matches no candidate file"
+        raise UsageError(f"{label.origin}: {label.path} {fault}")
+    return label._replace(path=files[0])
+
+
+def _without_disputes(labels: Sequence[Label], remarks: list[str]) -> list[Label]:
+    """Leave out the candidates that one person calls a pulsar and another does not, and add a remark on them."""
+    classes, authors = defaultdict(set), defaultdict(set)
+    for label in labels:
+        classes[label.key].add(label.is_pulsar)
+        authors[label.key].add(label.opinion.author.casefold())
+    disputed = {
+        label.key: label.path for label in labels if len(classes[label.key]) > 1 and len(authors[label.key]) > 1
+    }
+    if disputed:
+        remarks.append(
+            f"left out candidates that reviewers dispute: {len(disputed):,} ({some([*disputed.values()], 2)})"
+        )
+    return [label for label in labels if label.key not in disputed]
+
+
+def _examples(
+    labels: Sequence[Label],
+    stored: Mapping[str, _Numbers],
+    score_set: str,
+    columns: tuple[str, ...],
+    scratch: Path | None,
+    remarks: list[str],
+) -> Examples:
+    taken: dict[str, Label] = {}  # By id.
     by_path: dict[str, Label] = {}
     for label in labels:
-        first = by_id.setdefault(label.id, label) if label.id in known else by_path.setdefault(label.path, label)
+        first = taken.setdefault(label.id, label) if label.id in stored else by_path.setdefault(label.path, label)
         _check_agreement(label.path, first, label)
-    taken: dict[str, Label] = {}
-    scores, signals, rejected, refolded = [], [], [], []
+    numbers = {id_: stored[id_] for id_ in taken}
+    refolded, rejected = [], list[Fault]()
     with tempfile.TemporaryFile(dir=scratch) as file:
-        for number, scored in enumerate(chain(stored, score_inputs(by_path, score_set))):
-            for path, reason in scored.unread:
-                raise OSError(None, reason, path)
-            rows = []
-            for row, (path, id_) in enumerate(zip(scored.paths, scored.ids, strict=True)):
-                if number < len(stored) and id_ not in by_id:
-                    continue  # It is disputed.
-                label = by_id[id_] if number < len(stored) else _label_of(path, by_path)
-                if label.path == path and label.id != id_ and lasting_id(label.id):
-                    refolded.append(path)
-                elif id_ in taken:
-                    _check_agreement(path, taken[id_], label)
-                else:
-                    taken[id_] = label._replace(path=path)
-                    rows.append(row)
-            scores.append(scored.scores[rows, : len(columns)])
-            signals.append(np.column_stack([scored.candidates[name] for name in FACTS])[rows])
-            rejected += scored.rejected
-            file.write(scored.panels[rows].tobytes() if score_set == PANELS else b"")
+        for path, id_, scored, panels in _scored(by_path, score_set, len(columns), rejected):
+            label = _label_of(path, by_path)
+            if label.path == path and label.id not in ("", id_):
+                refolded.append(path)
+            elif id_ in taken:
+                _check_agreement(path, taken[id_], label)
+            else:
+                taken[id_], numbers[id_] = label._replace(path=path), scored
+                file.write(panels)
         if not taken:
-            why = f"; {rejected[0][0]}: {rejected[0][1]}" if rejected else ""
-            raise PsrvoteError(f"none of the labelled candidates could be scored{why}")
+            reasons = [f"{path}: {reason}" for path, reason in rejected[:1]] or remarks
+            raise PsrvoteError("; ".join(["none of the labelled candidates could be scored", *reasons]))
         file.flush()
-        found = list(taken.values())
-        order = sorted(range(len(found)), key=lambda row: found[row].path) if stored else list(range(len(found)))
-        inputs: NDArray[Any] = (
-            np.memmap(file, np.uint8, "r", shape=(len(found), *PANEL_SHAPE))
-            if score_set == PANELS
-            else np.concatenate(scores)[order]
-        )
+        # Files are read in path order, and their panels lie in that.
+        ids = sorted(taken, key=lambda id_: taken[id_].path) if stored else list(taken)
+        inputs: NDArray[Any]
+        if score_set == PANELS:
+            inputs = np.memmap(file, np.uint8, "r", shape=(len(ids), *PANEL_SHAPE))
+        else:
+            inputs = np.array([numbers[id_].scores for id_ in ids])
 
-    found = [found[row] for row in order]
+    found = [taken[id_] for id_ in ids]
     are_pulsars = np.array([label.is_pulsar for label in found])
-    sources = _name_pulsars(np.concatenate(signals)[order], are_pulsars, [label.source for label in found])
-    remarks = []
+    facts = np.array([numbers[id_].facts for id_ in ids])
+    sources = _name_pulsars(facts, are_pulsars, [label.source for label in found])
     if refolded:
         remarks.append(f"left out files that are no longer the candidates that were labelled: {some(refolded)}")
     for name, is_pulsar in ("pulsars", True), ("non-pulsars", False):
@@ -82,9 +176,23 @@ def examples_of_files(
     return Examples(inputs, are_pulsars, sources, score_set, columns, [label.path for label in found], tuple(remarks))
 
 
+def _scored(
+    paths: Mapping[str, Label], score_set: str, width: int, rejected: list[Fault]
+) -> Iterator[tuple[str, str, _Numbers, bytes]]:
+    """The path, id, numbers and any panels of each candidate at these paths. Damaged ones are added to `rejected`."""
+    for scored in score_inputs(paths, score_set):
+        for path, reason in scored.unread:
+            raise OSError(None, reason, path)
+        rejected += scored.rejected
+        scores, facts = scored.scores[:, :width], np.column_stack([scored.candidates[name] for name in FACTS])
+        panels = scored.panels if score_set == PANELS else None
+        for row, (path, id_) in enumerate(zip(scored.paths, scored.ids, strict=True)):
+            yield path, id_, _Numbers(scores[row], facts[row]), b"" if panels is None else panels[row].tobytes()
+
+
 def _label_of(path: str, by_path: Mapping[str, Label]) -> Label:
-    """A candidate's own, or that of the folder or archive that it is in."""
-    if not (found := [by_path[each] for each in (path, *parents_of(path)) if each in by_path]):
+    """A candidate's own label, or that of the folder or archive that it is in."""
+    if not (found := [by_path[place] for place in (path, *parents_of(path)) if place in by_path]):
         raise UsageError(f"{path} has no label: a table of labels may name files, folders and archives, not lists")
     for other in found[1:]:
         _check_agreement(path, found[0], other)

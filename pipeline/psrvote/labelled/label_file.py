@@ -1,11 +1,10 @@
-"""The labels that people give on the review page, kept as a table that `psrvote train` reads."""
+"""Changing a run's labels.csv, one row at a time."""
 
 import csv
 import os
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
-from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,193 +13,233 @@ import pyarrow as pa
 from psrvote.atomic import sync_folder, write_atomically
 from psrvote.errors import UsageError
 from psrvote.formats.ids import lasting_id
-from psrvote.inputs.tables.cells import plain_name
+from psrvote.inputs.tables.cells import PATH_COLUMNS, plain_name
+from psrvote.inputs.tables.layout import SPACES
 from psrvote.inputs.tables.text import TextTable
 from psrvote.inputs.tables.writer import csv_lines, unguard
-from psrvote.labelled.opinions import FORMAT_VERSION, VERDICTS, Opinion, meaning
+from psrvote.labelled.labels import Label, LabelReader
+from psrvote.labelled.opinions import FORMAT_VERSION, VERDICTS, Opinion, both_texts
 from psrvote.locking import locked
-from psrvote.store.folder import LABELS, RunFolder
-from psrvote.store.record import read_json
+from psrvote.store.folder import LABELS
 
 COLUMNS = ("path", "label", "verdict", "time", "format_version", "id", "author", "tier", "comment")
 
-_IN_A_WORD = {True: "pulsar", False: "interference", None: "unsure"}
-_LABELS = {True: "1", False: "0", None: ""}
+_LABEL_CELLS = {True: "1", False: "0", None: ""}
+
+Note = tuple[str, str]
+"""A heading, which may be empty, and what someone has typed under it."""
 
 
-class Row(NamedTuple):
-    line: int
-    """Where its text is."""
+class SavedRow(NamedTuple):
+    """A row as it was before a change."""
 
+    label: Label
     text: str
-    cells: list[str]
-    author: str
-    opinion: Opinion | None
 
 
-def _instant(time: str) -> datetime:
-    """A label with no time is the earliest."""
-    try:
-        instant = datetime.fromisoformat(time or "0001-01-01")
-    except ValueError:
-        raise UsageError(f"which of two labels is the later? Write the time {time!r} as 2027-01-31T12:00:00Z") from None
-    return instant if instant.tzinfo else instant.replace(tzinfo=UTC)
+def latest_opinions(labels: Iterable[Label]) -> list[Opinion]:
+    """Each author's last verdict, among labels in the order of their file."""
+    return list({label.opinion.author.casefold(): label.opinion for label in labels if label.opinion.verdict}.values())
 
 
-def remembered_ids(run: Path) -> dict[str, str]:
-    """By path, the ids of the candidates whose labels give only a path, as those of release 0.1.0 do."""
-    return read_json(RunFolder(run).label_ids, dict) or {}
+def cells_in(record: str, delimiter: str) -> list[str]:
+    """All the cells of a row's text, even those beyond the last heading."""
+    return list(map(unguard, next(csv.reader([record], delimiter=delimiter, skipinitialspace=True), [])))
 
 
 class LabelFile:
     """A run's labels.csv, with a row for each candidate and author. A change rewrites that row, and no other byte.
 
-    The file is replaced whole, so a crash leaves the old one or the new. A candidate goes by its id or, where that
-    is not known, by its path.
+    The file is replaced whole, so a crash leaves the old one or the new. Rows are found by `Label.key`. A candidate
+    may have several keys, such as its id and the path that an old row gives.
     """
 
-    def __init__(self, run_folder: Path, name: str = LABELS) -> None:
-        self.path = run_folder / name
+    def __init__(self, run_folder: Path) -> None:
+        self.path = run_folder / LABELS
 
         self.readings = 0
         """How often it has been read anew, since someone else had changed it."""
 
         self._stamp: tuple[int, ...] | None = ()
 
-    def opinions(self) -> dict[str, list[Opinion]]:
-        """As the file has them now."""
-        self.refresh()
-        return {key: said for key in self._rows if (said := self.opinions_of(key))}
-
-    def opinions_of(self, *keys: str) -> list[Opinion]:
-        """Each author's last."""
-        last = {row.author.casefold(): row.opinion for key in keys for row in self._rows.get(key, ())}
-        return list(filter(None, last.values()))
-
-    def set(self, id_: str, path: str, author: str, opinion: Opinion | None) -> list[Row]:
-        """Give one author's opinion, or none. It is on disk when this returns, with the rows that it replaced."""
-        with self._changing():
-            return self._set(id_, path, author, opinion)
-
-    def restore(self, id_: str, path: str, author: str, rows: Sequence[Row]) -> None:
-        """Undo `set`."""
-        with self._changing():
-            places = [row.line for row in self._take(id_, path, author)]
-            for row in rows:
-                is_free = row.line < len(self._lines) and not self._lines[row.line] and row.line not in places
-                self._put(lasting_id(id_) or path, places.pop(0) if places else row.line if is_free else None, row)
-
-    def merge(self, other: "LabelFile", author: str, keys: Container[str]) -> int:
-        """Take in another file's labels of these ids and paths, and return how many were news.
-
-        Those with no author become `author`'s. Of one person's two opinions of a candidate, the later counts.
-        """
-        theirs, merged = {key: each for key, each in other.opinions().items() if key in keys}, 0
-        with self._changing():
-            for key, opinions in theirs.items():
-                id_, path = lasting_id(key), other._named(other._rows[key][-1].cells).get("path", "")
-                for opinion in opinions:
-                    held = self.opinions_of(path, key)
-                    signed = opinion._replace(author=opinion.author or author)
-                    own = [each for each in held if each.author.casefold() == signed.author.casefold()]
-                    if opinion not in held and (not own or _instant(own[0].time) < _instant(signed.time)):
-                        self._set(id_, path, signed.author, signed)
-                        merged += 1
-        return merged
-
     def refresh(self) -> None:
         """Take in what another reviewer or an editor has written."""
         if (stamp := self._stamp_now()) == self._stamp:
             return
-        self._lines, self._names, self._header, self._delimiter = [",".join(COLUMNS) + "\n"], list(COLUMNS), 0, ","
-        self._rows: dict[str, list[Row]] = {}
+        self._lines: dict[int, str] = {1: ",".join(COLUMNS) + "\n"}
+        self._labels: dict[str, list[Label]] = defaultdict(list)
+        self._headings, self._header_line, self._delimiter = list(COLUMNS), 1, ","
+        self._columns = {name: column for column, name in enumerate(COLUMNS)}
+        self._lacking: list[str] = []
+        self._is_ours = True
         if stamp and stamp[1]:
             self._read()
         self._stamp, self.readings = stamp, self.readings + 1
 
+    def keys(self) -> list[str]:
+        return [key for key, labels in self._labels.items() if labels]
+
+    def labels_of(self, keys: Iterable[str], author: str | None = None) -> list[Label]:
+        """The rows with these keys, by anyone or by one author, in the order of the file."""
+        labels = [label for key in set(keys) for label in self._labels.get(key, ())]
+        if author is not None:
+            labels = [label for label in labels if label.opinion.is_by(author)]
+        return sorted(labels, key=lambda label: label.line)
+
+    def opinions(self) -> dict[str, list[Opinion]]:
+        """By key, each author's verdict as the file has it now."""
+        self.refresh()
+        return {key: opinions for key in self.keys() if (opinions := latest_opinions(self.labels_of([key])))}
+
+    def set(
+        self, id_: str, path: str, author: str, opinion: Opinion | None, keys: Collection[str] | None = None
+    ) -> list[SavedRow]:
+        """Give one author's opinion, or take it back. It is on disk when this returns, with the rows as they were.
+
+        `keys` are those that the candidate's rows may have. By default they are its id and its path.
+        """
+        with self.changing():
+            rows = self.labels_of((id_, path) if keys is None else keys, author)
+            before = [SavedRow(row, self._lines[row.line]) for row in rows]
+            if opinion and not rows:
+                self.write(Label(path, lasting_id(id_), opinion))
+            shown = latest_opinions(rows)
+            for row in rows:
+                new = opinion or Opinion("", author)
+                # A comment is replaced only by someone who had it before them, beside their label.
+                if not (opinion and row.opinion in shown):
+                    new = new._replace(comment=both_texts(row.opinion.comment, new.comment))
+                self.write(Label(path, lasting_id(id_), new), over=row)
+            return before
+
+    def restore(self, keys: Collection[str], author: str, before: Sequence[SavedRow]) -> None:
+        """Undo `set`."""
+        with self.changing():
+            places = [row.line for row in self.labels_of(keys, author)]
+            for row in self.labels_of(keys, author):
+                self._remove(row)
+            for label, text in before:
+                if places:
+                    line = places.pop(0)
+                elif self._lines.get(label.line) == "":
+                    line = label.line
+                else:
+                    line = len(self._lines) + 1
+                self._put(label._replace(line=line), text)
+
+    def check_writable(self) -> None:
+        """Refuse a table whose labels would be read otherwise once it had our columns."""
+        if not self._is_ours:
+            raise UsageError(
+                f"{self.path} lacks a heading for its paths or its labels; rename it, and add it with --merge"
+            )
+
     @contextmanager
-    def _changing(self) -> Iterator[None]:
+    def changing(self) -> Iterator[None]:
+        """Keep others from the file, and at the end save whatever `write` has changed."""
         with locked(self.path.with_name(f".{self.path.name}.lock")):
             self.refresh()
-            self._stamp = ()  # Until it is saved, what is held is not what the file has.
-            self._add_columns()
+            self.check_writable()
+            stamp, self._stamp = self._stamp, ()  # Until it is saved, what is held is not what the file has.
+            before = self._lines.copy()
             yield
-            with write_atomically(self.path.resolve()) as partial:
-                partial.write_bytes("".join(self._lines).encode(errors="surrogateescape"))
-            sync_folder(self.path.resolve().parent)
-            self._stamp = self._stamp_now()
+            if self._lines != before:
+                with write_atomically(self.path.resolve()) as partial:
+                    partial.write_bytes("".join(self._lines.values()).encode(errors="surrogateescape"))
+                sync_folder(self.path.resolve().parent)
+                stamp = self._stamp_now()
+            self._stamp = stamp
 
-    def _set(self, id_: str, path: str, author: str, opinion: Opinion | None) -> list[Row]:
-        ours = dict.fromkeys(COLUMNS, "") | {"path": path, "id": lasting_id(id_), "format_version": str(FORMAT_VERSION)}
-        ours |= {"author": author} | (
-            opinion._asdict() | {"label": _LABELS[VERDICTS[opinion.verdict]]} if opinion else {}
-        )
-        before = self._take(id_, path, author)
-        places: list[tuple[int | None, list[str]]] = [(row.line, row.cells) for row in before]
-        for line, given in places or [(None, [])]:
-            names = self._names + [""] * (len(given) - len(self._names))
-            typed = zip(names, given + [""] * (len(names) - len(given)), strict=True)
-            cells = [ours.get(name, cell) for name, cell in typed]
-            if opinion or any(cell for name, cell in zip(names, cells, strict=True) if name not in ours):
-                self._put(ours["id"] or path, line, Row(0, self._text(cells), cells, author, opinion))
-        return before
+    def write(self, label: Label, over: Label | None = None, notes: Iterable[Note] = ()) -> None:
+        """Put a label in place of the row `over`, or at the end. The row's other cells stay, and gain the `notes`.
 
-    def _take(self, id_: str, path: str, author: str) -> list[Row]:
-        """Remove an author's rows of a candidate."""
-        taken = []
-        for key in {id_, path} & self._rows.keys():
-            taken += [row for row in self._rows[key] if row.author.casefold() == author.casefold()]
-            self._rows[key] = [row for row in self._rows[key] if row not in taken]
-        for row in taken:
-            self._lines[row.line] = ""
-        return taken
+        A row that would say nothing is removed.
+        """
+        for name in self._lacking:
+            self._columns[name] = self._column_headed(name)
+        self._lacking = []
+        cells = defaultdict(str, enumerate(self._cells_of(over) if over else ()))
+        for column, text in self._new_notes(over, notes):
+            cells[column] = both_texts(cells[column], text)
+        ours = {
+            **label.opinion._asdict(),
+            "path": label.path,
+            "id": label.id,
+            "label": _LABEL_CELLS[VERDICTS.get(label.opinion.verdict)],
+            "format_version": str(FORMAT_VERSION),
+        }
+        has_notes = any(cell for column, cell in cells.items() if column not in self._columns.values())
+        cells.update({column: ours[name] for name, column in self._columns.items()})
+        if over:
+            self._remove(over)
+        if label.opinion.verdict or label.opinion.comment or has_notes:
+            text = self._as_line([cells[column] for column in range(max(len(self._headings), max(cells) + 1))])
+            self._put(label._replace(line=over.line if over else len(self._lines) + 1), text)
 
-    def _put(self, key: str, line: int | None, row: Row) -> None:
-        """With no line, at the end."""
-        line = len(self._lines) if line is None else line
-        self._lines[line : line + 1] = [row.text]
-        self._rows.setdefault(key, []).append(row._replace(line=line))
+    def has_note(self, row: Label, note: Note) -> bool:
+        """Whether a row says this already: under the same heading or, for a note with none, anywhere."""
+        heading, text = note
+        cells = self._cells_of(row)
+        if heading:
+            named = zip(self._headings, cells, strict=False)
+            cells = [cell for name, cell in named if name == plain_name(heading)]
+        return any(both_texts(cell, text) == cell for cell in cells)
+
+    def _new_notes(self, row: Label | None, notes: Iterable[Note]) -> Iterator[tuple[int, str]]:
+        for heading, text in notes:
+            if not (row and self.has_note(row, (heading, text))):
+                yield self._column_headed(heading or "note"), text
 
     def _read(self) -> None:
         table = TextTable(str(self.path))
-        self._names = list(map(plain_name, table.columns))
-        self._header, self._delimiter = table.layout.skip - 1, table.layout.delimiter
-        if not ({"path", "id"} & {*self._names} and {"label", "verdict"} & {*self._names}):
-            raise UsageError(f"{self.path} lacks a column of paths or of labels; move it aside")
-        self._lines = lines = table.records_as_written()
-        last = max(number for number, line in enumerate(lines) if line)
-        lines[last] += "\n" * (not lines[last].endswith(("\n", "\r")))
-        remembered = remembered_ids(self.path.parent)
-        numbers = [line - 1 for batch in table.batches() for line in batch.lines.tolist()]
-        reader = csv.reader(map(lines.__getitem__, numbers), delimiter=self._delimiter, skipinitialspace=True)
-        meanings: dict[tuple[str, str, str], bool | None] = {}
-        for line, cells in zip(numbers, reader, strict=True):
-            named = self._named(cells := list(map(unguard, cells)) if "'" in lines[line] else cells)
-            path, label, word, time, version, id_, author, tier, comment = map(named.get, COLUMNS, repeat(""))
-            if (said := (label, word, version)) not in meanings:
-                meanings[said] = meaning(*said, table.where(line + 1))
-            verdict = word.lower() if word.lower() in VERDICTS else _IN_A_WORD[meanings[said]]
-            opinion = Opinion(verdict, author, tier.removesuffix(".0"), comment, time) if label or word else None
-            row = Row(line, lines[line], cells, author, opinion)
-            self._rows.setdefault(lasting_id(id_) or remembered.get(path, path), []).append(row)
+        reader = LabelReader(table)
+        for label in reader.labels():
+            self._labels[label.key].append(label)
+        self._lines = dict(enumerate(table.records_as_written(), 1))
+        last = max(line for line, text in self._lines.items() if text)
+        if not self._lines[last].endswith(("\n", "\r")):
+            self._lines[last] += "\n"
 
-    def _named(self, cells: Sequence[str]) -> Mapping[str, str]:
-        return dict(zip(self._names, map(str.strip, cells), strict=False))
+        self._header_line, self._delimiter = table.layout.skip, table.layout.delimiter
+        # A cell that someone has typed beyond the last heading has a column too.
+        self._headings = [*map(plain_name, table.columns), *[""] * (reader.width - len(table.columns))]
+        self._columns = {name: column for name, column in reader.columns.items() if name in COLUMNS}
+        self._lacking = [name for name in COLUMNS if name not in self._columns]
+        if reader.is_export:  # With these, its columns would be read otherwise.
+            self._lacking = [name for name in self._lacking if name not in ("label", "format_version")]
+        names_paths = "path" not in self._columns or self._headings[self._columns["path"]] in PATH_COLUMNS
+        is_plain = table.has_header and not table.layout.arff and self._delimiter != SPACES
+        self._is_ours = is_plain and names_paths and not reader.is_guessing
 
-    def _add_columns(self) -> None:
-        """Those of ours that the file lacks go behind any cell that someone has typed without a heading."""
-        if lacking := [name for name in COLUMNS if name not in self._names]:
-            header = self._lines[self._header].rstrip("\r\n")
-            headed = len(next(csv.reader([header], delimiter=self._delimiter)))
-            width = max(headed, len(self._names), *(len(row.cells) for rows in self._rows.values() for row in rows))
-            added = self._delimiter.join(["", *[""] * (width - headed), *lacking])
-            self._lines[self._header] = header + added + self._lines[self._header][len(header) :]
-            self._names += [""] * (width - len(self._names)) + lacking
+    def _column_headed(self, heading: str) -> int:
+        """The column with this heading, which is added behind the others if there is none."""
+        if plain_name(heading) not in self._headings:
+            line = self._lines[self._header_line]
+            header = line.rstrip("\r\n")
+            written = cells_in(header.removeprefix("\ufeff"), self._delimiter)
+            if written[0] and not self._headings[0]:  # R gives its column of row names no cell in the header.
+                header, written = self._delimiter + header, ["", *written]
+            self._headings += [""] * (len(written) - len(self._headings))
+            blanks = [""] * (len(self._headings) - len(written))
+            self._lines[self._header_line] = header + self._delimiter + self._as_line([*blanks, heading])
+            self._headings.append(plain_name(heading))
+        return self._headings.index(plain_name(heading))
 
-    def _text(self, cells: list[str]) -> str:
+    def _cells_of(self, row: Label) -> list[str]:
+        return cells_in(self._lines[row.line], self._delimiter)
+
+    def _remove(self, row: Label) -> None:
+        self._labels[row.key].remove(row)
+        self._lines[row.line] = ""
+
+    def _put(self, label: Label, text: str) -> None:
+        self._labels[label.key].append(label)
+        self._lines[label.line] = text
+
+    def _as_line(self, cells: Sequence[str]) -> str:
         columns = [pa.array([cell.encode(errors="surrogateescape")]) for cell in cells]
         line = csv_lines(columns, self._delimiter).to_pybytes().decode(errors="surrogateescape")
-        return line[:-1] + "\r\n" if self._lines[self._header].endswith("\r\n") else line
+        return line[:-1] + "\r\n" if self._lines[self._header_line].endswith("\r\n") else line
 
     def _stamp_now(self) -> tuple[int, ...] | None:
         try:

@@ -1,119 +1,202 @@
-"""The label that a table gives each of its rows."""
+"""The one reader of labels in tables: labels.csv, paths or scores with labels, shortlists, CandyJar's and SGAN's."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from psrvote.errors import UsageError
 from psrvote.formats.ids import lasting_id
-from psrvote.inputs.tables.cells import LABEL_COLUMNS, is_label, plain_name
-from psrvote.inputs.tables.columns import is_export, label_column, source_column
+from psrvote.inputs.tables.cells import (
+    LABEL_COLUMNS,
+    PLOT_COLUMNS,
+    is_file_name,
+    is_label,
+    is_number,
+    is_summary,
+    plain_name,
+)
+from psrvote.inputs.tables.columns import is_export, label_column, path_column, source_column
 from psrvote.inputs.tables.table import Rows, Table
 from psrvote.labelled.examples import some
-from psrvote.labelled.opinions import meaning
+from psrvote.labelled.opinions import FORMAT_VERSION, VERDICTS, Opinion, verdict_in
+
+_ABSENT = ("NA", "nan", "NaN")
+"""What R and pandas may write in a cell that was empty."""
 
 
 class Label(NamedTuple):
     """What is said of a row of scores, a candidate file, an archive's member, or a whole archive or folder."""
 
     path: str
-    is_pulsar: bool
+    id: str
+    opinion: Opinion
 
-    source: str
+    source: str = ""
     """The name of the pulsar, or of the group of detections."""
 
-    origin: str
+    origin: str = ""
     """Where it was said, for messages."""
 
-    id: str = ""
-    author: str = ""
+    line: int = 0
+
+    @property
+    def key(self) -> str:
+        """What says whose label it is: its id or, if it has none, its path."""
+        return self.id or self.path
+
+    @property
+    def is_pulsar(self) -> bool | None:
+        return VERDICTS.get(self.opinion.verdict)
 
 
 class LabelReader:
-    """Reads a table's batches in turn, and keeps account of the rows that it passes over."""
+    """Reads a table's rows as labels, and keeps account of those that it leaves out."""
 
-    def __init__(self, table: Table, path: int | None) -> None:
+    def __init__(self, table: Table) -> None:
         if (label := label_column(table)) is None:
             raise UsageError(f"{table.path}: no column of labels; head one 'label', or put 1 and 0 in the last column")
-        self.column, self._table, self._path = label, table, path
-        verdict = table.find("verdict")
-        self._others = (
-            verdict if verdict != label and not is_export(table) else None,
-            table.find("format_version"),
-            source_column(table),
-            table.find("id"),
-            table.find("author"),
-        )
-        self._undecided: list[int] = []
-        self._meanings: dict[tuple[str, str, str], bool | None] = {}
+        self.table, self.label_column = table, label
+        plot = table.find(*PLOT_COLUMNS) if table.find("path") is None else None
+
+        self.names_plots = plot is not None
+        """Whether its paths are those of plots, as in CandyJar's tables."""
+
+        self.is_export = is_export(table) and table.find("format_version") is None
+        """Whether it is a shortlist or an export, and not a run's labels.csv to which someone has added votes."""
+
+        found = {name: table.find(name) for name in ("id", "format_version", *Opinion._fields)}
+        found |= {"path": path_column(table) if plot is None else plot, "label": label, "source": source_column(table)}
+        if found["verdict"] == label:
+            del found["label"]
+        elif self.is_export:  # Its verdicts are a copy of a run's, and what was typed is beside them.
+            found["verdict"] = found.pop("label")
+
+        self.columns = {role: column for role, column in found.items() if column is not None}
+        """Where each thing is that it reads, by the name that it has in a run's labels.csv."""
+
+        self.width = len(table.columns)
+        """The most cells in a row so far. Some may have been typed beyond the last heading."""
+
+        self._totals: list[int] = []
+        self._verdicts: dict[tuple[str, str, str], str] = {}
         self._first_line_of: dict[str, int] = {}
 
-    def read(self, batch: Rows) -> Iterator[tuple[int, Label]]:
-        """Each row that has a label, by its place in the batch."""
-        blank = [""] * len(batch.lines)
-        verdicts, versions, sources, ids, authors = (
-            blank if column is None else batch.texts(column) for column in self._others
+    def labels(self) -> Iterator[Label]:
+        """Every row but those of totals, whether or not it has a verdict."""
+        for batch in self.table.batches():
+            totals = self._totals_in(batch)
+            self._totals += batch.lines[sorted(totals)].tolist()
+            rows = batch.without(totals)
+            self._check_lengths(rows)
+            yield from self.read(rows)
+
+    def read(self, batch: Rows) -> list[Label]:
+        """A label for each row of a batch."""
+        lines = batch.lines.tolist()
+        said = zip(*(self._texts(batch, role) for role in ("label", "verdict", "format_version")), strict=True)
+        opinions = map(
+            Opinion,
+            map(self._verdict, said, lines),
+            self._typed(batch, "author"),
+            map(cache(_whole_number), self._typed(batch, "tier")),
+            self._typed(batch, "comment"),
+            self._typed(batch, "time"),
         )
-        paths, names = (
-            blank if self._path is None else batch.paths(self._path),
-            {each: _source_name(each) for each in {*sources}},
-        )
-        cells = zip(batch.texts(self.column), verdicts, versions, strict=True)
-        for row, (line, said) in enumerate(zip(batch.lines.tolist(), cells, strict=True)):
-            if said not in self._meanings:
-                self._meanings[said] = self._meaning(said, line)
-            if (is_pulsar := self._meanings[said]) is None:
-                self._undecided.append(line)
-            else:
-                yield (
-                    row,
-                    Label(
-                        paths[row],
-                        is_pulsar,
-                        names[sources[row]],
-                        self._table.where(line),
-                        lasting_id(ids[row]),
-                        authors[row],
-                    ),
-                )
+        paths = batch.paths(self.columns["path"]) if "path" in self.columns else self._texts(batch, "path")
+        ids = map(lasting_id, self._texts(batch, "id")) if "id" in self.columns else self._texts(batch, "id")
+        sources = map(cache(_source_name), self._texts(batch, "source"))
+        return list(map(Label, paths, ids, opinions, sources, map(self.table.where, lines), lines))
+
+    @cached_property
+    def is_guessing(self) -> bool:
+        """Whether the column of labels was chosen by what it holds, and not by its heading."""
+        return self.table.find(*LABEL_COLUMNS) != self.label_column
 
     def remarks(self) -> list[str]:
-        table, lines = self._table, self._undecided
-        remarks = [
-            f"{table.path}: left out rows with no verdict: {len(lines):,} ({table.row_word} {some(lines)})"
-        ] * bool(lines)
-        if table.find(*LABEL_COLUMNS) != self.column and (
-            table.has_header or any(map(any, table.head[self.column + 1 :]))
-        ):
-            name = repr(table.columns[self.column]) if table.has_header else self.column + 1
-            remarks.append(f"{table.path}: the labels are taken from column {name}")
+        """What was left out or assumed so far."""
+        table, column = self.table, self.label_column
+        remarks = [f"{table.where(line)}: left out a row of totals" for line in self._totals]
+        if self.is_guessing and table.has_header:
+            remarks.append(f"{table.path}: the labels are taken from column {table.columns[column]!r}")
+        elif self.is_guessing and any(map(any, table.head[column + 1 :])):
+            remarks.append(f"{table.path}: the labels are taken from column {column + 1}")
         return remarks
 
-    def _meaning(self, said: tuple[str, str, str], line: int) -> bool | None:
-        is_pulsar, sign = meaning(*said, self._table.where(line)), said[0][:1]
-        if is_pulsar is False and sign in ("-", "0"):
-            self._first_line_of.setdefault(sign, line)
-            if len(self._first_line_of) > 1:
-                raise UsageError(
-                    f"{self._table.where(self._first_line_of['-'])}: beside labels of 0, -1 could mean a "
-                    "non-pulsar or no verdict; write 0 or leave the cell empty"
-                )
-        return is_pulsar
+    def remark_on_undecided(self, labels: Sequence[Label]) -> list[str]:
+        """On those of this table's labels that training cannot use."""
+        if not (lines := [label.line for label in labels if label.is_pulsar is None]):
+            return []
+        return [
+            f"{self.table.path}: left out rows with no verdict: {len(lines):,} ({self.table.row_word} {some(lines)})"
+        ]
+
+    def _texts(self, batch: Rows, role: str) -> list[str]:
+        return batch.texts(self.columns[role]) if role in self.columns else [""] * len(batch.lines)
+
+    def _typed(self, batch: Rows, role: str) -> list[str]:
+        return ["" if cell in _ABSENT else cell for cell in self._texts(batch, role)]
+
+    def _totals_in(self, batch: Rows) -> set[int]:
+        """The rows that name no candidate, and are headed as totals or have a count in place of a label."""
+        totals = set()
+        cells = batch.texts(0), self._texts(batch, "path"), self._texts(batch, "id"), batch.texts(self.label_column)
+        for row, (first, path, id_, label) in enumerate(zip(*cells, strict=True)):
+            if "/" in path or lasting_id(id_) or is_file_name(path):
+                continue
+            is_count = is_number(label) and not is_label(label) and (not path or is_number(path))
+            if is_count or any(map(is_summary, (first, path, id_))):
+                totals.add(row)
+        return totals
+
+    def _check_lengths(self, batch: Rows) -> None:
+        table = self.table
+        # The review page adds its columns to the header alone, which leaves earlier rows short.
+        fewest = 0 if "format_version" in self.columns else max(self.columns.get("path", 0) + 1, self.label_column)
+        for row, length in batch.lengths.items():
+            # Under a header, a cell too many is a remark in a column with no heading.
+            if length < fewest or (length > len(table.columns) and not table.has_header):
+                raise UsageError(f"{table.where(batch.lines[row])}: {table.describe_length(length)}")
+            self.width = max(self.width, length)
+
+    def _verdict(self, said: tuple[str, str, str], line: int) -> str:
+        """What a row's label, verdict and version come to. A table has few different ones."""
+        if said not in self._verdicts:
+            try:
+                self._verdicts[said] = _verdict_of_cells(*said)
+            except ValueError as error:
+                raise UsageError(f"{self.table.where(line)}: {error}") from None
+            label, word, _ = said
+            if self._verdicts[said] == "interference" and not (label and word):
+                self._check_sign((label or word)[0], line)
+        return self._verdicts[said]
+
+    def _check_sign(self, first_character: str, line: int) -> None:
+        """Of a non-pulsar's label that no verdict explains."""
+        self._first_line_of.setdefault(first_character, line)
+        if {"-", "0"} <= self._first_line_of.keys():
+            raise UsageError(
+                f"{self.table.where(self._first_line_of['-'])}: beside labels of 0, -1 could mean a "
+                "non-pulsar or no verdict; write 0 or leave the cell empty"
+            )
 
 
-def without_disputes(labels: Sequence[Label]) -> tuple[list[Label], list[str]]:
-    """Less the candidates that one person calls a pulsar and another does not, with a remark on those."""
-    said: dict[str, set[tuple[bool, str]]] = defaultdict(set)
-    for label in labels:
-        said[label.id or label.path].add((label.is_pulsar, label.author.casefold()))
-    disputed = {key for key, each in said.items() if all(len(set(side)) > 1 for side in zip(*each, strict=True))}
-    paths = list({label.path: None for label in labels if (label.id or label.path) in disputed})
-    remarks = [f"left out candidates that reviewers dispute: {len(disputed):,} ({some(paths, 2)})"] * bool(disputed)
-    return [label for label in labels if (label.id or label.path) not in disputed], remarks
+def _verdict_of_cells(label: str, word: str, version: str) -> str:
+    """What a row's label and its verdict say together. Either may be empty."""
+    if _whole_number(version) not in ("", *_ABSENT, *map(str, range(1, FORMAT_VERSION + 1))):
+        raise ValueError(f"labels of format version {version}; this psrvote reads up to {FORMAT_VERSION}")
+    by_label, by_word = verdict_in(label), verdict_in(word)
+    if by_label and by_word and VERDICTS[by_label] != VERDICTS[by_word]:
+        raise ValueError(f"the verdict {word!r} contradicts the label {label!r}; change or clear one")
+    return by_word or by_label
+
+
+def _whole_number(cell: str) -> str:
+    """2 for the 2.0 or 2,00 that a spreadsheet makes of it. Any other text stays as it is."""
+    return f"{float(cell.replace(',', '.')):g}" if is_number(cell) else cell
 
 
 def _source_name(cell: str) -> str:
     """One spelling for "PSR J0437-4715" and "j0437-4715". A word such as "RFI" or "none" names no source."""
     if not cell.strip("-*") or (is_label(cell) and not cell.isdigit()):
         return ""
-    return plain_name(cell.replace("−", "-").replace("-", "−")).removeprefix("psr").lstrip("_")
+    return plain_name(cell.replace("-", "−")).removeprefix("psr").lstrip("_")

@@ -1,9 +1,10 @@
-"""Which files are pulsars, according to a table of paths or to the names of their folders."""
+"""Labels that name files: a table of them, or folders that are named for their class."""
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from psrvote.errors import UsageError
@@ -12,49 +13,76 @@ from psrvote.formats.names import is_candidate_name
 from psrvote.inputs.discovery import Discovery
 from psrvote.inputs.files import absolute, explain, is_archive_name, is_there
 from psrvote.inputs.plotted import Plotted, stem_of
-from psrvote.inputs.tables.cells import PLOT_COLUMNS, is_label, read_label
-from psrvote.inputs.tables.columns import path_column
-from psrvote.inputs.tables.table import Table
+from psrvote.inputs.tables import Table, open_table
+from psrvote.inputs.tables.cells import is_label, read_label
 from psrvote.labelled.examples import some
 from psrvote.labelled.labels import Label, LabelReader
+from psrvote.labelled.opinions import Opinion, verdict_in
+from psrvote.store.folder import LABELS, RunFolder
 
+_TABLES_IN_A_FOLDER = (LABELS, "scores.csv")
 _SHORT_WORDS = ("yes", "no", "pos", "neg", "true", "false", "na", "none")
 _MEDLAT_NAME = re.compile(r"(pulsar|cand)_\d+\.phcx(\.gz)?")
 
 
-def labels_of_table(
-    table: Table, in_run: Callable[[list[Label]], Mapping[Label, Label]]
-) -> tuple[list[Label], list[str]]:
-    """The rows of a `path,label` table, SGAN's labels or CandyJar's classifications, and remarks on them.
-
-    `in_run` says what a run knows of some labels' candidates. Those need no file.
-    """
-    plot = None if table.find("path") is not None else table.find(*PLOT_COLUMNS)
-    column = path_column(table) if plot is None else plot
-    reader, given = LabelReader(table, column), []
-    for batch in table.batches():
-        for row, length in batch.lengths.items():
-            # Under a header, a cell too many is a remark in a column with no heading.
-            if length <= max(column or 0, reader.column - 1) or (length > len(table.columns) and not table.has_header):
-                raise UsageError(f"{table.where(batch.lines[row])}: {table.describe_length(length)}")
-        given += [label for _, label in reader.read(batch)]
-    plotted, known, labels = Plotted(Path(absolute(table.path)).parent), in_run(given), []
-    find = partial(_files_named, plotted=plotted) if plot is None else plotted.files_of
-    for label in given:
-        if label not in known and not label.path:
-            raise UsageError(
-                f"{label.origin}: {f'the run has no candidate {label.id}' if label.id else 'a label without a path'}"
-            )
-        found = [known[label].path] if label in known else find(label.path)
-        if len(found) != 1:
-            problem = f"could be any of {some(found)}" if found else "matches no candidate file"
-            raise UsageError(f"{label.origin}: {label.path} {problem}")
-        labels.append(known.get(label) or label._replace(path=found[0]))
-    return labels, reader.remarks()
+def open_labels(name: str) -> Table | str:
+    """The table that a user means by a name, or the name itself if that is a folder or archive with none."""
+    path = Path(name)
+    if RunFolder(path).exists() and not (path / LABELS).exists():
+        raise UsageError(f"{name}: a run with no labels yet; give some with `psrvote review {name}`")
+    if path.is_dir():
+        return next((open_table(path / table) for table in _TABLES_IN_A_FOLDER if (path / table).is_file()), name)
+    return name if is_archive_name(name) and path.is_file() else open_table(name)
 
 
-def labels_of_folder(folder: str) -> tuple[list[Label], list[str]]:
-    """Everything in a folder or archive, labelled by names such as pulsars/ and RFI/ on the way to it, and remarks."""
+@dataclass(frozen=True)
+class Listing:
+    """The labels of one table, folder or archive, and the way from each to its file."""
+
+    path: str
+    labels: list[Label]
+
+    reader: LabelReader | None = None
+    """None unless it is a table."""
+
+    @classmethod
+    def read(cls, place: Table | str) -> "Listing":
+        if isinstance(place, str):
+            return cls(place, _labels_of_folder(place))
+        reader = LabelReader(place)
+        return cls(place.path, list(reader.labels()), reader)
+
+    def files_of(self, label: Label) -> list[str]:
+        """What a label's path may mean, from the table's folder or else from the working directory."""
+        if not (name := label.path):
+            return []
+        if self.reader and self.reader.names_plots:
+            return self._plotted.files_of(name)
+        for base in self._plotted.folder, Path.cwd():
+            if is_there(path := absolute(os.path.expanduser(name), base)):
+                return [path]
+        if "/" in name:
+            return []
+        # SGAN gives base names only.
+        return [path for path in self._plotted.by_stem[stem_of(name)] if Path(path).name == name]
+
+    def remark_on_undecided(self) -> list[str]:
+        """On the labels that training cannot use."""
+        if self.reader:
+            return self.reader.remark_on_undecided(self.labels)
+        count = sum(label.is_pulsar is None for label in self.labels)
+        return [f"{self.path}: left out files in folders named for no verdict: {count:,}"] if count else []
+
+    def remarks(self) -> list[str]:
+        return self.reader.remarks() if self.reader else []
+
+    @cached_property
+    def _plotted(self) -> Plotted:
+        return Plotted(Path(absolute(self.path)).parent)
+
+
+def _labels_of_folder(folder: str) -> list[Label]:
+    """Everything in a folder or archive, labelled by names such as pulsars/ and RFI/ on the way to it."""
     root = Path(absolute(folder))
     words = {path: _class_by_name(root, Path(path)) for path in _files_in(root)}
     if not words:
@@ -67,14 +95,11 @@ def labels_of_folder(folder: str) -> tuple[list[Label], list[str]]:
             f"{folder}: no label for {some(unlabelled, 1)}; sort the files into folders named pulsars "
             "and non-pulsars, or give a table of path and label"
         )
-    labels = {path: label for path, word in words.items() if (label := read_label(word)) is not None}
-    undecided = len(words) - len(labels)
-    remarks = [f"{folder}: left out files in folders named for no verdict: {undecided:,}"] if undecided else []
-    return [Label(path, label, "", os.path.dirname(path)) for path, label in labels.items()], remarks
+    return [Label(path, "", Opinion(verdict_in(word)), origin=os.path.dirname(path)) for path, word in words.items()]
 
 
 def _class_by_name(root: Path, path: Path) -> str:
-    """The innermost folder or archive that names a class decides, or else HTRU Medlat's file names."""
+    """The class of a file, from the innermost folder or archive that names one, or else from HTRU Medlat's names."""
     parts = path.relative_to(root).parts
     decided, outer = "", _class_in(root.name)[0]
     for name in parts if parts and is_archive_name(parts[-1]) else parts[:-1]:
@@ -84,8 +109,9 @@ def _class_by_name(root: Path, path: Path) -> str:
                 f"{path}: is {name} a class, though it lies in {outer}? Rename it, or give a table of labels"
             )
         decided, outer = word or decided, word or outer
-    medlat = _MEDLAT_NAME.fullmatch(parts[-1]) if len(parts) == 1 else None
-    return decided or (medlat[1].replace("cand", "non-pulsar") if medlat else "")
+    if not decided and len(parts) == 1 and (medlat := _MEDLAT_NAME.fullmatch(parts[0])):
+        return medlat[1].replace("cand", "non-pulsar")
+    return decided
 
 
 def _class_in(name: str) -> tuple[str, bool]:
@@ -96,11 +122,9 @@ def _class_in(name: str) -> tuple[str, bool]:
     name = re.sub(r"(?i)\.(t(ar|gz|bz2|xz)|zip).*", "", name)
     word = re.sub(r"[\W\d_]*$", "", name)
     short, numbered = word.lower() in _SHORT_WORDS, word != name
-    return (
-        (word, not short and not numbered and word.lower() != "known")
-        if len(word) > 1 and is_label(word) and not (short and numbered)
-        else ("", False)
-    )
+    if len(word) <= 1 or not is_label(word) or (short and numbered):
+        return "", False
+    return word, not short and not numbered and word.lower() != "known"
 
 
 def _files_in(root: Path) -> Iterator[str]:
@@ -110,12 +134,3 @@ def _files_in(root: Path) -> Iterator[str]:
     )
     for path, error in discovery.unlisted.items():
         raise OSError(None, explain(error), path)
-
-
-def _files_named(name: str, plotted: Plotted) -> list[str]:
-    """From the table's folder, or else from the working directory. SGAN gives base names only."""
-    for base in plotted.folder, Path.cwd():
-        path = absolute(os.path.expanduser(name), base)
-        if is_there(path):
-            return [path]
-    return [] if "/" in name else [path for path in plotted.by_stem[stem_of(name)] if Path(path).name == name]

@@ -1,10 +1,10 @@
 """One person's opinion of a candidate, and what several come to."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from psrvote.errors import UsageError
-from psrvote.inputs.tables.cells import read_label
+from psrvote.inputs.tables.cells import plain_name, read_label
 
 FORMAT_VERSION = 2
 """Of labels.csv. Version 1 had no authors, and one row for each candidate."""
@@ -14,9 +14,18 @@ VERDICTS = {"pulsar": True, "known": True, "unsure": None, "interference": False
 
 DISPUTED = "disputed"
 
+# The spellings that say more than yes or no. Those ending in _psr and _cand are CandyJar's.
+_VERDICT_OF_WORD = {
+    **dict.fromkeys(("known", "known_pulsar", "known_psr", "nb_psr"), "known"),
+    **dict.fromkeys(("unsure", "maybe", "unknown", "?", "t2_cand"), "unsure"),
+    "noise": "noise",
+}
+_VERDICT_OF_LABEL = {True: "pulsar", False: "interference", None: ""}
+
 
 class Opinion(NamedTuple):
     verdict: str
+    """One of `VERDICTS`, or empty in a row that has none."""
 
     author: str = ""
     """Empty for a label from before labels had authors."""
@@ -27,23 +36,29 @@ class Opinion(NamedTuple):
     comment: str = ""
     time: str = ""
 
+    def is_by(self, author: str) -> bool:
+        return self.author.casefold() == author.casefold()
 
-def verdict_of(opinions: Sequence[Opinion]) -> str | None:
-    """A dispute is over whether it is a pulsar. Otherwise what is known prevails, and doubt gives way."""
-    if len({VERDICTS[each.verdict] for each in opinions} - {None}) > 1:
+
+def verdict_in(cell: str) -> str:
+    """The verdict that a label stands for, however it is spelt. Raises `ValueError` if it is no label."""
+    return _VERDICT_OF_WORD.get(plain_name(cell)) or _VERDICT_OF_LABEL[read_label(cell)]
+
+
+def verdict_of(opinions: Iterable[Opinion]) -> str | None:
+    """What several people's opinions come to.
+
+    A dispute is over whether it is a pulsar. Otherwise what is known prevails, and doubt gives way.
+    """
+    said = {opinion.verdict for opinion in opinions}
+    if {True, False} <= {VERDICTS.get(verdict) for verdict in said}:
         return DISPUTED
-    said = {each.verdict for each in opinions}
-    return next((each for each in ("known", "pulsar", "interference", "noise", "unsure") if each in said), None)
+    return next((word for word in ("known", "pulsar", "interference", "noise", "unsure") if word in said), None)
 
 
-def meaning(label: str, verdict: str, version: str, where: str) -> bool | None:
-    """What a row's label and its verdict say together. Either may be empty."""
-    if version.removesuffix(".0") not in ("", *map(str, range(1, FORMAT_VERSION + 1))):
-        raise UsageError(f"{where}: labels of format version {version}; this psrvote reads up to {FORMAT_VERSION}")
-    try:
-        meanings = {read_label(cell) for cell in (label, verdict) if cell}
-    except ValueError as error:
-        raise UsageError(f"{where}: {error}") from None
-    if len(meanings) > 1:
-        raise UsageError(f"{where}: the verdict {verdict!r} contradicts the label {label!r}; change or clear one")
-    return next(iter(meanings), None)
+def both_texts(first: str, second: str) -> str:
+    """One cell that says all that these two say."""
+    for whole, part in (first, second), (second, first):
+        if not part or re.search(rf"(?<!\w){re.escape(part)}(?!\w)", whole):
+            return whole
+    return f"{first} | {second}"

@@ -1,50 +1,150 @@
-"""The labels that lie in a run: which of its candidates they are of, and the scores that it holds of those."""
+"""The labels that lie in a run, and which of its candidates they are of."""
 
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
-from psrvote.columns import as_array, with_columns
-from psrvote.errors import UsageError
+from psrvote.errors import PsrvoteError, UsageError
 from psrvote.formats.ids import lasting_id
 from psrvote.inputs.files import absolute
-from psrvote.inputs.scored import Kind, Scored
 from psrvote.inputs.tables import is_table_name, open_table
 from psrvote.inputs.tables.columns import is_export
-from psrvote.labelled.label_file import LabelFile, remembered_ids
+from psrvote.labelled.examples import some
+from psrvote.labelled.label_file import LabelFile, latest_opinions
 from psrvote.labelled.labels import Label
-from psrvote.labelled.opinions import VERDICTS, Opinion, verdict_of
-from psrvote.run import Run
-from psrvote.scores.facts import FACTS
+from psrvote.labelled.opinions import VERDICTS, verdict_of
+from psrvote.run import Run, open_run
 from psrvote.store.folder import LABELS, RunFolder
-from psrvote.store.record import CANDIDATES, write_json
+from psrvote.store.record import read_json, write_json
 from psrvote.store.reduce import Map, here
 
 _log = logging.getLogger(__name__)
 
 
+def pinned_ids(run_folder: Path) -> dict[str, str]:
+    """For labels that give only a path, or an id that is outdated, the id that their candidate was last seen with."""
+    return read_json(RunFolder(run_folder).label_ids, dict) or {}
+
+
+def rows_of_labels(run: Run, keys: Iterable[str], map: Map = here) -> dict[str, list[int]]:
+    """By `Label.key`, the rows of the labels' candidates. A key that is no candidate's is absent.
+
+    An id decides. A path is used only until an id has been pinned to it, since another candidate may lie there later.
+    Only a path that several candidates share has more than one row.
+    """
+    pinned = pinned_ids(run.path)
+    tries: dict[str, list[str]] = {}
+    for key in filter(None, keys):
+        if lasting_id(key):
+            tries[key] = [key, pinned.get(key, key)]
+        elif key in pinned:
+            tries[key] = [pinned[key]]
+        else:
+            tries[key] = [key, absolute(key, run.path)]
+    found = defaultdict(list)
+    for name, row in run.rows_of({name for names in tries.values() for name in names}, map):
+        found[name].append(row)
+    return {key: rows for key, names in tries.items() if (rows := found.get(names[0]) or found.get(names[-1]))}
+
+
+def present_names(run: Run, rows: Collection[int]) -> dict[int, tuple[str, str]]:
+    """By row, the path and the id that a candidate has now."""
+    rows = sorted(set(rows))
+    stored = run.read(["path", "id"], rows).to_pylist() if rows else []
+    return {row: (os.fsdecode(names["path"]), names["id"]) for row, names in zip(rows, stored, strict=True)}
+
+
+def run_around(table: str) -> Run | None:
+    """The run in whose folder a table lies, if it has candidates to show."""
+    try:
+        return open_run(Path(table).parent)
+    except PsrvoteError:
+        return None
+
+
+def describe_orphans(labels: Sequence[Label]) -> str | None:
+    """A remark on labels that belong to no candidate of a run. Rows with neither verdict nor comment do not count."""
+    labels = [label for label in labels if label.opinion.verdict or label.opinion.comment]
+    if not labels:
+        return None
+    return f"labels that belong to no candidate of the run: {len(labels):,} ({name_some(labels)})"
+
+
+def name_some(labels: Iterable[Label]) -> str:
+    """The paths of the first few labels, for a message."""
+    return some(list(dict.fromkeys(label.path or label.id or label.origin for label in labels)))
+
+
+@dataclass(frozen=True)
+class RunLabels:
+    """A run's labels.csv as it was at one moment, matched with the run's candidates."""
+
+    run: Run
+    labels: Sequence[Label]
+
+    rows: Mapping[str, list[int]]
+    """From `rows_of_labels`."""
+
+    @classmethod
+    def of(cls, run: Run, map: Map = here) -> "RunLabels":
+        file = LabelFile(run.path)
+        file.refresh()
+        return cls(run, file.labels_of(file.keys()), rows_of_labels(run, file.keys(), map))
+
+    @classmethod
+    def if_readable(cls, run: Run, map: Map = here) -> "RunLabels":
+        """With a warning and no labels, if they cannot be read. It is for review and training to insist."""
+        try:
+            return cls.of(run, map)
+        except UsageError as error:
+            _log.warning("%s; so no verdicts are given", error)
+            return cls(run, [], {})
+
+    def verdict_by_row(self) -> dict[int, str]:
+        """The reviewers' verdict, or `disputed`, of each candidate that has one."""
+        by_row = defaultdict(list)
+        for label in self.labels:
+            for row in self.rows.get(label.key, ()):
+                by_row[row].append(label)
+        return {row: verdict for row, labels in by_row.items() if (verdict := verdict_of(latest_opinions(labels)))}
+
+    def verdicts(self) -> pa.Table:
+        """The same, as the columns `row` and `verdict`."""
+        by_row = self.verdict_by_row()
+        return pa.table({"row": pa.array(by_row, pa.int64()), "verdict": pa.array(by_row.values(), pa.string())})
+
+    def orphans(self) -> list[Label]:
+        """The labels that belong to no candidate of the table."""
+        return [label for label in self.labels if label.key not in self.rows]
+
+    def remember_ids(self) -> None:
+        """Pin to each path and outdated id its candidate's present id, so that the label outlasts later changes."""
+        row_of = {key: rows[0] for key, rows in self.rows.items() if len(rows) == 1}
+        names, pinned = present_names(self.run, row_of.values()), pinned_ids(self.run.path)
+        ids = {key: names[row][1] for key, row in row_of.items()}
+        if new := {key: id_ for key, id_ in ids.items() if lasting_id(id_) and id_ != pinned.get(key, key)}:
+            write_json(RunFolder(self.run.path).label_ids, pinned | new)
+
+
 def verdicts(run: Run, map: Map = here) -> pa.Table:
     """The `row` of each candidate that has been reviewed, and the reviewers' `verdict`, or `disputed`."""
-    by_row: dict[int, list[Opinion]] = defaultdict(list)
-    try:
-        opinions = LabelFile(run.path).opinions()
-    except UsageError as error:  # It is for review and training to insist.
-        _log.warning("%s; so no verdicts are given", error)
-        opinions = {}
-    for key, row in run.rows_of(opinions, map):
-        by_row[row] += opinions[key]
-    words = [verdict_of(each) for each in by_row.values()]
-    return pa.table({"row": pa.array(list(by_row), pa.int64()), "verdict": pa.array(words, pa.string())})
+    return RunLabels.if_readable(run, map).verdicts()
 
 
 def labels_in(run: Run) -> dict[int, bool | None]:
-    """By row, whether its reviewers take it for a pulsar. None if they are unsure or disagree."""
-    LabelFile(run.path).refresh()  # Labels that cannot be read must not be passed over.
-    return {each["row"]: VERDICTS.get(each["verdict"]) for each in verdicts(run).to_pylist()}
+    """By row, whether its reviewers take it for a pulsar. None if they are unsure or disagree.
+
+    It warns of labels that belong to no candidate.
+    """
+    labels = RunLabels.of(run)
+    if remark := describe_orphans(labels.orphans()):
+        _log.warning("Note: %s", remark)
+    return {row: VERDICTS.get(verdict) for row, verdict in labels.verdict_by_row().items()}
 
 
 def is_reviewed(labelled: Path) -> bool:
@@ -55,51 +155,4 @@ def is_reviewed(labelled: Path) -> bool:
     table = open_table(path)
     if is_export(table):
         return "0" not in table.head[table.find("votes") or 0]
-    return None not in map(table.find, ("verdict", "format_version"))
-
-
-def remember_ids(run: Run, map: Map) -> None:
-    """So that such labels too outlast a move of the survey. labels.csv itself is left alone."""
-    try:
-        rows = [row for _, row in open_table(run.path / LABELS).rows()]
-    except (UsageError, OSError):
-        return  # There are none, or it is for review and training to say what is wrong with them.
-    known = remembered_ids(run.path)
-    paths = [
-        os.fsencode(path)
-        for row in rows
-        if not lasting_id(row.get("id", "")) and (path := row.get("path")) and path not in known
-    ]
-    found = run.find("path", pa.array(paths, pa.binary()), map).to_pylist()
-    if new := {os.fsdecode(each["path"]): each["id"] for each in found if lasting_id(each["id"])}:
-        write_json(RunFolder(run.path).label_ids, known | new)
-
-
-def candidates_of(run: Run, labels: Sequence[Label]) -> dict[Label, tuple[Label, int]]:
-    """Each label whose candidate the run has: with that candidate's present path and id, and its row."""
-    remembered = remembered_ids(run.path)
-    ids = [each.id or remembered.get(each.path, "") for each in labels]
-    by_id = {each["id"]: each for each in run.find("id", pa.array(filter(None, ids), pa.string())).to_pylist()}
-    paths = {
-        label: os.fsencode(absolute(label.path, run.path) if "../" in label.path else label.path)
-        for label, id_ in zip(labels, ids, strict=True)
-        if id_ not in by_id and not label.id
-    }
-    by_path: dict[bytes, dict] = {}
-    for each in run.find("path", pa.array(paths.values(), pa.binary())).to_pylist():
-        if by_path.setdefault(each["path"], each) is not each:
-            raise UsageError(f"{os.fsdecode(each['path'])} names several of the run's candidates; label them by id")
-    found = {
-        label: by_id.get(id_) or by_path.get(paths.get(label, b"")) for label, id_ in zip(labels, ids, strict=True)
-    }
-    return {
-        label: (label._replace(path=os.fsdecode(each["path"]), id=each["id"]), each["row"])
-        for label, each in found.items()
-        if each
-    }
-
-
-def stored_scores(run: Run, rows: Sequence[int]) -> Scored:
-    table = run.store.read(CANDIDATES, ["path", "id", "scores", *FACTS], as_array(pa.array(rows, pa.int64())))
-    none = pa.nulls(len(table), pa.binary())
-    return Scored(with_columns(table, kind=int(Kind.CANDIDATE), reason=none, panels=none))
+    return table.find("verdict") is not None and table.find("format_version") is not None

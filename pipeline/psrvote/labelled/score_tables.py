@@ -30,8 +30,11 @@ _FEWEST_SCORES = 8
 
 def holds_scores(table: Table, score_set: str | None, model: Model | None) -> bool:
     """Whether a table's own numbers are to be used, rather than the files that it names."""
-    by_id = table.find("id") is not None and RunFolder.named(os.path.dirname(table.path)) and not score_set_of(table)
-    if by_id or table.find(*PLOT_COLUMNS) is not None or None not in map(table.find, ("verdict", "format_version")):
+    lies_in_a_run = RunFolder.named(os.path.dirname(table.path)) is not None
+    if lies_in_a_run and table.find("id") is not None and not score_set_of(table):
+        return False
+    from_review = table.find("verdict") is not None and table.find("format_version") is not None
+    if from_review or table.find(*PLOT_COLUMNS) is not None:
         return False
     if (path := path_column(table)) is None:
         return True
@@ -43,62 +46,71 @@ def holds_scores(table: Table, score_set: str | None, model: Model | None) -> bo
     wanted = columns_held(table, get_score_set(score_set)) if score_set else None
     if named_columns(table, wanted) if wanted else score_set_of(table):
         return True
-    folder = os.path.dirname(table.path)
-    at_hand = any(os.path.lexists(os.path.join(folder, cell)) for cell in table.head[path] if cell)
     if table.find("votes") is not None:  # A run's export, to which labels were added.
         return False
     if wanted:
         return len(own) == len(wanted)
+    folder = os.path.dirname(table.path)
+    at_hand = any(os.path.lexists(os.path.join(folder, cell)) for cell in table.head[path] if cell)
     return len(own) >= _FEWEST_SCORES or not at_hand
 
 
 def examples_of_table(table: Table, score_set: str | None, model: Model | None, extra: Sequence[str]) -> Examples:
-    """The columns that `model` votes on, or those of `score_set` and `extra`, or else what the header shows."""
+    """The labelled rows, with the columns that `model` votes on or else those that `_chosen_columns` gives."""
     if score_set == PANELS:
         raise UsageError(f"{table.path}: nets on panels need candidate files, and this table has no paths")
-    reader = LabelReader(table, path_column(table))
-    remarks: list[str] = []
+    reader, remarks = LabelReader(table), list[str]()
     if model is not None:
         chosen, names = scores_for(table, model), model.columns
     else:
-        if score_set is None and (score_set := score_set_of(table)):
-            remarks.append(f"{table.path}: holds the {score_set} scores")
-        columns = own = own_score_columns(table, reader.column)
-        if score_set is not None:
-            names = columns_held(table, get_score_set(score_set))
-            columns = match_columns(table, names, f"the set {score_set}", by_place=True)
-        if extra:
-            added = match_columns(table, extra, "--extra-column", by_place=False)
-            columns, score_set = list(dict.fromkeys([*columns, *added])), None
-        names = names if score_set else _own_names(table, columns)
-        others = own if score_set else [n for n in range(len(table.columns)) if n != reader.column]
-        if unused := [table.columns[n] for n in others if table.columns[n] and n not in columns]:
-            remarks.append(
-                f"{table.path}: columns not used as scores, unless --extra-column names them: {some(unused, 8)}"
-            )
+        score_set, columns = _chosen_columns(table, reader.label_column, score_set, extra, remarks)
         chosen = ScoreTable(table, columns)
+        names = columns_held(table, get_score_set(score_set)) if score_set else _own_names(table, columns)
 
     scores, labels = [np.empty((0, len(names)), np.float32)], list[Label]()
-    for batch, values, faults, summaries in chosen.batches():
-        for row in batch.lengths.keys() - summaries:
+    for batch, values, faults, totals in chosen.batches():
+        for row in batch.lengths.keys() - totals:
             raise UsageError(f"{table.where(batch.lines[row])}: {table.describe_length(batch.lengths[row])}")
-        kept = np.delete(np.arange(len(values)), summaries)
-        found = {kept[row]: label for row, label in reader.read(batch.without(summaries))}
-        for row in sorted(faults.keys() & found.keys()):
+        rows, read = np.delete(np.arange(len(values)), totals).tolist(), reader.read(batch.without(totals))
+        decided = [row for row, label in zip(rows, read, strict=True) if label.is_pulsar is not None]
+        for row in sorted(faults.keys() & decided):
             raise UsageError(f"{table.where(batch.lines[row])}: {faults[row].removeprefix('corrupt: ')}")
-        scores.append(values[list(found)])
-        labels += found.values()
-        remarks += [f"{table.where(batch.lines[row])}: left out a row of totals" for row in summaries]
+        scores.append(values[decided])
+        labels += read
+        remarks += [f"{table.where(batch.lines[row])}: left out a row of totals" for row in totals]
+    remarks += reader.remark_on_undecided(labels) + reader.remarks()
+    labels = [label for label in labels if label.is_pulsar is not None]
+    _check_conflicts(labels)
+    are_pulsars = np.array([label.is_pulsar for label in labels], bool)
+    sources, origins = [label.source for label in labels], [label.origin for label in labels]
+    return Examples(np.concatenate(scores), are_pulsars, sources, score_set, names, origins, tuple(remarks))
+
+
+def _chosen_columns(
+    table: Table, label: int, score_set: str | None, extra: Sequence[str], remarks: list[str]
+) -> tuple[str | None, list[int]]:
+    """The columns of `score_set` and `extra`, or else what the header shows; and their set, if they are one."""
+    if score_set is None and (score_set := score_set_of(table)):
+        remarks.append(f"{table.path}: holds the {score_set} scores")
+    columns = own = own_score_columns(table, label)
+    if score_set is not None:
+        names = columns_held(table, get_score_set(score_set))
+        columns = match_columns(table, names, f"the set {score_set}", by_place=True)
+    if extra:
+        added = match_columns(table, extra, "--extra-column", by_place=False)
+        columns, score_set = list(dict.fromkeys([*columns, *added])), None
+    others = own if score_set else [column for column in range(len(table.columns)) if column != label]
+    if unused := [table.columns[column] for column in others if table.columns[column] and column not in columns]:
+        remarks.append(f"{table.path}: columns not used as scores, unless --extra-column names them: {some(unused, 8)}")
+    return score_set, columns
+
+
+def _check_conflicts(labels: Sequence[Label]) -> None:
     first_of: dict[str, Label] = {}
     for label in labels:
         # A base name alone may belong to several beams' candidates.
         if "/" in label.path and (first := first_of.setdefault(label.path, label)).is_pulsar != label.is_pulsar:
-            raise UsageError(f"conflicting labels for {label.path}: {first.origin} and {label.origin.split()[-1]}")
-    are_pulsars, sources = np.array([each.is_pulsar for each in labels], bool), [each.source for each in labels]
-    origins = [each.origin for each in labels]
-    return Examples(
-        np.concatenate(scores), are_pulsars, sources, score_set, names, origins, (*remarks, *reader.remarks())
-    )
+            raise UsageError(f"conflicting labels for {label.path}: {first.origin} and {label.line}")
 
 
 def _own_names(table: Table, columns: Sequence[int]) -> tuple[str, ...]:

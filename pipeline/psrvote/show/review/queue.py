@@ -1,6 +1,5 @@
 """Which candidates the review page goes through, and in what order."""
 
-import math
 import re
 from typing import Annotated, Literal
 
@@ -15,10 +14,10 @@ from psrvote.sifting.status import INTERFERENCE, KNOWN, PROBABLY_KNOWN, STATUSES
 
 STATUS_CHOICES = {
     "any": STATUSES,
-    "not known": tuple(each for each in STATUSES if each != KNOWN),
-    "worth a look": tuple(each for each in STATUSES if each not in (KNOWN, INTERFERENCE)),
+    "not known": tuple(status for status in STATUSES if status != KNOWN),
+    "worth a look": tuple(status for status in STATUSES if status not in (KNOWN, INTERFERENCE)),
     "matched": (KNOWN, PROBABLY_KNOWN),
-    **{each: (each,) for each in STATUSES},
+    **{status: (status,) for status in STATUSES},
 }
 
 Bound = Annotated[float | None, BeforeValidator(lambda text: None if text == "" else text)]
@@ -49,48 +48,65 @@ class Filters(BaseModel, frozen=True):
 
 
 def queued(sifting: Sifting, filters: Filters, verdicts: dict[int, str]) -> tuple[Integers, int]:
-    """Rows of the sifting's table, and how many that match the search are hidden by the other filters."""
-    votes, again = sifting.array("votes"), sifting.seen_again()
-    # A signal that has been seen twice is worth a look whatever its votes, unless fewer were asked for by name.
-    chosen = (votes >= filters.min_votes) | (again & (filters.min_votes == sifting.shortlist_votes))
-    chosen &= votes <= filters.max_votes
-    if filters.status != "any":
-        chosen &= sifting.has_status(*STATUS_CHOICES[filters.status])
-    for name, column, unit in ("period_ms", "period_s", 1000), ("dm", "dm", 1), ("snr", "snr", 1):
-        low, high = getattr(filters, f"min_{name}"), getattr(filters, f"max_{name}")
-        if (low, high) != (None, None):
-            values = unit * sifting.array(column)
-            chosen &= (values >= (-math.inf if low is None else low)) & (values <= (math.inf if high is None else high))
-    labelled = np.zeros(len(chosen), bool)
-    labelled[[row for row, verdict in verdicts.items() if filters.verdict in ("none", verdict)]] = True
-    if filters.verdict not in ("any", "none"):
-        chosen &= labelled
+    """The queue, as rows of the sifting's table; and how many that match the search are hidden by other filters."""
+    chosen, labelled = _within_ranges(sifting, filters), np.zeros(len(sifting.table), bool)
+    if filters.verdict == "none":
+        labelled[list(verdicts)] = True
+    elif filters.verdict != "any":
+        chosen &= np.isin(np.arange(len(chosen)), [row for row in verdicts if verdicts[row] == filters.verdict])
 
-    found = _found(sifting, filters.search)
-    hidden = found & ~(chosen & ~(labelled & (filters.verdict == "none")))
-    chosen &= found
+    hidden = 0
+    if text := filters.search.strip():
+        found = _found(sifting, text)
+        hidden = int((found & (labelled | ~chosen)).sum())
+        chosen &= found
     if filters.members == "best" and filters.verdict in ("any", "none"):
         chosen = sifting.best_of_each_group(chosen)
     # Only now, or the next member would stand in for each group that has been dealt with.
-    rows = np.flatnonzero(chosen & ~labelled if filters.verdict == "none" else chosen)
-    first = ~again[rows] if filters.order == "votes" else -sifting.array("snr")[rows]
-    return rows[np.argsort(first, kind="stable")], int(hidden.sum()) * bool(filters.search.strip())
+    rows = np.flatnonzero(chosen & ~labelled)
+    order = ~sifting.seen_again() if filters.order == "votes" else -sifting.array("snr")
+    return rows[np.argsort(order[rows], kind="stable")], hidden
+
+
+def _within_ranges(sifting: Sifting, filters: Filters) -> Flags:
+    """Which candidates have the votes, status, period, DM and S/N that are asked for."""
+    votes = sifting.array("votes")
+    chosen = votes >= filters.min_votes
+    # A signal that has been seen twice is worth a look whatever its votes, unless fewer were asked for by name.
+    if filters.min_votes == sifting.shortlist_votes:
+        chosen |= sifting.seen_again()
+    chosen &= votes <= filters.max_votes
+    if filters.status != "any":
+        chosen &= sifting.has_status(*STATUS_CHOICES[filters.status])
+    for column, unit, low, high in (
+        ("period_s", 1000, filters.min_period_ms, filters.max_period_ms),
+        ("dm", 1, filters.min_dm, filters.max_dm),
+        ("snr", 1, filters.min_snr, filters.max_snr),
+    ):
+        if low is not None:
+            chosen &= unit * sifting.array(column) >= low
+        if high is not None:
+            chosen &= unit * sifting.array(column) <= high
+    return chosen
 
 
 def _found(sifting: Sifting, text: str) -> Flags:
-    """By path, id, group or either of a pulsar's names, whatever the letter case and with or without PSR."""
-    if not (text := text.strip()):
-        return np.ones(len(sifting.table), bool)
+    """Which candidates have this text in their path, id, group or either of their pulsar's names.
+
+    Letter case does not matter, and nor does PSR before a name.
+    """
+    table = sifting.table
     name = re.sub(r"^psr[\s_]*|\s", "", re.sub("[−–]", "-", text.lower())) or text
-    matched = sifting.table["known_pulsar"]
     by_b_name = [j_name for j_name, b_name in sifting.other_names.items() if name in b_name.lower()]
-    found = [
-        pc.match_substring(pc.ascii_lower(sifting.table["path"].cast("large_string", safe=False)), _ascii_lower(text)),
-        *(pc.match_substring(sifting.table[column], text.lower()) for column in ("id", "group")),
-        pc.match_substring(pc.utf8_lower(matched), name),
-        np.isin(as_array(matched, ""), by_b_name),
-    ]
-    return np.any([as_array(each, False) for each in found[:-1]] + found[-1:], axis=0)
+    found = np.isin(as_array(table["known_pulsar"], ""), by_b_name)
+    for column, sought in (
+        (pc.ascii_lower(table["path"].cast("large_string", safe=False)), _ascii_lower(text)),
+        (table["id"], text.lower()),
+        (table["group"], text.lower()),
+        (pc.utf8_lower(table["known_pulsar"]), name),
+    ):
+        found |= as_array(pc.match_substring(column, sought), False)
+    return found
 
 
 def _ascii_lower(text: str) -> str:

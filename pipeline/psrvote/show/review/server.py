@@ -38,17 +38,20 @@ class _Request(BaseModel):
     number: int = Field(default=0, ge=0)
 
 
-class _Label(_Request):
+class _LabelRequest(_Request):
     verdict: str | None = Field(default=None, pattern=f"^({'|'.join(VERDICTS)})$")
     tier: Literal["", "1", "2"] = ""
-    comment: str = Field(default="", max_length=2000, pattern=r"^[^\x00-\x08]*$")
+    comment: str = Field(default="", pattern=r"^[^\x00-\x08]*$")
 
 
 class ReviewServer(ThreadingHTTPServer):
-    """Port 0 takes any free one."""
+    """Serves the page, and answers its requests from a session."""
 
     def __init__(self, session: ReviewSession, port: int = 0, author: str | None = None) -> None:
-        """`author` signs the labels of whoever gives no other name on the page. By default it is the login's."""
+        """Listen on `port`, or on any free one if that is 0.
+
+        `author` signs the labels of whoever gives no other name on the page. By default it is the login's.
+        """
         self.session = session
         self.author = author or psutil.Process().username()
         self.token = secrets.token_urlsafe(24)
@@ -70,7 +73,7 @@ class ReviewServer(ThreadingHTTPServer):
         )
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A tab that was closed in mid-request is no fault."""
+        """Print the traceback, unless a tab was merely closed in mid-request."""
         if not isinstance(sys.exception(), ConnectionError):
             super().handle_error(request, client_address)
 
@@ -82,10 +85,13 @@ class ReviewServer(ThreadingHTTPServer):
         """The type and the body of the answer to one of the page's requests."""
         session, asked = self.session, _Request.model_validate_json(request)
         # Finding a file in a compressed archive must not hold up the labels.
-        if draw := {"/api/plot": session.plot, "/api/own-plot": session.own_plot}.get(route):
-            return _PNG, draw(str(asked.id))
+        if route == "/api/plot":
+            return _PNG, session.plot(str(asked.id))
+        if route == "/api/own-plot":
+            return _PNG, session.own_plot(str(asked.id))
         with self._one_at_a_time:
-            return _as_json(self._act(route.removeprefix("/api/"), asked, request))
+            answer = self._act(route.removeprefix("/api/"), asked, request)
+            return _JSON, json.dumps(answer, separators=(",", ":")).encode()
 
     def _act(self, route: str, asked: _Request, request: bytes) -> object:
         session, author = self.session, asked.author.strip() or self.author
@@ -101,7 +107,7 @@ class ReviewServer(ThreadingHTTPServer):
             case "news":
                 return session.news(author, asked.since, asked.id)
             case "label":
-                said = _Label.model_validate_json(request)
+                said = _LabelRequest.model_validate_json(request)
                 number = session.label(str(said.id), author, said.verdict, said.tier, said.comment)
                 return session.news(author, asked.since) | {"undo": number}
             case "undo":
@@ -161,7 +167,3 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Connection", "close" if self.close_connection else "keep-alive")
         self.end_headers()
         self.wfile.write(body)
-
-
-def _as_json(value: object) -> tuple[str, bytes]:
-    return _JSON, json.dumps(value, separators=(",", ":")).encode()
