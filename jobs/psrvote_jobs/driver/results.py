@@ -1,46 +1,47 @@
 """The files that a command leaves for people to read. Any that someone has changed since is kept."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, fields
-from itertools import chain
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
-from psrvote.atomic import write_atomically
 from psrvote.columns import as_array, in_rows_of
 from psrvote.images import opinion
 from psrvote.inputs.files import Fault
 from psrvote.inputs.scored import Kind
-from psrvote.inputs.tables import holds_annotations, write_csv, write_rows
+from psrvote.inputs.tables import write_csv, write_rows
 from psrvote.run import Run
 from psrvote.show.export.table import as_exported, export_schema
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.recovery import KnownPulsar
 from psrvote.simulate.injection.completeness import Completeness, Injections, completeness
+from psrvote.store.counting import uncounted_entries
 from psrvote.store.folder import RESULTS, RunFolder
-from psrvote.store.record import CANDIDATES, read_json, write_json
-from psrvote_jobs.written import digest, keep_aside
+from psrvote.written import WrittenFiles
+
+_ROWS_AT_ONCE = 16_384
 
 
 class Results:
+    """Each is written in the folder `work`, and then moved into the run."""
+
     def __init__(self, folder: RunFolder, work: Path) -> None:
-        self._folder, self._work = folder, work
-        self._ledger = folder.private / "results.json"
-        self._digests: dict[str, str] = read_json(self._ledger, dict) or {}
+        self._folder = folder
+        self._work = work
+        self._written = WrittenFiles(folder.result_digests, folder.path)
 
     def clear(self) -> None:
-        """An earlier command's results must not pass for those of a command that then dies."""
+        """Remove an earlier command's results, which must not pass for those of a command that then dies."""
         for name in RESULTS:
-            self._remove(self._folder.path / name)
+            self._written.remove(self._folder.path / name)
 
     def write_counts(self, run: Run, unread: Sequence[Fault]) -> None:
-        """The table, and the files that are not in it."""
+        """Write the table of votes, and the files that are not in it."""
         rows = [row[:3] for row in completeness(run)]
         write_rows(self._work / "votes.csv", ("min_votes", "candidates", "percent"), rows)
-        rejected = run.uncounted(Kind.REJECTED, ["path", "reason"]) if run.rejections else ()
+        rejected = uncounted_entries(run.store, Kind.REJECTED, ["path", "reason"])
         write_csv(self._work / "rejected.csv", ("path", "reason"), rejected)
         write_csv(self._work / "copies.csv", ("path", "same_as"), _copies(run))
         if unread:
@@ -48,24 +49,21 @@ class Results:
         self._publish()
 
     def write_shortlist(self, run: Run, sifting: Sifting, changes: pa.Table, verdicts: pa.Table) -> int:
-        """Returns how many candidates the images and the scores disagree on."""
-        schema, table = export_schema(sifting, run.has_images, run.store.extras), sifting.table
-        write_csv(
-            self._work / "shortlist.csv",
-            schema.names,
-            (as_exported(each, schema, verdicts) for each in in_rows_of(16_384, [run.with_extras(sifting.shortlist)])),
-        )
+        """Write the lists of candidates. Returns how many the images and the scores disagree on."""
+        schema = export_schema(sifting, run.has_images, run.extras)
+
+        def write(name: str, candidates: pa.Table) -> None:
+            pages = in_rows_of(_ROWS_AT_ONCE, [run.with_extras(candidates)])
+            write_csv(self._work / name, schema.names, (as_exported(page, schema, verdicts) for page in pages))
+
+        write("shortlist.csv", sifting.shortlist)
         write_csv(self._work / "changes.csv", changes.column_names, [changes])
-        disputed = table.filter(opinion.disagreement(sifting.array("probability"), sifting.array("image_probability")))
+        are_disputed = opinion.disagreement(sifting.array("probability"), sifting.array("image_probability"))
+        disputed = sifting.table.filter(are_disputed)
         if run.has_images:
-            liked_first = disputed.sort_by([("image_probability", "descending"), ("row", "ascending")])
-            write_csv(
-                self._work / "disagreements.csv",
-                schema.names,
-                [as_exported(run.with_extras(liked_first), schema, verdicts)],
-            )
+            write("disagreements.csv", disputed.sort_by([("image_probability", "descending"), ("path", "ascending")]))
         if sifting.catalogue:
-            columns = [each.name for each in fields(KnownPulsar)]
+            columns = [field.name for field in fields(KnownPulsar)]
             write_rows(self._work / "known_pulsars.csv", columns, map(astuple, sifting.known_pulsars))
         self._publish()
         return len(disputed)
@@ -77,41 +75,18 @@ class Results:
         self._publish()
 
     def write_report(self, page: bytes) -> None:
-        with write_atomically(self._work / "report.html") as partial:
-            partial.write_bytes(page)
-        self._publish()
+        self._written.write({self._folder.path / "report.html": page})
 
     def _publish(self) -> None:
-        """Move what has been written into the run, once its digest is on record."""
-        written = [path for name in RESULTS if (path := self._work / name).exists()]
-        for path in written:
-            self._remove(self._folder.path / path.name)  # An editor may have saved it again meanwhile.
-        self._digests |= {path.name: digest(path) for path in written}
-        write_json(self._ledger, self._digests)
-        for path in written:
-            path.rename(self._folder.path / path.name)
-
-    def _remove(self, path: Path) -> None:
-        if path.exists() and not self._is_as_written(path):
-            keep_aside(path)
-        path.unlink(missing_ok=True)
-
-    def _is_as_written(self, path: Path) -> bool:
-        if path.name in self._digests or not (ended := self._folder.private / "table.json").exists():
-            return path.is_file() and digest(path) == self._digests.get(path.name)
-        # Release 0.1.0 kept no digests. Times may not survive a copy of the run, so its files are kept in any case.
-        (kept := self._folder.private / "results-0.1.0").mkdir(exist_ok=True)
-        (kept / path.name).write_bytes(path.read_bytes())
-        return path.stat().st_mtime <= ended.stat().st_mtime and not holds_annotations(path)
+        for name in RESULTS:
+            if (self._work / name).exists():
+                with self._written.replacing(self._folder.path / name) as partial:
+                    (self._work / name).rename(partial)
 
 
-def _copies(run: Run) -> Iterable[pa.Table]:
-    def files() -> Iterator[pa.Table]:
-        for entries in run.uncounted(Kind.CANDIDATE, ["path", "row"]) if run.copies else ():
-            originals = run.store.read(CANDIDATES, ["path"], as_array(entries["row"]))
-            yield pa.table({"path": entries["path"], "same_as": originals["path"]})
-
-    folders = np.array(
-        [list(map(os.fsencode, pair)) for pair in sorted(run.store.record.inputs["same_folders"])], object
-    )
-    return chain([pa.table(list(folders.T), ["path", "same_as"])] if len(folders) else [], files())
+def _copies(run: Run) -> Iterator[pa.Table]:
+    """The links to folders that are walked under another path, and then the copies of candidates."""
+    if folders := sorted(run.inputs.same_folders):
+        yield pa.Table.from_pylist([{"path": os.fsencode(link), "same_as": os.fsencode(to)} for link, to in folders])
+    for copies in uncounted_entries(run.store, Kind.CANDIDATE, ["path"]):
+        yield pa.table({"path": copies["path"], "same_as": run.read(["path"], as_array(copies["row"]))[0]})

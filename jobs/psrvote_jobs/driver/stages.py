@@ -13,7 +13,8 @@ from psrvote.errors import Damaged, PsrvoteError, UsageError
 from psrvote.inputs.files import Fault, absolute
 from psrvote.job import TaskFailed
 from psrvote.kernels.internals import fall_back_to
-from psrvote.labelled.reviewed import remember_ids, verdicts
+from psrvote.labelled.merging import carry_labels
+from psrvote.labelled.reviewed import RunLabels, describe_orphans
 from psrvote.nets.loading import load_model
 from psrvote.run import Run, in_todays_format, open_run
 from psrvote.show.report.overview import report_on
@@ -216,13 +217,30 @@ class Driver:
     def _shortlist(self, run: Run, results: Results, pool: Pool) -> Sifting:
         sifting = sift(run.store, run.model, self.choices.catalogue, pool, self.folder.sifted_chunks)
         changed = changes(run, sifting.shortlist, pool.map)
-        disputed = results.write_shortlist(run, sifting, changed, verdicts(run, pool.map))
+        disputed = results.write_shortlist(run, sifting, changed, self._labels(run, pool).verdicts())
         self.injections = Injections.of(run)
         table = completeness(run, sifting, self.injections)
         results.write_completeness(table, self.injections)
-        remember_ids(run, pool.map)
         summary.print_results(run, table, sifting, changed, disputed, self.request.out)
         return sifting
+
+    def _labels(self, run: Run, pool: Pool) -> RunLabels:
+        """The run's labels, with those of the runs that are merged into it. Any that have no candidate are told of."""
+        for other in self.planner.runs:
+            try:
+                merged = carry_labels(run, other.path, pool.map)
+            except UsageError as error:
+                self.faults.append(f"the labels of {other.path} were not merged: {error}")
+                continue
+            for remark in merged.remarks:
+                say(f"Note: {remark}")
+            if merged.added or merged.updated:
+                say(f"Added {counted(merged.added, 'label')} from {merged.path}, and updated {merged.updated:,}")
+        labels = RunLabels.if_readable(run, pool.map)
+        labels.remember_ids()
+        if orphans := describe_orphans(labels.orphans()):
+            say(f"Note: {orphans}")
+        return labels
 
     def _report(self, run: Run, sifting: Sifting, unread: list[Fault], results: Results) -> None:
         results.write_report(report_on(run, sifting, self.injections, unread))
