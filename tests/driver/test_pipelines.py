@@ -16,7 +16,7 @@ from psrvote.errors import UsageError
 from psrvote.formats import parse
 from psrvote.inputs.discovery import Discovery
 from psrvote.show.review.session import ReviewSession
-from psrvote.store.descriptions import Descriptions
+from psrvote.store.descriptions import describe
 from running import copy_of, exported, psrvote, rows_of
 
 QUICK = ("--images", "none", "--workers", 1)
@@ -109,7 +109,7 @@ def test_a_lists_columns_correct_the_files_and_are_kept_exported_and_shown(surve
 def test_a_cell_that_cannot_be_understood_is_named_before_any_work(tmp_path, cells, cause):
     (tmp_path / "list.csv").write_text(f"path,ra,dec,mjd\na.pfd,1,1,59000\nb.pfd,{cells}\n")
     with pytest.raises(UsageError, match=f"line 3: .*{cause}"):
-        Descriptions.of([str(tmp_path / "list.csv")], tmp_path / "work")
+        describe(str(tmp_path / "list.csv"), tmp_path / "work")
 
 
 def test_a_real_candyjar_table_is_an_input_and_gains_our_columns_and_nothing_else(data, tmp_path):

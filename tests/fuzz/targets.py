@@ -26,7 +26,7 @@ from psrvote.inputs.tables.scores import ScoreTable
 from psrvote.nets import LARGEST_SCORE
 from psrvote.scores import score, score_sets
 from psrvote.sifting import load_catalogue
-from psrvote.store.descriptions import Descriptions
+from psrvote.store.descriptions import describe
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _timer(rng):
 
 
 def _read_list(path):
-    Descriptions.of([str(path)], path.parent / "work")
+    describe(str(path), path.parent / "work")
     assert all(map(os.path.isabs, listed_paths(str(path))))
 
 

@@ -51,10 +51,10 @@ class Database:
     def pages(self, query: str) -> Iterator[pa.Table]:
         """A query's answer, a part at a time."""
         with self._connection.cursor() as cursor:
-            yield from map(pa.table, cursor.execute(query).to_arrow_reader(_PAGE))
+            yield from map(pa.table, cursor.sql(query).to_arrow_reader(_PAGE))
 
     def table(self, query: str) -> pa.Table:
-        return self._connection.execute(query).to_arrow_table()
+        return self._connection.sql(query).to_arrow_table()
 
     def number(self, query: str) -> int:
         return self.table(query)[0][0].as_py()

@@ -1,0 +1,94 @@
+"""Runs with a history, as earlier releases left them, and the simulated files that they were made of.
+
+0.1.0 has six loose files and a tar of six in blocks of four, and two labels by path. 0.2.0 has a table with a position
+and a note, a copy, a file on tape, a forgotten one, and two that its last command left out. Both lay in /srv.
+"""
+
+import shutil
+import signal
+import tarfile
+from pathlib import Path
+
+import pytest
+import xarray
+
+from psrvote import open_run, read
+from running import candidates_in, exported, finish, psrvote, rows_of, start, with_fault
+
+
+@pytest.fixture
+def old(request, tmp_path):
+    with tarfile.open(Path(__file__).with_name("with-files") / f"{request.param}.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def release(*versions):
+    return pytest.mark.parametrize("old", versions, indirect=True)
+
+
+def table_of(export):
+    return [(row["path"], row["votes"], row["probability"], row["dm"], row.get("note")) for row in rows_of(export)]
+
+
+@release("0.1.0", "0.2.0")
+def test_a_dry_run_migrates_nothing_and_any_other_command_migrates_all(old):
+    before = sorted((old / "run").rglob("*"))
+    psrvote("run", old / "survey", "--out", old / "run", "--dry-run")
+    assert sorted((old / "run").rglob("*")) == before
+    assert table_of(exported(old / "run")) == table_of(old / "export.csv")
+    assert '"format_version": 3' in (old / "run" / "run.json").read_text()
+    assert not list((old / "run").rglob("*.block")) and not list((old / "run").rglob("*migrat*"))
+
+
+@release("0.2.0")
+def test_what_was_left_out_keeps_its_row_and_the_last_settings_are_remembered(old):
+    before = exported(old / "run")
+    dataset = xarray.open_zarr(old / "run" / "candidates.zarr").load()
+    assert (dataset.sizes["candidate"], int(dataset.counted.sum()), int(dataset.gone.sum())) == (9, 7, 1)
+    left_out = dataset.isel(candidate=~dataset.counted)
+    assert left_out.id.values.tolist() == [read(path).id for path in candidates_in(old / "earlier")]
+    assert "As before: --min-votes 3 --images none" in psrvote("run", "--out", old / "run").stderr
+    assert exported(old / "run") == before and len(rows_of(old / "run" / "copies.csv")) == 1
+    assert not rows_of(old / "run" / "changes.csv")
+
+
+@release("0.1.0")
+@pytest.mark.parametrize("how", ["renamed", "packed", "left out"])
+def test_files_that_moved_before_they_were_scored_again_count_once_and_keep_their_labels(old, how):
+    labelled = [row["path"].rpartition("/")[2] for row in rows_of(old / "run" / "labels.csv")]
+    shutil.unpack_archive(old / "survey" / "beam.tar", old / "survey" / "unpacked")
+    (old / "survey" / "beam.tar").unlink()
+    ids = {path.name: read(path).id for path in candidates_in(old / "survey")}
+    for number, path in enumerate(candidates_in(old / "survey")[::-1]):
+        path.rename(path.with_stem(f"{number}-{path.stem}"))
+    moved = shutil.make_archive(old / "all", "gztar", old / "survey") if how == "packed" else old / "survey"
+    psrvote("run", *([] if how == "left out" else [old / "run"]), moved, "--out", old / "run")
+    table = open_run(old / "run").to_pandas()
+    assert sorted(table.id) == sorted(ids.values())
+    assert set(table.id[table.verdict == "pulsar"]) == {ids[name] for name in labelled}
+
+
+@release("0.2.0")
+@pytest.mark.parametrize("step", ["migrated", "leaving/candidates.zarr", "left", "run/candidates.zarr", "run/run.json"])
+def test_a_migration_that_is_killed_is_finished_by_the_next_command(old, step):
+    code = f"""
+import os, sys
+
+def kill(event, arguments):
+    if event == "os.rename" and str(arguments[1]).endswith("/{step}"):
+        os.kill(os.getpid(), 9)
+
+sys.addaudithook(kill)
+"""
+    finish(start("status", old / "run", env=with_fault(old, code)), status=-signal.SIGKILL)
+    assert table_of(exported(old / "run")) == table_of(old / "export.csv")
+
+
+@release("0.2.0")
+def test_a_damaged_store_gives_what_it_still_has_and_is_kept(old):
+    (old / "run" / "candidates.zarr" / "scores" / "c.0.0").write_bytes(b"")
+    psrvote("status", old / "run", status=1)
+    assert (old / "run" / "store" / "before-migration" / "candidates.zarr" / "id" / "c.0").exists()
+    psrvote("run", old / "survey", "--out", old / "run")
+    assert sum(open_run(old / "run").counts) == 6
