@@ -6,6 +6,7 @@ survey. The files are copies of real ones that all differ. It needs 25 GB of dis
 """
 
 import argparse
+import os
 import tempfile
 import time
 import warnings
@@ -41,6 +42,7 @@ def write_table(path: Path, rows: int, scores: np.ndarray, model: Committee) -> 
             chosen = scores[random.choice(len(scores), min(100_000, rows - start), p=chances)].astype(np.float32)
             chosen *= 1 + 1e-3 * random.random(chosen.shape, np.float32)
             writer.write_table(pa.table(list(np.ascontiguousarray(chosen.T)), schema=schema))
+    os.sync()  # Writing it out would slow the command that is timed.
 
 
 def nudged(model: Committee, step: int, folder: Path) -> Path:
@@ -81,19 +83,23 @@ def stored_scores(work: Path, rows: int) -> list[str]:
     for count in (rows // 10, rows):
         table, run = work / f"{count}.parquet", work / f"run-{count}"
         write_table(table, count, scores, model)
-        report(f"{count:,} rows, from Parquet", psrvote("run", table, "--out", run, "--workers", 2), run)
+        first = report(f"{count:,} rows, from Parquet", psrvote("run", table, "--out", run, "--workers", 2), run)
         gigabytes = sum({each.st_ino: each.st_size for each in map(Path.stat, run.rglob("*"))}.values()) / 1e9
         for workers in (2, 1) if count == rows else (2,):
             other = nudged(model, workers, work / f"model-{workers}")
             cost = psrvote("run", table, "--out", run, "--workers", workers, "--model", other)
             name = f"{count:,} rows, a new model, workers: {workers}"
             again[count, workers] = report(name, cost, run).wall_s, open_run(run).timings["reduce"]
-    inputs = [table]
+    write_table(tiny := work / "tiny.parquet", 100, scores, model)
+    for _ in range(2):  # The first may have to compile.
+        start_up = psrvote("run", tiny, "--out", work / "run-tiny", "--workers", 2)
+    report("start-up: a run of 100 rows", start_up)
+    inputs, shares = [table], []
     for name, place in ("more", "last"), ("0-more", "first"):
         write_table(work / f"{name}.parquet", rows // 100 + len(inputs), scores, model)
         inputs.append(work / f"{name}.parquet")
-        cost = psrvote("run", *inputs, "--out", run, "--workers", 2, "--model", other)
-        report(f"1 % more rows, {place} in path order", cost, run)
+        cost = report(f"1 % more rows, {place} in path order", psrvote("run", *inputs, "--out", run, "--workers", 2), run)
+        shares.append(f"{(cost.wall_s - start_up.wall_s) / (first.wall_s - start_up.wall_s):.1%} if they come {place}")
     table.unlink()
     report("`psrvote status`", psrvote("status", run))
     report("`psrvote export` to Parquet", psrvote("export", run, "--out", work / "all.parquet"))
@@ -105,6 +111,7 @@ def stored_scores(work: Path, rows: int) -> list[str]:
     (whole, voting), best = again[rows, 2], min(loop, alone)
     return [
         f"The run takes {gigabytes:.2f} GB.",
+        f"Start-up aside, 1 % more rows cost of the first run {' and '.join(shares)}.",
         f"Voting again takes {voting / best:.2f} of the faster plain loop's time, "
         f"and the whole command {whole / best:.2f}.",
         f"Ten times the rows take {whole / again[rows // 10, 2][0]:.1f} times as long.",
