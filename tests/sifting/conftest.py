@@ -14,6 +14,7 @@ PARKES = {
     "high_mhz": 1560,
     "snr": 15,
     "duty_cycle": 0.05,
+    "file_pulses": np.nan,
 }
 
 

@@ -132,3 +132,9 @@ def test_the_best_member_is_the_fundamental_though_a_harmonic_is_brighter(signal
     groups = find_groups(seen, np.full(3, 10))
     assert groups.best.tolist() == [1, 1, 1]
     assert (groups.numerator / groups.denominator).tolist() == [0.25, 1, 2]
+
+
+def test_signals_with_no_position_or_date_stay_alone_and_a_date_is_enough_to_join(signals):
+    nowhere = {"ra_deg": np.nan, "dec_deg": np.nan, "snr": [10, 30]}
+    assert find_groups(signals(mjd=np.nan, **nowhere), np.ones(2, int)).group.tolist() == [2, 1]
+    assert find_groups(signals(**nowhere), np.ones(2, int)).group.tolist() == [1, 1]

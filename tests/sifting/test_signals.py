@@ -29,3 +29,9 @@ def test_absurd_values_in_some_files_do_not_disturb_the_sifting_of_others(signal
     groups = find_groups(seen, np.ones(10, int))
     assert groups.group[0] == groups.group[1]
     assert count_on_plane(seen.period_s, seen.dm).sum() >= 2
+
+
+def test_signals_from_arrays_need_no_file_pulses(signals):
+    given = signals(period_s=[0.1, 0.05, 0.37], snr=[30, 20, 10])
+    without = Signals(**{name: values for name, values in vars(given).items() if name != "file_pulses"})
+    assert find_groups(without.plausible()[:], np.ones(3, int)).group.tolist() == [1, 1, 2]

@@ -7,12 +7,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from psrvote.arrays import Reals
 from psrvote.errors import UsageError
-from psrvote.sifting.records import NAME_KEYS, NUMBER, Entry, Record, last_digit, records_in
+from psrvote.sifting.records import NAME_KEYS, NUMBER, Quantity, Record, last_digit, records_in
 from psrvote.sky import DAY_S, parse_position
 
 MAX_BYTES = 64 << 20
@@ -62,8 +63,22 @@ class Catalogue:
         return len(self.names)
 
 
-Pulsar = tuple[str, str, tuple[float, ...]]
-"""Its name, its other name if it has one, and its entries in the order of `Catalogue`'s arrays."""
+class _Catalogued(NamedTuple):
+    """One pulsar. Its numbers are in the order of `Catalogue`'s arrays."""
+
+    name: str
+    other_name: str
+    ra_deg: float
+    dec_deg: float
+    position_error_deg: float
+    frequency_hz: float
+    frequency_error_hz: float
+    spin_down: float
+    epoch_mjd: float
+    dm: float
+    dm_error: float
+    orbital_doppler: float
+    flux_mjy: float
 
 
 def load_catalogue(*paths: str | os.PathLike[str]) -> Catalogue:
@@ -71,55 +86,66 @@ def load_catalogue(*paths: str | os.PathLike[str]) -> Catalogue:
 
     A pulsar with no period is left out, and a bad record is named in `problems`.
     """
-    pulsars: dict[str, list[Pulsar]] = defaultdict(list)
+    pulsars: dict[str, list[_Catalogued]] = defaultdict(list)
     j_names: dict[str, str] = {}
     sources, problems = [], list[str]()
     for path in map(Path, paths):
         source = str(path.resolve())
         for file in files_of_catalogue(path):
             found, bad, version = _read(file)
-            for name, _, spin in found:
-                # A par file may have the B name alone. Discoveries in one beam have one name, but not one period.
-                earlier = pulsars[j_names.get(name, name)]
-                earlier[:] = [each for each in earlier if not math.isclose(each[2][3], spin[3], rel_tol=0.01)]
+            # A par file may have the B name alone. Discoveries in one beam have one name, but not one period.
             for pulsar in found:
-                pulsars[j_names.get(pulsar[0], pulsar[0])].append(pulsar)
-                j_names[pulsar[1]] = pulsar[0]
-            source, problems = source + f" (version {version})" * bool(version), problems + bad
+                name, frequency = j_names.get(pulsar.name, pulsar.name), pulsar.frequency_hz
+                pulsars[name] = [
+                    earlier
+                    for earlier in pulsars[name]
+                    if not math.isclose(earlier.frequency_hz, frequency, rel_tol=0.01)
+                ]
+            for pulsar in found:
+                pulsars[j_names.get(pulsar.name, pulsar.name)].append(pulsar)
+                j_names[pulsar.other_name] = pulsar.name
+            problems += bad
+            if version:
+                source += f" (version {version})"
         sources.append(source)
-    names, others, values = zip(*sorted(chain(*pulsars.values()), key=lambda pulsar: pulsar[2][1]), strict=True)
+    names, others, *numbers = zip(*sorted(chain(*pulsars.values()), key=lambda pulsar: pulsar.dec_deg), strict=True)
     other_names = {name: other for name, other in zip(names, others, strict=True) if other}
-    return Catalogue(", ".join(sources), tuple(problems), names, other_names, *np.array(values).T.copy())
+    return Catalogue(", ".join(sources), tuple(problems), names, other_names, *np.array(numbers))
 
 
 def files_of_catalogue(path: Path) -> list[Path]:
-    if not (files := sorted(path.glob("*.[pP][aA][rR]")) if path.is_dir() else [path] * path.is_file()):
-        raise UsageError(
-            f"{path}: {'the folder has no .par files' if path.is_dir() else 'there is no such catalogue file'}"
-        )
+    """The file itself, or a folder's par files."""
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise UsageError(f"{path}: there is no such catalogue file")
+    if not (files := sorted(path.glob("*.[pP][aA][rR]"))):
+        raise UsageError(f"{path}: the folder has no .par files")
     return files
 
 
 def _with_letter(name: str) -> str:
-    """TEMPO leaves it out."""
+    """The name with its J or B, which TEMPO leaves out."""
     if re.match(r"\d{4}[+-]\d\d", name):
         return ("J" if re.match(r".{7}\d\d", name) else "B") + name
     return name
 
 
-def _read(path: Path) -> tuple[list[Pulsar], list[str], str | None]:
+def _read(path: Path) -> tuple[list[_Catalogued], list[str], str | None]:
+    """A file's pulsars, a line for each of its bad records, and its version."""
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path}: a catalogue may have at most {MAX_BYTES >> 20} MiB")
     text, pulsars, problems = path.read_text(encoding="utf-8-sig", errors="replace"), [], []
+    unnamed = path.stem if path.suffix.lower() == ".par" else ""
     for line, record in records_in(text, str(path)):
         names = [re.sub(r"(?i)^PSR[\s_]*", "", record[key].text) for key in NAME_KEYS if key in record]
-        name = _with_letter(names[0] if names else path.stem * (path.suffix.lower() == ".par"))
-        b_names = (each for each in map(_with_letter, names) if each != name and re.match(r"B\d{4}", each))
+        name = _with_letter(names[0] if names else unnamed)
+        b_names = (other for other in map(_with_letter, names) if other != name and re.match(r"B\d{4}", other))
         try:
             if not name:
                 raise ValueError("it has no name")
             if "F0" in record or "P0" in record:
-                pulsars.append((name, next(b_names, ""), _values(record)))
+                pulsars.append(_Catalogued(name, next(b_names, ""), *_values(record)))
         except ValueError as error:
             problems.append(f"{path}, line {line}: skipped {name[:40] or 'a record'}: {error}")
     if len(pulsars) <= len(problems) and (len(problems) > 10 or not pulsars):
@@ -137,7 +163,8 @@ def _values(record: Record) -> tuple[float, ...]:
         raise ValueError(f"{key} is {spin}")
     frequency = spin if key == "F0" else 1 / spin
     p_dot = _number(record, "PDOT" if "PDOT" in record else "P1")
-    p_dot *= 1e-15 if abs(p_dot) > 1e-7 else 1  # TEMPO's unit.
+    if abs(p_dot) > 1e-7:
+        p_dot *= 1e-15  # TEMPO's unit.
     spin_down = _number(record, "F1") if "F1" in record else -p_dot * frequency**2
     fluxes = (_number(record, key) * (1400 / mhz) ** _SPECTRAL_INDEX for key, mhz in _FLUX_KEYS.items())
     return (
@@ -170,8 +197,8 @@ def _position(record: Record) -> tuple[float, float, float]:
     raise ValueError("it has no position")
 
 
-def _sexagesimal_error(entry: Entry) -> float:
-    """In hours or degrees. The catalogue gives it in the units of the last field that is written."""
+def _sexagesimal_error(entry: Quantity) -> float:
+    """An angle's error in hours or degrees. The catalogue gives it in the units of the last field that is written."""
     return float((entry.error or last_digit(entry.text) / 2) / 60 ** entry.text.count(":"))
 
 
@@ -184,6 +211,7 @@ def _equatorial(longitude_deg: float, latitude_deg: float) -> tuple[float, float
 
 
 def _orbital_doppler(record: Record) -> float:
+    """The largest v/c along the line of sight."""
     orbit_hz = _number(record, "FB0")
     if (days := _number(record, "PB")) > 0:
         orbit_hz = 1 / (days * DAY_S)

@@ -58,7 +58,9 @@ class Matches:
     """Whether position, period and DM all agree. Any other match is weak, however unlikely."""
 
 
-class Candidates(NamedTuple):
+class SignalArrays(NamedTuple):
+    """What matching needs of the candidates, in a form that a kernel takes."""
+
     direction: Reals
     beam_radius: Reals
     period_s: Reals
@@ -70,8 +72,8 @@ class Candidates(NamedTuple):
     turns: Reals
 
     @classmethod
-    def of(cls, signals: Signals) -> "Candidates":
-        period_s, mjd, dm = (np.array(each, np.float64) for each in (signals.period_s, signals.mjd, signals.dm))
+    def of(cls, signals: Signals) -> "SignalArrays":
+        period_s, mjd, dm = (np.array(values, np.float64) for values in (signals.period_s, signals.mjd, signals.dm))
         return cls(
             signals.directions(),
             signals.beam_radius(),
@@ -85,7 +87,9 @@ class Candidates(NamedTuple):
         )
 
 
-class Pulsars(NamedTuple):
+class PulsarArrays(NamedTuple):
+    """The same of the catalogue. Angles are in radians, and errors are at `SIGMAS`."""
+
     direction: Reals
     position_error: Reals
     sidelobe_reach: Reals
@@ -100,7 +104,7 @@ class Pulsars(NamedTuple):
     dm_error: Reals
 
     @classmethod
-    def of(cls, catalogue: Catalogue) -> "Pulsars":
+    def of(cls, catalogue: Catalogue) -> "PulsarArrays":
         untimed = np.isnan(catalogue.spin_down)
         return cls(
             direction=directions(catalogue.ra_deg, catalogue.dec_deg),
@@ -118,13 +122,13 @@ class Pulsars(NamedTuple):
 
 
 def match_known(signals: Signals, catalogue: Catalogue) -> Matches:
-    """The least likely coincidence for each candidate that has one. A candidate needs a position."""
-    pulsars = Pulsars.of(catalogue)
+    """Find the known pulsar that each candidate matches with the least chance. A candidate needs a position."""
+    pulsars = PulsarArrays.of(catalogue)
     found = np.zeros((len(signals), 4), np.int64)
     chance, separation = np.full(len(signals), np.inf), np.zeros(len(signals))
     for start in range(0, len(signals), _ROWS_IN_CACHE):
         some = slice(start, start + _ROWS_IN_CACHE)
-        candidates = Candidates.of(signals[some])
+        candidates = SignalArrays.of(signals[some])
         # The catalogue runs from south to north, so the pulsars in reach lie in one stretch of it.
         reach = np.minimum(candidates.beam_radius * pulsars.sidelobe_reach.max(initial=1), _MAX_REACH_RAD)
         reach_deg = np.degrees(reach + pulsars.position_error.max())
@@ -138,14 +142,15 @@ def match_known(signals: Signals, catalogue: Catalogue) -> Matches:
 
 @kernel
 def _match(
-    candidates: Candidates,
-    pulsars: Pulsars,
+    candidates: SignalArrays,
+    pulsars: PulsarArrays,
     first: Integers,
     last: Integers,
     found: Integers,
     chances: Reals,
     separations: Reals,
 ) -> None:
+    """Fill in each row's best match. A row of `found` is the pulsar, the fraction's terms, and 1 for a whole match."""
     near, angles = np.empty(len(pulsars.dm), np.int64), np.empty(len(pulsars.dm))
     for row in range(len(first)):
         count = _in_reach(candidates, row, pulsars, first[row], last[row], near, angles)
@@ -179,8 +184,10 @@ def _match(
             if chance < chances[row] and (a == b or chance <= limit):
                 found[row, 0], found[row, 1], found[row, 2], found[row, 3] = pulsar, a, b, 1
                 chances[row], separations[row] = chance, angles[at]
+        if found[row, 3]:
+            continue
         # A fold that is bad enough to lose its votes may have lost its DM too, and some turns of its period.
-        for at in range(0 if found[row, 3] else count):
+        for at in range(count):
             if abs(candidates.period_s[row] * pulsars.frequency_hz[near[at]] - 1) < _MAX_TOLERANCE:
                 a, b, offset = harmonic(candidates, row, pulsars, near[at], _ROUGH_TURNS / candidates.turns[row])
                 chance = -math.expm1(-_ROUGH_TRIALS * count * period_share(offset))
@@ -191,7 +198,7 @@ def _match(
 
 @kernel
 def _in_reach(
-    candidates: Candidates, row: int, pulsars: Pulsars, first: int, last: int, near: Integers, angles: Reals
+    candidates: SignalArrays, row: int, pulsars: PulsarArrays, first: int, last: int, near: Integers, angles: Reals
 ) -> int:
     """Fill `near` and `angles` with the pulsars that this beam could see. Returns their number."""
     x, y, z = candidates.direction[row, 0], candidates.direction[row, 1], candidates.direction[row, 2]
@@ -209,7 +216,9 @@ def _in_reach(
 
 
 @kernel
-def harmonic(candidates: Candidates, row: int, pulsars: Pulsars, pulsar: int, leeway: float) -> tuple[int, int, float]:
+def harmonic(
+    candidates: SignalArrays, row: int, pulsars: PulsarArrays, pulsar: int, leeway: float
+) -> tuple[int, int, float]:
     """The simplest fraction that the periods allow, or zeros, and how closely they are known to fit it."""
     frequency = pulsars.frequency_hz[pulsar]
     slowing = pulsars.spin_down[pulsar] * (candidates.mjd[row] - pulsars.epoch_mjd[pulsar]) * DAY_S

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from psrvote.arrays import Flags, Integers
 from psrvote.sifting.signals import EARTH_DOPPLER, Signals
+from psrvote.sky import directions
 
 _SLOTS_A_DAY = 288  # The beams of one pointing start within seconds of each other, so in one slot of five minutes.
 _SAME_BEAM_RAD = 2e-6  # Under half an arcsecond.
@@ -23,25 +24,30 @@ def pointings(signals: Signals) -> Integers:
     """A number for each start time, or for each position where there is no time; -1 with neither."""
     dated = signals.mjd > 0
     numbers = 2 * (np.where(dated, signals.mjd, 0).clip(max=1e6) * _SLOTS_A_DAY).astype(np.int64)
-    beams = sky_cells(signals[~dated].directions(), _SAME_BEAM_RAD)
+    beams = sky_cells(directions(signals.ra_deg[~dated], signals.dec_deg[~dated]), _SAME_BEAM_RAD)
     numbers[~dated] = np.where(beams < 0, -1, 2 * np.unique(beams, return_inverse=True)[1] + 1)
     return numbers
 
 
-def sky_cells(directions: NDArray[np.floating], side: float, shift: float = 0.0) -> Integers:
+def sky_cells(vectors: NDArray[np.floating], side: float, shift: float = 0.0) -> Integers:
     """The cube of a grid in which each unit vector ends; -1 with no position."""
     across = int(2 / side) + 2
-    x, y, z = np.nan_to_num((directions + 1) / side + shift).astype(np.int64).T
-    return np.where(np.isnan(directions[:, 0]), -1, (x * across + y) * across + z)
+    x, y, z = np.nan_to_num((vectors + 1) / side + shift).astype(np.int64).T
+    return np.where(np.isnan(vectors[:, 0]), -1, (x * across + y) * across + z)
 
 
-def in_many_beams(signals: Signals, group: Integers, groups: int) -> Flags:
-    """For each group, whether its S/N fails to fall away from the brightest beam of some pointing."""
-    shared = (np.bincount(group, minlength=groups)[group] > _MAX_FAR_BEAMS + 1) & (signals.mjd > 0)
+def in_many_beams(signals: Signals, group: Integers, chosen: Flags) -> Flags:
+    """For each group, whether the S/N of its `chosen` signals fails to fall away from some pointing's brightest beam.
+
+    A group's number is the row of one of its signals.
+    """
+    groups = len(signals)
+    shared = chosen & (np.bincount(group[chosen], minlength=groups)[group] > _MAX_FAR_BEAMS + 1) & (signals.mjd > 0)
     signals, group = signals[shared], group[shared]
-    directions, pointing = signals.directions(), pointings(signals)
-    beam = sky_cells(directions, _SAME_BEAM_RAD)
+    vectors, pointing = signals.directions(), pointings(signals)
+    beam = sky_cells(vectors, _SAME_BEAM_RAD)
 
+    # The brightest detection in each beam, and then the beams of each pointing from the brightest down.
     rows = np.lexsort((-signals.snr, beam, pointing, group))
     rows = rows[_starts(group[rows], pointing[rows], beam[rows])]
     rows = rows[np.lexsort((-signals.snr[rows], pointing[rows], group[rows]))]
@@ -50,20 +56,20 @@ def in_many_beams(signals: Signals, group: Integers, groups: int) -> Flags:
     peak = rows[starts][sighting]
 
     near_peak = signals.snr[rows] >= signals.snr[peak] / 2
-    far = np.linalg.norm(directions[rows] - directions[peak], axis=1) > signals.beam_radius()[peak]
+    far = np.linalg.norm(vectors[rows] - vectors[peak], axis=1) > signals.beam_radius()[peak]
     far &= signals.snr[rows] >= signals.snr[peak] / 4  # Sidelobes are far weaker than this.
     too_many = (np.bincount(sighting, near_peak) > _MAX_NEAR_PEAK) | (np.bincount(sighting, far) > _MAX_FAR_BEAMS)
     return np.bincount(group[rows[starts]][too_many], minlength=groups) > 0
 
 
-def in_many_places(signals: Signals) -> Flags:
-    """For each signal, whether its period and DM recur across the sky more often than those around them."""
-    place = sky_cells(signals.directions(), _PLACE_RAD)
-    usable = (place >= 0) & (signals.period_s > 1e-5) & (signals.period_s < 1e5)
+def in_many_places(signals: Signals, chosen: Flags) -> Flags:
+    """For each `chosen` signal, whether its period and DM recur across the sky more often than those around them."""
+    usable = chosen & signals.are_placed() & (signals.period_s > 1e-5) & (signals.period_s < 1e5)
     flags = np.zeros(len(signals), bool)
     if np.count_nonzero(usable) < _MIN_PLACES:
         return flags
-    signals, place = signals[usable], place[usable]
+    signals = signals[usable]
+    place = sky_cells(signals.directions(), _PLACE_RAD)
 
     # A bin is as wide as the barycentric correction, or for slow signals as the error of the period.
     knee_hz = np.clip(np.median(signals.period_error() / signals.period_s) / EARTH_DOPPLER, 0.01, 100)
@@ -90,6 +96,6 @@ def _starts(*sorted_keys: Integers) -> Flags:
 
 
 def _running_sum(counts: Integers, width: int) -> Integers:
-    """Along each row, over a window of odd width centred on each cell."""
+    """The sums along each row, over a window of odd width centred on each cell."""
     total = np.cumsum(np.pad(counts, ((0, 0), (width // 2 + 1, width // 2))), axis=1)
     return total[:, width:] - total[:, :-width]

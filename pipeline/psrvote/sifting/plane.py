@@ -12,12 +12,12 @@ DM_HEIGHT_RANGE = (-0.5, 8.5)
 
 
 def dm_height(dm: Reals) -> Reals:
-    """Linear near zero, where interference lies, and logarithmic above."""
+    """A DM's height on the plane: linear near zero, where interference lies, and logarithmic above."""
     return np.arcsinh(dm / 2)
 
 
 def count_on_plane(period_s: Reals, dm: Reals) -> Integers:
-    """Candidates in each cell. Those off the plane count at its edge."""
+    """How many candidates lie in each cell. Those off the plane count at its edge."""
     known = (period_s > 0) & np.isfinite(dm)
     row = _cell(dm_height(dm[known]), DM_HEIGHT_RANGE, SHAPE[0])
     column = _cell(np.log10(period_s[known]), LOG_PERIOD_RANGE, SHAPE[1])

@@ -31,7 +31,7 @@ _LONGEST_PERIOD_S = 200
 _UNTIMED_POSITION_DEG = 0.1
 
 
-class Entry(NamedTuple):
+class Quantity(NamedTuple):
     """A value as the catalogue writes it."""
 
     text: str
@@ -39,11 +39,11 @@ class Entry(NamedTuple):
     """In the value's units; 0 if none is given."""
 
 
-Record = dict[str, Entry]
+Record = dict[str, Quantity]
 
 
 def records_in(text: str, origin: str) -> Iterator[tuple[int, Record]]:
-    """Each with its line."""
+    """The records in a catalogue of any form, each with the number of its line."""
     lines = text.split("\n")
     for number, line in enumerate(lines[:50]):
         for separator in ";", ",", "\t", "|", None:
@@ -51,13 +51,14 @@ def records_in(text: str, origin: str) -> Iterator[tuple[int, Record]]:
             has_atnf_names = {*names} & {*NAME_KEYS} and {*names} & {"RAJ", "RAJD", "ELONG"} and {*names} & {"F0", "P0"}
             if separator and has_atnf_names:
                 return _export_records(lines, number, separator, origin)
-            keys = {_plain_heading(each)[0] for each in _cells(line, separator)}
+            keys = {_plain_heading(cell)[0] for cell in _cells(line, separator)}
             if {"NAME", "RA", "DEC"} <= keys and keys & {"P0", "F0"}:
                 return _plain_records(lines, number, separator, origin)
     return _keyed_records(lines, is_par=not any(line.startswith("@") for line in lines))
 
 
-def number_or_zero(text: str) -> float:
+def _size_or_zero(text: str) -> float:
+    """A number without its sign; 0 for anything else."""
     size = abs(float(text.upper().replace("D", "E"))) if NUMBER.fullmatch(text) else 0.0
     return size if size < 1e100 else 0.0
 
@@ -70,7 +71,7 @@ def last_digit(text: str) -> float:
 
 
 def _keyed_records(lines: list[str], is_par: bool) -> Iterator[tuple[int, Record]]:
-    """Runs of `KEY value [error] [reference]`, or a par file's `KEY value [fit] [error]`. A key's first line counts."""
+    """Read `KEY value [error] [reference]`, or a par file's `KEY value [fit] [error]`. A key's first line counts."""
     record: Record = {}
     start = 0
     for number, line in enumerate([*lines, "@"], 1):
@@ -83,20 +84,21 @@ def _keyed_records(lines: list[str], is_par: bool) -> Iterator[tuple[int, Record
                 yield start, record
             record = {}
         if fields and key[0] not in "#@" and fields[0] != "*":
-            start = start if record else number
-            record.setdefault(key, Entry(fields[0], _error(fields, is_par)))
+            if not record:
+                start = number
+            record.setdefault(key, Quantity(fields[0], _error(fields, is_par)))
 
 
 def _error(fields: list[str], is_par: bool) -> float:
-    """In psrcat.db a whole number counts in the value's last digit."""
+    """The error among the fields after a key. In psrcat.db a whole number counts in the value's last digit."""
     value, second, third = [*fields, "", ""][:3]
     if second in ("0", "1") and (NUMBER.fullmatch(third) or (is_par and not third)):
-        return number_or_zero(third)
-    return number_or_zero(second) * (last_digit(value) if second.isdecimal() else 1)
+        return _size_or_zero(third)
+    return _size_or_zero(second) * (last_digit(value) if second.isdecimal() else 1)
 
 
 def _export_records(lines: list[str], first: int, separator: str, origin: str) -> Iterator[tuple[int, Record]]:
-    """A quantity has up to three fields, of which only the first is named: value, error and reference."""
+    """Read an export of the ATNF's. A value's error and reference are in columns beside it that have no heading."""
     try:
         header, *rows = csv.reader(lines[first:], delimiter=separator)
     except csv.Error as error:
@@ -104,10 +106,10 @@ def _export_records(lines: list[str], first: int, separator: str, origin: str) -
     names = [re.sub(r"UNNAMED: \d+", "", name.strip().upper()) for name in header]
     rows = [[cell.strip() for cell in row] + [""] * (len(names) + 1 - len(row)) for row in rows]
     step = _side_of_errors(names, rows, origin)
-    columns = [(at, name, step * _is_unnamed(names, at + step)) for at, name in enumerate(names) if name]
+    columns = [(at, name, step if _is_unnamed(names, at + step) else 0) for at, name in enumerate(names) if name]
     for number, cells in enumerate(rows, first + 2):
         record = {
-            name: Entry(cells[at], number_or_zero(cells[at + error]) if error else 0.0)
+            name: Quantity(cells[at], _size_or_zero(cells[at + error]) if error else 0.0)
             for at, name, error in columns
             if cells[at] not in ("", "*")
         }
@@ -136,15 +138,14 @@ def _side_of_errors(names: list[str], rows: list[list[str]], origin: str) -> int
 
 
 def _plain_records(lines: list[str], first: int, separator: str | None, origin: str) -> Iterator[tuple[int, Record]]:
-    """A period is in seconds unless its heading or a line of units says ms. The Pulsar Survey Scraper's is in ms."""
+    """Read a plain table. Periods are in seconds, unless it says ms or is the Pulsar Survey Scraper's."""
     cells = _cells(lines[first], separator)
     headings = list(map(_plain_heading, cells))
     at = {key: place for place, (key, _) in reversed(list(enumerate(headings))) if key}
     units = headings[at["P0"]][1] if "P0" in at else "s"
     is_scrapers = {"psr", "p", "survey"} <= {cell.lower() for cell in cells}
-    in_ms = units == "ms" or (
-        not units and (is_scrapers or "ms" in _cells("".join(lines[first + 1 : first + 2]), separator))
-    )
+    next_line = _cells("".join(lines[first + 1 : first + 2]), separator)  # It may be one of units.
+    in_ms = units == "ms" if units else is_scrapers or "ms" in next_line
     for number, line in enumerate(lines[first + 1 :], first + 2):
         row = dict(enumerate(_cells(line, separator)))
         texts = {
@@ -152,46 +153,45 @@ def _plain_records(lines: list[str], first: int, separator: str | None, origin: 
             for key, place in at.items()
             if row.get(place, "").strip("-*") and row[place].lower() != "nan"
         }
-        record = {key: Entry(text, 0) for key, text in texts.items() if key not in ("RA", "DEC")}
+        record = {key: Quantity(text, 0) for key, text in texts.items() if key not in ("RA", "DEC")}
         if line.startswith("#") or not _is_a_pulsar(record):
             continue
-        if (period := number_or_zero(texts.get("P0", ""))) > _LONGEST_PERIOD_S and not (units or in_ms):
+        if (period := _size_or_zero(texts.get("P0", ""))) > _LONGEST_PERIOD_S and not (units or in_ms):
             raise UsageError(
                 f"{origin}, line {number}: is the period {period:g} in ms? Head its column period_ms or period_s"
             )
         if in_ms and period:
-            record["P0"] = Entry(f"{period / 1000:.15f}", last_digit(texts["P0"]) / 2000)
+            record["P0"] = Quantity(f"{period / 1000:.15f}", last_digit(texts["P0"]) / 2000)
         yield number, record | _plain_position(texts.get("RA", ""), texts.get("DEC", ""))
 
 
 def _plain_position(ra: str, dec: str) -> Record:
-    """Such tables list discoveries, whose positions are those of a beam."""
+    """A position with the error of a beam's, since such tables list discoveries."""
     try:
-        ra_deg, dec_deg = position_in(ra, dec) or (None, None)
-    except ValueError:
-        return {"RAJ": Entry(ra, 0), "DECJ": Entry(f"{dec}?", 0)}
-    if ra_deg is None:
+        position = position_in(ra, dec)
+    except ValueError:  # The mark makes sure that it is reported as a bad record.
+        return {"RAJ": Quantity(ra, 0), "DECJ": Quantity(f"{dec}?", 0)}
+    if not position:
         return {}
-    return {key: Entry(f"{angle:.6f}", _UNTIMED_POSITION_DEG) for key, angle in (("RAJD", ra_deg), ("DECJD", dec_deg))}
+    ra_deg, dec_deg = (Quantity(f"{angle:.6f}", _UNTIMED_POSITION_DEG) for angle in position)
+    return {"RAJD": ra_deg, "DECJD": dec_deg}
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
-    """Between spaces, a unit in brackets stays with its heading."""
+    """A line's cells. Between spaces, a unit in brackets stays with its heading."""
     if separator is None:
         return re.findall(r'"[^"]*"|[^\s(]+(?:\s*\([^)]*\))?', line.removeprefix("#"))
     return [cell.strip() for cell in next(csv.reader([line[:10_000].rstrip("\r")], delimiter=separator), [])]
 
 
 def _plain_heading(cell: str) -> tuple[str | None, str]:
-    """Its key and its unit."""
+    """The key that a heading stands for, and its unit."""
     name, bracketed, appended = _HEADING.fullmatch(cell.lower()[:100]).groups("")  # type: ignore[union-attr]
     return _PLAIN_KEYS.get(name.replace(" ", "_")), (bracketed or appended).strip()
 
 
 def _is_a_pulsar(record: Record) -> bool:
-    """Blank lines, the line of units and a repeated header have no name with a digit in it, or no numbers at all."""
-    named = any(re.search(r"\d", record[key].text) for key in NAME_KEYS if key in record)
-    return named or (
-        bool(record.keys() & {*NAME_KEYS})
-        and any(NUMBER.fullmatch(record[key].text) for key in ("P0", "F0") if key in record)
-    )
+    """Whether it has a name with a digit, or a name and a period, as no line of units or repeated header has."""
+    names = [record[key].text for key in NAME_KEYS if key in record]
+    has_period = any(NUMBER.fullmatch(record[key].text) for key in ("P0", "F0") if key in record)
+    return any(has_period or re.search(r"\d", name) for name in names)

@@ -56,10 +56,11 @@ def known_pulsars(sifted: pa.Table, shortlist_votes: int) -> list[KnownPulsar]:
         best.setdefault(names[row], row)
     in_share = set(matched["known_pulsar"].filter(plain).to_pylist())
     counts, rows = Counter(names), np.array(list(best.values()), np.int64)
+    outcomes = np.select([kept, convincing], [KEPT, TURNED_DOWN], DOUBTFUL)
     copied = ["known_pulsar", "votes", "period_s", "dm", "snr", "harmonic", "chance"]
     pulsars = [
         KnownPulsar(
-            outcome=KEPT if kept[row] else TURNED_DOWN if convincing[row] else DOUBTFUL,
+            outcome=str(outcomes[row]),
             candidates=counts[names[row]],
             path=os.fsdecode(matched["path"][row].as_py()),
             in_share=names[row] in in_share,

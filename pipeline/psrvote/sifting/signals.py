@@ -1,7 +1,7 @@
 """What sifting knows of a candidate, and how far each value can be trusted."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,15 +47,12 @@ class Signals:
     snr: Reals
     duty_cycle: Reals
 
-    file_pulses: Reals = field(default_factory=lambda: np.empty(0))
+    file_pulses: Reals | None = None
     """Where it is not NaN, refining has made sure that the period is no multiple of the true one."""
-
-    def __post_init__(self) -> None:
-        if not len(self.file_pulses):
-            object.__setattr__(self, "file_pulses", np.full(len(self), np.nan))
 
     @classmethod
     def of(cls, candidates: Iterable[Candidate]) -> "Signals":
+        """Those of some candidates, refined."""
         facts = [facts_of(refine(candidate)) for candidate in candidates]
         return cls.from_facts(np.array(facts, np.float64).reshape(-1, len(FACTS)))
 
@@ -66,12 +63,12 @@ class Signals:
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, ArrayLike]) -> "Signals":
-        """From those of some named columns that are wanted."""
-        return cls(**{each.name: np.asarray(columns[each.name]) for each in fields(cls)})
+        """From a table or a mapping, whose other columns are ignored."""
+        return cls(**{field.name: np.asarray(columns[field.name]) for field in fields(cls)})
 
     def plausible(self) -> "Signals":
-        """With NaN for what no observation gives, such as a damaged header's or a table's stray values."""
-        columns = {name: np.where(np.abs(values) < 1e9, values, np.nan) for name, values in vars(self).items()}
+        """A copy with NaN for what no observation gives, such as a damaged header's or a table's stray values."""
+        columns = {name: np.where(np.abs(values) < 1e9, values, np.nan) for name, values in self._columns()}
         for name in ("period_s", "duration_s", "low_mhz", "high_mhz"):
             columns[name] = _positive_or(columns[name], np.nan, least=1e-9)
         return Signals(**columns)
@@ -80,7 +77,11 @@ class Signals:
         return len(self.period_s)
 
     def __getitem__(self, rows: slice | Integers | Flags) -> "Signals":
-        return Signals(**{name: values[rows] for name, values in vars(self).items()})
+        return Signals(**{name: values[rows] for name, values in self._columns()})
+
+    def are_placed(self) -> Flags:
+        """Which have a position."""
+        return np.isfinite(self.ra_deg) & np.isfinite(self.dec_deg)
 
     def directions(self) -> Reals:
         return directions(self.ra_deg, self.dec_deg)
@@ -107,6 +108,9 @@ class Signals:
     def dm_error(self) -> Reals:
         """The change of DM that smears the pulse by its own width, or a tenth of the DM with no band."""
         return _positive_or(self._width_turns() * self.dm_per_turn(), 0.1 * np.abs(self.dm))
+
+    def _columns(self) -> list[tuple[str, Reals]]:
+        return [(name, values) for name, values in vars(self).items() if values is not None]
 
     def _width_turns(self) -> Reals:
         # A bright pulse is placed to a fraction of its width, until its own shape sets the limit.

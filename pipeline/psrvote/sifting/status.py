@@ -5,18 +5,22 @@ import pyarrow as pa
 
 from psrvote.arrays import Flags, Integers, Reals
 
-STATUSES = NEW, UNCHECKED, PROBABLY_KNOWN, KNOWN, INTERFERENCE = (
-    *("new", "unchecked", "probably known", "known", "interference"),
-)
+NEW = "new"
+UNCHECKED = "unchecked"
+PROBABLY_KNOWN = "probably known"
+KNOWN = "known"
+INTERFERENCE = "interference"
+
+STATUSES = NEW, UNCHECKED, PROBABLY_KNOWN, KNOWN, INTERFERENCE
 """In the order in which they deserve a look."""
 
 _ANOTHER_DAY = 0.5
 
 
 def statuses(group: Integers, secure: Flags, weak: Flags, many_beams: Flags, checked: Flags) -> pa.Array:
-    """For each candidate, that of its group. `checked` is for those that have a position, if there is a catalogue."""
-    conditions = [np.bincount(group, each)[group] > 0 for each in (secure, weak, many_beams, checked)]
-    places = [STATUSES.index(each) for each in (KNOWN, PROBABLY_KNOWN, INTERFERENCE, NEW)]
+    """The status of each candidate's group. A candidate is `checked` if it has a position and there is a catalogue."""
+    conditions = [np.bincount(group, flags)[group] > 0 for flags in (secure, weak, many_beams, checked)]
+    places = [STATUSES.index(status) for status in (KNOWN, PROBABLY_KNOWN, INTERFERENCE, NEW)]
     return pa.array(STATUSES).take(np.select(conditions, places, STATUSES.index(UNCHECKED)))
 
 

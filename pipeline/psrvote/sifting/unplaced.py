@@ -8,7 +8,7 @@ from psrvote.arrays import Integers, Reals
 from psrvote.kernels.compiled import kernel
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.coincidence import dm_allowance
-from psrvote.sifting.known import Candidates, Matches, Pulsars, harmonic
+from psrvote.sifting.known import Matches, PulsarArrays, SignalArrays, harmonic
 from psrvote.sifting.signals import Signals
 
 MAX_CHANCE = 5e-3
@@ -19,26 +19,28 @@ _NEARBY_PERIODS, _NEARBY_DMS = 0.3, 3
 
 
 def match_unplaced(signals: Signals, catalogue: Catalogue) -> Matches:
-    """Only at the fundamental, and only where few unrelated signals would fit some pulsar as well."""
+    """Match at the fundamental only, and only where few unrelated signals would fit some pulsar as well."""
     order = np.argsort(catalogue.frequency_hz)
     frequencies, wanted = catalogue.frequency_hz[order], 1 / signals.period_s
     edges = np.searchsorted(frequencies, np.outer(wanted, np.exp([-_NEARBY_PERIODS, -0.02, 0.02, _NEARBY_PERIODS])))
     found, chances, angles = np.full(len(signals), -1), np.full(len(signals), MAX_CHANCE), np.zeros(len(signals))
-    _match(Candidates.of(signals), Pulsars.of(catalogue), order, edges, found, chances, angles)
-    rows, ones = np.flatnonzero(found >= 0), np.ones(np.count_nonzero(found >= 0), np.int64)
-    return Matches(rows, found[rows], ones, ones, chances[rows], np.degrees(angles[rows]), ones < 0)
+    _match(SignalArrays.of(signals), PulsarArrays.of(catalogue), order, edges, found, chances, angles)
+    rows = np.flatnonzero(found >= 0)
+    ones, is_whole = np.ones(len(rows), np.int64), np.zeros(len(rows), bool)
+    return Matches(rows, found[rows], ones, ones, chances[rows], np.degrees(angles[rows]), is_whole)
 
 
 @kernel
 def _match(
-    candidates: Candidates,
-    pulsars: Pulsars,
+    candidates: SignalArrays,
+    pulsars: PulsarArrays,
     order: Integers,
     edges: Integers,
     found: Integers,
     chances: Reals,
     angles: Reals,
 ) -> None:
+    """Fill in each row's best pulsar. Of its four `edges` in `order`, the inner may match and the outer are nearby."""
     for row in range(len(found)):
         dm = candidates.dm[row]
         tolerance = dm_allowance(dm) + candidates.dm_error[row]
@@ -58,8 +60,8 @@ def _match(
 
 
 @kernel
-def _angle(candidates: Candidates, row: int, pulsars: Pulsars, pulsar: int) -> float:
-    """NaN for a candidate with no position."""
+def _angle(candidates: SignalArrays, row: int, pulsars: PulsarArrays, pulsar: int) -> float:
+    """The angle between them in radians; NaN for a candidate with no position."""
     squared = 0.0
     for axis in range(3):
         squared += (candidates.direction[row, axis] - pulsars.direction[pulsar, axis]) ** 2

@@ -14,20 +14,16 @@ GALACTIC_COLUMNS = ("gl_deg", "gb_deg", "max_galactic_dm", "distance_kpc")
 
 
 def along_sight_lines(ra_deg: ArrayLike, dec_deg: ArrayLike, dm: ArrayLike) -> dict[str, Reals]:
-    """`GALACTIC_COLUMNS`. A DM beyond the Galaxy's has no distance."""
-    ra, dec, dms = (np.array(each, np.float64, ndmin=1) for each in (ra_deg, dec_deg, dm))
-    columns, placed, table = np.full((4, len(ra)), np.nan), np.isfinite(ra + dec), _table()
+    """The `GALACTIC_COLUMNS` of some candidates. A DM beyond the Galaxy's has no distance."""
+    ra, dec, dms = (np.array(values, np.float64, ndmin=1) for values in (ra_deg, dec_deg, dm))
+    columns, placed = np.full((4, len(ra)), np.nan), np.isfinite(ra + dec)
     if placed.any():
+        table = _table()
         longitude, latitude = to_galactic(ra[placed], dec[placed])
-        across, up = (
-            np.interp(angles, table[axis], np.arange(len(table[axis])))
-            for angles, axis in ((longitude, "longitudes_deg"), (latitude, "latitudes_deg"))
-        )
-        columns[:, placed] = (
-            longitude,
-            latitude,
-            *_look_up(table["dms"], table["distances_kpc"], across, up, dms[placed]),
-        )
+        across = np.interp(longitude, table["longitudes_deg"], np.arange(len(table["longitudes_deg"])))
+        up = np.interp(latitude, table["latitudes_deg"], np.arange(len(table["latitudes_deg"])))
+        greatest, distance = _look_up(table["dms"], table["distances_kpc"], across, up, dms[placed])
+        columns[:, placed] = longitude, latitude, greatest, distance
     return dict(zip(GALACTIC_COLUMNS, columns, strict=True))
 
 
@@ -39,6 +35,7 @@ def _table() -> dict[str, Reals]:
 
 @kernel
 def _look_up(table: Reals, distances: Reals, across: Reals, up: Reals, dms: Reals) -> tuple[Reals, Reals]:
+    """The greatest DM along each line of sight, and the distance at which its own DM is reached."""
     greatest, distance = np.empty(len(dms)), np.full(len(dms), np.nan)
     for row in range(len(dms)):
         x, y = min(int(across[row]), table.shape[0] - 2), min(int(up[row]), table.shape[1] - 2)
