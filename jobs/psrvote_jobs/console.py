@@ -14,11 +14,11 @@ from psrvote_jobs.status import Status
 if TYPE_CHECKING:
     from psrvote.labelled import Examples
 
-_FIRST_LINE_S, _LATEST_LINE_S = 2.0, 60.0
+_BAR_S, _FIRST_LINE_S, _LATEST_LINE_S = 0.1, 2.0, 60.0
 
 
 def say(message: str) -> None:
-    """A line on standard error, which leaves standard output to the table."""
+    """Print a line on standard error, which leaves standard output to the table."""
     if sys.stderr.isatty():
         tqdm.write(message, file=sys.stderr)
     else:
@@ -36,7 +36,8 @@ def announce(examples: "Examples") -> None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    """A number with its noun, as in "1 block" and "2,000 blocks"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def tunnel_directions(port: int) -> str:
@@ -59,7 +60,9 @@ class Meter:
 
     def show(self, done: int, total: int, text: str) -> None:
         now = time.monotonic()
-        pause = 0.1 if self._bar is not None else min(max(_FIRST_LINE_S, self._shown - self._began), _LATEST_LINE_S)
+        pause = _BAR_S
+        if self._bar is None:
+            pause = min(max(_FIRST_LINE_S, self._shown - self._began), _LATEST_LINE_S)
         if now - self._shown < pause:
             return
         self._shown = now

@@ -15,10 +15,11 @@ _PROCESSES = "no more processes or threads may be started; raise the limit (ulim
 
 
 def in_one_line(error: BaseException) -> str | None:
-    """None for a fault of our code. dask wraps what went wrong, so an error's causes are looked at too."""
-    cause: BaseException | None = error
+    """What to tell the user of an error, or None for a fault of our code."""
+    cause: BaseException | None = error  # dask wraps what went wrong, so the causes are looked at too.
     while cause:
-        if (number := getattr(cause, "errno", None)) in (errno.EMFILE, errno.ENFILE):
+        number = getattr(cause, "errno", None)
+        if number in (errno.EMFILE, errno.ENFILE):
             limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
             return f"too many open files; raise the limit of {limit:,} (ulimit -n), or use fewer --workers"
         if number == errno.EAGAIN or "can't start new thread" in str(cause):
@@ -27,15 +28,12 @@ def in_one_line(error: BaseException) -> str | None:
             return "out of memory; ask for more, or use fewer --workers"
         cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
     if isinstance(error, OSError):
-        return (
-            f"{error.filename}: " * bool(error.filename)
-            + (error.strerror or str(error))
-            + _ADVICE.get(error.errno or 0, "")
-        )
+        where = f"{error.filename}: " if error.filename else ""
+        return f"{where}{error.strerror or error}{_ADVICE.get(error.errno or 0, '')}"
     return str(error) if isinstance(error, PsrvoteError) else None
 
 
 def allow_open_files() -> None:
-    """The usual soft limit of 1,024 is too low for a thousand workers."""
+    """Raise the limit on open files, since the usual 1,024 is too low for a thousand workers."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))

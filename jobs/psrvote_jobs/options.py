@@ -79,7 +79,7 @@ def check_output(path: Path, inputs: Iterable[str | Path] = (), is_ours: bool = 
         raise UsageError(f"{path}: psrvote writes no workbooks; a spreadsheet opens a name that ends in .csv")
     if not path.parent.is_dir():
         raise UsageError(f"{path.parent}: no such folder")
-    if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
+    if path.exists() and any(Path(source).exists() and path.samefile(source) for source in inputs):
         raise UsageError(f"{path}: an input, which this would overwrite")
     if is_candidate_name(path.name) or is_archive_name(path.name):
         raise UsageError(

@@ -18,10 +18,12 @@ CLUSTERS = {
 
 
 def cluster_for(config_file: Path | None, kind: str | None, folder: RunFolder, workers: int | None) -> "Cluster":
-    """`kind` prevails over the config's. With neither, the workers are on this machine."""
+    """The cluster that `kind` names, or else the config. With neither, the workers are on this machine."""
     from psrvote import config
     from psrvote_jobs.clusters.config import ClusterConfig
 
-    settings = (config.read(config_file) if config_file else {"cluster": "local"}) | ({"cluster": kind} if kind else {})
+    settings = config.read(config_file) if config_file else {"cluster": "local"}
+    if kind:
+        settings["cluster"] = kind
     checked = config.validate(settings, ClusterConfig, str(config_file))
     return resolve_name(CLUSTERS[checked.cluster])(checked, folder, workers)

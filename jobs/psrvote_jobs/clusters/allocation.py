@@ -12,11 +12,9 @@ from typing import Any
 from distributed import Scheduler, SpecCluster
 
 from psrvote.errors import PsrvoteError, UsageError
-from psrvote_jobs.clusters.base import CONNECT_SECONDS, PYTHON, WORKER_OPTIONS, Cluster, tail_of, worker_environment
+from psrvote_jobs.clusters.base import CONNECT_SECONDS, PYTHON, STRIKES, Cluster, tail_of, worker_environment
 from psrvote_jobs.clusters.commands import environment
 from psrvote_jobs.console import say
-
-_STRIKES = 3
 
 
 class Allocation(Cluster):
@@ -29,7 +27,8 @@ class Allocation(Cluster):
     @property
     def capacity(self) -> int:
         groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
-        if not (cores := sum(int(each) * int(nodes or 1) for each, nodes in groups)):
+        cores = sum(int(per_node) * int(nodes or 1) for per_node, nodes in groups)
+        if not cores:
             raise UsageError("this is not inside a SLURM allocation; submit slurm/allocation.sbatch, or use salloc")
         return min(cores, self.limit or cores)
 
@@ -56,11 +55,11 @@ class Allocation(Cluster):
             self._finished, self._strikes = finished, 0
         if self.workers:
             self._last_seen, self._ever_connected = time.monotonic(), True
-        elif (
-            self._step and self._step.poll() is not None
-        ) or time.monotonic() - self._last_seen > self.config.start_seconds:
+            return ""
+        has_ended = self._step is not None and self._step.poll() is not None
+        if has_ended or time.monotonic() - self._last_seen > self.config.start_seconds:
             self._strikes += 1
-            if not self._ever_connected or self._strikes >= _STRIKES:
+            if not self._ever_connected or self._strikes >= STRIKES:
                 what = "keep dying" if self._ever_connected else "did not start"
                 raise PsrvoteError(f"the workers {what}; {tail_of(self._log)}")
             say("The workers are gone, and are started again")
@@ -69,18 +68,8 @@ class Allocation(Cluster):
         return ""
 
     def _launch(self) -> None:
-        interface = ("--interface", self.config.interface) if self.config.interface else ()
-        options = (
-            "--nthreads",
-            "1",
-            "--memory-limit",
-            "0",
-            "--death-timeout",
-            str(CONNECT_SECONDS),
-            "--protocol",
-            "tls://",
-        )
-        worker = shlex.join([self._dask.scheduler_address, *options, *WORKER_OPTIONS, *interface])
+        options = f"--nthreads 1 --memory-limit 0 --death-timeout {CONNECT_SECONDS} --protocol tls://".split()
+        worker = shlex.join([self._dask.scheduler_address, *options, *self.worker_options])
         script = "\n".join([*self.config.setup, f"exec {PYTHON} -m distributed.cli.dask_worker {worker}"])
         nodes = min(int(os.environ.get("SLURM_JOB_NUM_NODES", 1)), self.capacity)
         step = (f"--nodes={nodes}", f"--ntasks={self.capacity}", "--cpus-per-task=1", "--overlap", "--export=ALL")

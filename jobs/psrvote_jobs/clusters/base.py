@@ -30,7 +30,8 @@ CONNECT_SECONDS = 45
 
 PYTHON = shlex.quote(sys.executable)
 
-WORKER_OPTIONS = ("--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0")
+STRIKES = 3
+"""How often workers may be lost with no block finished in between."""
 
 _DASK_SETTINGS = {
     # The driver decides what follows a lost worker. Each holds one task, so that no other is blamed.
@@ -72,7 +73,7 @@ class Cluster(ABC):
     """Blocks shrink to give every worker one, but not below what is worth a worker's start."""
 
     job_name = ""
-    """Of the jobs that it submits, as `cancel_jobs` takes it, so that the next driver can cancel any that are left."""
+    """The name of its jobs, by which the next driver can `cancel_jobs` that are left."""
 
     @property
     @abstractmethod
@@ -92,7 +93,7 @@ class Cluster(ABC):
 
     @abstractmethod
     def start(self, blocks: int, settings: dict[str, Any]) -> AbstractContextManager[SpecCluster]:
-        """A scheduler, and workers for `blocks`. Nothing of it outlives the context."""
+        """Start a scheduler, and workers for `blocks`. Nothing of it outlives the context."""
 
     @abstractmethod
     def tend(self, jobs: int, finished: int) -> str:
@@ -100,7 +101,7 @@ class Cluster(ABC):
 
     @contextmanager
     def connected(self, blocks: int) -> Iterator[Client]:
-        """All traffic is under TLS, on loopback too, since login nodes are shared."""
+        """Start the cluster and give its client. All traffic is under TLS, since even loopback may be shared."""
         key = Security.temporary()
         settings = {
             **_DASK_SETTINGS,
@@ -129,13 +130,21 @@ class Cluster(ABC):
     def dashboard_address(self) -> str:
         return f"{LOOPBACK}:{self.config.dashboard_port}"
 
+    @property
+    def worker_options(self) -> list[str]:
+        """For the command line of a worker on another node."""
+        options = ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
+        if self.config.interface:
+            options += ["--interface", self.config.interface]
+        return options
+
     def driver_host(self) -> str:
         """The address at which workers on other nodes reach the driver."""
         addresses = {
-            name: each.address
+            name: link.address
             for name, found in psutil.net_if_addrs().items()
-            for each in reversed(found)
-            if each.family == socket.AF_INET
+            for link in reversed(found)
+            if link.family == socket.AF_INET
         }
         if interface := self.config.driver_interface or self.config.interface:
             if interface not in addresses:
@@ -158,7 +167,7 @@ def _own_address() -> str:
 
 
 def worker_environment(settings: dict[str, Any]) -> dict[str, str]:
-    """Workers get their settings and the key in their environment, so no key file can be left behind."""
+    """The variables that give workers their settings and the key, so that no key file can be left behind."""
     return {**WORKER_ENVIRONMENT, "DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(settings)}
 
 
@@ -183,7 +192,7 @@ def tail_of(log: Path) -> str:
 
 @contextmanager
 def _dask_logging_to(path: Path) -> Iterator[None]:
-    """dask reports with tracebacks the losses that the driver deals with and tells in a line."""
+    """Send dask's log to a file. It has tracebacks for losses that the driver deals with and tells in a line."""
     handler = logging.FileHandler(path, delay=True)
     handler.setLevel(logging.WARNING)
     handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(levelname)s %(message)s"))

@@ -9,47 +9,48 @@ from psrvote_jobs.clusters.commands import SlurmError, environment, like_own_job
 from psrvote_jobs.console import say
 
 
-def _cancelling(jobs: str) -> list[list[str]]:
-    """`jobs` is their name, followed by `@CLUSTER` if they are not on this one. The clean-up job always is."""
+def _cancel_workers(jobs: str) -> list[str]:
+    """The command that cancels worker jobs. `jobs` is their name, with `@CLUSTER` if they are not on this one."""
     name, _, cluster = jobs.partition("@")
-    return [
-        ["scancel", *[f"--clusters={cluster}"] * bool(cluster), f"--name={name}"],
-        ["scancel", f"--name={name}-cleanup"],
-    ]
+    where = [f"--clusters={cluster}"] if cluster else []
+    return ["scancel", *where, f"--name={name}"]
+
+
+def _cleanup_name(jobs: str) -> str:
+    """The name of the job that cleans up after them, which is always on this cluster."""
+    return f"{jobs.partition('@')[0]}-cleanup"
 
 
 def cancel_jobs(jobs: str) -> None:
-    for command in _cancelling(jobs):
-        with suppress(SlurmError):
-            slurm(*command)
-
-
-def queue_cleanup(jobs: str, memory: list[str]) -> None:
-    """If the driver is a job, its watcher may die with it. So a small job waits for the driver's to end."""
-    if driver := own_job():
-        options = (
-            f"--job-name={jobs.partition('@')[0]}-cleanup",
-            f"--dependency=afterany:{driver}",
-            "--time=5",
-            *memory,
-        )
-        wrapped = f"--wrap={shlex.join(_cancelling(jobs)[0])}"
-        try:
-            slurm("sbatch", *options, *like_own_job("account", "partition", "qos"), "--output=/dev/null", wrapped)
-        except SlurmError as error:
-            say(f"No job could be queued to clean up if this one is killed: {error}")
+    """Cancel the worker jobs of this name, and the job that would clean up after them."""
+    with suppress(SlurmError):
+        slurm(*_cancel_workers(jobs))
+    cancel_cleanup(jobs)
 
 
 def cancel_cleanup(jobs: str) -> None:
     with suppress(SlurmError):
-        slurm(*_cancelling(jobs)[1])
+        slurm("scancel", f"--name={_cleanup_name(jobs)}")
+
+
+def queue_cleanup(jobs: str, memory: list[str]) -> None:
+    """Submit a small job that cancels these once the driver's own job has ended, since its watcher may die with it."""
+    if not (driver := own_job()):
+        return
+    options = [f"--job-name={_cleanup_name(jobs)}", f"--dependency=afterany:{driver}", "--time=5", *memory]
+    options += like_own_job("account", "partition", "qos")
+    try:
+        slurm("sbatch", *options, "--output=/dev/null", f"--wrap={shlex.join(_cancel_workers(jobs))}")
+    except SlurmError as error:
+        say(f"No job could be queued to clean up if this one is killed: {error}")
 
 
 @contextmanager
 def cancelled_whatever_happens(jobs: str) -> Iterator[None]:
-    """A killed driver cannot cancel its jobs, so a shell does, which waits for the driver's end of a pipe to close."""
+    """Cancel the jobs at the end. A killed driver cannot, so a shell does, once the driver's end of a pipe closes."""
+    cancelling = f"{shlex.join(_cancel_workers(jobs))}; scancel --name={shlex.quote(_cleanup_name(jobs))}"
     watcher = subprocess.Popen(
-        ["sh", "-c", "; ".join(["trap '' HUP INT TERM", "read _", *map(shlex.join, _cancelling(jobs))])],
+        ["sh", "-c", f"trap '' HUP INT TERM; read _; {cancelling}"],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -16,7 +16,7 @@ class SlurmError(PsrvoteError):
 
 
 def environment(keep: Collection[str] = ()) -> dict[str, str]:
-    """Ours, without what describes the driver's own job or overrides a script, as SBATCH_TIMELIMIT does."""
+    """Our environment, without what describes the driver's own job or overrides a script, as SBATCH_TIMELIMIT does."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -25,7 +25,7 @@ def environment(keep: Collection[str] = ()) -> dict[str, str]:
 
 
 def slurm(*command: str, script: str = "", env: Mapping[str, str] | None = None) -> str:
-    """What a command prints on its standard output. Sites' wrappers print banners on the other."""
+    """Run a command and return its standard output. Sites' wrappers print banners on the other."""
     try:
         done = subprocess.run(
             command,
@@ -48,7 +48,7 @@ def slurm(*command: str, script: str = "", env: Mapping[str, str] | None = None)
 
 
 def own_job() -> str | None:
-    """The driver's. One task of an array has the whole array's number, so it is named by its index."""
+    """The driver's job, if it is one. A task of an array has the whole array's number, so its index is added."""
     if "SLURM_ARRAY_TASK_ID" in os.environ and "SLURM_ARRAY_JOB_ID" in os.environ:
         return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     return os.environ.get("SLURM_JOB_ID")

@@ -13,13 +13,13 @@ _MEMORY = re.compile(r"(\d+(?:\.\d+)?) *([MGT])(?:i?B)?", re.IGNORECASE)
 
 
 def seconds_in(text: str) -> int | None:
-    """A time as SLURM writes it, or None for anything else, such as UNLIMITED."""
+    """The seconds in a time as SLURM writes it, or None for anything else, such as UNLIMITED."""
     if not (match := _TIME.fullmatch(text.strip())):
         return None
     days, *rest = match.groups()
     numbers = [int(part) for part in rest if part is not None]
     units = (3600, 60, 1) if days or len(numbers) == 3 else (60, 1)
-    return int(days or 0) * 86_400 + sum(map(int.__mul__, numbers, units))
+    return int(days or 0) * 86_400 + sum(number * unit for number, unit in zip(numbers, units, strict=False))
 
 
 def _cluster(value: object) -> str:
@@ -35,7 +35,7 @@ def _walltime(value: object) -> str:
 
 
 def _memory(value: object) -> str:
-    """In SLURM's units, in which a G is 1024 M, so that 16GB asks for 16G."""
+    """The amount in SLURM's units, in which a G is 1024 M, so that 16GB asks for 16G."""
     if not (match := _MEMORY.fullmatch(str(value).strip())):
         raise ValueError(f"{value!r} is not an amount with a unit, such as 8G or 4000M")
     megabytes = round(float(match[1]) * 1024 ** "MGT".index(match[2].upper()))
@@ -62,6 +62,8 @@ Memory = Annotated[str, BeforeValidator(_memory)]
 
 
 class ClusterConfig(Settings):
+    """Where workers run, and what their jobs ask for."""
+
     cluster: Annotated[str, BeforeValidator(_cluster)] = "slurm"
 
     account: Name | None = None
@@ -85,8 +87,9 @@ class ClusterConfig(Settings):
 
     def directive(self, long: str, short: str | None = None) -> str | None:
         """The value that the directives give one of sbatch's options, in any of its spellings."""
-        names = f"--{long}[= ]" + f"|-{short} ?" * bool(short)
-        return next(reversed(re.findall(rf"(?:^| )(?:{names}) *(\S+)", " ".join(self.directives))), None)
+        names = f"--{long}[= ]|-{short} ?" if short else f"--{long}[= ]"
+        values = re.findall(rf"(?:^| )(?:{names}) *(\S+)", " ".join(self.directives))
+        return values[-1] if values else None
 
     @property
     def setup(self) -> list[str]:

@@ -22,7 +22,7 @@ def prepare_workers() -> str:
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """For imports and planning. They make many objects and no garbage, which the collector would seek in vain."""
+    """Pause the garbage collector, for imports and planning, which make many objects and no garbage."""
     gc.disable()
     try:
         yield

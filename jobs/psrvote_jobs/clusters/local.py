@@ -20,7 +20,7 @@ _THREADS_EACH, _FILES_EACH = 9, 12
 
 
 class Local(Cluster):
-    """dask's nannies replace workers that die."""
+    """Processes on this machine. dask's nannies replace those that die."""
 
     _last_seen = 0.0
 
@@ -61,9 +61,10 @@ class Local(Cluster):
 
 
 def _try_limits(processes: int) -> None:
-    """Meeting a limit on threads or files here gives one line, where dask would give tracebacks or hang."""
+    """Take the threads and files that these processes will need. At a limit, dask would give tracebacks or hang."""
     with ExitStack() as held:
-        held.callback((release := threading.Event()).set)
+        release = threading.Event()
+        held.callback(release.set)
         for _ in range(_THREADS_EACH * processes):
             threading.Thread(target=release.wait, daemon=True).start()
         for _ in range(_FILES_EACH * processes):

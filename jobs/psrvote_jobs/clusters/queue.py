@@ -19,7 +19,7 @@ from typing import Any
 from dask_jobqueue import SLURMCluster
 
 from psrvote.errors import PsrvoteError
-from psrvote_jobs.clusters.base import CONNECT_SECONDS, PYTHON, WORKER_OPTIONS, Cluster, tail_of, worker_environment
+from psrvote_jobs.clusters.base import CONNECT_SECONDS, PYTHON, STRIKES, Cluster, tail_of, worker_environment
 from psrvote_jobs.clusters.cleanup import cancel_cleanup, cancelled_whatever_happens, queue_cleanup
 from psrvote_jobs.clusters.commands import SlurmError, environment, like_own_job, slurm
 from psrvote_jobs.console import counted, say
@@ -38,23 +38,10 @@ _FULL = re.compile(r"(Max|Grp)Submit", re.IGNORECASE)
 _PASSING = re.compile(rf"timed out|Unable to contact|temporarily|{_FULL.pattern}", re.IGNORECASE)
 """Refusals that say nothing against the job."""
 
-_ENDED = (
-    "ENDED",
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "PREEMPTED",
-    "REVOKED",
-    "SPECIAL_EXIT",
-    "TIMEOUT",
-)
+_ENDED = {"ENDED", "COMPLETED", "CANCELLED", "PREEMPTED", "REVOKED", "TIMEOUT", "DEADLINE", "SPECIAL_EXIT"}
+_ENDED |= {"FAILED", "BOOT_FAIL", "NODE_FAIL", "OUT_OF_MEMORY"}
 """A job in any other state is alive, whatever later versions call it."""
 
-_STRIKES = 3
 _OUTAGE_S = 300
 _IDLE_S = 120
 _QUICK_LOOK_S, _SLOW_LOOK_S = 2, 15
@@ -63,10 +50,14 @@ _SUBMISSIONS_AT_ONCE = 20
 
 @dataclass
 class _Watched:
+    """What is known of one worker job."""
+
     since: float = field(default_factory=time.monotonic)
     """When it was last seen pending or with a worker."""
 
     busy: float = field(default_factory=time.monotonic)
+    """When one of its workers last had a task."""
+
     submitted: float = field(default_factory=time.monotonic)
     state: str = "PENDING"
     reason: str = ""
@@ -78,6 +69,8 @@ class _Watched:
 
 @dataclass
 class Queue(Cluster):
+    """Submits worker jobs, replaces those that end, and gives up where SLURM will never run one."""
+
     smallest_block = 1000
 
     def __post_init__(self) -> None:
@@ -88,8 +81,8 @@ class Queue(Cluster):
             or os.environ.get("SLURM_CLUSTERS")
         )
         cluster = (named or "").partition(",")[0].strip("\"'")  # Jobs on two could not be told apart by their numbers.
-        self._where = [f"--clusters={cluster}"] * bool(cluster)
-        self.job_name = self._name + f"@{cluster}" * bool(cluster)
+        self._where = [f"--clusters={cluster}"] if cluster else []
+        self.job_name = f"{self._name}@{cluster}" if cluster else self._name
         self._memory = self._ways_to_ask_for_memory()[0]
         self._has_cleanup = False
         self._jobs: dict[str, _Watched] = {}
@@ -112,7 +105,7 @@ class Queue(Cluster):
         return self._job(f"tls://{self.driver_host()}:PORT", {}).job_script()
 
     def _job(self, scheduler: str, settings: dict[str, Any]) -> Any:
-        """It is named so that a worker's name tells its job."""
+        """A worker job, not yet submitted. Its workers are named after its number."""
         kind = submitting_with(partial(slurm, *self._sbatch, env=self._env(settings)))
         return kind(scheduler, name="$SLURM_JOB_ID", **self._job_options())
 
@@ -136,17 +129,19 @@ class Queue(Cluster):
             if refusals:
                 say(f"SLURM refuses --mem ({refusals[0]}), so worker jobs ask for {' '.join(memory) or 'no memory'}")
             return
-        advice = "; the config may have memory_per_core instead, or memory: null" * ("mem" in refusals[0].lower())
-        raise SlurmError(f"SLURM refuses the worker job: {refusals[0]}{advice}")
+        message = f"SLURM refuses the worker job: {refusals[0]}"
+        if "mem" in refusals[0].lower():
+            message += "; the config may have memory_per_core instead, or memory: null"
+        raise SlurmError(message)
 
     def _ways_to_ask_for_memory(self) -> list[list[str]]:
-        """Some sites refuse --mem, and some any request. A config that says how is taken at its word."""
+        """The options to try in turn, since some sites refuse --mem and some any request. A config decides."""
         config = self.config
         if config.directive(r"mem(?:-per-[cg]pu)?"):
             return [[]]
         if config.memory_per_core:
             return [[f"--mem-per-cpu={config.memory_per_core}"]]
-        asked = [f"--mem={config.memory}"] * bool(config.memory)
+        asked = [f"--mem={config.memory}"] if config.memory else []
         return [asked] if "memory" in config.model_fields_set else [asked, ["--mem-per-cpu=2G"], []]
 
     @contextmanager
@@ -168,7 +163,8 @@ class Queue(Cluster):
         for worker in self.workers:
             if job := self._jobs.get(str(worker.name).partition("-")[0]):
                 job.since, job.state = now, "RUNNING"
-                job.busy = now if worker.processing or not job.connected else job.busy
+                if worker.processing or not job.connected:
+                    job.busy = now
                 job.connected = self._ever_connected = True
         # The controller is asked seldom, unless a job is about to start or has just lost its workers.
         unsettled = len(self._jobs) < self._jobs_for(jobs) or any(
@@ -180,6 +176,7 @@ class Queue(Cluster):
         return self._note
 
     def _look_and_scale(self, jobs: int, now: float) -> str:
+        """Ask SLURM how the jobs stand, and submit or cancel some. Returns what is waited for."""
         try:
             self._look(now)
             if self._jobs:  # If more are refused, as under a limit on jobs, these will do.
@@ -203,6 +200,7 @@ class Queue(Cluster):
         return f"worker jobs waiting in the queue: {len(waiting):,} ({reasons})" if waiting else ""
 
     def _look(self, now: float) -> None:
+        """Note each job's state, and deal with those that have ended or will never work."""
         if not self._jobs:
             return
         options = "--noheader", "--all", "--states=all", f"--name={self._name}", "--format=%i|%T|%r"
@@ -213,21 +211,30 @@ class Queue(Cluster):
             if job.state != "RUNNING":
                 job.since = now
         for number, job in list(self._jobs.items()):
-            job.doubted = (job.doubted or now) if _DOUBTFUL.match(job.reason) else None
-            if job.state == "PENDING" and (_HOPELESS.match(job.reason) or now - (job.doubted or now) > _DOUBT_S):
-                walltime = f"; its walltime is {self.config.walltime}" * ("Time" in job.reason)
-                raise PsrvoteError(f"SLURM will never start worker job {number}: {job.reason}{walltime}")
-            if job.state == "PENDING" and "requeued held" in job.reason.replace("_", " "):
-                self._bury(number, f"could not be launched ({job.reason})", blameless=False)
-            elif now - job.since > self.config.start_seconds:
-                self._bury(number, f"had no worker for {self.config.start_seconds:g} s", blameless=False)
-            elif job.state in _ENDED:
-                expired = job.state == "TIMEOUT" and job.connected
-                expected = expired or job.state == "PREEMPTED"
-                self._bury(number, f"ended as {job.state}", blameless=expected)
+            self._judge(number, job, now)
+
+    def _judge(self, number: str, job: _Watched, now: float) -> None:
+        if not _DOUBTFUL.match(job.reason):
+            job.doubted = None
+        elif job.doubted is None:
+            job.doubted = now
+        doubted_too_long = job.doubted is not None and now - job.doubted > _DOUBT_S
+        if job.state == "PENDING" and (_HOPELESS.match(job.reason) or doubted_too_long):
+            walltime = f"; its walltime is {self.config.walltime}" if "Time" in job.reason else ""
+            raise PsrvoteError(f"SLURM will never start worker job {number}: {job.reason}{walltime}")
+        if job.state == "PENDING" and "requeued held" in job.reason.replace("_", " "):
+            self._bury(number, f"could not be launched ({job.reason})", blameless=False)
+        elif now - job.since > self.config.start_seconds:
+            self._bury(number, f"had no worker for {self.config.start_seconds:g} s", blameless=False)
+        elif job.state in _ENDED:
+            expired = job.state == "TIMEOUT" and job.connected
+            self._bury(number, f"ended as {job.state}", blameless=expired or job.state == "PREEMPTED")
 
     def _bury(self, number: str, how: str, blameless: bool) -> None:
-        """One bad node must not end a run, but a job that can never work must not be submitted for ever."""
+        """Forget a job, or raise if another would fare no better.
+
+        One bad node must not end a run, but a job that can never work must not be submitted for ever.
+        """
         job = self._jobs.pop(number)
         if job.state not in _ENDED:
             slurm("scancel", *self._where, number)
@@ -236,26 +243,27 @@ class Queue(Cluster):
         if not blameless:
             self._strikes += 1
             others = [other for other in self._jobs.values() if other.state == "RUNNING"]
-            hopeless = self._strikes >= _STRIKES or not (self._ever_connected or others or job.state == "CANCELLED")
+            hopeless = self._strikes >= STRIKES or not (self._ever_connected or others or job.state == "CANCELLED")
             if hopeless and not any(other.connected for other in others):
                 raise PsrvoteError(f"{what}; {tail_of(self.folder.logs / f'worker-{number}.log')}")
         say(f"{what[0].upper()}{what[1:]}; it is replaced if there is work for it")
 
     def _scale(self, wanted: int, now: float) -> None:
+        """Cancel or submit jobs until there are as many as wanted."""
         pending = [number for number, job in reversed(self._jobs.items()) if job.state == "PENDING"]
         idle = [number for number, job in self._jobs.items() if job.connected and now - job.busy > _IDLE_S]
         if spare := (pending + idle)[: max(0, len(self._jobs) - wanted)]:
             slurm("scancel", *self._where, *spare)
             self._jobs = {number: job for number, job in self._jobs.items() if number not in spare}
         # While jobs keep failing beside others that work, one at a time is risked.
-        most = 1 if self._strikes >= _STRIKES else _SUBMISSIONS_AT_ONCE
+        most = 1 if self._strikes >= STRIKES else _SUBMISSIONS_AT_ONCE
         for _ in range(min(wanted - len(self._jobs), most)):
             job = self._job(self._dask.scheduler_address, self._settings)
             self._dask.sync(job.start)
             self._jobs[str(job.job_id)] = _Watched(since=now)
             say(f"Submitted worker job {job.job_id}")
             if not self._has_cleanup:
-                queue_cleanup(self.job_name, [f"{each.partition('=')[0]}=100M" for each in self._memory])
+                queue_cleanup(self.job_name, [f"{option.partition('=')[0]}=100M" for option in self._memory])
                 self._has_cleanup = True
 
     def _size_jobs(self, blocks: int) -> None:
@@ -264,18 +272,19 @@ class Queue(Cluster):
         jobs = math.ceil(workers / self.config.cores)
         self._cores = min(math.ceil(workers / jobs), self.capacity // jobs)
 
-    def _jobs_for(self, jobs: int) -> int:
-        return min(math.ceil(jobs / self._cores), self.capacity // self._cores, self.config.max_jobs)
+    def _jobs_for(self, tasks: int) -> int:
+        """How many worker jobs these tasks can keep busy."""
+        return min(math.ceil(tasks / self._cores), self.capacity // self._cores, self.config.max_jobs)
 
     @property
     def _sbatch(self) -> list[str]:
-        """A path goes on the command line, where it needs no quoting that #SBATCH might misread."""
+        """The command that submits. The log's path is given here, since #SBATCH might misread its quoting."""
         return ["sbatch", *self._where, f"--output={str(self.folder.logs).replace('%', '%%')}/worker-%j.log"]
 
     def _env(self, settings: dict[str, Any]) -> dict[str, str]:
-        """Sites set some of sbatch's variables for their users. The config overrides them."""
+        """The environment of sbatch, with the variables that sites set for users and the config does not override."""
         config, shorts = self.config, {"account": "A", "partition": "p", "qos": "q", "reservation": None}
-        chosen = {each.partition("=")[0][2:] for each in self._account_and_partition()}
+        chosen = {option.partition("=")[0][2:] for option in self._account_and_partition()}
         keep = [
             f"SBATCH_{key.upper()}"
             for key, short in shorts.items()
@@ -309,5 +318,5 @@ class Queue(Cluster):
             ],
             "job_directives_skip": ["--mem"],
             "job_script_prologue": config.setup,
-            "worker_extra_args": [*WORKER_OPTIONS, *(["--interface", config.interface] if config.interface else [])],
+            "worker_extra_args": self.worker_options,
         }

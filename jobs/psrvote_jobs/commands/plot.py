@@ -32,22 +32,23 @@ def plot(inputs: tuple[str, ...], out: Path, kind: str, folder: Path | None) -> 
     from psrvote.show.report.cards import looking_up_in
     from psrvote.show.report.plots import Plot, draw_all, unique_stem
 
-    verdict_on = looking_up_in(open_run(folder)) if folder else lambda _: None
+    look_up = looking_up_in(open_run(folder)) if folder else None
     taken: set[str] = set()
     unread: list[str] = []
 
     def plots() -> Iterator[Plot]:
         for path, candidate in read_candidates(inputs):
-            if isinstance(candidate, Candidate):
-                name = Path(path).name
-                name = unique_stem(path) if name in taken or len(os.fsencode(name)) > _MAX_NAME_BYTES else name
-                taken.add(name)
-                out.mkdir(parents=True, exist_ok=True)
-                yield Plot(candidate, out / f"{name}.{kind}", verdict_on(candidate.id))
-            else:
+            if not isinstance(candidate, Candidate):
                 click.echo(f"Not drawn: {path}: {candidate}", err=True)
                 if isinstance(candidate, OSError):
                     unread.append(path)
+                continue
+            name = Path(path).name
+            if name in taken or len(os.fsencode(name)) > _MAX_NAME_BYTES:
+                name = unique_stem(path)
+            taken.add(name)
+            out.mkdir(parents=True, exist_ok=True)
+            yield Plot(candidate, out / f"{name}.{kind}", look_up(candidate.id) if look_up else None)
 
     drawn = draw_all(plots(), workers=None)
     if not drawn:

@@ -24,5 +24,7 @@ def templates(folder: Path) -> None:
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(original.read_bytes())
             click.echo(f"Wrote {copy}")
+        elif copy.read_bytes() == original.read_bytes():
+            click.echo(f"Kept {copy}")
         else:
-            click.echo(f"Kept {copy}" + ", which differs from psrvote's" * (copy.read_bytes() != original.read_bytes()))
+            click.echo(f"Kept {copy}, which differs from psrvote's")
