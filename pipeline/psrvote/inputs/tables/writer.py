@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -63,23 +64,36 @@ def write_rows(path: str | os.PathLike[str], columns: Sequence[str], rows: Itera
 
 
 def csv_lines(columns: Sequence[pa.Array], delimiter: str = ",") -> pa.Buffer:
-    """Whole lines. Arrow's own writer would quote every text, which `cut` and `awk` then pass on."""
+    """The rows as whole lines. Arrow's own writer would quote every text, which `cut` and `awk` then pass on."""
     comma, newline = (pa.scalar(mark, pa.large_binary()) for mark in (delimiter.encode(), b"\n"))
-    *cells, last = (_cells(column, delimiter).fill_null(_NOTHING) for column in columns)
-    lines = pc.binary_join_element_wise(*cells, pc.binary_join_element_wise(last, _NOTHING, newline), comma)
+    cells = [_NOTHING if column.null_count == len(column) else _cells(column, delimiter) for column in columns[:-1]]
+    last = pc.binary_join_element_wise(_cells(columns[-1], delimiter), _NOTHING, newline)
+    lines = pc.binary_join_element_wise(*cells, last, comma)
     return lines.buffers()[2][: lines.total_values_length]
 
 
 def _cells(column: pa.Array, delimiter: str) -> pa.Array:
+    """A column's values as they are written, and empty where they are absent."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if pa.types.is_floating(column.type):
-        column = pc.if_else(pc.is_nan(column), None, column)
+    if pa.types.is_floating(column.type) and pc.any(is_nan := pc.is_nan(column)).as_py():
+        column = pc.if_else(is_nan, None, column)
     if pa.types.is_primitive(column.type) or pa.types.is_null(column.type):
-        return column.cast(pa.large_string()).cast(pa.large_binary())
-    cells = column.cast(pa.large_binary())
-    if pc.any(pc.match_substring_regex(cells, f'^{_FORMULA}|^#|[",;{delimiter}\r\n\t]')).as_py():
+        return column.cast(pa.large_string()).cast(pa.large_binary()).fill_null(_NOTHING)
+    cells = column.cast(pa.large_binary()).fill_null(_NOTHING)
+    if _may_need_care(cells, delimiter):
         cells = pc.replace_substring_regex(cells, f"^({_FORMULA})", r"'\1")
         cells = pc.replace_substring(cells, '"', '""')
         cells = pc.replace_substring_regex(cells, f'(?s)^(#.*|.*[",;{delimiter}\r\n\t].*)$', r'"\1"')
     return cells
+
+
+def _may_need_care(cells: pa.Array, delimiter: str) -> bool:
+    """Whether any text may need quoting or guarding. A look at the bytes is far quicker than a pattern for each."""
+    if not cells.total_values_length:
+        return False
+    _, offsets, data = cells.buffers()
+    edges = np.frombuffer(offsets, np.int64)[cells.offset : cells.offset + len(cells) + 1]
+    text = data[edges[0] : edges[-1]].to_pybytes()
+    initials = np.frombuffer(data, np.uint8)[edges[:-1][np.diff(edges) > 0]].tobytes()
+    return any(mark in text for mark in f'",;{delimiter}\r\n\t'.encode()) or any(mark in initials for mark in b"#'=+-@")
