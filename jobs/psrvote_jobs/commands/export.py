@@ -1,5 +1,8 @@
 """`psrvote export`."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -70,7 +73,8 @@ def export(
 
         written, lacking = ephemerides.export(run, out, min_votes)
         told = f"Wrote {written:,} par files and {ephemerides.COMMANDS} to {out}"
-        told += f"; {lacking:,} groups have no position or no date, and got only the commands" * bool(lacking)
+        if lacking:
+            told += f"; {lacking:,} groups have no position or no date, and got only the commands"
     else:
         _write_table(run, out, min_votes or 0, kind or _BY_NAME.get(out.name), scores)
         told = f"Wrote {sum(run.counts[min_votes or 0 :]):,} candidates to {out}"
@@ -83,14 +87,30 @@ def _write_table(run: "Run", out: Path, min_votes: int, kind: str | None, scores
     from psrvote.inputs.tables import is_parquet_name, write_table
     from psrvote.show.export import pics
     from psrvote.show.export.table import exported
-    from psrvote_jobs.written import exporting
 
-    with exporting(out, RunFolder(run.path), run.store.record.inputs["tables"]):
-        if kind in _BY_NAME.values():
-            (pics.write_clfresult if kind == "clfresult" else pics.write_pics_scores)(run, out, min_votes)
+    with _replacing(run, out) as new:
+        if kind == "clfresult":
+            pics.write_clfresult(run, new, min_votes)
+        elif kind == "pics-scores":
+            pics.write_pics_scores(run, new, min_votes)
         else:
             parquet = kind == "parquet" if kind else is_parquet_name(out.name)
-            write_table(out, *exported(run, min_votes, scores), parquet=parquet)
+            write_table(new, *exported(run, min_votes, scores), parquet=parquet)
+
+
+@contextmanager
+def _replacing(run: "Run", out: Path) -> Iterator[Path]:
+    """Gives the path to write a table to. A file at `out` that may hold someone's work is refused or kept aside."""
+    from psrvote.written import WrittenFiles, written_in
+
+    private, target = RunFolder(run.path).private, out.resolve()
+    written = WrittenFiles(private / "exports.json") if os.access(private, os.W_OK) else written_in(target.parent)
+    options.check_output(out, run.store.record.inputs["tables"], written.is_as_written(target))
+    if out.exists() and not out.is_file():  # A pipe or a device.
+        yield out
+    else:
+        with written.replacing(target) as new:
+            yield new
 
 
 def _write_candyjar(
@@ -115,11 +135,12 @@ def _write_candyjar(
 
 
 def _add_columns(run: "Run", table: Path, out: Path) -> str:
+    from psrvote.atomic import write_atomically
     from psrvote.show.export.adding import add_columns
 
-    if not (out.exists() and out.samefile(table)):
-        options.check_output(out, run.store.record.inputs["tables"])
-    found, rows = add_columns(run, table, out)
+    in_place = out.exists() and out.samefile(table)
+    with write_atomically(out.resolve()) if in_place else _replacing(run, out) as new:
+        found, rows = add_columns(run, table, new)
     if rows and not found:
         raise PsrvoteError(f"{table} names none of the run's candidates, so the new columns of {out} are empty")
     return f"Wrote {out}, with votes in {found:,} of its {rows:,} rows"

@@ -14,27 +14,26 @@ from psrvote.columns import as_array, in_rows_of
 from psrvote.images import opinion
 from psrvote.inputs.files import Fault
 from psrvote.inputs.scored import Kind
-from psrvote.inputs.tables import holds_annotations, write_csv, write_rows
+from psrvote.inputs.tables import write_csv, write_rows
 from psrvote.run import Run
 from psrvote.show.export.table import as_exported, export_schema
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.recovery import KnownPulsar
 from psrvote.simulate.injection.completeness import Completeness, Injections, completeness
 from psrvote.store.folder import RESULTS, RunFolder
-from psrvote.store.record import CANDIDATES, read_json, write_json
-from psrvote_jobs.written import digest, keep_aside
+from psrvote.store.record import CANDIDATES
+from psrvote.written import WrittenFiles
 
 
 class Results:
     def __init__(self, folder: RunFolder, work: Path) -> None:
         self._folder, self._work = folder, work
-        self._ledger = folder.private / "results.json"
-        self._digests: dict[str, str] = read_json(self._ledger, dict) or {}
+        self._written = WrittenFiles(folder.private / "results.json", folder.path)
 
     def clear(self) -> None:
         """An earlier command's results must not pass for those of a command that then dies."""
         for name in RESULTS:
-            self._remove(self._folder.path / name)
+            self._written.remove(self._folder.path / name)
 
     def write_counts(self, run: Run, unread: Sequence[Fault]) -> None:
         """The table, and the files that are not in it."""
@@ -83,26 +82,10 @@ class Results:
 
     def _publish(self) -> None:
         """Move what has been written into the run, once its digest is on record."""
-        written = [path for name in RESULTS if (path := self._work / name).exists()]
-        for path in written:
-            self._remove(self._folder.path / path.name)  # An editor may have saved it again meanwhile.
-        self._digests |= {path.name: digest(path) for path in written}
-        write_json(self._ledger, self._digests)
-        for path in written:
-            path.rename(self._folder.path / path.name)
-
-    def _remove(self, path: Path) -> None:
-        if path.exists() and not self._is_as_written(path):
-            keep_aside(path)
-        path.unlink(missing_ok=True)
-
-    def _is_as_written(self, path: Path) -> bool:
-        if path.name in self._digests or not (ended := self._folder.private / "table.json").exists():
-            return path.is_file() and digest(path) == self._digests.get(path.name)
-        # Release 0.1.0 kept no digests. Times may not survive a copy of the run, so its files are kept in any case.
-        (kept := self._folder.private / "results-0.1.0").mkdir(exist_ok=True)
-        (kept / path.name).write_bytes(path.read_bytes())
-        return path.stat().st_mtime <= ended.stat().st_mtime and not holds_annotations(path)
+        for name in RESULTS:
+            if (self._work / name).exists():
+                with self._written.replacing(self._folder.path / name) as partial:
+                    (self._work / name).rename(partial)
 
 
 def _copies(run: Run) -> Iterable[pa.Table]:

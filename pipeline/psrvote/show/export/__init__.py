@@ -1,1 +1,1 @@
-"""A run's candidates for other programs: as a folder for CandyJar."""
+"""A run's candidates for other programs: tables, par files, and a folder for CandyJar."""

@@ -12,36 +12,30 @@ from functools import partial
 from itertools import count
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
 
-from psrvote.atomic import write_atomically
 from psrvote.candidate import LIGHT_M_S, Candidate
 from psrvote.columns import with_columns
 from psrvote.cores import on_cores
 from psrvote.errors import UsageError
-from psrvote.formats.ids import is_the_one
 from psrvote.images.panels import SIDE
-from psrvote.inputs import read_candidates
 from psrvote.inputs.batch import in_jobs
-from psrvote.inputs.files import archive_above
 from psrvote.inputs.plotted import PLOT_PATHS
 from psrvote.inputs.tables import open_table, write_rows
 from psrvote.inputs.tables.cells import plain_name
 from psrvote.refining import as_it_is
 from psrvote.run import Run
 from psrvote.scores.facts import FACTS, extra_heading
+from psrvote.show.report.cards import Values, is_given
 from psrvote.show.report.plots import Plot, draw, polite_workers, unique_stem
 from psrvote.sifting.galaxy import along_sight_lines
 from psrvote.sifting.outcome import best_first
 from psrvote.sky import DAY_S, format_position
 from psrvote.store.reduce import Map
-
-Values = dict[str, Any]
-"""One candidate's, by the names of an export."""
+from psrvote.written import check_export_folder, written_in
 
 _MAX_UNASKED = 100_000  # Hours of drawing.
 _MJD_ZERO = datetime(1858, 11, 17)
@@ -59,8 +53,7 @@ def export(
 
     A candidate whose file is gone is drawn from the run's compact panels. `map` draws on `workers` elsewhere.
     """
-    if folder.exists() and not (folder / PLOT_PATHS).exists() and any(folder.iterdir()):
-        raise UsageError(f"{folder} holds other files; export into a new folder")
+    check_export_folder(folder, PLOT_PATHS)
     if min_votes is None and sum(run.counts) > _MAX_UNASKED:
         raise UsageError(
             f"CandyJar needs a plot of each of these {sum(run.counts):,} candidates; "
@@ -68,11 +61,13 @@ def export(
         )
     table = _table(run, min_votes or 0)
     candidates = _candidates(run, table.take(best_first(table))) if table else []
-    if unfolded := next((values for values in candidates if not values["period_s"] > 0), None):
-        raise UsageError(f"CandyJar needs periods and plots, and {unfolded['path']} has only scores")
+    for values in candidates:
+        if not values["period_s"] > 0:
+            raise UsageError(f"CandyJar needs periods and plots, and {values['path']} has only scores")
+    folder.mkdir(parents=True, exist_ok=True)
+    _write_paths(folder, candidates)
     for name in ("plots", "metafiles"):
-        (folder / name).mkdir(parents=True, exist_ok=True)
-    _write_paths(folder / PLOT_PATHS, candidates)
+        (folder / name).mkdir(exist_ok=True)
     # A copy of the run has none of what it has cached, which every job would carry.
     job, jobs = (
         partial(_draw, replace(run), folder.absolute()),
@@ -80,38 +75,49 @@ def export(
     )
     list(map("plot", job, list(jobs)) if map else on_cores(job, jobs, workers))
 
-    rows = [
-        row
-        for number, (start, members) in enumerate(_pointings(candidates).items())
-        for row in _write_pointing(folder, number, start, members)
-    ]
-    header = rows[0] if rows else ("pointing_id", "utc_start")
-    with write_atomically(folder / "candidates.csv") as temporary:
-        # CandyJar cuts rows at every comma and knows no quoting, so the cells have been made plain.
-        temporary.write_text("".join(",".join(cells) + "\n" for cells in (header, *(row.values() for row in rows))))
+    _write_tables(folder, candidates)
     return len(candidates)
 
 
 def _table(run: Run, min_votes: int) -> pa.Table | None:
-    names = ["id", "path", "votes", "probability", "image_probability", *FACTS, "beam", *run.store.extras]
-    return pa.concat_tables(tables) if (tables := list(run.candidates(names, min_votes))) else None
+    names = ["id", "path", "votes", "probability", "image_probability", *FACTS, "beam", *run.extras]
+    tables = list(run.candidates(names, min_votes))
+    return pa.concat_tables(tables) if tables else None
 
 
 def _candidates(run: Run, table: pa.Table) -> list[Values]:
+    """Each row, with its plot's name, its place in the table, and as `listed` the cells that came with it."""
     sights = along_sight_lines(table["ra_deg"], table["dec_deg"], table["dm"])
-    found = with_columns(table, **sights).to_pylist()
-    for rank, values in enumerate(found):
-        values["path"] = path = os.fsdecode(values["path"])
-        values |= {"png": f"plots/{_plain(unique_stem(path))}.png", "nets": run.nets, "rank": rank}
-        said = ((extra_heading(name), values[name]) for name in run.store.extras)
-        values["listed"] = {plain_name(str(name)): each for name, each in said if each != "" and each == each}
-    return found
+    candidates = with_columns(table, **sights).to_pylist()
+    headings = {name: plain_name(str(extra_heading(name))) for name in run.extras}
+    for rank, values in enumerate(candidates):
+        path = os.fsdecode(values["path"])
+        listed = {heading: values[name] for name, heading in headings.items() if is_given(values[name])}
+        values.update(path=path, png=f"plots/{_plain(unique_stem(path))}.png", nets=run.nets, rank=rank, listed=listed)
+    return candidates
 
 
-def _write_paths(path: Path, candidates: list[Values]) -> None:
-    """An earlier export's rows stay, since labels that were given then still name its plots."""
-    earlier = {cells["png"]: cells["path"] for _, cells in open_table(path).rows()} if path.exists() else {}
-    write_rows(path, ("png", "path"), (earlier | {values["png"]: values["path"] for values in candidates}).items())
+def _write_paths(folder: Path, candidates: list[Values]) -> None:
+    """Write which file each plot shows. An earlier export's rows stay, since labels still name its plots."""
+    path, files = folder / PLOT_PATHS, {}
+    if path.exists():
+        files = {cells["png"]: cells["path"] for _, cells in open_table(path).rows() if {"png", "path"} <= cells.keys()}
+    files |= {values["png"]: values["path"] for values in candidates}
+    with written_in(folder).replacing(path) as new:
+        write_rows(new, ("png", "path"), files.items())
+
+
+def _write_tables(folder: Path, candidates: list[Values]) -> None:
+    """Write candidates.csv, and a metafile for each pointing."""
+    texts, rows = {}, []
+    for number, (start, members) in enumerate(_pointings(candidates).items()):
+        metafile = f"metafiles/{start.isoformat()}.meta"
+        texts[metafile], pointings_rows = _describe_pointing(number, start, metafile, members)
+        rows += pointings_rows
+    header = rows[0].keys() if rows else ("pointing_id", "utc_start")
+    # CandyJar cuts rows at every comma and knows no quoting, so the cells have been made plain.
+    texts["candidates.csv"] = "".join(",".join(cells) + "\n" for cells in (header, *(row.values() for row in rows)))
+    written_in(folder).write({folder / name: text.encode() for name, text in texts.items()})
 
 
 def _draw(run: Run, folder: Path, table: pa.Table) -> None:
@@ -120,15 +126,10 @@ def _draw(run: Run, folder: Path, table: pa.Table) -> None:
 
 
 def _plots(run: Run, candidates: list[Values], folder: Path) -> Iterator[Plot]:
-    waiting = {values["path"]: values for values in candidates}
-    present = [path for path in waiting if Path(path).is_file() or archive_above(path)]
-    for path, candidate in read_candidates(present):
-        # A file that has been folded again is no longer the candidate that was scored.
-        values = waiting.get(path)
-        if values and isinstance(candidate, Candidate) and is_the_one(candidate, values["id"], values["file_period_s"]):
-            yield Plot(candidate, folder / values["png"], waiting.pop(path))
-    for values in waiting.values():
-        yield Plot(_from_panels(run, values), folder / values["png"], values)
+    by_row = {values["row"]: values for values in candidates}
+    for row, found in run.reopen(list(by_row)):
+        values = by_row[row]
+        yield Plot(found if isinstance(found, Candidate) else _from_panels(run, values), folder / values["png"], values)
 
 
 def _from_panels(run: Run, values: Values) -> Candidate:
@@ -150,10 +151,14 @@ def _from_panels(run: Run, values: Values) -> Candidate:
 
 
 def _pointings(candidates: list[Values]) -> dict[datetime, list[Values]]:
-    """By their starts. A barycentred fold's start depends on its DM, whereas the next observation waits its turn."""
+    """The candidates of each pointing, by its start.
+
+    A barycentred fold's start depends on its DM, so starts within half an observation of each other are one.
+    """
     pointings, start, until = defaultdict(list), _MJD_ZERO, -math.inf
     for values in sorted(candidates, key=_mjd):
-        if (seconds := _mjd(values) * DAY_S) > until:
+        seconds = _mjd(values) * DAY_S
+        if seconds > until:
             start = _MJD_ZERO + timedelta(seconds=round(seconds))
             until = seconds + max(_or_zero(values["duration_s"]) / 2 or _SAME_START_S, 1)
         pointings[start].append(values)
@@ -165,9 +170,9 @@ def _mjd(values: Values) -> float:
 
 
 def _beams(candidates: list[Values], positions: list[tuple[str, str]]) -> list[tuple[int, str]]:
-    """Each one's number and name. The viewer needs digits, so a beam without any gets a number that is free."""
+    """Each beam's number and name. The viewer needs digits, so a beam without any gets a number that is free."""
     digits = [re.sub(r"[^0-9]", "", values["beam"])[-9:] for values in candidates]
-    taken = {int(each) for each in digits if each}
+    taken = set(map(int, filter(None, digits)))
     free = (number for number in count() if number not in taken)
     spare: dict[object, int] = defaultdict(lambda: next(free))
     beams = []
@@ -177,10 +182,12 @@ def _beams(candidates: list[Values], positions: list[tuple[str, str]]) -> list[t
     return beams
 
 
-def _write_pointing(folder: Path, number: int, start: datetime, candidates: list[Values]) -> list[dict[str, str]]:
-    """Write the metafile that describes the beams. Returns the pointing's rows of candidates.csv."""
+def _describe_pointing(
+    number: int, start: datetime, metafile: str, candidates: list[Values]
+) -> tuple[str, list[dict[str, str]]]:
+    """The text of a pointing's metafile, which describes its beams, and its rows of candidates.csv."""
     positions = [format_position(_or_zero(values["ra_deg"]), _or_zero(values["dec_deg"])) for values in candidates]
-    beams, metafile = _beams(candidates, positions), f"metafiles/{start.isoformat()}.meta"
+    beams = _beams(candidates, positions)
     source = _listed_text(candidates[0], "source_name", f"field{number}")
     low_hz, high_hz = (1e6 * _or_zero(candidates[0][name]) for name in ("low_mhz", "high_mhz"))
     description = {
@@ -196,8 +203,7 @@ def _write_pointing(folder: Path, number: int, start: datetime, candidates: list
         "beams": {name: ", ".join((source, "radec", *at)) for (_, name), at in zip(beams, positions, strict=True)},
         "beamshape": json.dumps({"x": _BEAM_DEG, "y": _BEAM_DEG, "angle": 0.0}),
     }
-    (folder / metafile).write_text(json.dumps(description, indent=1))
-    return [
+    return json.dumps(description, indent=1), [
         {
             "pointing_id": str(number),
             "beam_id": str(beam),
@@ -224,8 +230,9 @@ def _listed_text(values: Values, name: str, otherwise: str) -> str:
 
 
 def _numbers(values: Values) -> dict[str, float]:
-    """What the refold buttons compute with is never NaN. No known derivative or error is one of 0."""
-    listed = {name: each for name, each in values["listed"].items() if not isinstance(each, str)}
+    """A row's cells of numbers. The refold buttons cannot take NaN, so an unknown derivative or error is 0."""
+    listed = {name: value for name, value in values["listed"].items() if not isinstance(value, str)}
+    distance_kpc = min(_FURTHEST_KPC, values["distance_kpc"]) if values["gl_deg"] >= 0 else math.nan
     frequency, folded = 1 / values["period_s"], 1 / values["file_period_s"]
     p_dot, file_p_dot = _or_zero(values["p_dot"]), _or_zero(values["file_p_dot"])
     as_folded = {
@@ -234,9 +241,7 @@ def _numbers(values: Values) -> dict[str, float]:
         "acc_user": file_p_dot * folded * LIGHT_M_S,
         "dm_user": _or_zero(values["file_dm"]),
         "maxdm_ymw16": round(values["max_galactic_dm"], 1),
-        "dist_ymw16": round(
-            1000 * min(_FURTHEST_KPC, values["distance_kpc"]) if values["gl_deg"] >= 0 else math.nan, 1
-        ),
+        "dist_ymw16": round(1000 * distance_kpc, 1),
         **dict.fromkeys(_ONLY_LISTED, math.nan),
     }
     errors = {
@@ -254,8 +259,8 @@ def _numbers(values: Values) -> dict[str, float]:
         "f1_opt": -p_dot * frequency**2 + 0,
         "acc_opt": p_dot * frequency * LIGHT_M_S,
         "dm_opt": _or_zero(values["dm"]),
-        **{name: listed.get(name, each) for name, each in as_folded.items()},
-        **{name: each if math.isfinite(each) else listed.get(name, 0.0) for name, each in errors.items()},
+        **{name: listed.get(name, value) for name, value in as_folded.items()},
+        **{name: error if math.isfinite(error) else listed.get(name, 0.0) for name, error in errors.items()},
         "sn_fold": round(values["snr"], 2),
         "tobs": values["duration_s"],
         # CandyJar sorts and plots only the scores that have these names.
@@ -271,6 +276,6 @@ def _or_zero(value: float) -> float:
 
 
 def _plain(text: str) -> str:
-    """Percent-encoded, so that it splits no row, starts no formula and passes for no header."""
+    """The text percent-encoded, so that it splits no row, starts no formula and passes for no header."""
     encoded = _HEADER_WORDS.sub(r"\1%5F\2", quote(text, safe="/:+", errors="surrogateescape"))
     return f"%{ord(encoded[0]):X}{encoded[1:]}" if encoded[0] in "+-" else encoded

@@ -7,37 +7,42 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from psrvote.atomic import write_atomically
 from psrvote.columns import as_array
-from psrvote.inputs.scored import Kind
 from psrvote.inputs.tables import write_csv
 from psrvote.run import Run
-from psrvote.store.record import CANDIDATES
-from psrvote.store.variables import of_model
 
 
 def write_clfresult(run: Run, out: Path, min_votes: int) -> None:
-    """As quickclf does: a path, a space and a score on each line, with no header and no newline at the end."""
-    with write_atomically(out.resolve()) as partial, partial.open("wb") as file:
-        for table in _scores(run, min_votes):
+    """Write as quickclf does: a path, a space and a score on each line, with no header and no newline at the end."""
+    with out.open("wb") as file:
+        separator = b""
+        for table in filter(len, _scores(run, min_votes)):
             paths = pc.replace_substring(pc.replace_substring(table["arfile"], "\n", r"\n"), "\r", r"\r").to_pylist()
-            file.writelines(b"%s %.6f\n" % each for each in zip(paths, table["psrvote"].to_pylist(), strict=True))
-        file.truncate(max(file.tell() - 1, 0))
+            lines = (b"%s %.6f" % cells for cells in zip(paths, table["psrvote"].to_pylist(), strict=True))
+            file.write(separator + b"\n".join(lines))
+            separator = b"\n"
 
 
 def write_pics_scores(run: Run, out: Path, min_votes: int) -> None:
-    """As TRAPUM's pipeline does: `arfile`, and then a column for each model."""
+    """Write as TRAPUM's pipeline does: `arfile`, and then a column for each model."""
     write_csv(out, ("arfile", "psrvote"), _scores(run, min_votes))
 
 
 def _scores(run: Run, min_votes: int) -> Iterator[pa.Table]:
-    """A script looks up every file, so copies follow with their originals' scores."""
+    """The candidates' paths and scores, and then those of their copies, since a script looks up every file."""
     for table in run.candidates(["path", "probability"], min_votes):
         yield _named(table["path"], table["probability"])
-    for copies in run.uncounted(Kind.CANDIDATE, ["path", "row"]) if run.copies else ():
-        names = [of_model(name, run.model) for name in ("votes", "probability")]
-        votes, probability = run.store.read(CANDIDATES, names, as_array(copies["row"])).columns
-        yield _named(copies["path"], probability).filter(as_array(votes) >= min_votes)
+    if run.copies:
+        yield pa.concat_tables(_copies(run, min_votes)).sort_by("arfile")
+
+
+def _copies(run: Run, min_votes: int) -> Iterator[pa.Table]:
+    for entries in run.entries():
+        counted = entries.filter(as_array(entries["row"]) >= 0)
+        originals = run.read(["path", "votes", "probability"], as_array(counted["row"]))
+        is_copy = as_array(pc.not_equal(counted["path"], originals["path"]))
+        has_votes = as_array(originals["votes"]) >= min_votes
+        yield _named(counted["path"], originals["probability"]).filter(is_copy & has_votes)
 
 
 def _named(paths: pa.ChunkedArray, probability: pa.ChunkedArray) -> pa.Table:

@@ -28,26 +28,29 @@ _FIRST = {
     "snr": pa.float32(),
     "image_probability": pa.float32(),
 }
-_LAST = {
+_SECOND = {
     **dict.fromkeys((*FROM_REFINING, "duty_cycle"), pa.float32()),
     **dict.fromkeys(("file_period_s", "file_dm", "p_dot", "file_p_dot"), pa.float64()),
     "file_pulses": pa.uint8(),
     "id": pa.string(),
     **dict.fromkeys(("ra_deg", "dec_deg", "mjd"), pa.float64()),
     "beam": pa.string(),
+}
+"""These follow the columns that sifting adds, whose places scripts may rely on."""
+
+_LAST = _SECOND | {
     **dict.fromkeys(GALACTIC_COLUMNS, pa.float32()),
     "status": pa.string(),
     "group_days": pa.int32(),
     "verdict": pa.string(),
 }
-"""These follow the columns that sifting adds, whose places scripts may rely on."""
+"""With those that the store does not hold."""
 
-_STORED = b"stored"
-
-STORED_COLUMNS = (*_FIRST, *list(_LAST)[: list(_LAST).index("beam") + 1])
+_STORED_AS = b"stored"
 
 
 def as_data_frame(run: Run, min_votes: int, scores: bool) -> "pd.DataFrame":
+    """An export as one table for pandas."""
     schema, tables = exported(run, min_votes, scores)
     table = pa.concat_tables([schema.empty_table(), *tables])
     return with_columns(table, path=as_unicode(table["path"])).to_pandas()
@@ -56,32 +59,32 @@ def as_data_frame(run: Run, min_votes: int, scores: bool) -> "pd.DataFrame":
 def exported(run: Run, min_votes: int = 0, scores: bool = False) -> tuple[pa.Schema, Iterator[pa.Table]]:
     """The columns, and the candidates with at least `min_votes` in path order, a block at a time."""
     schema = export_schema(run.sifting, run.has_images, run.extras, run.columns if scores else ())
-    tables = run.candidates([*STORED_COLUMNS, *run.extras, *["scores"] * scores], min_votes)
+    names = [*_FIRST, *_SECOND, *run.extras]
+    if scores:
+        names.append("scores")
+    tables = run.candidates(names, min_votes)
     reviewed = verdicts(run)
     return schema, (as_exported(table, schema, reviewed) for table in tables)
 
 
 def export_schema(sifting: Sifting, has_images: bool, extras: dict[str, bool], scores: Sequence[str] = ()) -> pa.Schema:
     """The columns that apply to a run, and no others. An extra one's metadata has the name that it is stored under."""
-    first = {name: kind for name, kind in _FIRST.items() if has_images or name != "image_probability"}
-    columns = (
-        first
-        | {name: each.type for name, each in sifting.columns(np.empty(0, np.int64)).items() if name not in _LAST}
-        | _LAST
-    )
-    last = {SCORE_PREFIX * (name in columns) + name: pa.float32() for name in scores}
+    columns = {name: kind for name, kind in _FIRST.items() if has_images or name != "image_probability"}
+    sifted = sifting.columns(np.empty(0, np.int64))
+    columns |= {name: column.type for name, column in sifted.items() if name not in _LAST} | _LAST
+    last = {SCORE_PREFIX + name if name in columns else name: pa.float32() for name in scores}
     taken, theirs = {*RESULT_COLUMNS, *map(plain_name, last)}, []
     for stored, is_text in extras.items():
         heading = str(extra_heading(stored))
         while plain_name(heading) in taken:
             heading = f"listed_{heading}"
         taken.add(plain_name(heading))
-        theirs.append(pa.field(heading, pa.string() if is_text else pa.float64(), metadata={_STORED: stored}))
+        theirs.append(pa.field(heading, pa.string() if is_text else pa.float64(), metadata={_STORED_AS: stored}))
     return pa.schema([*columns.items(), *theirs, *last.items()])
 
 
 def as_exported(table: pa.Table, schema: pa.Schema, verdicts: pa.Table) -> pa.Table:
-    """With null for what is absent, and with any `scores` as the schema's last columns.
+    """Stored rows in the schema's columns, with null for what is absent and any `scores` spread over the last.
 
     `verdicts` has `row` and `verdict`.
     """
@@ -90,12 +93,19 @@ def as_exported(table: pa.Table, schema: pa.Schema, verdicts: pa.Table) -> pa.Ta
     if "scores" in table.column_names:
         scores = np.ascontiguousarray(as_array(table["scores"]).T)
         table = with_columns(table, **dict(zip(schema.names[-len(scores) :], scores, strict=True)))
-    stored = (table[each.metadata[_STORED].decode() if each.metadata else each.name] for each in schema)
-    columns = [_with_nulls(each).cast(kind, safe=False) for each, kind in zip(stored, schema.types, strict=True)]
+    columns = []
+    for field in schema:
+        name = field.metadata[_STORED_AS].decode() if field.metadata else field.name
+        columns.append(_with_nulls(table[name]).cast(field.type, safe=False))
     return pa.table(columns, schema)
 
 
 def _with_nulls(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Null in the place of NaN and of empty text."""
+    if column.null_count == len(column):
+        return column
     if pa.types.is_floating(column.type):
         return pa.array(as_array(column), from_pandas=True)
-    return pc.if_else(pc.equal(column, ""), None, column) if column.type == pa.string() else column
+    if column.type == pa.string() and pc.min(pc.binary_length(column)).as_py() == 0:
+        return pc.if_else(pc.equal(column, ""), None, column)
+    return column

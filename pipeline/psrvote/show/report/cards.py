@@ -14,26 +14,39 @@ from psrvote.run import Run
 from psrvote.show.report.curves import dm_curve
 from psrvote.sifting.outcome import Sifting
 
-Card = dict[str, Any]
+Values = dict[str, Any]
+"""What is known of one candidate, by the names of an export's columns."""
+
+Card = Values
+"""Those that a page shows."""
 
 _SHOWN_SIGMAS = (-1.8, 3.6)  # Faint pulsars need the contrast more than bright ones need the range.
 
 
-def briefs(sifting: Sifting, rows: Sequence[int] | Integers) -> list[Card]:
-    """These rows of the sifting's table."""
-    return [
-        each | {"path": os.fsdecode(each["path"])}
-        for each in sifting.table.take(np.asarray(rows, np.int64)).to_pylist()
-    ]
+def is_given(value: object) -> bool:
+    """Whether it is neither None, empty text nor NaN."""
+    return value not in (None, "") and value == value
 
 
-def looking_up_in(run: Run) -> Callable[[str], Card]:
-    """By id, what a run says of a candidate. It says nothing of one that it has not sifted, and so has no vote for."""
+def briefs(sifting: Sifting, rows: Sequence[int] | Integers) -> list[Values]:
+    """These rows of the sifting's table, with their paths as text."""
+    table = sifting.table.take(np.asarray(rows, np.int64))
+    return [values | {"path": os.fsdecode(values["path"])} for values in table.to_pylist()]
+
+
+def looking_up_in(run: Run) -> Callable[[str], Values]:
+    """A function from an id to what the run says of it, which is nothing for a candidate that it has not sifted."""
     row_of = {id_: row for row, id_ in enumerate(run.sifting.array("id"))}
-    return lambda id_: briefs(run.sifting, [row_of[id_]])[0] | {"nets": run.nets} if id_ in row_of else {}
+
+    def look_up(id_: str) -> Values:
+        if id_ not in row_of:
+            return {}
+        return briefs(run.sifting, [row_of[id_]])[0] | {"nets": run.nets}
+
+    return look_up
 
 
-def fold_of(brief: Card, panels: Images | None) -> Card | None:
+def fold_of(brief: Values, panels: Images | None) -> dict[str, Any] | None:
     """The profile, the two panels and the DM curve."""
     if panels is None:
         return None
@@ -52,5 +65,5 @@ def fold_of(brief: Card, panels: Images | None) -> Card | None:
 
 
 def as_base64(levels: NDArray[np.floating]) -> str:
-    """Values from 0 to 255, a byte each."""
+    """Encode levels from 0 to 255, a byte each."""
     return base64.b64encode(levels.astype(np.uint8).tobytes()).decode()

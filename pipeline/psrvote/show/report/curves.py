@@ -25,16 +25,16 @@ class Curve:
 
 
 def standardised(panel: NDArray[np.number]) -> Floats:
-    """Each row with a mean of 0 and a variance of 1. A zapped row is all 0."""
+    """The panel with each row at a mean of 0 and a variance of 1. A zapped row is all 0."""
     rows = panel - panel.mean(axis=1, keepdims=True, dtype=np.float64)
-    spread = np.sqrt(np.einsum("rk,rk->r", rows, rows) / rows.shape[1])[:, None]
-    return (rows / np.where(spread > 0, spread, np.inf)).astype(np.float32)
+    sigmas = np.sqrt(np.einsum("rk,rk->r", rows, rows) / rows.shape[1])[:, None]
+    return (rows / np.where(sigmas > 0, sigmas, np.inf)).astype(np.float32)
 
 
 def dm_curve(
     subbands: NDArray[np.number], frequencies_mhz: Reals, period_s: float, dm: float, snr: float
 ) -> Curve | None:
-    """Reaches down to zero DM unless that is turns away. None if the panel spans no band."""
+    """The S/N against DM, down to zero unless that is turns away. None if the panel spans no band."""
     turns_per_dm = DISPERSION * frequencies_mhz**-2.0 / period_s
     sweep = np.ptp(turns_per_dm)
     if not (sweep > 0 and np.isfinite(dm)):
@@ -44,7 +44,7 @@ def dm_curve(
 
 
 def spin_plane(subints: NDArray[np.number], snr: float) -> Reals | None:
-    """A row for each bend and a column for each drift, both from −1 to 1 turn. None for fewer than three rows."""
+    """The S/N with a row for each bend and a column for each drift, from −1 to 1 turn. None for under three rows."""
     if (parts := len(subints)) < 3:
         return None
     times, turns = (2 * np.arange(parts) + 1) / parts - 1, np.linspace(-1, 1, _PLANE_TRIALS)
@@ -71,12 +71,13 @@ def _snr_when_shifted(panel: NDArray[np.number], delays_turns: Reals, snr: float
     if bins != rows.shape[1]:
         rows = np.fft.irfft(np.fft.rfft(rows), bins).astype(np.float32)
     best = _best_boxcars(np.tile(rows, 2), delays_turns)
-    return best * (snr / at_fold) if (at_fold := best[len(best) // 2]) > 0 else best
+    at_fold = best[len(best) // 2]
+    return best * (snr / at_fold) if at_fold > 0 else best
 
 
 @kernel
 def _best_boxcars(twice: Floats, delays_turns: Reals) -> Reals:
-    """`twice` has two turns of each row, in a whole number of vectors each."""
+    """Each trial's highest boxcar. `twice` has two turns of each row, in a whole number of vectors each."""
     bins = twice.shape[1] // 2
     best, profile, shifts = np.zeros(len(delays_turns)), np.empty(2 * bins, np.float32), np.empty(len(twice), np.int64)
     for trial in range(len(best)):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from psrvote.scores.facts import extra_heading
+from psrvote.show.report.cards import is_given
 from psrvote.sifting.galaxy import along_sight_lines
 from psrvote.sky import format_position
 
@@ -35,10 +36,10 @@ _LINES = (
 
 def facts(values: Mapping[str, Any]) -> list[tuple[str, str]]:
     """A name and a text for each value that is there. The keys are those of an export or of `Signals`."""
-    known = {name: value for name, value in values.items() if value not in (None, "") and value == value}
+    known = {name: value for name, value in values.items() if is_given(value)}
     if "ra_deg" in known and "dec_deg" in known:
         sight = along_sight_lines(known["ra_deg"], known["dec_deg"], known.get("dm", math.nan))
-        known |= {name: each.item() for name, each in sight.items() if each == each}
+        known |= {name: column.item() for name, column in sight.items() if is_given(column.item())}
         known["ra"], known["dec"] = format_position(known["ra_deg"], known["dec_deg"])
     if "period_s" in known:
         known["period_ms"] = 1000 * known["period_s"]
@@ -52,5 +53,5 @@ def extra_facts(values: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [
         (heading, value if isinstance(value, str) else f"{value:.10g}")
         for name, value in values.items()
-        if (heading := extra_heading(name)) and value != "" and value == value
+        if (heading := extra_heading(name)) and is_given(value)
     ]

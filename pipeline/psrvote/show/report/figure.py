@@ -41,6 +41,7 @@ def save_plot(
 
 
 def _draw_fold(sheet: Sheet, candidate: Refined) -> None:
+    """Draw two turns of the profile and of both panels, with the pulse in the middle of each turn."""
     bins = len(candidate.profile)
     centring = bins // 2 - int(np.argmax(np.convolve(candidate.profile, np.ones(1 + bins // 32), "same")))
     profile = np.tile(np.roll(candidate.profile - np.median(candidate.profile), centring), 2)
@@ -56,9 +57,14 @@ def _draw_fold(sheet: Sheet, candidate: Refined) -> None:
 
 
 def _draw_trials(sheet: Sheet, candidate: Refined, snr: float) -> None:
-    band, dm, (times, time_label) = candidate.frequencies_mhz, candidate.dm, _times(candidate)
-    curve = None if band is None or dm is None else dm_curve(candidate.subbands, band, candidate.period_s, dm, snr)
-    if curve and dm is not None:
+    """Draw the S/N against DM, against time, and against the period and its derivative."""
+    band, dm = candidate.frequencies_mhz, candidate.dm
+    times, time_label = _times(candidate)
+    if (
+        band is not None
+        and dm is not None
+        and (curve := dm_curve(candidate.subbands, band, candidate.period_s, dm, snr))
+    ):
         axes = _Axes.of_curve(sheet, (425, 48, 705, 170), curve).framed("DM (pc cm⁻³)", "S/N")
         axes.upright(0).upright(dm).curve(curve)
     if curve := growth_curve(candidate.subints, candidate.duty_cycle, snr):
@@ -67,24 +73,27 @@ def _draw_trials(sheet: Sheet, candidate: Refined, snr: float) -> None:
         axes.curve(Curve(grown.trials, snr * np.sqrt(curve.trials)), _GUIDE).curve(grown)
     if (plane := spin_plane(candidate.subints, snr)) is None:
         return
-    sheet.image(box := (770, 545, 910, 700), ((plane - plane.min()) / (np.ptp(plane) or 1)) ** 1.5)
+    box = (770, 545, 910, 700)
+    sheet.image(box, ((plane - plane.min()) / (np.ptp(plane) or 1)) ** 1.5)
     if not (duration := candidate.duration_s):
         _Axes(sheet, box, (-1, 1), (-1, 1)).framed("Drift (turns)", "Bend (turns)")
         return
     turn_s = candidate.period_s**2 / duration
     unit, size = next(((unit, size) for unit, size in (("ms", 1e-3), ("µs", 1e-6)) if turn_s >= size), ("ns", 1e-9))
-    decade = math.floor(math.log10(p_dot := 8 * turn_s / duration))
+    p_dot = 8 * turn_s / duration
+    decade = math.floor(math.log10(p_dot))
     reaches = ((-reach, reach) for reach in (turn_s / size, p_dot / 10.0**decade))
     _Axes(sheet, box, *reaches).framed(f"P offset ({unit})", f"P-dot offset (1e{decade})")
 
 
 def _draw_cleaning(sheet: Sheet, candidate: Refined) -> None:
-    """Without a cube, only whole rows can have been zapped."""
+    """Draw what cleaning removed. Without a cube, only whole rows can have been zapped."""
     weights = candidate.weights
     if weights is None:
         weights = np.outer(*(np.ptp(panel, axis=1) > 0 for panel in (candidate.subints, candidate.subbands)))
     removed = 1 - np.clip(weights.T.astype(float), 0, 1)
-    sheet.image(box := (965, 545, 1080, 700), 0.04 + 0.9 * removed)
+    box = (965, 545, 1080, 700)
+    sheet.image(box, 0.04 + 0.9 * removed)
     (times, time_label), (band, _) = _times(candidate), _band(candidate)
     _Axes(sheet, box, times, band).framed(time_label, " ")
     sheet.text(1080, 535, f"Cleaned away: {removed.mean():.1%}", 12, _INK, "right")
@@ -122,13 +131,13 @@ class _Axes:
         return cls(sheet, box, (curve.trials[0], curve.trials[-1]), (1.1 * low, high + (0.08 * (high - low) or 1)))
 
     def framed(self, x_label: str, y_label: str) -> "_Axes":
-        """An axis with no label has no numbers either."""
+        """Draw the frame, ticks and labels. An axis with no label has no numbers either."""
         (left, top, right, bottom), sheet = self.box, self.sheet
         pen: list[tuple[float, float]] = [(left, top), (right, top), (right, bottom), (left, bottom), (left, top)]
         for value in _ticks(self.across, (right - left) / 55):
             x = round(self._x(value))
             pen += [(math.nan, 0), (x, bottom), (x, bottom + 4)]
-            sheet.text(x, bottom + 14, f"{value:.10g}" * bool(x_label), 12, _INK, "center")
+            sheet.text(x, bottom + 14, f"{value:.10g}" if x_label else "", 12, _INK, "center")
         for value in _ticks(self.up, min((bottom - top) / 30, 6)) if y_label else ():
             y = round(self._y(value))
             pen += [(math.nan, 0), (left - 4, y), (left, y)]
@@ -144,8 +153,10 @@ class _Axes:
         return self
 
     def upright(self, value: float) -> "_Axes":
-        is_within = self.across[0] <= value <= self.across[1]
-        return self.curve(Curve(np.full(2, value), np.array(self.up)), _GUIDE) if is_within else self
+        """Draw a guide line at this value, if it is on the axis."""
+        if self.across[0] <= value <= self.across[1]:
+            self.curve(Curve(np.full(2, value), np.array(self.up)), _GUIDE)
+        return self
 
     def _x(self, values: Any) -> Any:
         return self.box[0] + _share(values, self.across) * (self.box[2] - self.box[0])
@@ -159,7 +170,9 @@ def _share(values: Any, span: Range) -> Any:
 
 
 def _ticks(span: Range, most: float) -> list[float]:
-    if not 1e-12 * abs(span[1]) < (rough := (span[1] - span[0]) / most) < math.inf:
+    """Round values in the span: about `most` of them, and at least two."""
+    rough = (span[1] - span[0]) / most
+    if not 1e-12 * abs(span[1]) < rough < math.inf:
         return []
     decade = 10.0 ** math.floor(math.log10(rough))
     step = decade * next(factor for factor in (1, 2, 5, 10, 20) if factor * decade >= rough)

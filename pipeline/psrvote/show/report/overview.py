@@ -1,5 +1,6 @@
 """report.html: one file that tells what a run found."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
@@ -14,7 +15,7 @@ from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array
 from psrvote.inputs.files import Fault
 from psrvote.run import Run
-from psrvote.show.report.cards import Card, as_base64, briefs, fold_of
+from psrvote.show.report.cards import Values, as_base64, briefs, fold_of
 from psrvote.show.report.pages import render
 from psrvote.sifting import plane
 from psrvote.sifting.outcome import Sifting
@@ -32,11 +33,17 @@ _PERIOD_TICKS = {-3: "1 ms", -2: "10 ms", -1: "0.1 s", 0: "1 s", 1: "10 s"}
 
 
 def report_on(run: Run, sifting: Sifting, injections: Injections | None = None, unread: Sequence[Fault] = ()) -> bytes:
-    """The page. Its size does not grow with the run's."""
-    table, outcomes = completeness(run, sifting, injections), Counter(each.outcome for each in sifting.known_pulsars)
+    """The report as HTML. Its size does not grow with the run's."""
+    table = completeness(run, sifting, injections)
+    outcomes = Counter(pulsar.outcome for pulsar in sifting.known_pulsars)
     leaders, is_open = sifting.array("group_best", False), sifting.has_status(NEW, UNCHECKED)
-    listed = (sifting.array("votes") >= run.shortlist_votes) | sifting.seen_again()
-    new, others = (_ranked(sifting, rows) for rows in (leaders & is_open & listed, leaders & ~(is_open & listed)))
+    seen_again = sifting.seen_again()
+    listed = (sifting.array("votes") >= run.shortlist_votes) | seen_again
+    is_new = leaders & is_open & listed
+    new, others = _ranked(sifting, is_new, seen_again), _ranked(sifting, leaders & ~is_new, seen_again)
+    curves = None
+    if injections:
+        curves = [{"label": label, "bins": injections.against(name)} for name, label in AXES.items()]
     return render(
         Path(__file__).parent / "static" / "report.html",
         run=run,
@@ -61,26 +68,25 @@ def report_on(run: Run, sifting: Sifting, injections: Injections | None = None, 
             "plane": _plane(sifting),
             "new": _cards(run, sifting, new[:_PLOTS]),
             "others": _cards(run, sifting, others[: max(_PLOTS - len(new), _FEWEST_OTHERS)]),
-            "injections": injections
-            and [{"label": label, "bins": injections.against(name)} for name, label in AXES.items()],
+            "injections": curves,
         },
     )
 
 
-def _ranked(sifting: Sifting, chosen: Flags) -> Integers:
-    """What has been seen on another day comes first, and then what is least explained."""
+def _ranked(sifting: Sifting, chosen: Flags, seen_again: Flags) -> Integers:
+    """The chosen rows: first what has been seen on another day, and then what is least explained."""
     rows = np.flatnonzero(chosen)
     explained = as_array(pc.index_in(sifting.table["status"].take(rows), pa.array(STATUSES)))
-    return rows[np.lexsort((explained, ~sifting.seen_again()[rows]))]
+    return rows[np.lexsort((explained, ~seen_again[rows]))]
 
 
-def _cards(run: Run, sifting: Sifting, rows: Integers) -> list[Card]:
-    return [
-        card
-        | {"fold": fold_of(card, run.panels(card["row"]))}
-        | {"position": None not in (place := (card["ra_deg"], card["dec_deg"])) and " ".join(format_position(*place))}
-        for card in briefs(sifting, rows)
-    ]
+def _cards(run: Run, sifting: Sifting, rows: Integers) -> list[Values]:
+    cards = briefs(sifting, rows)
+    for card in cards:
+        place = card["ra_deg"], card["dec_deg"]
+        card["fold"] = fold_of(card, run.panels(card["row"]))
+        card["position"] = None not in place and " ".join(format_position(*place))
+    return cards
 
 
 def _plane(sifting: Sifting) -> dict[str, Any]:
@@ -91,10 +97,12 @@ def _plane(sifting: Sifting) -> dict[str, Any]:
     rows = np.flatnonzero(sifting.shortlisted_groups() & (period_s > 0) & np.isfinite(dm))[:_POINTS]
     across = np.log10(period_s[rows]).clip(*plane.LOG_PERIOD_RANGE).round(3).tolist()
     up = plane.dm_height(dm[rows]).clip(*plane.DM_HEIGHT_RANGE).round(3).tolist()
-    inks = np.where(sifting.has_status(KNOWN, PROBABLY_KNOWN), 2, sifting.has_status(INTERFERENCE))[rows]
+    is_known, is_interference = sifting.has_status(KNOWN, PROBABLY_KNOWN)[rows], sifting.has_status(INTERFERENCE)[rows]
+    inks = np.select([is_known, is_interference], ["known", "interference"], "accent").tolist()
+    names = sifting.table.select(["known_pulsar", "path"]).take(rows).to_pydict().values()
     points = [
-        (x, y, ("accent", "interference", "known")[ink], f"{brief['known_pulsar'] or ''} {brief['path']}".strip())
-        for x, y, ink, brief in zip(across, up, inks, briefs(sifting, rows), strict=True)
+        (x, y, ink, f"{pulsar or ''} {os.fsdecode(path)}".strip())
+        for x, y, ink, pulsar, path in zip(across, up, inks, *names, strict=True)
     ]
     shade = np.log1p(sifting.plane) / np.log1p(sifting.plane.max())
     dm_ticks = zip(plane.dm_height(np.array(_DM_TICKS)).tolist(), map(str, _DM_TICKS), strict=True)

@@ -17,12 +17,8 @@ def render(template: Path, **values: object) -> bytes:
 
     Every value is escaped, and the page's policy lets no other script run and nothing load from elsewhere.
     """
-    style, script = (
-        "".join(
-            path.read_text(encoding="utf-8") for path in (_SHARED / shared, template.with_suffix(Path(shared).suffix))
-        )
-        for shared in ("base.css", "draw.js")
-    )
+    style = _joined(_SHARED / "base.css", template.with_suffix(".css"))
+    script = _joined(_SHARED / "draw.js", template.with_suffix(".js"))
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
         "img-src data: blob:; connect-src 'self'; frame-src 'self'; base-uri 'none'; form-action 'none'"
@@ -39,6 +35,10 @@ def render(template: Path, **values: object) -> bytes:
     page = environment.get_template(template.name)
     text = page.render(style=Markup(style), script=Markup(script), policy=policy, **values)
     return text.encode(errors="replace")  # A file's name need not be valid UTF-8.
+
+
+def _joined(*files: Path) -> str:
+    return "".join(file.read_text(encoding="utf-8") for file in files)
 
 
 def _digest(text: str) -> str:

@@ -35,17 +35,21 @@ class Plot:
 
 
 def draw_all(plots: Iterable[Plot], workers: int | None = 1) -> int:
-    """Draw each, holding only a few in memory. Returns their number. None takes a worker for each core."""
+    """Draw the plots, holding only a few in memory. Returns their number. None takes a worker for each core."""
     refined = (replace(plot, candidate=refine(plot.candidate)) for plot in plots)
-    return sum(on_cores(_draw_some, iter(lambda: list(islice(refined, _AT_ONCE)), []), workers or polite_workers()))
+    batches = iter(lambda: list(islice(refined, _AT_ONCE)), [])
+    return sum(on_cores(_draw_some, batches, workers or polite_workers()))
 
 
 def polite_workers() -> int:
+    """How many processes draw, unless the user says."""
     return min(cpu_count(), _MAX_WORKERS)
 
 
 def _draw_some(plots: list[Plot]) -> int:
-    return sum(map(draw, plots))
+    for plot in plots:
+        draw(plot)
+    return len(plots)
 
 
 def unique_stem(path: str) -> str:
@@ -54,14 +58,13 @@ def unique_stem(path: str) -> str:
     return f"{name}_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
 
 
-def draw(plot: Plot) -> int:
-    """With the shipped committee's votes, unless a run's are given."""
+def draw(plot: Plot) -> None:
+    """Write one plot, with the shipped committee's votes, unless a run's are given."""
     candidate, known = refine(plot.candidate), plot.from_run
     if known is None:
         model = _shipped()
         known = {"votes": model.vote(score([candidate])).votes[0], "nets": model.size}
     save_plot(candidate, plot.target, plot.target.suffix[1:], known)
-    return 1
 
 
 _shipped = cache(load_model)

@@ -27,16 +27,16 @@ Align = Literal["left", "center", "right"]
 
 
 class Sheet(Protocol):
-    """`ink` runs from 0 for the paper to 1 for black."""
+    """What a plot is drawn on. `ink` runs from 0 for the paper to 1 for black."""
 
     def text(self, x: float, y: float, text: str, size: int, ink: float, align: Align, upright: bool = False) -> None:
-        """`y` is the middle of the line."""
+        """Write a line of text, whose middle is at `y`."""
 
     def line(self, xs: Reals, ys: Reals, ink: float) -> None:
-        """NaN lifts the pen."""
+        """Join the points. NaN lifts the pen."""
 
     def image(self, box: Box, inks: Any) -> None:
-        """The first row is the lowest."""
+        """Fill the box with a matrix, whose first row is the lowest."""
 
     def save(self, target: Target) -> None: ...
 
@@ -79,7 +79,7 @@ class Vectors:
         self._axes.set_axis_off()
 
     def text(self, x: float, y: float, text: str, size: int, ink: float, align: Align, upright: bool = False) -> None:
-        style = {"size": 0.72 * size, "color": str(1 - ink), "rotation": 90 * upright, "parse_math": False}
+        style = {"size": 0.72 * size, "color": str(1 - ink), "rotation": 90 if upright else 0, "parse_math": False}
         self._axes.text(x, y, text, ha="center" if upright else align, va="center", **style)  # type: ignore[arg-type]
 
     def line(self, xs: Reals, ys: Reals, ink: float) -> None:
@@ -110,7 +110,7 @@ def _letter(character: str, size: int) -> Bytes:
 
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    """matplotlib's own, found without importing it."""
+    """matplotlib's own font, found without importing it."""
     package = Path(str(find_spec("matplotlib").origin)).parent  # type: ignore[union-attr]
     return ImageFont.truetype(package / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf", size)
 
@@ -124,7 +124,7 @@ def _stamp(inks: Bytes, letters: Bytes, left: int, top: int, ink: float) -> None
 
 @kernel
 def _draw_line(inks: Bytes, xs: Reals, ys: Reals, ink: float) -> None:
-    """Each point on the way inks the four pixels around it, by how near they are."""
+    """Join the points. Each step on the way inks the four pixels around it, by how near they are."""
     for at in range(len(xs) - 1):
         across, down = xs[at + 1] - xs[at], ys[at + 1] - ys[at]
         if not abs(across) + abs(down) < 1e4:
