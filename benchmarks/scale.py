@@ -98,7 +98,9 @@ def stored_scores(work: Path, rows: int) -> list[str]:
     for name, place in ("more", "last"), ("0-more", "first"):
         write_table(work / f"{name}.parquet", rows // 100 + len(inputs), scores, model)
         inputs.append(work / f"{name}.parquet")
-        cost = report(f"1 % more rows, {place} in path order", psrvote("run", *inputs, "--out", run, "--workers", 2), run)
+        cost = report(
+            f"1 % more rows, {place} in path order", psrvote("run", *inputs, "--out", run, "--workers", 2), run
+        )
         shares.append(f"{(cost.wall_s - start_up.wall_s) / (first.wall_s - start_up.wall_s):.1%} if they come {place}")
     table.unlink()
     report("`psrvote status`", psrvote("status", run))

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -39,6 +39,10 @@ class WrittenFiles:
 
     def is_as_written(self, path: Path) -> bool:
         return path.is_file() and _digest_of(path) == self._digests().get(self._name(path))
+
+    def adopt(self, paths: Iterable[Path]) -> None:
+        """Record files that are known in some other way to be as they were written."""
+        self._note({self._name(path): _digest_of(path) for path in paths})
 
     def remove(self, path: Path) -> None:
         self._keep_if_changed(path, self._digests())

@@ -78,3 +78,20 @@ def test_a_folder_of_other_files_is_left_alone(field, tmp_path):
     with pytest.raises(UsageError, match="holds other files"):
         candyjar.export(open_run(field / "run"), tmp_path)
     assert (tmp_path / "candidates.csv").read_text() == "mine"
+
+
+def test_an_export_that_was_cut_short_draws_only_the_plots_that_it_lacks(field, tmp_path, monkeypatch):
+    run, draw, drawn = open_run(field / "run"), candyjar.draw, []
+
+    def draw_until_the_twelfth(plot):
+        drawn.append(plot.target)
+        if len(drawn) == 12:
+            raise KeyboardInterrupt
+        draw(plot)
+
+    monkeypatch.setattr("psrvote.store.reopening._IN_A_TASK", 5)
+    monkeypatch.setattr(candyjar, "draw", draw_until_the_twelfth)
+    with pytest.raises(KeyboardInterrupt):
+        candyjar.export(run, tmp_path)
+    count = candyjar.export(run, tmp_path)
+    assert len(drawn) == count + 2 and set(drawn) == set((tmp_path / "plots").iterdir())

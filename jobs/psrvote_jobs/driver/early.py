@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,8 @@ import pyarrow.compute as pc
 
 from psrvote.columns import conformed, with_columns
 from psrvote.inputs.files import END, FILES
-from psrvote.store.spool import spooled
 from psrvote.store.record import ScoreColumns
+from psrvote.store.spool import spooled
 from psrvote_jobs.driver.batches import HOLDS_MANY, Batch, as_batch
 from psrvote_jobs.driver.pool import Pool
 from psrvote_jobs.workers.score_task import ScoreTask

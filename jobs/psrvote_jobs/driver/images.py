@@ -91,7 +91,9 @@ class SecondOpinion(Job):
         return sum(map(len, self._lacking().values()))
 
     def _lacking(self) -> dict[int, Integers]:
-        return {number: np.flatnonzero(wanted & np.isnan(self._stored(number))) for number, wanted in self._shown.items()}
+        return {
+            number: np.flatnonzero(wanted & np.isnan(self._stored(number))) for number, wanted in self._shown.items()
+        }
 
     def _stored(self, number: int) -> Floats:
         return self._store.array(CANDIDATES, "image_probability", self._store.span(CANDIDATES, number))

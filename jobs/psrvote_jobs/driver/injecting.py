@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,22 +13,22 @@ import pyarrow as pa
 from psrvote.atomic import write_atomically
 from psrvote.columns import as_array
 from psrvote.errors import PsrvoteError, UsageError
-from psrvote.job import Job
-from psrvote.store.candidates import Store
 from psrvote.inputs.files import Fault
+from psrvote.job import Job
 from psrvote.kernels.internals import fall_back_to
 from psrvote.run import Run, in_todays_format, open_run
 from psrvote.scores import PHYSICAL
 from psrvote.show.report.overview import report_on
 from psrvote.simulate.injection.completeness import SCOPE, Injections, completeness
 from psrvote.simulate.injection.trials import SCHEMA, Injector, draw_hosts, in_injection_tasks
+from psrvote.store.candidates import Store
 from psrvote.store.folder import RunFolder
 from psrvote.store.spool import parts_in, spool, write_part
 from psrvote_jobs.clusters.base import Cluster
 from psrvote_jobs.console import counted, say
 from psrvote_jobs.driver import summary
 from psrvote_jobs.driver.lock import driving, refusal
-from psrvote_jobs.driver.pool import pool_on
+from psrvote_jobs.driver.pool import PoolPerJob
 from psrvote_jobs.driver.results import Results
 from psrvote_jobs.driver.stopping import stoppable
 from psrvote_jobs.status import Status
@@ -83,11 +82,8 @@ class Injection:
     def _inject(self, job: "_Injecting", status: Status) -> None:
         stored = len(job.stored())
         say(f"Injecting {counted(self.count - stored, 'pulsar')}; {stored:,} were stored already")
-        if stored == self.count:
-            return
         status.stage, status.blocks_done, status.worker_jobs = "inject", stored, self.cluster.job_name
-        with pool_on(self.cluster, len(job.undone()), status) as pool:
-            pool.finish(job)
+        PoolPerJob(self.cluster, status).finish(job)
         if job.unread:
             named = "; ".join(f"{path} ({why})" for path, why in sorted(job.unread.items())[:3])
             raise PsrvoteError(

@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from psrvote.errors import PsrvoteError
 from psrvote.locking import Busy, locked
-from psrvote_jobs.clusters.cleanup import cancel_jobs
 from psrvote.store.folder import RunFolder
 from psrvote.store.record import read_json, write_json
+from psrvote_jobs.clusters.cleanup import cancel_jobs
 from psrvote_jobs.faults import in_one_line
 from psrvote_jobs.status import BEAT_S, SILENCE_S, Status
 

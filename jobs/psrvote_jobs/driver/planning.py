@@ -144,7 +144,9 @@ class Planner:
     def _not_looked_at(self, notes: Iterable[list[tuple[str, str]]]) -> list[tuple[str, str]]:
         """Earlier commands' notes on paths, but for those that this one has looked at again."""
         again = {*self._discovery.folders, *(str(run.path) for run in self.runs)}
-        return [(path, note) for path, note in dict(chain(*notes)).items() if again.isdisjoint([path, *parents_of(path)])]
+        return [
+            (path, note) for path, note in dict(chain(*notes)).items() if again.isdisjoint([path, *parents_of(path)])
+        ]
 
     def _watched(self, status: Status) -> Iterator[pa.Table]:
         meter, count = Meter(status), 0

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from functools import cache, partial
-from itertools import chain, count, islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -166,6 +166,20 @@ def pool_on(cluster: Cluster, jobs: int, status: Status) -> Iterator[Pool]:
             say(line)
         with showing(cluster.folder.path.name, status):
             yield Pool(cluster, client, status)
+
+
+class PoolPerJob(Workers):
+    """For a command with one job: it starts as many workers as the job has tasks, and none if it has none."""
+
+    def __init__(self, cluster: Cluster, status: Status) -> None:
+        super().__init__(cluster.capacity)
+        self._cluster = cluster
+        self._status = status
+
+    def finish(self, job: Job) -> None:
+        if tasks := len(list(job.undone())):
+            with pool_on(self._cluster, tasks, self._status) as pool:
+                pool.finish(job)
 
 
 def _run(call: Callable[[], Any], spare_cache: Path) -> Any:

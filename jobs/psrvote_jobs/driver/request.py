@@ -71,7 +71,9 @@ class Choices:
         if (request.min_votes or 0) > model.size:
             raise UsageError(f"--min-votes is {request.min_votes}, but the model has {model.size} nets")
         if not request.min_votes and (before.min_votes or 0) > model.size:
-            raise UsageError(f"the run's --min-votes is {before.min_votes}, but the model has {model.size} nets; give another")
+            raise UsageError(
+                f"the run's --min-votes is {before.min_votes}, but the model has {model.size} nets; give another"
+            )
         remembered = replace(
             before, min_votes=request.min_votes or before.min_votes, images=request.images or before.images
         )

@@ -89,7 +89,9 @@ class Driver:
 
     def _stages(self, work: Path, results: Results) -> None:
         with ExitStack() as workers:
-            early = EarlyStart(self._score_task(), work, lambda: workers.enter_context(self._pool(self.cluster.capacity)))
+            early = EarlyStart(
+                self._score_task(), work, lambda: workers.enter_context(self._pool(self.cluster.capacity))
+            )
             with self._stage("plan"):
                 scoring = self._plan(self.folder.private, work, early)
                 self._begin(scoring.plan, results, work)

@@ -13,7 +13,7 @@ from psrvote.run import Run
 from psrvote.sifting.outcome import Sifting
 from psrvote.simulate.injection.completeness import Completeness
 from psrvote.store.candidates import Store
-from psrvote.store.record import CANDIDATES, format_table
+from psrvote.store.record import format_table
 from psrvote_jobs.clusters.base import Cluster
 from psrvote_jobs.console import counted, say
 from psrvote_jobs.driver.scoring import Scoring

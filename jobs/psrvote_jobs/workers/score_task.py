@@ -24,8 +24,8 @@ from psrvote.nets import Model
 from psrvote.scores import get_score_set
 from psrvote.store.block import Block
 from psrvote.store.folder import RunFolder
-from psrvote.store.spool import spooled
 from psrvote.store.record import ScoreColumns
+from psrvote.store.spool import spooled
 from psrvote.store.variables import of_model
 from psrvote.store.voting import model_in
 from psrvote_jobs.workers.watch import Watch, watching
@@ -147,7 +147,9 @@ class ScoreTask:
             # A table may lack the scores that its set has gained since it was written.
             lacking = np.isnan(scores[was_read].min(axis=0)).sum() if np.isnan(scores[:, -1]).any() else 0
             pieces = with_columns(_pieces(files, entries, was_read, following), scores=scores.shape[1] - lacking)
-            Block.write(self.folder.blocks, pieces, entries if was_read.all() else entries.filter(was_read), self.scores)
+            Block.write(
+                self.folder.blocks, pieces, entries if was_read.all() else entries.filter(was_read), self.scores
+            )
         receipt.blocks += 1
         receipt.candidates += int(is_candidate.sum())
         receipt.rejected += [reason.partition(":")[0] for _, reason in scored.rejected]

@@ -2,7 +2,6 @@
 
 import errno
 import heapq
-import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -10,16 +9,13 @@ from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from itertools import groupby
 
-import numpy as np
-import pyarrow as pa
-
 from psrvote.candidate import Candidate
 from psrvote.cores import on_cores
 from psrvote.errors import BadCandidate, NoCandidate, PsrvoteError
 from psrvote.formats import parse
 from psrvote.inputs.archives import PassedOver
 from psrvote.inputs.discovery import Discovery
-from psrvote.inputs.files import InputFile, archive_above, is_archive_name, is_there
+from psrvote.inputs.files import InputFile, is_archive_name, is_there
 from psrvote.inputs.reading import Entry, entries_of
 from psrvote.inputs.scored import Scored
 from psrvote.inputs.scoring import Scorer

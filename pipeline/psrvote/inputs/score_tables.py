@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 from psrvote.arrays import Floats
 from psrvote.errors import UsageError
 from psrvote.formats import ids
-from psrvote.inputs.files import InputFile, absolute, check_unchanged, explain
+from psrvote.inputs.files import InputFile, check_unchanged, explain
 from psrvote.inputs.scored import ENTRIES, Kind, Scored
 from psrvote.inputs.tables import open_table
 from psrvote.inputs.tables.columns import path_column

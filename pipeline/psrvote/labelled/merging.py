@@ -20,6 +20,7 @@ from psrvote.inputs.files import absolute, is_there
 from psrvote.inputs.tables.cells import RESULT_COLUMNS, plain_name
 from psrvote.inputs.tables.columns import SCORE_PREFIX, score_set_of
 from psrvote.inputs.tables.text import TextTable
+from psrvote.job import Map, here
 from psrvote.labelled.label_file import COLUMNS, LabelFile, Note, cells_in, latest_opinions
 from psrvote.labelled.labels import Label, LabelReader
 from psrvote.labelled.listings import Listing, open_labels
@@ -30,7 +31,6 @@ from psrvote.scores import get_score_set
 from psrvote.scores.facts import extra_heading
 from psrvote.store.folder import LABELS
 from psrvote.store.record import read_json, write_json
-from psrvote.store.reduce import Map, here
 
 _HISTORY = ".merged-labels.json"
 """For each file that was merged, a digest of everything that it said then, with the time of its label."""

@@ -14,6 +14,7 @@ from psrvote.formats.ids import lasting_id
 from psrvote.inputs.files import absolute
 from psrvote.inputs.tables import is_table_name, open_table
 from psrvote.inputs.tables.columns import is_export
+from psrvote.job import Map, here
 from psrvote.labelled.examples import some
 from psrvote.labelled.label_file import LabelFile, latest_opinions
 from psrvote.labelled.labels import Label
@@ -21,7 +22,6 @@ from psrvote.labelled.opinions import VERDICTS, verdict_of
 from psrvote.run import Run, open_run
 from psrvote.store.folder import LABELS, RunFolder
 from psrvote.store.record import read_json, write_json
-from psrvote.store.reduce import Map, here
 
 _log = logging.getLogger(__name__)
 

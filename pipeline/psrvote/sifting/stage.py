@@ -16,7 +16,9 @@ from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array
+from psrvote.errors import Damaged
 from psrvote.images import opinion
+from psrvote.job import HERE, Job, Workers
 from psrvote.scores.facts import FACTS
 from psrvote.sifting import plane
 from psrvote.sifting.catalogue import Catalogue
@@ -26,10 +28,8 @@ from psrvote.sifting.outcome import Sifting, best_first
 from psrvote.sifting.signals import Signals
 from psrvote.sifting.status import NEW, UNCHECKED, days_seen, statuses
 from psrvote.sifting.unplaced import match_unplaced
-from psrvote.store.chunk import Chunk
-from psrvote.errors import Damaged
-from psrvote.job import HERE, Job, Workers
 from psrvote.store.candidates import Store
+from psrvote.store.chunk import Chunk
 from psrvote.store.chunk_files import stored_checksum
 from psrvote.store.record import CANDIDATES
 from psrvote.store.spool import read_part, write_part

@@ -53,7 +53,9 @@ class Block:
         entries = with_columns(scored, **marks_of(with_columns(readings, kind=scored["kind"])))
         opinions = {name: scored[name] for name in scored.column_names if name.startswith(("outputs", "image_"))}
         members = {
-            "pieces": serialised(conformed(with_columns(pieces, first=np.cumsum(counts) - counts), PIECE_SCHEMA), "lz4"),
+            "pieces": serialised(
+                conformed(with_columns(pieces, first=np.cumsum(counts) - counts), PIECE_SCHEMA), "lz4"
+            ),
             "entries": serialised(conformed(entries, ENTRY_SCHEMA), "lz4"),
             "readings": serialised(_without_blanks(with_columns(readings, path=scored["path"], **opinions))),
             "panels": serialised(scored.select(["panels"])),

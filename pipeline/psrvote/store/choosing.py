@@ -78,7 +78,9 @@ class Choice:
             db.keep("named", ledger.named_files())
             db.load("unnamed", PLANNED_SCHEMA, map(self._judge_unnamed, db.pages(ledger.unnamed_files())))
             self._count(db)
-            planned = (page.select(PLANNED_SCHEMA.names).cast(PLANNED_SCHEMA) for page in db.pages(ledger.planned_files()))
+            planned = (
+                page.select(PLANNED_SCHEMA.names).cast(PLANNED_SCHEMA) for page in db.pages(ledger.planned_files())
+            )
             spool(path, planned, PLANNED_SCHEMA)
 
     def _telling_of_new(self, db: Database, listed: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -151,4 +153,6 @@ class Choice:
         db.keep("new", ledger.new_files("unread"))
         self.counts["found"] = db.number("SELECT (SELECT count(*) FROM listed) + count(DISTINCT path) FROM of_runs")
         self.counts["new"] = db.number("SELECT count(*) FROM new")
-        self.counts["changed"] = db.number("SELECT count(*) FROM unread ANTI JOIN new USING (path) WHERE found AND scores = 0")
+        self.counts["changed"] = db.number(
+            "SELECT count(*) FROM unread ANTI JOIN new USING (path) WHERE found AND scores = 0"
+        )

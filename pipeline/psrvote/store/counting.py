@@ -43,7 +43,9 @@ def entries_of_pieces(pages: Iterable[pa.Table], column: str) -> Iterator[pa.Tab
         for start in range(0, edges[-1], _PAGE):
             stop = min(start + _PAGE, edges[-1])
             within = np.diff(edges.clip(start, stop))
-            yield pa.table({"entry": np.arange(start, stop) + np.repeat(shift, within), column: np.repeat(values, within)})
+            yield pa.table(
+                {"entry": np.arange(start, stop) + np.repeat(shift, within), column: np.repeat(values, within)}
+            )
 
 
 def input_entries(store: Store, names: Sequence[str] = ()) -> Iterator[pa.Table]:
@@ -54,7 +56,11 @@ def input_entries(store: Store, names: Sequence[str] = ()) -> Iterator[pa.Table]
     for page in in_rows_of(_PAGE, entries_of_pieces(counting, "state")):
         entry = as_array(page["entry"])
         stored = store.read(ENTRIES, names, entry)
-        columns = {"entry": entry, "place": np.arange(place, place + len(entry)), "gone": as_array(page["state"]) == State.GONE}
+        columns = {
+            "entry": entry,
+            "place": np.arange(place, place + len(entry)),
+            "gone": as_array(page["state"]) == State.GONE,
+        }
         yield pa.table(columns | dict(zip(names, stored.columns, strict=True)))
         place += len(entry)
 
@@ -79,7 +85,9 @@ def load_namesakes(store: Store, db: Database) -> Flags:
     db.load("marks", schema, _numbered(store.pages(ENTRIES, ["id_mark"])) if len(repeated) else [])
     names = ["id", "reading_mark", "stand_in"]
     suspects = db.pages("SELECT entry FROM marks SEMI JOIN repeated_marks USING (id_mark) ORDER BY entry")
-    namesakes = (with_columns(store.read(ENTRIES, names, as_array(page["entry"])), entry=page["entry"]) for page in suspects)
+    namesakes = (
+        with_columns(store.read(ENTRIES, names, as_array(page["entry"])), entry=page["entry"]) for page in suspects
+    )
     db.load("namesakes", pa.schema([schema.field("entry"), *map(ENTRY_SCHEMA.field, names)]), namesakes)
     db.drop("marks", "repeated_marks")
     return is_candidate

@@ -21,7 +21,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from xxhash import xxh3_128
 
-from psrvote.arrays import Integers
 from psrvote.atomic import write_atomically
 from psrvote.columns import as_array, as_unicode, in_rows_of, with_columns
 from psrvote.errors import UsageError
@@ -75,7 +74,9 @@ def keep_description(table: str, pages: Iterable[pa.Table], folder: Path) -> Des
     groups = in_rows_of(_ROW_GROUP, pages)
     if (first := next(groups, None)) is None:
         return None
-    extras = {name: False for name in first.column_names if extra_heading(name) and f"{name}.number" in first.column_names}
+    extras = {
+        name: False for name in first.column_names if extra_heading(name) and f"{name}.number" in first.column_names
+    }
     folder.mkdir(exist_ok=True)
     unnamed = folder / os.urandom(8).hex()
     with (
@@ -201,7 +202,9 @@ def _file_extras(texts: pa.ChunkedArray, extras: dict[str, bool]) -> dict[str, p
     for name, is_text in extras.items():
         cells = [values.get(name) for values in said]
         if is_text:
-            columns[name] = pa.array([f"{cell:.15g}" if isinstance(cell, float) else cell for cell in cells], pa.string())
+            columns[name] = pa.array(
+                [f"{cell:.15g}" if isinstance(cell, float) else cell for cell in cells], pa.string()
+            )
         else:
             columns[name] = pa.array(cells, pa.float64())
     return columns

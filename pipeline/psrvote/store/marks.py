@@ -47,7 +47,9 @@ def id_marks(ids: pa.Array | pa.ChunkedArray) -> Marks:
     if not len(ids):
         return np.empty(0, np.uint64)
     letters = pa.chunked_array(ids).combine_chunks().cast(pa.binary(LENGTH))
-    return _mark_rows(np.frombuffer(letters.buffers()[1], np.uint8, len(ids) * LENGTH, letters.offset * LENGTH).reshape(-1, LENGTH))
+    return _mark_rows(
+        np.frombuffer(letters.buffers()[1], np.uint8, len(ids) * LENGTH, letters.offset * LENGTH).reshape(-1, LENGTH)
+    )
 
 
 def _fold_marks(entries: pa.Table) -> Marks:

@@ -111,7 +111,9 @@ class Plan:
                 outdated = pieces["outdated"]
                 if isinstance(holder, Store) and self.changed:
                     outdated = pc.or_(outdated, pc.is_in(pieces["path"], changed))
-                yield with_columns(pieces, holder=number, scores=np.minimum(pieces["scores"], shared), outdated=outdated)
+                yield with_columns(
+                    pieces, holder=number, scores=np.minimum(pieces["scores"], shared), outdated=outdated
+                )
 
 
 def own_stores(folder: RunFolder) -> list[Store]:

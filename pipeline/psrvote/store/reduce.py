@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from psrvote.arrays import Flags, Integers
+from psrvote.arrays import Integers
 from psrvote.columns import as_array, conformed, with_columns
 from psrvote.job import HERE, Workers
 from psrvote.nets.loading import shipped_images
@@ -111,7 +111,9 @@ class Reduction:
         tallies.pop(self._plan.model, None)
         file_extras: dict[str, bool] = {}
         for giver in givers:
-            file_extras |= {name: is_text or file_extras.get(name, False) for name, is_text in giver.file_extras.items()}
+            file_extras |= {
+                name: is_text or file_extras.get(name, False) for name, is_text in giver.file_extras.items()
+            }
         return store.changed(tallies=tallies | {self._plan.model: self._plan.tally}, file_extras=file_extras)
 
     def _updates(self, store: Store, counted: Counted, db: Database) -> Iterator["_ChunkUpdate"]:

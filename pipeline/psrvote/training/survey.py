@@ -6,11 +6,9 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from loky import cpu_count
 
 from psrvote.arrays import Flags, Floats, Integers, Reals
 from psrvote.columns import as_array, with_columns
-from psrvote.cores import on_cores
 from psrvote.job import Workers
 from psrvote.labelled.reviewed import labels_in
 from psrvote.nets import Committee
@@ -21,7 +19,6 @@ from psrvote.sifting.signals import Signals
 from psrvote.sifting.status import INTERFERENCE, KNOWN, PROBABLY_KNOWN
 from psrvote.simulate.injection.population import Population
 from psrvote.simulate.injection.trials import Injector, NoHosts, draw_hosts, in_injection_tasks
-from psrvote.store.record import CANDIDATES
 
 _INJECTIONS, _MOST_HOSTS = 24_000, 8000
 _POPULATION = Population(snr=(5.5, 40), rough_share=0.15)

@@ -9,12 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from psrvote.arrays import Flags
 from psrvote.candidate import Candidate
 from psrvote.columns import as_array, as_column, with_columns
 from psrvote.errors import UsageError
-from psrvote.inputs import read_candidates
-from psrvote.inputs.files import Fault, explain, is_there
+from psrvote.inputs.files import Fault, explain
 from psrvote.refining import refine
 from psrvote.run import Run
 from psrvote.scores import PHYSICAL

@@ -90,7 +90,9 @@ def _as_pieces(old: pa.Table, described: bool) -> pa.Table:
 def _write_block(new: RunFolder, pieces: pa.Table, entries: pa.Table, tables: "_Tables", *about: Any) -> Block:
     count = len(entries)
     defaults = {"from_table": np.zeros(count, bool), "panels": pa.nulls(count, pa.large_binary())}
-    entries = with_columns(entries, **{name: cells for name, cells in defaults.items() if name not in entries.column_names})
+    entries = with_columns(
+        entries, **{name: cells for name, cells in defaults.items() if name not in entries.column_names}
+    )
     has_id = as_array(pc.match_substring_regex(entries["id"], PATTERN))
     stand_in = (as_array(entries["kind"]) == Kind.CANDIDATE) & (as_array(entries["from_table"]) | ~has_id)
     entries = entries.drop([name for name in entries.column_names if name in tables.own_columns])

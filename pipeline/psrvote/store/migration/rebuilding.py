@@ -32,7 +32,9 @@ _FILES = f"""
     FROM files GROUP BY {ledger.VERSION} ORDER BY {ledger.VERSION}
 """
 
-_SHARED_HEADERS = "SELECT fold_mark FROM entries WHERE stand_in GROUP BY fold_mark HAVING count(DISTINCT scores_mark) > 1"
+_SHARED_HEADERS = (
+    "SELECT fold_mark FROM entries WHERE stand_in GROUP BY fold_mark HAVING count(DISTINCT scores_mark) > 1"
+)
 
 
 def rebuild(
