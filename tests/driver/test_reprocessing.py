@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -39,7 +40,7 @@ def test_a_new_model_needs_no_file_and_the_earlier_votes_stay(survey, tmp_path):
     assert exported(run, "--model", "shipped") == exported(run, "--model", load_model().fingerprint)
     assert f"Earlier model {load_model().fingerprint}" in psrvote("status", run).stdout
     shutil.rmtree(tmp_path / "in")
-    psrvote("run", "--out", run)
+    psrvote("run", "--out", run, "--model", "shipped")
     assert [row["probability"] for row in rows_of(exported(run))] == first
 
 
@@ -79,7 +80,7 @@ def test_a_model_on_other_scores_gets_its_own(survey, run, expected, tmp_path):
     psrvote("train", survey / "labels.csv", "--out", tmp_path / "model", "--scores", "thornton22")
     assert "Scored 300 candidates" in psrvote("run", survey, "--out", run, "--model", tmp_path / "model").stderr
     assert [row["snr"] for row in rows_of(exported(run))] == [row["snr"] for row in rows_of(expected[0])]
-    assert "Scored 0 candidates" in psrvote("run", survey, "--out", run).stderr
+    assert "Scored 0 candidates" in psrvote("run", survey, "--out", run, "--model", "shipped").stderr
     assert outcome(run) == expected
 
 
@@ -131,11 +132,13 @@ def test_an_emptied_record_stops_nothing_and_costs_no_candidate(run, expected, n
     assert outcome(run) == expected and "State: complete" in psrvote("status", run).stdout
 
 
-def test_a_damaged_block_is_scored_again(survey, run, expected):
-    psrvote("run", candidates_in(survey)[0], "--out", run, "--images", "none")
-    (block,) = (run / "store" / "blocks").iterdir()
-    flip(block)
-    assert "Scored 299 candidates" in psrvote("run", survey, "--out", run).stderr
+def test_a_damaged_block_is_scored_again(survey, expected, tmp_path, monkeypatch):
+    command = ("run", survey, "--out", run := tmp_path / "run", "--block-size", 50, "--workers", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr("psrvote_jobs.driver.stages.Reduction", lambda *_: sys.exit(1))
+        psrvote(*command, status=1)
+    flip(next((run / "store" / "blocks").iterdir()))
+    assert "Scored 50 candidates" in psrvote(*command).stderr
     assert outcome(run) == expected
 
 

@@ -118,10 +118,8 @@ class Store:
         return list(map(found.get, rows.tolist()))
 
     def has_panels(self, number: int) -> Flags:
-        """For each row of a chunk. They are read only if they have been touched since the record was written."""
+        """For each row of a chunk, without reading them."""
         span = self.span(CANDIDATES, number)
-        if self._shard(number).exists() and self._shard(number).stat().st_mtime_ns >= self._saved_ns:
-            return np.array([pixels is not None for pixels in self.panels(np.arange(span.start, span.stop))])
         return chunk_files.kept_panels(self._shard(number), self.chunk_size(CANDIDATES))[: span.stop - span.start]
 
     def file(self, table: str, name: str, number: int) -> Path:
@@ -190,6 +188,16 @@ class Store:
     def is_sound(self) -> bool:
         """Whether anything that is damaged can be worked out again without the candidates' files."""
         return self.has_ledger and not self._lost_chunks()
+
+    def drop_damaged_panels(self) -> None:
+        """Rid the shards that have been touched since the record of any panels that fail their checksum."""
+        for number in self.numbers():
+            shard = self._shard(number)
+            if shard.exists() and shard.stat().st_mtime_ns >= self._saved_ns:
+                listed = np.flatnonzero(self.has_panels(number))
+                sound = chunk_files.read_panels(shard, listed, self.chunk_size(CANDIDATES))
+                if len(sound) < len(listed):
+                    chunk_files.write_panels(shard, sound, self.chunk_size(CANDIDATES))
 
     def _lost_chunks(self) -> list[int]:
         return [number for _, name, number in self.damage if name in self._reading_columns]

@@ -79,8 +79,9 @@ class Reduction:
         return used_up
 
     def _discard_what_is_made_again(self) -> None:
-        """Damaged chunks that can be worked out from the others, and the opinions of earlier image nets."""
+        """Remove what is damaged and can be had again, and the opinions of earlier image nets."""
         old = self._old
+        old.drop_damaged_panels()
         chunks = [(name, number) for _, name, number in old.damage]
         if old.image_nets != shipped_images().fingerprint:
             chunks += [("image_probability", number) for number in old.numbers()]
