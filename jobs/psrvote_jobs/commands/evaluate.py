@@ -89,7 +89,8 @@ def evaluate(
         from psrvote.training.trainer import Trainer  # Only training imports torch.
 
         trainer = Trainer.plan(labelled, score_set, recipe, start, seed, extra_columns)
-        examples, nets = trainer.examples, trainer.start.size if trainer.start else trainer.recipe.nets
+        examples = trainer.examples
+        nets = trainer.start.size if trainer.start else trainer.recipe.nets
         method = f"{folds} stratified folds, each judged by {trainer.describe()}"
     else:
         chosen = load_model(model)
@@ -115,7 +116,8 @@ def evaluate(
         raise UsageError("every net trained on all of these candidates; use --folds 5, or other labels")
     caveats = ["nets judge candidates that they trained on, which flatters them"] if include_trained else []
     earlier = trainer.start if folds else chosen
-    if earlier and (model or start) not in (None, *NAMED) and _forgets(earlier):
+    is_shipped = (model or start) in (None, *NAMED)
+    if earlier and not is_shipped and _forgets(earlier):
         rows = "the rows that it first trained on" if MEMORY in earlier.extras else "its training rows"
         caveats.append(f"the model does not remember {rows}; if they are among these, they flatter it")
     caveats += _caveats(judgement)
@@ -136,7 +138,8 @@ def evaluate(
         survey_ratio=survey_ratio,
         completeness=completeness,
     )
-    figures = figures.without_survey_rates() if reviewed else figures
+    if reviewed:
+        figures = figures.without_survey_rates()
     if json_file is not None:
         content = {"method": method, "notes": [*examples.remarks, *caveats], **figures_as_json(figures, min_votes)}
         json_file.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n")
@@ -149,11 +152,13 @@ def _forgets(model: "Model") -> bool:
 
     origin, first = model.card.training, model.fingerprint
     while "adapted_from" in origin:
-        first = (origin := origin["adapted_from"])["fingerprint"]
+        origin = origin["adapted_from"]
+        first = origin["fingerprint"]
     return not model.card.recipe.get("remember", True) and first != load_model().fingerprint
 
 
 def _caveats(judgement: "Judgement") -> Iterator[str]:
+    """Remarks on the candidates that not all of the nets may judge."""
     judges, nets = judgement.judges.sum(axis=1), judgement.judges.shape[1]
     if unjudged := int((judges == 0).sum()):
         yield f"left out candidates that every net trained on: {unjudged:,}"

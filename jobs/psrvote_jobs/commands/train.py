@@ -47,8 +47,9 @@ def train(
     check_destination(out)
     parent = out.resolve().parent
     parent.mkdir(parents=True, exist_ok=True)
-    is_plain = not (score_set or recipe or extra_columns or start == "scratch")
-    if is_plain and len(labelled) == 1 and RunFolder.named(labelled[0]) and _tune(labelled[0], out, start, seed or 0):
+    wants_new_nets = score_set or recipe or extra_columns or start == "scratch"
+    is_one_run = len(labelled) == 1 and RunFolder.named(labelled[0])
+    if is_one_run and not wants_new_nets and _tune(labelled[0], out, start, seed or 0):
         return
     trainer = Trainer.plan(labelled, score_set, recipe, start, seed, extra_columns, scratch=parent)
     announce(trainer.examples)
@@ -66,7 +67,7 @@ def train(
 
 
 def _tune(folder: Path, out: Path, start_from: str | None, seed: int) -> bool:
-    """False if the run cannot be injected into, but has labels to adapt to."""
+    """Tune a committee to a run, and save it. False if the run cannot be injected into, but has labels to adapt to."""
     from psrvote.nets import Committee
     from psrvote.nets.loading import load_model
     from psrvote.run import open_run
@@ -94,6 +95,7 @@ def _tune(folder: Path, out: Path, start_from: str | None, seed: int) -> bool:
 
 
 def _report(model: "Model", examples: "Examples", out: Path) -> None:
+    """Print how the model does on its labels, and write the same tables beside it."""
     from psrvote.evaluation import summaries
     from psrvote.evaluation.judgement import judge
     from psrvote.nets.folder import MEMORY, NETS_REPORT, VOTES_REPORT
@@ -110,16 +112,19 @@ def _report(model: "Model", examples: "Examples", out: Path) -> None:
 
 
 def _mention_weighting(model: "Model", recipe: "Recipe") -> None:
-    if (share := recipe.non_pulsar_share) is not None:
-        pulsars, others = (model.card.training[f"{name}_per_net"][0] for name in ("pulsars", "non_pulsars"))
-        if (weight := pulsars * share / (1 - share) / others) > 1.01:
-            click.echo(
-                f"\nToo few non-pulsars for a share of {100 * share:g} %: each net drew {pulsars:,} pulsars "
-                f"and {others:,} non-pulsars, and each non-pulsar counted {weight:.2f} times."
-            )
+    """Say so if non-pulsars were too few for the recipe's share, and so each counted for more."""
+    if (share := recipe.non_pulsar_share) is None:
+        return
+    pulsars, others = model.card.training["pulsars_per_net"][0], model.card.training["non_pulsars_per_net"][0]
+    if (weight := pulsars * share / (1 - share) / others) > 1.01:
+        click.echo(
+            f"\nToo few non-pulsars for a share of {100 * share:g} %: each net drew {pulsars:,} pulsars "
+            f"and {others:,} non-pulsars, and each non-pulsar counted {weight:.2f} times."
+        )
 
 
 def _sweep(examples: "Examples", recipe: "Recipe", out: Path) -> None:
+    """Train at each of the recipe's shares of non-pulsars, and write the table and plots of that."""
     from psrvote.evaluation.summaries import of_records
     from psrvote.nets.folder import SWEEP_PLOTS, SWEEP_REPORT
     from psrvote.training.sweep import plot_sweep, sweep
@@ -133,4 +138,5 @@ def _sweep(examples: "Examples", recipe: "Recipe", out: Path) -> None:
     of_records("", records).write(out / SWEEP_REPORT)
     plot_sweep(points, recipe.non_pulsar_share, *(out / name for name in SWEEP_PLOTS))
     shown = ("non_pulsar_share", "non_pulsar_weight", "completeness", "non_pulsars_right", "efficiency")
-    click.echo(of_records("The sweep: means over its nets", [{key: each[key] for key in shown} for each in records]))
+    abridged = [{key: record[key] for key in shown} for record in records]
+    click.echo(of_records("The sweep: means over its nets", abridged))

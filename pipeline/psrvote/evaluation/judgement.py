@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from psrvote.arrays import Flags, Floats, Integers
+from psrvote.arrays import Flags, Floats, Integers, Reals
 from psrvote.labelled.examples import Examples
 from psrvote.nets.folder import MEMORY
 from psrvote.nets.memory import Memory
@@ -14,6 +14,8 @@ from psrvote.nets.model import YES_ABOVE, Model
 
 @dataclass(frozen=True)
 class Judgement:
+    """The nets' outputs on some examples, and which of those outputs count."""
+
     outputs: Floats
     """As [row, net]."""
 
@@ -22,16 +24,18 @@ class Judgement:
 
     @property
     def judged(self) -> Flags:
+        """Whether any net's output counts for each row."""
         return self.judges.sum(axis=1) > 0
 
     @property
     def votes(self) -> Integers:
-        """Where only some nets judge, their share of yes votes is scaled to all, and rounded down."""
+        """Each row's votes. Where only some nets judge, their share of yes votes is scaled to all, and rounded down."""
         yes = ((self.outputs > YES_ABOVE) & self.judges).sum(axis=1)
         return yes * self.judges.shape[1] // np.maximum(self.judges.sum(axis=1), 1)
 
     @property
-    def probability(self) -> np.ndarray:
+    def probability(self) -> Reals:
+        """The mean of the outputs that count."""
         return (self.outputs * self.judges).sum(axis=1, dtype=float) / np.maximum(self.judges.sum(axis=1), 1)
 
 

@@ -51,6 +51,8 @@ class Cut:
 
 @dataclass(frozen=True)
 class Figures:
+    """All that is measured of one set of votes."""
+
     pulsars: int
     non_pulsars: int
 
@@ -73,7 +75,7 @@ class Figures:
     at_that_probability: Cut | None
 
     def without_survey_rates(self) -> "Figures":
-        """For non-pulsars that are no fair sample of the survey's."""
+        """The same figures, less those that need the non-pulsars to be a fair sample of the survey's."""
         cut = partial(replace, false_positive_rate=_UNKNOWN, survey_precision=_UNKNOWN)
         chosen = self.at_that_probability and cut(self.at_that_probability)
         return replace(self, by_votes=tuple(map(cut, self.by_votes)), at_that_probability=chosen)
@@ -123,7 +125,8 @@ def measure(
 def average_precision(labels: ArrayLike, probability: ArrayLike) -> float:
     """The mean, over the pulsars, of the precision among the candidates that rank at least as high."""
     pulsars, others = _by_class(labels, probability)
-    found, alarms = (len(each) - np.searchsorted(each, pulsars) for each in (pulsars, others))
+    found = len(pulsars) - np.searchsorted(pulsars, pulsars)
+    alarms = len(others) - np.searchsorted(others, pulsars)
     return float(np.mean(found / (found + alarms)))
 
 
@@ -135,6 +138,7 @@ def roc_area(labels: ArrayLike, probability: ArrayLike) -> float:
 
 
 def _by_class(labels: ArrayLike, probability: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The pulsars' probabilities and the others', each in rising order."""
     is_pulsar, values = np.asarray(labels, bool), np.asarray(probability)
     return np.sort(values[is_pulsar]), np.sort(values[~is_pulsar])
 
@@ -148,6 +152,8 @@ def _independent_share(groups: NDArray[np.integer] | None, members: Flags) -> fl
 
 
 def _cut(found: int, missed: int, alarms: int, quiet: int, worth: tuple[float, float], ratio: float) -> Cut:
+    """The rates of a confusion matrix. `worth` is the `_independent_share` of the pulsars, and of the others."""
+
     def share(part: int, rest: int, independent: float) -> Rate:
         return wilson(part / (part + rest), (part + rest) * independent) if part + rest else _UNKNOWN
 
@@ -156,10 +162,23 @@ def _cut(found: int, missed: int, alarms: int, quiet: int, worth: tuple[float, f
     if found + missed and alarms + quiet:
         precision = share(found, alarms, min(worth))
         # F1 is a rising function of a plain proportion, TP / (TP + FN + FP), and so are its limits.
-        f1 = Rate(*(2 * part / (1 + part) for part in share(found, missed + alarms, min(worth))))  # type: ignore[operator]
-        pairs = zip(recall, (false_rate.value, false_rate.high, false_rate.low), strict=True)
-        survey = Rate(*(kept / (kept + ratio * false) if kept or false else None for kept, false in pairs))  # type: ignore[operator]
+        f1 = Rate(*map(_f1, share(found, missed + alarms, min(worth))))
+        survey = Rate(
+            _survey_precision(recall.value, false_rate.value, ratio),
+            _survey_precision(recall.low, false_rate.high, ratio),
+            _survey_precision(recall.high, false_rate.low, ratio),
+        )
     return Cut(found, missed, alarms, quiet, recall, precision, f1, false_rate, survey)
+
+
+def _f1(share: float | None) -> float | None:
+    return None if share is None else 2 * share / (1 + share)
+
+
+def _survey_precision(recall: float | None, false_rate: float | None, ratio: float) -> float | None:
+    if recall is None or false_rate is None or recall == false_rate == 0:
+        return None
+    return recall / (recall + ratio * false_rate)
 
 
 def wilson(share: float, count: float) -> Rate:

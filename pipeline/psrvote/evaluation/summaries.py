@@ -14,6 +14,8 @@ from psrvote.nets.model import YES_ABOVE
 
 @dataclass(frozen=True)
 class Summary:
+    """A small table, to print or to write as CSV."""
+
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -29,16 +31,18 @@ class Summary:
 
 
 def own_tests(judgement: Judgement, labels: Flags) -> Summary:
+    """How each net does on the candidates that it did not train on."""
     rows = []
     for net, (outputs, unseen) in enumerate(zip(judgement.outputs.T, judgement.judges.T, strict=True), 1):
         yes, truth = outputs[unseen] > YES_ABOVE, labels[unseen]
-        shares = (float(each.mean()) if len(each) else None for each in (yes[truth], ~yes[~truth], truth[yes]))
+        shares = map(_share, (yes[truth], ~yes[~truth], truth[yes]))
         rows.append([net, int(truth.sum()), int((~truth).sum()), *shares])
     columns = ("net", "pulsars", "non_pulsars", "pulsars_right", "non_pulsars_right", "efficiency")
     return Summary("Each net on the candidates that it did not train on", columns, rows)
 
 
 def labelled_votes(judgement: Judgement, labels: Flags) -> Summary:
+    """How many pulsars and non-pulsars get at least N votes, from all the nets."""
     nets, votes = judgement.outputs.shape[1], (judgement.outputs > YES_ABOVE).sum(axis=1)
     rows = [[n, int((votes[labels] >= n).sum()), int((votes[~labels] >= n).sum())] for n in range(nets, -1, -1)]
     title = "Votes on the training labels (flattering; `psrvote evaluate --folds 5` is honest)"
@@ -50,25 +54,21 @@ def of_records(title: str, records: Sequence[dict[str, Any]]) -> Summary:
 
 
 def describe_figures(figures: Figures, min_votes: int) -> Iterator[str]:
-    """Paragraphs of text."""
+    """The paragraphs that `evaluate` prints."""
     cuts = list(enumerate(figures.by_votes))[:0:-1]
-    rates = slice(None if figures.by_votes[0].false_positive_rate.value is not None else -1)
-    yield str(
-        Summary(
-            "Rates are in per cent, with 95 % intervals.",
-            ("min_votes", "TP", "FN", "FP", "TN", "completeness_(recall)", "false-positive_rate")[rates],
-            [[n, *_matrix(cut), cut.recall, cut.false_positive_rate][rates] for n, cut in cuts],
-        )
-    )
+    # The last column of each table needs non-pulsars that are a fair sample of the survey's.
+    has_survey_rates = figures.by_votes[0].false_positive_rate.value is not None
+    shown = slice(None) if has_survey_rates else slice(-1)
+    columns = ["min_votes", "TP", "FN", "FP", "TN", "completeness_(recall)", "false-positive_rate"]
+    rows = [[n, *_matrix(cut), cut.recall, cut.false_positive_rate][shown] for n, cut in cuts]
+    yield str(Summary("Rates are in per cent, with 95 % intervals.", columns[shown], rows))
     if figures.average_precision.value is not None:
-        survey = f"The survey is taken to have {figures.survey_ratio:,g} non-pulsars for each pulsar."
-        yield str(
-            Summary(
-                "Among these candidates:" if rates.stop else survey,
-                ("min_votes", "efficiency_(precision)", "F1", "precision_in_the_survey")[rates],
-                [[n, cut.precision, cut.f1, cut.survey_precision][rates] for n, cut in cuts],
-            )
-        )
+        title = "Among these candidates:"
+        if has_survey_rates:
+            title = f"The survey is taken to have {figures.survey_ratio:,g} non-pulsars for each pulsar."
+        columns = ["min_votes", "efficiency_(precision)", "F1", "precision_in_the_survey"]
+        rows = [[n, cut.precision, cut.f1, cut.survey_precision][shown] for n, cut in cuts]
+        yield str(Summary(title, columns[shown], rows))
         chosen, roc_area = figures.by_votes[min_votes], 100 * (figures.roc_area or 0)
         yield (
             f"Average precision {_text(figures.average_precision)}, ROC area {roc_area:.2f}\n"
@@ -86,6 +86,7 @@ def describe_figures(figures: Figures, min_votes: int) -> Iterator[str]:
 
 
 def figures_as_json(figures: Figures, min_votes: int) -> dict[str, Any]:
+    """What `evaluate --json` writes."""
     at_probability = figures.at_that_probability
     return {
         "pulsars": figures.pulsars,
@@ -119,6 +120,10 @@ def _flat(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return flat
 
 
+def _share(flags: Flags) -> float | None:
+    return float(flags.mean()) if len(flags) else None
+
+
 def _matrix(cut: Cut) -> tuple[int, int, int, int]:
     return cut.true_positives, cut.false_negatives, cut.false_positives, cut.true_negatives
 
@@ -134,11 +139,13 @@ def _text(value: object) -> str:
     if isinstance(value, Rate):
         if value.value is None:
             return "-"
-        middle, low, high = ("?" if each is None else _percent(each) for each in value)
+        middle, low, high = ("?" if share is None else _percent(share) for share in value)
         return f"{middle} ({low}-{high})"
     if isinstance(value, float):
         return f"{value:.4f}"
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "-" if value is None else str(value)
 
 
 def _percent(share: float) -> str:
