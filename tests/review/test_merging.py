@@ -11,6 +11,7 @@ from psrvote.inputs.tables import write_rows
 from psrvote.labelled import load_examples
 from psrvote.labelled.label_file import LabelFile
 from psrvote.labelled.opinions import Opinion
+from psrvote.labelled.reviewed import labels_in
 from psrvote.run import open_run
 from psrvote.show.review.session import ReviewSession
 from reviewing import press, shown
@@ -71,6 +72,9 @@ def test_of_one_persons_two_labels_the_later_counts_however_its_time_is_spelt(
     told = psrvote("review", run, "--merge", theirs)
     assert said(run, "verdict") == [("a.pfd", verdict), ("b.pfd", "known")]
     assert remark in told if remark else "Note" not in told
+    if remark == "may be before or after":
+        psrvote("review", run, "--merge", write(theirs, HEADER, row(abcd[0], "pulsar", "2027-02-01T11:00:00Z")))
+        assert said(run, "verdict")[0] == ("a.pfd", "pulsar")
 
 
 @pytest.mark.parametrize("time", ["2027-01-01T00:00:00Z", NOON, "2027-01-03T00:00:00Z"])
@@ -106,6 +110,25 @@ def test_merging_again_takes_each_correction_and_undoes_none(run, abcd, psrvote,
     (run / "labels.csv").unlink()
     psrvote("review", run, "--merge", theirs)
     assert said(run, "verdict") == [("a.pfd", "pulsar")]
+
+
+def test_what_a_spreadsheet_or_a_mac_has_respelt_is_no_news(run, abcd, psrvote, tmp_path):
+    ours = write(run / "labels.csv", f"{HEADER},rank", row(abcd[0], "pulsar", NOON, "José", "très net", ",0.25"))
+    before = ours.read_bytes()
+    cells = (
+        abcd[0][0],
+        "1,0",
+        "Pulsar",
+        "02.01.2027 12:00",
+        "2,0",
+        abcd[0][1],
+        "JOSE\u0301",
+        "NA",
+        "tre\u0300s net",
+        "0,250",
+    )
+    theirs = write(tmp_path / "theirs.csv", f"{HEADER},Rank".replace(",", ";"), ";".join(cells))
+    assert "Added 0 labels" in psrvote("review", run, "--merge", theirs) and ours.read_bytes() == before
 
 
 def test_a_corrected_copy_of_unsigned_labels_corrects_them(run, abcd, psrvote, said, tmp_path):
@@ -225,7 +248,7 @@ def test_a_label_with_an_outdated_id_is_shown_and_updated_in_its_row(run, abcd, 
 
 
 def test_a_path_keeps_to_the_candidate_that_lay_there_and_orphans_are_told_of(
-    abcd, psrvote, start_review, tmp_path, capfd
+    abcd, psrvote, start_review, tmp_path, capfd, caplog
 ):
     (survey := tmp_path / "survey").mkdir()
     a, b, c = (shutil.copy(path, survey) for path, _ in abcd[:3])
@@ -240,6 +263,7 @@ def test_a_path_keeps_to_the_candidate_that_lay_there_and_orphans_are_told_of(
     table = open_run(run).to_pandas().dropna(subset="verdict")
     assert dict(zip(table.id, table.verdict, strict=True)) == {abcd[0][1]: "pulsar", abcd[1][1]: "interference"}
     assert f"{remark}; left out 1" in psrvote("evaluate", run / "labels.csv")
+    assert sorted(labels_in(open_run(run)).values()) == [False, True] and remark in caplog.text
     start_review(run)
     assert remark in capfd.readouterr().err
     assert (run / "labels.csv").read_text() == typed

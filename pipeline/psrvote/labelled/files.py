@@ -20,6 +20,7 @@ from psrvote.inputs.files import Fault, is_there
 from psrvote.labelled.examples import PANELS, Examples, some
 from psrvote.labelled.labels import Label
 from psrvote.labelled.listings import Listing
+from psrvote.labelled.opinions import comparable
 from psrvote.labelled.reviewed import describe_orphans, present_names, rows_of_labels, run_around
 from psrvote.nets.memory import Sources
 from psrvote.run import Run
@@ -116,7 +117,7 @@ def _without_disputes(labels: Sequence[Label], remarks: list[str]) -> list[Label
     classes, authors = defaultdict(set), defaultdict(set)
     for label in labels:
         classes[label.key].add(label.is_pulsar)
-        authors[label.key].add(label.opinion.author.casefold())
+        authors[label.key].add(comparable(label.opinion.author))
     disputed = {
         label.key: label.path for label in labels if len(classes[label.key]) > 1 and len(authors[label.key]) > 1
     }

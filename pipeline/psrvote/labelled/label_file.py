@@ -18,7 +18,7 @@ from psrvote.inputs.tables.layout import SPACES
 from psrvote.inputs.tables.text import TextTable
 from psrvote.inputs.tables.writer import csv_lines, unguard
 from psrvote.labelled.labels import Label, LabelReader
-from psrvote.labelled.opinions import FORMAT_VERSION, VERDICTS, Opinion, both_texts
+from psrvote.labelled.opinions import FORMAT_VERSION, VERDICTS, Opinion, both_texts, comparable
 from psrvote.locking import locked
 from psrvote.store.folder import LABELS
 
@@ -39,7 +39,8 @@ class SavedRow(NamedTuple):
 
 def latest_opinions(labels: Iterable[Label]) -> list[Opinion]:
     """Each author's last verdict, among labels in the order of their file."""
-    return list({label.opinion.author.casefold(): label.opinion for label in labels if label.opinion.verdict}.values())
+    opinions = (label.opinion for label in labels if label.opinion.verdict)
+    return list({comparable(opinion.author): opinion for opinion in opinions}.values())
 
 
 def cells_in(record: str, delimiter: str) -> list[str]:

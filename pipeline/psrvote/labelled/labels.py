@@ -1,5 +1,6 @@
 """The one reader of labels in tables: labels.csv, paths or scores with labels, shortlists, CandyJar's and SGAN's."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -18,10 +19,9 @@ from psrvote.inputs.tables.cells import (
 from psrvote.inputs.tables.columns import is_export, label_column, path_column, source_column
 from psrvote.inputs.tables.table import Rows, Table
 from psrvote.labelled.examples import some
-from psrvote.labelled.opinions import FORMAT_VERSION, VERDICTS, Opinion, verdict_in
+from psrvote.labelled.opinions import FORMAT_VERSION, VERDICTS, Opinion, comparable, verdict_in
 
-_ABSENT = ("NA", "nan", "NaN")
-"""What R and pandas may write in a cell that was empty."""
+_OPINION_COLUMNS = ("label", "verdict", "format_version", "author", "tier", "comment", "time")
 
 
 class Label(NamedTuple):
@@ -93,17 +93,15 @@ class LabelReader:
     def read(self, batch: Rows) -> list[Label]:
         """A label for each row of a batch."""
         lines = batch.lines.tolist()
-        said = zip(*(self._texts(batch, role) for role in ("label", "verdict", "format_version")), strict=True)
-        opinions = map(
-            Opinion,
-            map(self._verdict, said, lines),
-            self._typed(batch, "author"),
-            map(cache(_whole_number), self._typed(batch, "tier")),
-            self._typed(batch, "comment"),
-            self._typed(batch, "time"),
-        )
+        said = list(zip(*(self._texts(batch, role) for role in _OPINION_COLUMNS), strict=True))
+        # Most rows of a large table say the same, and then share one opinion.
+        opinion_of: dict[tuple[str, ...], Opinion] = {}
+        for cells, line in zip(said, lines, strict=True):
+            if cells not in opinion_of:
+                opinion_of[cells] = self._opinion(cells, line)
+        opinions = map(opinion_of.__getitem__, said)
         paths = batch.paths(self.columns["path"]) if "path" in self.columns else self._texts(batch, "path")
-        ids = map(lasting_id, self._texts(batch, "id")) if "id" in self.columns else self._texts(batch, "id")
+        ids = [cell and lasting_id(cell) for cell in self._texts(batch, "id")]
         sources = map(cache(_source_name), self._texts(batch, "source"))
         return list(map(Label, paths, ids, opinions, sources, map(self.table.where, lines), lines))
 
@@ -133,9 +131,6 @@ class LabelReader:
     def _texts(self, batch: Rows, role: str) -> list[str]:
         return batch.texts(self.columns[role]) if role in self.columns else [""] * len(batch.lines)
 
-    def _typed(self, batch: Rows, role: str) -> list[str]:
-        return ["" if cell in _ABSENT else cell for cell in self._texts(batch, role)]
-
     def _totals_in(self, batch: Rows) -> set[int]:
         """The rows that name no candidate, and are headed as totals or have a count in place of a label."""
         totals = set()
@@ -157,6 +152,11 @@ class LabelReader:
             if length < fewest or (length > len(table.columns) and not table.has_header):
                 raise UsageError(f"{table.where(batch.lines[row])}: {table.describe_length(length)}")
             self.width = max(self.width, length)
+
+    def _opinion(self, cells: tuple[str, ...], line: int) -> Opinion:
+        label, word, version, author, *others = cells
+        tier, comment, time = ("" if cell == "NA" else as_typed(cell) for cell in others)  # R's empty cell is NA.
+        return Opinion(self._verdict((label, word, version), line), as_typed(author), comparable(tier), comment, time)
 
     def _verdict(self, said: tuple[str, str, str], line: int) -> str:
         """What a row's label, verdict and version come to. A table has few different ones."""
@@ -180,19 +180,19 @@ class LabelReader:
             )
 
 
+def as_typed(cell: str) -> str:
+    """A cell that is no path, which is UTF-8 whatever the locale."""
+    return cell if cell.isascii() else os.fsencode(cell).decode(errors="surrogateescape")
+
+
 def _verdict_of_cells(label: str, word: str, version: str) -> str:
     """What a row's label and its verdict say together. Either may be empty."""
-    if _whole_number(version) not in ("", *_ABSENT, *map(str, range(1, FORMAT_VERSION + 1))):
+    if comparable(version) not in ("", "na", "nan", *map(str, range(1, FORMAT_VERSION + 1))):
         raise ValueError(f"labels of format version {version}; this psrvote reads up to {FORMAT_VERSION}")
     by_label, by_word = verdict_in(label), verdict_in(word)
     if by_label and by_word and VERDICTS[by_label] != VERDICTS[by_word]:
         raise ValueError(f"the verdict {word!r} contradicts the label {label!r}; change or clear one")
     return by_word or by_label
-
-
-def _whole_number(cell: str) -> str:
-    """2 for the 2.0 or 2,00 that a spreadsheet makes of it. Any other text stays as it is."""
-    return f"{float(cell.replace(',', '.')):g}" if is_number(cell) else cell
 
 
 def _source_name(cell: str) -> str:

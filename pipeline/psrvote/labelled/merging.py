@@ -21,9 +21,9 @@ from psrvote.inputs.tables.cells import RESULT_COLUMNS, plain_name
 from psrvote.inputs.tables.columns import SCORE_PREFIX, score_set_of
 from psrvote.inputs.tables.text import TextTable
 from psrvote.labelled.label_file import COLUMNS, LabelFile, Note, cells_in, latest_opinions
-from psrvote.labelled.labels import Label, LabelReader
+from psrvote.labelled.labels import Label, LabelReader, as_typed
 from psrvote.labelled.listings import Listing, open_labels
-from psrvote.labelled.opinions import Opinion, both_texts, verdict_of
+from psrvote.labelled.opinions import Opinion, both_texts, comparable, verdict_of
 from psrvote.labelled.reviewed import pinned_ids, present_names, rows_of_labels, run_around
 from psrvote.run import Run
 from psrvote.scores import get_score_set
@@ -72,6 +72,8 @@ def carry_labels(run: Run, other_run: Path, map: Map = here) -> Merged:
 
 
 class _Merge:
+    """The merging of one listing. `is_carried` if it comes with its run, and nobody has asked for it by name."""
+
     def __init__(self, run: Run, listing: Listing, author: str | None, is_carried: bool) -> None:
         self._run, self._listing, self._is_carried = run, listing, is_carried
         self._source = source = Path(listing.path).resolve()
@@ -133,7 +135,7 @@ class _Merge:
         if self._is_copy(theirs, keys):
             theirs = theirs._replace(verdict="")
 
-        new = self._prevailing(ours, theirs, present)._replace(comment=both_texts(ours.comment, theirs.comment))
+        new = self._prevailing(ours, theirs, given)._replace(comment=both_texts(ours.comment, theirs.comment))
         notes = [note for note in notes if not (held and self._file.has_note(held, note))]
         if new == ours and not notes:
             return
@@ -162,25 +164,17 @@ class _Merge:
 
     def _news(self, given: Label) -> tuple[Opinion, list[Note]]:
         """A label's opinion and notes, less whatever of them has been merged before."""
-        opinion = given.opinion
-
-        def time_of_merged(*words: str) -> str | None:
-            said = "\0".join([given.key, opinion.author.casefold(), *words])
-            digest = xxh3_64_hexdigest(said.encode(errors="surrogateescape"))
-            self._said_now[digest] = opinion.time
-            return self._said_before.get(digest)
-
-        time = time_of_merged("verdict", opinion.verdict, opinion.tier)
-        if time is not None and _orders(opinion.time, time) != {1}:
+        opinion, notes = given.opinion, self._notes.get(given.line, [])
+        verdict, comment = _verdict_digest(given), _digest(given, "comment", opinion.comment)
+        digests = {(heading, text): _digest(given, plain_name(heading), text) for heading, text in notes}
+        self._said_now |= dict.fromkeys([verdict, comment, *digests.values()], opinion.time)
+        if verdict in self._said_before and _orders(opinion.time, self._said_before[verdict]) != {1}:
             opinion = opinion._replace(verdict="")
-        if time_of_merged("comment", opinion.comment) is not None:
+        if comment in self._said_before:
             opinion = opinion._replace(comment="")
-        notes = self._notes.get(given.line, [])
-        return opinion, [
-            (heading, text) for heading, text in notes if time_of_merged(plain_name(heading), text) is None
-        ]
+        return opinion, [note for note in notes if digests[note] not in self._said_before]
 
-    def _prevailing(self, ours: Opinion, theirs: Opinion, label: Label) -> Opinion:
+    def _prevailing(self, ours: Opinion, theirs: Opinion, given: Label) -> Opinion:
         """The later of one person's two verdicts. Of two that are as old, theirs is taken for a correction."""
         if not theirs.verdict:
             return ours
@@ -192,11 +186,14 @@ class _Merge:
             return theirs
         if (theirs.verdict, theirs.tier) == (ours.verdict, ours.tier):
             return ours
-        subject = f"{label.origin}: {theirs.verdict!r}"
+        subject = f"{given.origin}: {theirs.verdict!r}"
         if orders == {0}:
-            self._merged.remarks.append(f"{subject} corrects {ours.verdict!r}, which is no later, for {label.path}")
+            self._merged.remarks.append(
+                f"{subject} corrects {ours.verdict!r}, which is no later, for {given.path or given.id}"
+            )
             return theirs._replace(time=ours.time)
         if orders != {-1}:
+            del self._said_now[_verdict_digest(given)]  # So that it is news once its time has been written out.
             self._merged.remarks.append(
                 f"{subject} was not taken, since {theirs.time!r} may be before or after the {ours.time!r} of the "
                 f"run's {ours.verdict!r}; write both as 2027-01-31T12:00:00Z, and merge again"
@@ -204,12 +201,22 @@ class _Merge:
         return ours
 
 
+def _digest(label: Label, *words: str) -> str:
+    """A short name for one thing that someone has said of a candidate."""
+    said = "\0".join([label.key, *map(comparable, (label.opinion.author, *words))])
+    return xxh3_64_hexdigest(said.encode(errors="surrogateescape"))
+
+
+def _verdict_digest(label: Label) -> str:
+    return _digest(label, "verdict", label.opinion.verdict, label.opinion.tier)
+
+
 def _located(run: Run, listing: Listing, labels: list[Label], map: Map) -> Iterator[tuple[Label, Label, int | None]]:
     """Each label as it was given; the same with its candidate's present path and id; and its row, if the run has it.
 
     A label of a folder or an archive comes once for each candidate there.
     """
-    named = list(zip(labels, _in_own_run(listing, labels), strict=True))
+    named = list(zip(labels, _in_own_run(listing, labels, map), strict=True))
     rows = rows_of_labels(run, {label.key for pair in named for label in pair}, map)
     found, of_file = [], defaultdict(list)
     for given, own in named:
@@ -230,12 +237,12 @@ def _located(run: Run, listing: Listing, labels: list[Label], map: Map) -> Itera
             yield given, own, None
 
 
-def _in_own_run(listing: Listing, labels: list[Label]) -> list[Label]:
+def _in_own_run(listing: Listing, labels: list[Label], map: Map) -> list[Label]:
     """The labels with the paths and ids that their candidates have in the run where the table lies, if it does."""
     pinned = pinned_ids(Path(listing.path).parent)
     own = [label._replace(id=pinned.get(label.key, label.id)) for label in labels]
     if run := run_around(listing.path):
-        found = rows_of_labels(run, {label.key for label in labels})
+        found = rows_of_labels(run, {label.key for label in labels}, map)
         rows = {key: matches[0] for key, matches in found.items() if len(matches) == 1}
         names = present_names(run, rows.values())
         for place, label in enumerate(labels):
@@ -272,7 +279,7 @@ def _notes_by_line(reader: LabelReader, run: Run) -> dict[int, list[Note]]:
             heading = table.columns[column] if table.has_header else ""
             for line, text in zip(batch.lines.tolist(), batch.texts(column), strict=True):
                 if text:
-                    notes[line].append((heading, text))
+                    notes[line].append((heading, as_typed(text)))
     if is_ragged and isinstance(table, TextTable) and not table.path.lower().endswith(".gz"):
         for line, record in enumerate(table.records_as_written(), 1):
             beyond = cells_in(record, table.layout.delimiter)[len(table.columns) :]

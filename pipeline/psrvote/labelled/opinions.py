@@ -1,10 +1,12 @@
 """One person's opinion of a candidate, and what several come to."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
-from psrvote.inputs.tables.cells import plain_name, read_label
+from psrvote.inputs.tables.cells import is_number, plain_name, read_label
 
 FORMAT_VERSION = 2
 """Of labels.csv. Version 1 had no authors, and one row for each candidate."""
@@ -13,6 +15,8 @@ VERDICTS = {"pulsar": True, "known": True, "unsure": None, "interference": False
 """Whether each is a pulsar. Training passes over what is neither."""
 
 DISPUTED = "disputed"
+
+_AND = " | "
 
 # The spellings that say more than yes or no. Those ending in _psr and _cand are CandyJar's.
 _VERDICT_OF_WORD = {
@@ -37,7 +41,14 @@ class Opinion(NamedTuple):
     time: str = ""
 
     def is_by(self, author: str) -> bool:
-        return self.author.casefold() == author.casefold()
+        return comparable(self.author) == comparable(author)
+
+
+@lru_cache
+def comparable(text: str) -> str:
+    """A name or a note, whatever its letter case and however a system or a spreadsheet spells its accents or number."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    return f"{float(text.replace(',', '.')):.15g}" if is_number(text) else text
 
 
 def verdict_in(cell: str) -> str:
@@ -59,6 +70,9 @@ def verdict_of(opinions: Iterable[Opinion]) -> str | None:
 def both_texts(first: str, second: str) -> str:
     """One cell that says all that these two say."""
     for whole, part in (first, second), (second, first):
-        if not part or re.search(rf"(?<!\w){re.escape(part)}(?!\w)", whole):
+        if not part or comparable(part) in map(comparable, whole.split(_AND)):
             return whole
-    return f"{first} | {second}"
+        # Words may have been added to a comment. A number is no part of another.
+        if not is_number(part) and re.search(rf"(?<!\w){re.escape(comparable(part))}(?!\w)", comparable(whole)):
+            return whole
+    return first + _AND + second

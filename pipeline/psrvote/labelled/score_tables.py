@@ -67,19 +67,23 @@ def examples_of_table(table: Table, score_set: str | None, model: Model | None, 
         chosen = ScoreTable(table, columns)
         names = columns_held(table, get_score_set(score_set)) if score_set else _own_names(table, columns)
 
-    scores, labels = [np.empty((0, len(names)), np.float32)], list[Label]()
+    scores, labels, undecided = [np.empty((0, len(names)), np.float32)], list[Label](), list[Label]()
     for batch, values, faults, totals in chosen.batches():
         for row in batch.lengths.keys() - totals:
             raise UsageError(f"{table.where(batch.lines[row])}: {table.describe_length(batch.lengths[row])}")
         rows, read = np.delete(np.arange(len(values)), totals).tolist(), reader.read(batch.without(totals))
-        decided = [row for row, label in zip(rows, read, strict=True) if label.is_pulsar is not None]
-        for row in sorted(faults.keys() & decided):
+        decided = {}
+        for row, label in zip(rows, read, strict=True):
+            if label.is_pulsar is None:
+                undecided.append(label)
+            else:
+                decided[row] = label
+        for row in sorted(faults.keys() & decided.keys()):
             raise UsageError(f"{table.where(batch.lines[row])}: {faults[row].removeprefix('corrupt: ')}")
-        scores.append(values[decided])
-        labels += read
+        scores.append(values[list(decided)])
+        labels += decided.values()
         remarks += [f"{table.where(batch.lines[row])}: left out a row of totals" for row in totals]
-    remarks += reader.remark_on_undecided(labels) + reader.remarks()
-    labels = [label for label in labels if label.is_pulsar is not None]
+    remarks += reader.remark_on_undecided(undecided) + reader.remarks()
     _check_conflicts(labels)
     are_pulsars = np.array([label.is_pulsar for label in labels], bool)
     sources, origins = [label.source for label in labels], [label.origin for label in labels]
