@@ -5,6 +5,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
+from killing import killed_at
 from psrvote import config
 from psrvote.errors import UsageError
 from psrvote.images.network import standardise
@@ -79,6 +80,18 @@ def test_a_checkpoint_of_other_data_or_a_damaged_one_is_passed_over(few, tmp_pat
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:5000])
     assert train(images, labels, BRIEF, checkpoint=tmp_path).fingerprint == expected
+
+
+def test_a_checkpoint_is_whole_wherever_its_writer_is_killed(tmp_path):
+    module, path = torch.nn.Linear(3, 1), tmp_path / "net.safetensors"
+    optimiser = torch.optim.Adam(module.parameters())
+    module(torch.ones(3)).backward()
+    optimiser.step()
+    checkpoints.save(path, module, optimiser, 1)
+    restored = []
+    while killed_at(len(restored), checkpoints.save, path, module, optimiser, 2):
+        restored.append(checkpoints.restore(path, module, optimiser))
+    assert len(restored) > 3 and restored == sorted(restored) and set(restored) == {1, 2}
 
 
 def test_a_saved_committee_declares_its_input_and_votes_as_before(few, tmp_path):

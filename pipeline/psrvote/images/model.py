@@ -1,12 +1,10 @@
 """A committee on panels. Each of its nets has a residual network for each panel that it reads."""
 
 import ctypes
-import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
@@ -17,7 +15,7 @@ from psrvote.errors import UsageError
 from psrvote.images.architecture import STATE_SHAPES, Weights
 from psrvote.images.cpu import CpuNet
 from psrvote.images.panels import PANEL_SHAPE, PANELS, VERSION, Images, has_structure
-from psrvote.nets.folder import WEIGHTS, Arrays, Card, Extras, fingerprint, read_arrays, write_model
+from psrvote.nets.folder import Arrays, Card, ModelFiles
 from psrvote.nets.model import Model
 
 Device = Literal["cpu", "cuda"]
@@ -42,29 +40,25 @@ class ImageCommittee(Model):
     """Named `<net>.<panel>.<key of STATE_SHAPES>`."""
 
     extras: Mapping[str, Arrays] = field(default_factory=dict, repr=False)
-    """The model's other files, by name. Voting needs none of them."""
 
     device: Device | None = None
     """None takes a GPU if there is one."""
 
     @classmethod
-    def load(cls, folder: Path, card: Card) -> "ImageCommittee":
+    def from_files(cls, card: Card, weights: Arrays, extras: ModelFiles) -> "ImageCommittee":
+        """The committee in what `read_model` gave, if its parts fit together."""
         if card.score_version != VERSION:
             raise UsageError(
-                f"{folder}: trained on version {card.score_version} of the images, "
+                f"{extras.folder}: trained on version {card.score_version} of the images, "
                 f"and these are version {VERSION}; train it again"
             )
-        arrays = read_arrays(folder / WEIGHTS)
-        if not _fit_together(card, arrays):
-            raise UsageError(f"{folder}: damaged: the weights do not fit its model.json")
-        return cls(card, arrays, Extras(folder))
+        if not _fit_together(card, weights):
+            raise UsageError(f"{extras.folder}: damaged: the weights do not fit its model.json")
+        return cls(card, weights, extras)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        write_model(folder, self.card, {WEIGHTS: self.arrays, **self.extras})
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return fingerprint(self.card, self.arrays)
+    @property
+    def weights(self) -> Arrays:
+        return self.arrays
 
     def state(self, net: int, panel: str) -> dict[str, Floats]:
         """One network's arrays, as `ResidualNet.of` takes them."""

@@ -1,10 +1,8 @@
 """A committee of small nets on scores. Voting does not import torch."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from psrvote.arrays import Floats
 from psrvote.errors import UsageError
-from psrvote.nets.folder import WEIGHTS, Arrays, Card, Extras, fingerprint, read_arrays, write_model
+from psrvote.nets.folder import Arrays, Card, ModelFiles
 from psrvote.nets.forward import PackedNets
 from psrvote.nets.model import Model
 from psrvote.nets.scaling import Scaling
@@ -39,15 +37,12 @@ class Committee(Model):
     extras: Mapping[str, Arrays] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def load(cls, folder: Path, card: Card) -> "Committee":
-        weights = read_arrays(folder / WEIGHTS)
+    def from_files(cls, card: Card, weights: Arrays, extras: ModelFiles) -> "Committee":
+        """The committee in what `read_model` gave, if its parts fit together."""
         layers = tuple(weights.get(f"layer{depth}", np.empty(0)) for depth in range(len(weights)))
         if not _fit_together(card, layers):
-            raise UsageError(f"{folder}: damaged: the weights and the scaling do not fit its model.json")
-        return cls(card, layers, Extras(folder))
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        write_model(folder, self.card, {WEIGHTS: self._weights, **self.extras})
+            raise UsageError(f"{extras.folder}: damaged: the weights and the scaling do not fit its model.json")
+        return cls(card, layers, extras)
 
     def to_torch(self) -> "CommitteeModule":
         """A `torch.nn.Module` from rows of scores to each net's output, with a copy of the weights."""
@@ -60,12 +55,8 @@ class Committee(Model):
         return replace(self, layers=module.nets.layers())
 
     @property
-    def _weights(self) -> Arrays:
+    def weights(self) -> Arrays:
         return {f"layer{depth}": layer for depth, layer in enumerate(self.layers)}
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return fingerprint(self.card, self._weights)
 
     @cached_property
     def scaling(self) -> Scaling:

@@ -1,11 +1,20 @@
-"""A model on disk: a folder with `model.json` and safetensors files. Nothing in it is ever executed."""
+"""A model on disk: a folder with `model.json`, its card, and safetensors files. Nothing in it is ever executed.
 
-import hashlib
+No file system that we run on can swap several files at once, so a model is replaced in three steps:
+
+1. The new model is written whole into a hidden folder inside the old one's.
+2. The old card is removed. From this instant, readers take the model in the hidden folder.
+3. The new files are copied into place, the card last, and the hidden folder is removed.
+
+A card thus always stands beside its own files. What a killed writer left undone, the next one does first.
+"""
+
+import errno
 import json
 import os
 import shutil
-import uuid
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +24,9 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from psrvote import config
+from psrvote.atomic import sync_folder, write_atomically
 from psrvote.errors import UsageError
+from psrvote.locking import locked
 
 FORMAT = "psrvote-model"
 FORMAT_VERSION = 1
@@ -29,8 +40,14 @@ NETS_REPORT = "nets.csv"
 VOTES_REPORT = "labelled_votes.csv"
 SWEEP_REPORT = "sweep.csv"
 SWEEP_PLOTS = ("sweep_classes.png", "sweep_completeness.png")
+REPORTS = (NETS_REPORT, VOTES_REPORT, SWEEP_REPORT, *SWEEP_PLOTS)
 
 MAX_NETS = 64
+
+_EXTRAS = (MEMORY, REHEARSAL)
+_FILES = (WEIGHTS, *_EXTRAS, CARD)  # In the order of writing.
+_STAGING, _LOCK = ".staging-model", ".staging-lock"
+_READ_ATTEMPTS = 10
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -55,12 +72,69 @@ class Card(config.Settings):
     """Counts and versions, for the record. It holds no path."""
 
 
-def read_card(folder: Path) -> Card:
-    path = folder / CARD
-    if not path.is_file():
-        raise UsageError(f"{folder}: not a model, which is a folder with a {CARD}")
+class NoModel(UsageError):
+    """A folder holds no model at all."""
+
+
+@dataclass(frozen=True)
+class ModelFiles(Mapping[str, Arrays]):
+    """A model's safetensors files by name, as they were when it was loaded. Each is parsed when it is asked for."""
+
+    folder: Path
+    contents: dict[str, bytes]
+
+    def __getitem__(self, name: str) -> Arrays:
+        content = self.contents[name]
+        try:
+            return safetensors.numpy.load(content)
+        except (safetensors.SafetensorError, KeyError) as error:
+            raise UsageError(f"{self.folder / name}: damaged ({error})") from None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.contents)
+
+    def __len__(self) -> int:
+        return len(self.contents)
+
+
+def read_model(folder: Path) -> tuple[Card, Arrays, ModelFiles]:
+    """The card, the weights and the other files of one model, even if it is being replaced."""
+    contents = _read_whole(folder)
+    card = _parse_card(contents.pop(CARD), folder / CARD)
+    if WEIGHTS not in contents:
+        raise UsageError(f"{folder}: the model's {WEIGHTS} is missing")
+    extras = {name: contents[name] for name in _EXTRAS if name in contents}
+    return card, ModelFiles(folder, contents)[WEIGHTS], ModelFiles(folder, extras)
+
+
+def _read_whole(folder: Path) -> dict[str, bytes]:
+    """The content of each file. They belong together if the same card stood there before and after the reading."""
+    for _ in range(_READ_ATTEMPTS):
+        for source in (folder, folder / _STAGING):
+            try:
+                # Listing a folder also makes NFS forget what it has cached of the names in it.
+                if not any(entry.name == CARD and entry.is_file() for entry in source.iterdir()):
+                    continue
+                before = _identity(source / CARD)
+                contents = {name: (source / name).read_bytes() for name in _FILES if (source / name).is_file()}
+                if _identity(source / CARD) == before:
+                    return contents
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE):
+                    raise
+    raise NoModel(f"{folder}: not a model, which is a folder with a {CARD}")
+
+
+def _identity(path: Path) -> tuple[int, int, bytes]:
+    """What tells a file from its replacement. It is opened, since NFS may answer a plain `stat` from its cache."""
+    with path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        return status.st_ino, status.st_mtime_ns, file.read()
+
+
+def _parse_card(text: bytes, path: Path) -> Card:
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: not JSON ({error})") from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
@@ -70,66 +144,54 @@ def read_card(folder: Path) -> Card:
     return config.validate(content, Card, str(path))
 
 
-def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    try:
-        return safetensors.numpy.load(path.read_bytes())
-    except FileNotFoundError:
-        raise UsageError(f"{path.parent}: the model's {path.name} is missing") from None
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise UsageError(f"{path}: damaged ({error})") from None
-
-
-class Extras(Mapping[str, Arrays]):
-    """A model's safetensors files other than its weights, by name. Each is read when it is asked for."""
-
-    def __init__(self, folder: Path) -> None:
-        self._paths = {path.name: path for path in folder.absolute().glob("*.safetensors")}
-        self._paths.pop(WEIGHTS, None)
-
-    def __getitem__(self, name: str) -> Arrays:
-        return read_arrays(self._paths[name])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._paths)
-
-    def __len__(self) -> int:
-        return len(self._paths)
-
-
 def check_destination(folder: Path) -> None:
     """Refuse to write a model anywhere but in a new folder, an empty one or an earlier model's."""
-    if not folder.exists() or (folder.is_dir() and all(each.match(".staging-*") for each in folder.iterdir())):
+    if not folder.exists() or (folder.is_dir() and all(path.match(".staging-*") for path in folder.iterdir())):
         return
     try:
-        read_card(folder)
+        _parse_card(_read_whole(folder)[CARD], folder / CARD)
     except UsageError:
         raise UsageError(f"{folder}: already there, and not a model; choose another place") from None
 
 
-def write_model(folder: str | os.PathLike[str], card: Card, files: Mapping[str, Arrays]) -> None:
-    """Write the card and a safetensors file for each entry of `files`, replacing an earlier model's."""
-    folder = Path(folder)
+def write_model(folder: Path, card: Card, files: Mapping[str, Arrays]) -> None:
+    """Write the card and the safetensors files. An earlier model and its reports go, and any other files stay."""
     check_destination(folder)
-    # Staged first, so that a full disk leaves the earlier model whole.
-    staging = folder / f".staging-{uuid.uuid4().hex}"
-    staging.mkdir(parents=True)
-    try:
-        for name, arrays in files.items():
-            contiguous = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
-            (staging / name).write_bytes(safetensors.numpy.save(contiguous))
-        (staging / CARD).write_text(card.model_dump_json(indent=1) + "\n", encoding="utf-8")
-        # The card goes first and comes last, so that it never stands beside another model's weights.
-        for name in (CARD, WEIGHTS, MEMORY, REHEARSAL, NETS_REPORT, VOTES_REPORT, SWEEP_REPORT, *SWEEP_PLOTS):
-            (folder / name).unlink(missing_ok=True)
-        for name in (*files, CARD):
-            (staging / name).replace(folder / name)
-    finally:
-        shutil.rmtree(staging)
+    folder.mkdir(parents=True, exist_ok=True)
+    staging = folder / _STAGING
+    with locked(folder / _LOCK):
+        _finish_replacing(folder)
+        try:
+            staging.mkdir(exist_ok=True)
+            for name, arrays in files.items():
+                contiguous = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
+                _write(staging / name, safetensors.numpy.save(contiguous))
+            _write(staging / CARD, f"{card.model_dump_json(indent=1)}\n".encode())
+            sync_folder(folder)
+            for name in (*REPORTS, CARD):
+                (folder / name).unlink(missing_ok=True)
+        finally:
+            _finish_replacing(folder)
 
 
-def fingerprint(card: Card, weights: Arrays) -> str:
-    """A hash of the weights and of what the card says about their input."""
-    digest = hashlib.sha256(card.model_dump_json(exclude={"recipe", "training"}).encode())
-    for name, array in sorted(weights.items()):
-        digest.update(f"{name}{array.shape}".encode() + array.tobytes())
-    return digest.hexdigest()[:16]
+def _finish_replacing(folder: Path) -> None:
+    """Copy the staged model into place if it has become the folder's model, and in any case clear it away."""
+    staging = folder / _STAGING
+    if (staging / CARD).exists() and not (folder / CARD).exists():
+        for name in _FILES:
+            sync_folder(folder)  # So that the steps keep their order through a power cut.
+            if (staging / name).exists():
+                _write(staging / "copy", (staging / name).read_bytes())
+                (staging / "copy").replace(folder / name)
+            else:
+                (folder / name).unlink(missing_ok=True)
+        sync_folder(folder)
+    for name in reversed(_FILES):
+        (staging / name).unlink(missing_ok=True)
+    shutil.rmtree(staging, ignore_errors=True)  # NFS keeps a file for as long as a reader has it open.
+
+
+def _write(path: Path, content: bytes) -> None:
+    with write_atomically(path) as partial:
+        partial.write_bytes(content)
+    sync_folder(path.parent)

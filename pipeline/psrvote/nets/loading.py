@@ -6,7 +6,7 @@ from pathlib import Path
 
 from psrvote.images.model import ImageCommittee
 from psrvote.nets import Committee, Model
-from psrvote.nets.folder import CARD, read_card
+from psrvote.nets.folder import NoModel, read_model
 
 SHIPPED = Path(__file__).with_name("shipped")
 SHIPPED_IMAGES = Path(__file__).parents[1] / "images" / "shipped"
@@ -19,13 +19,22 @@ def load_model(path: str | os.PathLike[str] | None = None) -> Model:
     Unless there are models of those names, "shipped" is that committee and "images" the shipped image nets.
     """
     folder = SHIPPED if path is None else Path(path)
-    if not (folder / CARD).exists():
-        folder = NAMED.get(str(folder), folder)
-    card = read_card(folder)
-    return (ImageCommittee if card.input == "panels" else Committee).load(folder, card)
+    try:
+        card, weights, extras = read_model(folder)
+    except NoModel:
+        if str(folder) not in NAMED:
+            raise
+        return load_model(NAMED[str(folder)])
+    kind = ImageCommittee if card.input == "panels" else Committee
+    return kind.from_files(card, weights, extras)
+
+
+def shipped_committee() -> Committee:
+    """The ten nets that vote by default, trained on simulation alone."""
+    return Committee.from_files(*read_model(SHIPPED))
 
 
 @cache
 def shipped_images() -> ImageCommittee:
     """The one net that gives `image_probability`, trained on simulation alone."""
-    return ImageCommittee.load(SHIPPED_IMAGES, read_card(SHIPPED_IMAGES))
+    return ImageCommittee.from_files(*read_model(SHIPPED_IMAGES))

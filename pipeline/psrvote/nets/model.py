@@ -1,16 +1,19 @@
 """What every model has in common, whether it reads scores or panels."""
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from psrvote.arrays import Floats
 from psrvote.errors import UsageError
-from psrvote.nets.folder import Arrays, Card
+from psrvote.nets.folder import WEIGHTS, Arrays, Card, write_model
 
 YES_ABOVE = 0.5
 
@@ -73,16 +76,24 @@ class Model(ABC):
 
     @property
     @abstractmethod
+    def weights(self) -> Arrays:
+        """The arrays of its weights file, by name."""
+
+    @cached_property
     def fingerprint(self) -> str:
         """A hash of everything that decides the outputs."""
+        digest = hashlib.sha256(self.card.model_dump_json(exclude={"recipe", "training"}).encode())
+        for name, array in sorted(self.weights.items()):
+            digest.update(f"{name}{array.shape}".encode() + array.tobytes())
+        return digest.hexdigest()[:16]
 
     @abstractmethod
     def outputs(self, inputs: ArrayLike) -> Floats:
         """Each net's output for each candidate. It does not depend on how candidates are batched."""
 
-    @abstractmethod
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model to a new or empty folder, or over an earlier model."""
+        write_model(Path(folder), self.card, {WEIGHTS: self.weights, **self.extras})
 
     def vote(self, inputs: ArrayLike) -> Votes:
         """From a row of scores for each candidate or, for the image nets, from its panels."""

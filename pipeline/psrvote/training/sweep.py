@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from psrvote.atomic import write_atomically
 from psrvote.errors import UsageError
 from psrvote.labelled import Examples
 from psrvote.nets.forward import PackedNets
@@ -18,7 +19,7 @@ from psrvote.training.sampling import draw_samples
 
 
 @dataclass(frozen=True)
-class Point:
+class SweepPoint:
     """Means and standard deviations over one share's nets, each tested on what it did not draw."""
 
     non_pulsar_share: float
@@ -38,7 +39,7 @@ class Point:
     efficiency_std: float
 
 
-def sweep(examples: Examples, recipe: Recipe) -> Iterator[Point]:
+def sweep(examples: Examples, recipe: Recipe) -> Iterator[SweepPoint]:
     """For each share, draw a training set for each net, and train and test on it repeatedly."""
     assert recipe.sweep is not None
     scores, labels = check_examples(examples.inputs, examples.labels)
@@ -58,10 +59,10 @@ def sweep(examples: Examples, recipe: Recipe) -> Iterator[Point]:
             tests.append([found / pulsars, 1 - alarms / others, found / np.maximum(found + alarms, 1)])
         sample = float(labels.sum() - pulsars.mean()), float((~labels).sum() - others.mean())
         figures = np.column_stack([np.mean(tests, axis=(0, 2)), np.std(tests, axis=(0, 2))])
-        yield Point(share, *sample, sample[0] * share / (1 - share) / sample[1], *figures.ravel().tolist())
+        yield SweepPoint(share, *sample, sample[0] * share / (1 - share) / sample[1], *figures.ravel().tolist())
 
 
-def plot_sweep(points: Sequence[Point], chosen: float | None, classes: Path, completeness: Path) -> None:
+def plot_sweep(points: Sequence[SweepPoint], chosen: float | None, classes: Path, completeness: Path) -> None:
     """Against the share: how much of each class is right, and completeness beside efficiency."""
     plots = {
         classes: {"completeness": "Pulsars right", "non_pulsars_right": "Non-pulsars right"},
@@ -79,4 +80,5 @@ def plot_sweep(points: Sequence[Point], chosen: float | None, classes: Path, com
         axes.set(xlabel="Non-pulsars in the training set (%)", ylabel="On the test sets (%, mean ± deviation)")
         axes.grid(alpha=0.3)
         axes.legend()
-        figure.savefig(path, dpi=130)
+        with write_atomically(path) as partial:
+            figure.savefig(partial, format="png", dpi=130)

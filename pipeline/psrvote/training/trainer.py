@@ -13,8 +13,7 @@ from psrvote.errors import UsageError
 from psrvote.labelled import Examples, load_examples
 from psrvote.labelled.examples import PANELS
 from psrvote.nets import Committee, Model
-from psrvote.nets.folder import read_card
-from psrvote.nets.loading import SHIPPED, load_model
+from psrvote.nets.loading import load_model, shipped_committee
 from psrvote.training.adaptation import adapt
 from psrvote.training.committee import train
 from psrvote.training.images.committee import train as train_on_panels
@@ -72,7 +71,7 @@ class Trainer:
         examples = load_examples(
             labelled, PANELS if recipe.input == PANELS else score_set, scratch=scratch, extra_columns=extra_columns
         )
-        shipped = Committee.load(SHIPPED, read_card(SHIPPED))
+        shipped = shipped_committee()
         if start or recipe_path or examples.columns != shipped.columns:
             return cls(examples, recipe, None)
         return cls(examples, recipe, shipped)
