@@ -12,7 +12,7 @@ from scipy.signal import resample
 import psrvote
 from common import REAL_DATA, real_pulsars
 from psrvote.simulate.chance import Chance
-from psrvote.simulate.fold import Fold
+from psrvote.simulate.fold import Folding
 from psrvote.simulate.injection.host import Background, observation_of
 from psrvote.simulate.injection.population import Population
 from psrvote.simulate.injection.trials import Injector
@@ -36,7 +36,7 @@ def off_pulse_units(panel):
 
 
 def dimmed(pulsar, host, snr, chance):
-    fold = Fold(observation_of(host, None, 6.4e-5), pulsar.period_s, pulsar.dm)
+    fold = Folding(observation_of(host, None, 6.4e-5), pulsar.period_s, pulsar.dm)
     noise = Background.of(host, fold, chance)
     if pulsar.cube:
         spread = np.sqrt(np.median(pulsar.cube.variances, axis=0))[:, None]

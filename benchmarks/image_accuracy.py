@@ -8,7 +8,7 @@ import numpy as np
 from common import REAL_DATA
 from psrvote.evaluation.metrics import average_precision, roc_area
 from psrvote.images import opinion
-from psrvote.images.model import sigmoid
+from psrvote.images.model import precise_sigmoid
 from psrvote.images.panels import panel_images
 from psrvote.inputs import read_candidates
 from psrvote.nets.loading import SHIPPED_IMAGES, load_model
@@ -44,7 +44,7 @@ def print_accuracy(sets, nets):
     print("| Data | Pulsars | Non-pulsars | Panel | ROC area | F1 | Recall | Precision | F1, classes balanced |")
     print("|---|--:|--:|---|--:|--:|--:|--:|--:|")
     for name, panels, _, is_pulsar, _ in sets:
-        outputs = dict(zip(nets.columns, sigmoid(nets.logits(panels)[:, 0]).T, strict=True))
+        outputs = dict(zip(nets.columns, precise_sigmoid(nets.logits(panels)[:, 0]).T, strict=True))
         for panel, output in (outputs | {"both": nets.outputs(panels)[:, 0]}).items():
             yes = output > 0.5
             recall, precision, alarms = yes[is_pulsar].mean(), is_pulsar[yes].mean(), yes[~is_pulsar].mean()
@@ -76,7 +76,7 @@ def print_errors(dataset, nets, committee):
     logits, image, votes = nets.logits(panels)[:, 0], nets.outputs(panels)[:, 0], committee.vote(scores)
     print("\n| Wrong by the images | Pulsar | Time | Frequency | Both | Votes |\n|---|---|--:|--:|--:|--:|")
     for row in np.flatnonzero((image > 0.5) != is_pulsar):
-        outputs = " | ".join(f"{output:.2f}" for output in (*sigmoid(logits[row]), image[row]))
+        outputs = " | ".join(f"{output:.2f}" for output in (*precise_sigmoid(logits[row]), image[row]))
         name = names[row].removeprefix(str(REAL_DATA))
         print(f"| {name} | {is_pulsar[row]} | {outputs} | {votes.votes[row]} |")
 

@@ -79,7 +79,7 @@ def main():
     )
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for device in sorted({"cpu", best_device()}):
-        engines = [engine(Weights.fold(state), device) for state in states]
+        engines = [engine(Weights.of(state), device) for state in states]
         logits = np.concatenate([each.logits(part) for each, part in zip(engines, images, strict=True)])
         network = ResidualNet.of(states[0]).to(device)
         contenders = {batch: partial(eager, network, batch=batch) for batch in EAGER_BATCHES[device]}

@@ -1,5 +1,6 @@
 """Kill a real process at a chosen step of its work on files."""
 
+import io
 import os
 import signal
 import sys
@@ -8,6 +9,11 @@ import warnings
 from itertools import count
 
 _CHANGES = {"open", "write", "fsync", "mkdir", "rmdir", "unlink", "remove", "rename", "replace", "link", "symlink"}
+
+
+def _can_change_a_file(builtin):
+    is_on_files = builtin.__module__ in ("posix", "io", "_io") or isinstance(builtin.__self__, io.IOBase)
+    return is_on_files and builtin.__name__ in _CHANGES
 
 
 def killed_at(step, function, *arguments):
@@ -21,7 +27,7 @@ def killed_at(step, function, *arguments):
         steps = count()
 
         def watch(_, event, called):
-            if event == "c_call" and called.__name__ in _CHANGES and next(steps) == step:
+            if event == "c_call" and _can_change_a_file(called) and next(steps) == step:
                 os.kill(os.getpid(), signal.SIGKILL)
 
         try:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-Reals = NDArray[np.float64]
-Floats = NDArray[np.float32]
+Reals = NDArray[np.float64]  # Double precision.
+Floats = NDArray[np.float32]  # Single precision.
 Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 Flags = NDArray[np.bool_]
@@ -18,4 +18,10 @@ def aligned_zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
     """Zeros that start on a cache line, so that a kernel's vectors never straddle two."""
     size = count * np.dtype(dtype).itemsize
     room = np.zeros(size + _CACHE_LINE, np.uint8)
-    return room[-room.ctypes.data % _CACHE_LINE :][:size].view(dtype)
+    start = -room.ctypes.data % _CACHE_LINE
+    return room[start : start + size].view(dtype)
+
+
+def as_floats(values: NDArray[Any]) -> Floats:
+    """The array as kernels take it: contiguous, and in single precision. It is copied only if it is not so already."""
+    return np.ascontiguousarray(values, np.float32)

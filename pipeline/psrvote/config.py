@@ -77,13 +77,17 @@ def validate(settings: object, schema: type[Schema], origin: str) -> Schema:
 
 
 def _explain(fault: Any, schema: type[BaseModel]) -> str:
+    """One of pydantic's faults, in a few words that name its key."""
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
-        near = difflib.get_close_matches(key, schema.model_fields, n=1) if len(fault["loc"]) == 1 else []
-        return f"unknown key {key!r}" + (f" (did you mean {near[0]!r}?)" if near else "")
+        near = difflib.get_close_matches(key, schema.model_fields, n=1)
+        if near and len(fault["loc"]) == 1:
+            return f"unknown key {key!r} (did you mean {near[0]!r}?)"
+        return f"unknown key {key!r}"
     if fault["type"] == "missing":
         return f"{key} is missing"
     if fault["type"] == "value_error":
-        return f"{key}: {fault['ctx']['error']}".removeprefix(": ")
-    message = fault["msg"][0].lower() + fault["msg"][1:]
-    return f"{key}: {message}, not {reprlib.repr(fault['input'])}".removeprefix(": ")
+        message = str(fault["ctx"]["error"])
+    else:
+        message = f"{fault['msg'][0].lower()}{fault['msg'][1:]}, not {reprlib.repr(fault['input'])}"
+    return f"{key}: {message}" if key else message

@@ -39,13 +39,14 @@ def on_cores(function: Callable[[Item], Result], items: Iterable[Item], workers:
     for number, item in enumerate(remaining):
         began = time.perf_counter()
         result = function(item)
-        spent_s += time.perf_counter() - began if number else 0  # The first also loads compiled code.
+        if number > 0:  # The first also loads compiled code.
+            spent_s += time.perf_counter() - began
         yield result
         if workers > 1 and spent_s > START_S:
             yield from _in_processes(function, remaining, workers)
 
 
-def die_with(parent: int) -> None:
+def _die_with(parent: int) -> None:
     """End this process soon after its parent, which may be killed with no chance to do so."""
 
     def watch() -> None:
@@ -57,9 +58,9 @@ def die_with(parent: int) -> None:
 
 
 def _in_processes(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
-    """Only a few items are taken ahead, so that memory stays small."""
+    """Like `map`, in a pool of processes. Only a few items are taken ahead, so that memory stays small."""
     # Unlike the standard library's, these processes do not run the user's script again.
-    pool = ProcessPoolExecutor(workers, env=WORKER_ENVIRONMENT, initializer=die_with, initargs=(os.getpid(),))
+    pool = ProcessPoolExecutor(workers, env=WORKER_ENVIRONMENT, initializer=_die_with, initargs=(os.getpid(),))
     ahead: deque[Future[Result]] = deque()
     try:
         for item in items:

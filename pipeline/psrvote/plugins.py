@@ -7,7 +7,7 @@ from psrvote.errors import UsageError
 
 
 def plugins(group: str) -> list[Any]:
-    """What the entry points of this group name. Going on without one would pass over its files."""
+    """Load the entry points of this group. One that fails is an error, or a run would pass over its files."""
     loaded = []
     for point in sorted(entry_points(group=group), key=lambda point: point.name):
         try:

@@ -19,41 +19,56 @@ def parse_position(ra: str, dec: str) -> tuple[float, float] | None:
     Zeros are None too, since programs write them for a position that they do not know.
     """
     hours, degrees = _sexagesimal(ra), _sexagesimal(dec)
-    if hours is None or degrees is None or hours == 0 == degrees or not (0 <= hours <= 24 and abs(degrees) <= 90):
+    if hours is None or degrees is None or hours == degrees == 0:
+        return None
+    if not (0 <= hours <= 24 and abs(degrees) <= 90):
         return None
     return 15 * hours, degrees
 
 
 def position_in(ra: str, dec: str) -> tuple[float, float] | None:
-    """From two cells as people type them: both in degrees, or in hours and degrees with minutes. None for zeros."""
-    cells = [
-        re.sub(r"[\s:hdms°'′\"″]+", ":", cell.lower().replace("−", "-").replace(",", ".")).strip(":")
-        for cell in (ra, dec)
-    ]
-    in_hours = ":" in cells[0] or "h" in ra.lower()
-    first, second = (_sexagesimal(cell) if ":" in cell or "e" not in cell else _number(cell) for cell in cells)
-    if first is None or second is None or not 0 <= first <= (24 if in_hours else 360) or not abs(second) <= 90:
+    """Degrees from two cells as people type them: both in degrees, or in hours and degrees with minutes.
+
+    Zeros are None. What is no position, or could be read in two ways, is a `ValueError`.
+    """
+    ra_text, dec_text = _with_colons(ra), _with_colons(dec)
+    in_hours = ":" in ra_text or "h" in ra.lower()
+    ra_value, dec_value = _angle(ra_text), _angle(dec_text)
+    full_circle = 24 if in_hours else 360
+    if ra_value is None or dec_value is None or not (0 <= ra_value <= full_circle and abs(dec_value) <= 90):
         raise ValueError(f"{ra[:40]!r}, {dec[:40]!r} is no position; write degrees, or hh:mm:ss and dd:mm:ss")
-    if ":" in cells[1] and not in_hours and first <= 24:
+    if ":" in dec_text and not in_hours and ra_value <= 24:
         raise ValueError(f"is {ra[:40]} in degrees or in hours? Write it as {dec[:40]} is written")
-    return (15 * first if in_hours else first, second) if first or second else None
+    if ra_value == dec_value == 0:
+        return None
+    return 15 * ra_value if in_hours else ra_value, dec_value
 
 
-def _number(text: str) -> float | None:
-    with suppress(ValueError):
-        return float(text)
-    return None
+def _with_colons(cell: str) -> str:
+    """An angle such as `−12°30′5,5″` or `12h 30m`, spelt with a plain minus, colons and a decimal point."""
+    plain = cell.lower().replace("−", "-").replace(",", ".")
+    return re.sub(r"[\s:hdms°'′\"″]+", ":", plain).strip(":")
+
+
+def _angle(text: str) -> float | None:
+    """The value of a sexagesimal angle, or of a number with an exponent. None if it is neither."""
+    if "e" in text:
+        with suppress(ValueError):
+            return float(text)
+    return _sexagesimal(text)
 
 
 def format_position(ra_deg: float, dec_deg: float) -> tuple[str, str]:
     """`hh:mm:ss.ss` and `±dd:mm:ss.s`."""
-    return _in_sixtieths(ra_deg % 360 / 15, 2), ("-" if dec_deg < 0 else "+") + _in_sixtieths(abs(dec_deg), 1)
+    sign = "-" if dec_deg < 0 else "+"
+    return _in_sixtieths(ra_deg % 360 / 15, 2), sign + _in_sixtieths(abs(dec_deg), 1)
 
 
 def directions(ra_deg: ArrayLike, dec_deg: ArrayLike) -> Reals:
     """Unit vectors, along a new last axis. The chord between two is their angle in radians, if that is small."""
     ra, dec = np.radians(ra_deg), np.radians(dec_deg)
-    return np.stack([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec) + 0 * ra], axis=-1)
+    z = np.sin(dec) + 0 * ra  # So that it has the shape of the other two, and their NaNs.
+    return np.stack([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), z], axis=-1)
 
 
 _CENTRE, _POLE = directions([266.40499, 192.85948], [-28.93617, 27.12825])

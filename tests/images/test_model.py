@@ -8,7 +8,7 @@ from psrvote import config
 from psrvote.errors import UsageError
 from psrvote.evaluation.metrics import roc_area
 from psrvote.images import opinion
-from psrvote.images.model import GPU_FROM, sigmoid
+from psrvote.images.model import GPU_FROM, precise_sigmoid
 from psrvote.images.panels import panel_images
 from psrvote.labelled import load_examples
 from psrvote.nets.loading import SHIPPED_IMAGES, load_model, shipped_images
@@ -46,7 +46,7 @@ def test_a_panel_of_one_row_counts_only_when_there_is_no_other(simulated):
     images[[2, 3], 1] = images[0, 1, 0]
     logits = shipped_images().logits(images)[:, 0]
     expected = [logits[0].mean(), logits[1, 1], logits[2, 0], logits[3].mean()]
-    assert shipped_images().outputs(images)[:, 0] == pytest.approx(sigmoid(expected), rel=1e-5)
+    assert shipped_images().outputs(images)[:, 0] == pytest.approx(precise_sigmoid(expected), rel=1e-5)
 
 
 def test_a_small_job_stays_off_the_gpu():

@@ -68,7 +68,7 @@ def test_extreme_images_overflow_nothing(device):
     patterns = [0, 255, np.arange(48) % 2 * 255, np.eye(48) * 255, random.integers(2, size=(48, 48)) * 255]
     images = np.stack([np.broadcast_to(pattern, (48, 48)) for pattern in patterns]).astype(np.uint8)
     state = shipped_images().state(0, "time")
-    logits = engine(Weights.fold(state), device).logits(images)
+    logits = engine(Weights.of(state), device).logits(images)
     assert logits == pytest.approx(eager(state, images), rel=0.02, abs=0.05)
 
 

@@ -12,9 +12,9 @@ from psrvote.images.network import standardise
 from psrvote.nets.folder import MEMORY
 from psrvote.nets.loading import load_model
 from psrvote.nets.memory import Memory
-from psrvote.training.images import checkpoints, descent
-from psrvote.training.images.augment import augment
+from psrvote.training.images import descent
 from psrvote.training.images.committee import train
+from psrvote.training.images.descent import augment
 from psrvote.training.images.recipe import ImageRecipe, Split
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -53,7 +53,7 @@ def test_the_seed_decides_the_net_whether_images_are_in_memory_or_on_disk(few, t
 
 
 def test_an_interrupted_training_resumes_and_ends_with_the_same_nets(few, device, tmp_path, monkeypatch):
-    recipe, saved, save = BRIEF.model_copy(update={"nets": 2, "anneal": True}), [], checkpoints.save
+    recipe, saved, save = BRIEF.model_copy(update={"nets": 2, "anneal": True}), [], descent.save_checkpoint
 
     def save_and_stop_once(*arguments):
         save(*arguments)
@@ -62,7 +62,7 @@ def test_an_interrupted_training_resumes_and_ends_with_the_same_nets(few, device
             raise KeyboardInterrupt
 
     monkeypatch.setattr(descent, "CHECKPOINT_EVERY_S", 0)
-    monkeypatch.setattr(checkpoints, "save", save_and_stop_once)
+    monkeypatch.setattr(descent, "save_checkpoint", save_and_stop_once)
     with pytest.raises(KeyboardInterrupt):
         train(*few, recipe, checkpoint=tmp_path)
     resumed = train(*few, recipe, checkpoint=tmp_path)
@@ -87,10 +87,10 @@ def test_a_checkpoint_is_whole_wherever_its_writer_is_killed(tmp_path):
     optimiser = torch.optim.Adam(module.parameters())
     module(torch.ones(3)).backward()
     optimiser.step()
-    checkpoints.save(path, module, optimiser, 1)
+    descent.save_checkpoint(path, module, optimiser, 1)
     restored = []
-    while killed_at(len(restored), checkpoints.save, path, module, optimiser, 2):
-        restored.append(checkpoints.restore(path, module, optimiser))
+    while killed_at(len(restored), descent.save_checkpoint, path, module, optimiser, 2):
+        restored.append(descent.restore_checkpoint(path, module, optimiser))
     assert len(restored) > 3 and restored == sorted(restored) and set(restored) == {1, 2}
 
 

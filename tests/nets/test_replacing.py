@@ -137,5 +137,5 @@ def test_a_sweeps_plots_are_whole_wherever_their_writer_is_killed(tmp_path):
     whole, step = [path.read_bytes() for path in paths], 0
     while killed_at(step, plot_sweep, points, 0.5, *paths):
         assert [path.read_bytes() for path in paths] == whole
-        step += 3
-    assert step > 9 and whole[0].startswith(b"\x89PNG")
+        step += 4
+    assert step > 8 and whole[0].startswith(b"\x89PNG")

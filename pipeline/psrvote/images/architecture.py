@@ -28,7 +28,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Module:
+class ResidualModule:
     """Residual blocks of one width, after a 3×3 layer that leads into them."""
 
     blocks: int
@@ -43,10 +43,10 @@ class Module:
 
 # The paper gives the numbers of blocks and the first module's widths. The rest is our choice.
 MODULES = (
-    Module(blocks=2, width=16, waist=8, stride=1),
-    Module(blocks=2, width=32, waist=16, stride=2),
-    Module(blocks=3, width=32, waist=16, stride=2),
-    Module(blocks=3, width=64, waist=16, stride=1),
+    ResidualModule(blocks=2, width=16, waist=8, stride=1),
+    ResidualModule(blocks=2, width=32, waist=16, stride=2),
+    ResidualModule(blocks=3, width=32, waist=16, stride=2),
+    ResidualModule(blocks=3, width=64, waist=16, stride=1),
 )
 
 
@@ -93,8 +93,8 @@ class Weights:
     dense_bias: float
 
     @classmethod
-    def fold(cls, state: Mapping[str, Floats]) -> "Weights":
-        """From the arrays of `STATE_SHAPES`."""
+    def of(cls, state: Mapping[str, Floats]) -> "Weights":
+        """The network whose arrays, those of `STATE_SHAPES`, are these."""
         kernels, biases = [], []
         for index in range(len(LAYERS)):
             scale, shift, mean, variance = (state[f"norms.{index}.{name}"] for name in _NORM_PARTS)

@@ -69,7 +69,7 @@ class ImageCommittee(Model):
         return self._on_cpu if candidates < GPU_FROM else self
 
     def logits(self, inputs: ArrayLike) -> Floats:
-        """float32[candidate, net, panel], for the uint8[N, 2, 48, 48] of `panel_images`."""
+        """Each network's logit, as float32[candidate, net, panel], for the uint8[N, 2, 48, 48] of `panel_images`."""
         images = as_images(inputs)
         logits = np.empty((len(images), self.size, len(self.columns)), np.float32)
         for start in range(0, len(images), _CHUNK):
@@ -83,7 +83,7 @@ class ImageCommittee(Model):
         images = as_images(inputs)
         heard = has_structure(images)[:, None, self._panels]
         heard |= ~heard.any(axis=2, keepdims=True)
-        return sigmoid((self.logits(images) * heard).sum(axis=2) / heard.sum(axis=2))
+        return precise_sigmoid((self.logits(images) * heard).sum(axis=2) / heard.sum(axis=2))
 
     @cached_property
     def _panels(self) -> list[int]:
@@ -95,19 +95,20 @@ class ImageCommittee(Model):
 
     @cached_property
     def _engines(self) -> dict[tuple[int, int], Engine]:
+        """Each network, by its net and its column, ready to run on the GPU or else on the CPU."""
         weights = {
-            (net, column): Weights.fold(self.state(net, panel))
+            (net, column): Weights.of(self.state(net, panel))
             for net in range(self.size)
             for column, panel in enumerate(self.columns)
         }
         if (self.device or best_device()) == "cuda":
             try:
-                return {place: engine(each, "cuda") for place, each in weights.items()}
+                return {place: engine(network, "cuda") for place, network in weights.items()}
             except RuntimeError as error:  # Such as a GPU that is full, or too old for this torch.
                 if self.device:
                     raise
                 warnings.warn(f"the GPU is of no use, so the CPU takes over: {error}", stacklevel=1)
-        return {place: engine(each, "cpu") for place, each in weights.items()}
+        return {place: engine(network, "cpu") for place, network in weights.items()}
 
 
 def as_images(inputs: ArrayLike) -> Images:
@@ -125,14 +126,14 @@ def engine(weights: Weights, device: Device) -> Engine:
     return GpuNet(weights)
 
 
-def sigmoid(logits: ArrayLike) -> Floats:
-    # In double precision, so that rounding hides the last digit, in which numpy's kernels may differ.
+def precise_sigmoid(logits: ArrayLike) -> Floats:
+    """The sigmoid by way of double precision, whose last digit differs between CPUs but is then rounded away."""
     return (1 / (1 + np.exp(-np.asarray(logits, np.float64).clip(-700, 700)))).astype(np.float32)
 
 
 @cache
 def best_device() -> Device:
-    """Asks the driver first, so that a worker without a GPU never imports torch."""
+    """The GPU if there is one. The driver is asked first, so that a worker without one never imports torch."""
     try:
         if ctypes.CDLL("libcuda.so.1").cuInit(0) != 0:
             return "cpu"
@@ -144,6 +145,7 @@ def best_device() -> Device:
 
 
 def _fit_together(card: Card, arrays: Arrays) -> bool:
+    """Whether the arrays are those of the card's networks, and are sound."""
     if not card.columns or not set(card.columns) <= set(PANELS):
         return False
     shapes = {
@@ -152,7 +154,8 @@ def _fit_together(card: Card, arrays: Arrays) -> bool:
         for panel in card.columns
         for name, shape in STATE_SHAPES.items()
     }
-    return {name: array.shape for name, array in arrays.items()} == shapes and all(
-        array.dtype == np.float32 and np.isfinite(array).all() and (array.min() >= 0 or not name.endswith("_var"))
-        for name, array in arrays.items()
-    )
+    if {name: array.shape for name, array in arrays.items()} != shapes:
+        return False
+    if any(array.min() < 0 for name, array in arrays.items() if name.endswith("running_var")):
+        return False
+    return all(array.dtype == np.float32 and np.isfinite(array).all() for array in arrays.values())

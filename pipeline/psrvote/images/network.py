@@ -30,6 +30,7 @@ class ResidualNet(nn.Module):
         return net.eval()
 
     def state(self) -> dict[str, Floats]:
+        """A copy of the arrays that a model's file holds for it."""
         tensors = self.state_dict()
         return {name: tensors[name].cpu().numpy().copy() for name in STATE_SHAPES}
 

@@ -12,7 +12,7 @@ _SUREST = 1e-7  # Single precision can tell no more near 1.
 
 
 def rank(probability: ArrayLike, image_probability: ArrayLike) -> Reals:
-    """Higher is better: the mean of the two log-odds, or the scores' alone where the images' is NaN."""
+    """The mean of the two log-odds, or the scores' alone where the images' is NaN. Higher is better."""
     scores, images = _log_odds(probability), _log_odds(image_probability)
     return np.where(np.isnan(images), scores, (scores + images) / 2)
 

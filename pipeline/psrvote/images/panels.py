@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psrvote import refining
-from psrvote.arrays import Flags, Reals
+from psrvote.arrays import Flags, Reals, as_floats
 from psrvote.candidate import Candidate, Panel
 from psrvote.kernels.compiled import kernel
 
@@ -35,7 +35,7 @@ def panel_images(candidate: Candidate, refine: bool = True) -> Images:
     if refine:
         candidate = refining.refine(candidate)
     images = np.empty(PANEL_SHAPE, np.uint8)
-    _draw_both(_plain(candidate.subints), _plain(candidate.subbands), images)
+    _draw_both(as_floats(candidate.subints), as_floats(candidate.subbands), images)
     return images
 
 
@@ -46,10 +46,6 @@ def has_structure(images: Images) -> Flags:
     rest = images[~differ]
     differ[~differ] = (rest != rest[:, :1]).any(axis=(1, 2))
     return differ
-
-
-def _plain(panel: Panel) -> Panel:
-    return np.ascontiguousarray(panel, np.float32)
 
 
 @kernel
@@ -116,7 +112,7 @@ def _column_edges(subints: Panel, subbands: Panel) -> Reals:
 
 @kernel
 def _draw(sums: Panel, edges: Reals, image: Images) -> None:
-    """Every bin and row counts towards the pixels that it overlaps, so none is skipped."""
+    """Fill in one image. Every bin and row counts towards the pixels that it overlaps, so none is skipped."""
     rows, bins = len(sums), sums.shape[1] - 1
     at_edges = np.empty((rows, SIDE + 1), np.float32)
     for column in range(SIDE + 1):

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
+from numba import extending
 
 from psrvote.kernels.internals import cache_on_disk
 
@@ -11,6 +13,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorise, but NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+
+intrinsic: Callable[[Any], Any] = extending.intrinsic
+"""Marks a step that is spelt out in LLVM's operations. Kernels call it without its first argument."""
 
 
 def kernel(function: Function) -> Function:
@@ -22,3 +27,10 @@ def kernel(function: Function) -> Function:
     # Without inlining, a process that has just compiled a kernel rounds otherwise than one that loads it.
     compiler = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy", forceinline=True)
     return cast(Function, cache_on_disk(compiler(function)))
+
+
+def broadcast(builder: ir.IRBuilder, number: ir.Value, lanes: int) -> ir.Value:
+    """Within an intrinsic, a vector that has this number in every lane."""
+    index = ir.IntType(32)
+    first_lane = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, index(0))
+    return builder.shuffle_vector(first_lane, first_lane, ir.VectorType(index, lanes)(None))

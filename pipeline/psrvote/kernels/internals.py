@@ -58,7 +58,7 @@ class _SharedCache(FunctionCache):
         return (*super()._index_key(signature, codegen), _ingredients(self._py_func), _OPTIONS)
 
     def _take(self, mode: int) -> None:
-        """Where locks do not work, or their holder has stalled, go on without."""
+        """Take the kernel's lock. Where locks do not work, or their holder has stalled, go on without."""
         self._held.close()
         give_up = time.monotonic() + _LOCK_WAIT_S
         with suppress(OSError):
@@ -78,12 +78,16 @@ def _ingredients(function: Any) -> bytes:
     """A hash of a kernel's source file, and of the kernels, constants and tuple types that it uses."""
     digest = hashlib.sha256(_source(function.__code__.co_filename))
     for value in map(function.__globals__.get, function.__code__.co_names):
-        if called := getattr(value, "py_func", None) or getattr(value, "_defn", None):  # Or an intrinsic.
-            digest.update(_ingredients(called))
+        if hasattr(value, "py_func"):  # Another kernel.
+            digest.update(_ingredients(value.py_func))
+        elif hasattr(value, "_defn"):  # An intrinsic.
+            digest.update(_ingredients(value._defn))
+        elif hasattr(value, "_fields"):  # A named tuple's type.
+            digest.update(repr(value._fields).encode())
         elif isinstance(value, np.ndarray | np.generic):
             digest.update(value.tobytes())
-        elif isinstance(constant := getattr(value, "_fields", value), int | float | tuple):
-            digest.update(repr(constant).encode())
+        elif isinstance(value, int | float | tuple):
+            digest.update(repr(value).encode())
     return digest.digest()
 
 
@@ -93,7 +97,7 @@ def _source(path: str) -> bytes:
 
 
 class _DeferredCache(NullCache):
-    """Finding a folder costs numba a trial write, so it waits until the kernel is needed. Few ever are."""
+    """A cache that finds its folder only once its kernel is needed, since that costs numba a trial write."""
 
     def __init__(self, function: Any) -> None:
         self._function = function
@@ -124,7 +128,7 @@ def cache_on_disk(kernel: Any) -> Any:
 
 
 def load_compiler() -> None:
-    """Most of the time that it takes to load the first kernel."""
+    """Load numba's compiler ahead of need. It is most of the time that the first kernel takes to load."""
     cpu_target.target_context.refresh()
 
 
@@ -150,5 +154,5 @@ class _Compiling(event.Listener):
 
 
 def telling_of_compilation(tell: Callable[[bool], None], or_loading: bool = True) -> AbstractContextManager[None]:
-    """Within it, `tell` hears True when numba begins to compile, and False when it is done."""
+    """A context in which `tell` hears True when numba begins to compile or load a kernel, and False when it is done."""
     return event.install_listener("numba:compiler_lock" if or_loading else "numba:compile", _Compiling(tell))

@@ -9,10 +9,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from psrvote.arrays import Floats
-from psrvote.kernels.compiled import kernel
+from psrvote.kernels.compiled import broadcast, intrinsic, kernel
 from psrvote.kernels.internals import cgutils
 from psrvote.kernels.vectors import WIDTH
 
@@ -44,7 +43,7 @@ def multiply_narrow(left: Floats, right: Floats, product: Floats) -> None:
 
 
 def _tile(rows: int, columns: int) -> Any:
-    """The step that makes so many rows and columns of a product, with its sums in registers."""
+    """An intrinsic that makes so many rows and columns of a product, with its sums in registers."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         left, right, product = (context.make_array(signature.args[n])(context, builder, arguments[n]) for n in range(3))
@@ -60,18 +59,14 @@ def _tile(rows: int, columns: int) -> Any:
             start = cgutils.pointer_add(builder, array.data, builder.mul(row, builder.extract_value(array.strides, 0)))
             return builder.bitcast(builder.gep(start, [column]), kind.as_pointer())
 
-        def spread(number: Any) -> Any:
-            one = builder.insert_element(vector(None), number, cgutils.int32_t(0))
-            return builder.shuffle_vector(one, one, ir.VectorType(cgutils.int32_t, width)(None))
-
-        numbers, lowest = [builder.add(first_row, index(row)) for row in range(rows)], spread(floor)
+        numbers, lowest = [builder.add(first_row, index(row)) for row in range(rows)], broadcast(builder, floor, width)
         for offset in range(0, columns, width):
             column = builder.add(first_column, index(offset))
             sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in numbers]
             with cgutils.for_range(builder, builder.extract_value(left.shape, 1)) as term:
                 values = builder.load(address(right, term.index, column), align=4)
                 for row, total in zip(numbers, sums, strict=True):
-                    factor = spread(builder.load(address(left, row, term.index, vector.element)))
+                    factor = broadcast(builder, builder.load(address(left, row, term.index, vector.element)), width)
                     builder.store(builder.call(multiply_add, [factor, values, builder.load(total)]), total)
             for row, total in zip(numbers, map(builder.load, sums), strict=True):
                 result = builder.select(builder.fcmp_ordered("<", total, lowest), lowest, total)

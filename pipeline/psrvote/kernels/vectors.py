@@ -2,6 +2,9 @@
 
 LLVM vectorises a long loop well. A fold's rows are short, and it leaves much of each to scalar code.
 An index is a tuple that names the first of the numbers, which follow each other in memory.
+
+Kernels call `load`, `store` and the other public names here without their first argument, which is numba's.
+The body of each checks its types and gives the LLVM operations to emit.
 """
 
 import operator
@@ -11,8 +14,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
+from psrvote.kernels.compiled import broadcast, intrinsic
 from psrvote.kernels.internals import cgutils
 
 WIDTH = 16
@@ -20,7 +24,6 @@ WIDTH = 16
 _FLAGS = ("contract",)
 _LANE = ir.IntType(32)
 _SINGLES = ir.VectorType(ir.FloatType(), WIDTH)
-_intrinsic: Callable[[Any], Any] = intrinsic
 
 
 class _Vector(types.Type):
@@ -51,13 +54,6 @@ def _stepped(builder: Any, address: Any, step: Any) -> Any:
     return builder.bitcast(builder.gep(builder.bitcast(address, _SINGLES.element.as_pointer()), [step]), address.type)
 
 
-def _spread(builder: Any, number: Any) -> Any:
-    nothing = ir.VectorType(number.type, WIDTH)(None)
-    return builder.shuffle_vector(
-        builder.insert_element(nothing, number, _LANE(0)), nothing, ir.VectorType(_LANE, WIDTH)(None)
-    )
-
-
 def _larger(builder: Any, first: Any, second: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", second, first), second, first)
 
@@ -66,8 +62,10 @@ def _sum(builder: Any, first: Any, second: Any) -> Any:
     return builder.fadd(first, second, flags=_FLAGS)
 
 
-@_intrinsic
+@intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
+    """The `WIDTH` numbers from this index on."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=1)
 
@@ -76,7 +74,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 def _lanes_before(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", ir.VectorType(_LANE, WIDTH)(list(range(WIDTH))), _spread(builder, count))
+    return builder.icmp_signed("<", ir.VectorType(_LANE, WIDTH)(list(range(WIDTH))), broadcast(builder, count, WIDTH))
 
 
 def _masked_load(builder: Any, address: Any, mask: Any, otherwise: Any) -> Any:
@@ -86,7 +84,7 @@ def _masked_load(builder: Any, address: Any, mask: Any, otherwise: Any) -> Any:
     return builder.call(function, [address, _LANE(1), mask, otherwise])
 
 
-@_intrinsic
+@intrinsic
 def load_some(_: Any, array: Any, index: Any, count: Any, origin: Any) -> Any:
     """No more than `count` numbers, each less `origin`, and then zeros. No others are touched.
 
@@ -94,7 +92,7 @@ def load_some(_: Any, array: Any, index: Any, count: Any, origin: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address, origin = _address(context, builder, signature, arguments), _spread(builder, arguments[3])
+        address, origin = _address(context, builder, signature, arguments), broadcast(builder, arguments[3], WIDTH)
         some = partial(_masked_load, builder, address, _lanes_before(builder, arguments[2]), origin)
         if isinstance(array.dtype, types.Float):
             return builder.fptrunc(builder.fsub(some(), origin), _SINGLES)
@@ -105,17 +103,19 @@ def load_some(_: Any, array: Any, index: Any, count: Any, origin: Any) -> Any:
                 builder.store(builder.load(address, align=1), loaded)
             with otherwise:
                 builder.store(some(), loaded)
-        eight, convert = origin.type([8] * WIDTH), builder.sitofp if array.dtype.signed else builder.uitofp
-        swapped = (
-            builder.or_(builder.shl(each, eight), builder.lshr(each, eight)) for each in (builder.load(loaded), origin)
-        )
-        return builder.fsub(*(convert(each, _SINGLES) for each in swapped))
+        convert = builder.sitofp if array.dtype.signed else builder.uitofp
+
+        def as_singles(big_endian: Any) -> Any:
+            eight = origin.type([8] * WIDTH)
+            return convert(builder.or_(builder.shl(big_endian, eight), builder.lshr(big_endian, eight)), _SINGLES)
+
+        return builder.fsub(as_singles(builder.load(loaded)), as_singles(origin))
 
     assert isinstance(array.dtype, types.Float) or array.dtype.bitwidth == 16
     return _VECTOR(array, index, types.int32, array.dtype), emit
 
 
-@_intrinsic
+@intrinsic
 def load_reversed(_: Any, array: Any, index: Any, count: Any) -> Any:
     """No more than `count` numbers, going backwards from the index, and then zeros."""
 
@@ -130,9 +130,9 @@ def load_reversed(_: Any, array: Any, index: Any, count: Any) -> Any:
     return _VECTOR(array, index, types.int32), emit
 
 
-@_intrinsic
+@intrinsic
 def load_turned(_: Any, array: Any, index: Any, shift: Any) -> Any:
-    """From a row that has been rolled earlier, by 0 to under its length. Zeros follow its end."""
+    """Load as if the row had been rolled earlier by `shift`, from 0 to under its length. Zeros follow its end."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         shape, shift = context.make_array(signature.args[0])(context, builder, arguments[0]).shape, arguments[2]
@@ -149,8 +149,10 @@ def load_turned(_: Any, array: Any, index: Any, shift: Any) -> Any:
     return _VECTOR(array, index, types.int32), emit
 
 
-@_intrinsic
+@intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write a vector from this index on."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=1)
 
@@ -158,14 +160,14 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, index, vector), emit
 
 
-@_intrinsic
+@intrinsic
 def spread(_: Any, number: Any) -> Any:
     """A vector that has this number throughout."""
-    return _VECTOR(types.float32), lambda _, builder, __, arguments: _spread(builder, arguments[0])
+    return _VECTOR(types.float32), lambda _, builder, __, arguments: broadcast(builder, arguments[0], WIDTH)
 
 
 def _across(combine: Callable[..., Any]) -> Any:
-    """The step that combines a vector's numbers into one, half by half."""
+    """An intrinsic that combines a vector's numbers into one, half by half."""
 
     def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         (vector,) = arguments
@@ -174,14 +176,16 @@ def _across(combine: Callable[..., Any]) -> Any:
             vector = combine(builder, *(builder.shuffle_vector(vector, vector, lanes) for lanes in halves))
         return builder.extract_element(vector, _LANE(0))
 
-    return _intrinsic(lambda _, vector: (types.float32(vector), emit))
+    return intrinsic(lambda _, vector: (types.float32(vector), emit))
 
 
 def _define(operations: tuple[Any, ...], combine: Callable[..., Any]) -> None:
+    """Teach numba these operations, on a vector and then another vector or one number."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (one, other), (first, second) = signature.args, arguments
         if other != one:
-            second = _spread(builder, context.cast(builder, second, other, types.float32))
+            second = broadcast(builder, context.cast(builder, second, other, types.float32), WIDTH)
         return combine(builder, first, second)
 
     for operation in operations:
@@ -191,14 +195,15 @@ def _define(operations: tuple[Any, ...], combine: Callable[..., Any]) -> None:
 
 
 def maximum(one: Any, other: Any) -> Any:
-    """Lane by lane. Like the operators, it takes a vector, and then another or one number."""
+    """The larger in each lane. Like the operators, it takes a vector, and then another or one number."""
 
 
 def below(one: Any, other: Any) -> Any:
     """1 in each lane where the first is less, and else 0."""
 
 
-total, largest = _across(_sum), _across(_larger)
+total = _across(_sum)  # The sum of a vector's numbers.
+largest = _across(_larger)
 _define((maximum,), _larger)
 _define((below,), lambda builder, first, second: builder.uitofp(builder.fcmp_ordered("<", first, second), _SINGLES))
 _define((operator.add, operator.iadd), _sum)

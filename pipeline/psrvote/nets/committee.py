@@ -1,6 +1,6 @@
-"""A committee of small nets on scores. Voting does not import torch."""
+"""A committee of small nets on scores, and their forward pass. Voting does not import torch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from psrvote.arrays import Floats
+from psrvote.arrays import Floats, Integers, aligned_zeros
 from psrvote.errors import UsageError
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.products import LANES, multiply
 from psrvote.nets.folder import Arrays, Card, ModelFiles
-from psrvote.nets.forward import PackedNets
 from psrvote.nets.model import Model
 from psrvote.nets.scaling import Scaling
 from psrvote.scores import score_sets
@@ -63,13 +64,14 @@ class Committee(Model):
         return Scaling(**{name: np.array(values, np.float32) for name, values in self.card.scaling.items()})
 
     @cached_property
-    def _packed(self) -> PackedNets:
+    def _packed(self) -> "PackedNets":
         return PackedNets(self.layers)
 
     def own_columns(self, rows: ArrayLike) -> NDArray[Any]:
         """Rows of scores without the columns that the set has gained since the nets were trained."""
-        scores, known = np.asarray(rows), score_sets().get(self.score_set or "")
-        if scores.ndim != 2 or not len(self.columns) <= scores.shape[1] <= len((known or self).columns):
+        scores, todays_set = np.asarray(rows), score_sets().get(self.score_set or "")
+        most = len(todays_set.columns if todays_set else self.columns)
+        if scores.ndim != 2 or not len(self.columns) <= scores.shape[1] <= most:
             raise UsageError(f"the model takes rows of {len(self.columns)} scores, not shape {scores.shape}")
         return scores[:, : len(self.columns)]
 
@@ -78,14 +80,11 @@ class Committee(Model):
         outputs = np.empty((self.size, len(scores)), np.float32)
         for start in range(0, len(scores), _CHUNK):
             chunk = slice(start, start + _CHUNK)
-            outputs[:, chunk] = self.outputs_of_scaled(self.scaling.apply(as_scores(scores[chunk], start)))
+            outputs[:, chunk] = sigmoid(self.logits_of_scaled(self.scaling.apply(as_scores(scores[chunk], start))))
         return outputs.T
 
-    def outputs_of_scaled(self, scaled: Floats) -> Floats:
-        """As [net, row]."""
-        return sigmoid(self.logits_of_scaled(scaled))
-
     def logits_of_scaled(self, scaled: Floats) -> Floats:
+        """Each net's output before the sigmoid, as [net, row], from scores that `scaling` has been applied to."""
         return self._packed.logits(scaled)
 
 
@@ -108,15 +107,62 @@ def as_scores(values: ArrayLike, first_row: int = 0) -> Floats:
 
 
 def _fit_together(card: Card, layers: tuple[Floats, ...]) -> bool:
+    """Whether the scaling suits the card's columns, and each layer takes what the one before it gives."""
     width = len(card.columns)
-    if {name: len(values) for name, values in card.scaling.items()} != {f.name: width for f in fields(Scaling)}:
+    lengths = {name: len(values) for name, values in card.scaling.items()}
+    if lengths != {member.name: width for member in fields(Scaling)}:
         return False
     if not all(value > 0 for value in card.scaling["width"] + card.scaling["deviation"]):
         return False
     for layer in layers:
-        if layer.ndim != 3 or layer.shape[::2] != (card.nets, width + 1):
+        if layer.ndim != 3 or len(layer) != card.nets or layer.shape[2] != width + 1:
             return False
         if layer.dtype != np.float32 or not np.isfinite(layer).all():
             return False
         width = layer.shape[1]
     return bool(layers) and width == 1
+
+
+class PackedNets:
+    """Layers of shape [net, output, input + 1], laid out in the order in which the kernel reads them."""
+
+    def __init__(self, layers: Sequence[Floats]) -> None:
+        self._nets = len(layers[0])
+        self._widths = np.array([layers[0].shape[2] - 1, *(layer.shape[1] for layer in layers)])
+        self._weights = np.concatenate([layer.reshape(self._nets, -1) for layer in layers], 1, dtype=np.float32).ravel()
+        self._room = 3 * (int(self._widths.max()) + 1) * LANES
+
+    def logits(self, scaled: Floats) -> Floats:
+        """Each net's last neuron, as [net, candidate]."""
+        if scaled.shape[1:] != (self._widths[0],):
+            raise ValueError(f"the nets take {self._widths[0]} inputs, not shape {scaled.shape}")
+        logits = np.empty((self._nets, len(scaled)), np.float32)
+        values = aligned_zeros(self._room, np.float32).reshape(3, -1, LANES)
+        _forward(np.ascontiguousarray(scaled, np.float32), self._weights, self._widths, values, logits)
+        return logits
+
+
+@kernel
+def _forward(scaled: Floats, weights: Floats, widths: Integers, values: Floats, logits: Floats) -> None:
+    """Fill in `logits`. Each candidate has a lane to itself, so its outputs depend on its scores alone.
+
+    `values[0]` holds the candidates in hand, and the layers write to the other two in turn.
+    """
+    for start in range(0, len(scaled), LANES):
+        lanes = min(LANES, len(scaled) - start)
+        for lane in range(lanes):
+            for column in range(widths[0]):
+                values[0, column, lane] = scaled[start + lane, column]
+        at = 0
+        for net in range(len(logits)):
+            source = 0
+            for depth in range(1, len(widths)):
+                inputs, outputs, target = widths[depth - 1], widths[depth], 1 + depth % 2
+                for lane in range(LANES):
+                    values[source, inputs, lane] = 1  # What the bias multiplies.
+                layer = weights[at : at + outputs * (inputs + 1)].reshape(outputs, inputs + 1)
+                floor = 0.0 if depth < len(widths) - 1 else -np.inf  # A ReLU, but for the last layer.
+                multiply(layer, values[source], values[target], floor)
+                source, at = target, at + layer.size
+            for lane in range(lanes):
+                logits[net, start + lane] = values[source, 0, lane]

@@ -21,6 +21,8 @@ _COARSE_VALUES = 64
 
 @dataclass(frozen=True)
 class Memory:
+    """The candidates and the sources that a model's nets trained on."""
+
     keys: Keys
     """Sorted hashes of the training rows and of their sources' names."""
 
@@ -29,6 +31,7 @@ class Memory:
 
     @classmethod
     def record(cls, inputs: NDArray[Any], sources: Sources | None, drawn: Flags) -> "Memory":
+        """The memory of nets that trained on the rows that `drawn`, as [net, row], gives them."""
         bits = np.zeros(len(inputs), np.uint64)
         for net, rows in enumerate(drawn):
             bits[rows] |= np.uint64(1 << net)
@@ -37,8 +40,9 @@ class Memory:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Memory":
-        keys, nets = (arrays.get(name, np.empty(0)) for name in ("keys", "nets"))
-        if not (keys.dtype == nets.dtype == np.uint64 and keys.shape == nets.shape == (keys.size,) != (0,)):
+        """The memory in a model's file."""
+        keys, nets = arrays.get("keys", np.empty(0)), arrays.get("nets", np.empty(0))
+        if not (keys.dtype == nets.dtype == np.uint64 and keys.ndim == 1 and keys.shape == nets.shape and len(keys)):
             raise UsageError(f"the model's {MEMORY} is damaged")
         return cls(keys, nets)
 
@@ -55,7 +59,7 @@ class Memory:
         known = self.keys[places] == keys
         bits = np.zeros(len(inputs), np.uint64)
         np.bitwise_or.at(bits, rows[known], self.nets[places[known]])
-        return np.column_stack([bits & np.uint64(1 << net) > 0 for net in range(nets)])
+        return np.column_stack([(bits & np.uint64(1 << net)) > 0 for net in range(nets)])
 
     @classmethod
     def _merge(cls, keys: Keys, bits: Keys) -> "Memory":
@@ -71,7 +75,7 @@ def content_keys(inputs: NDArray[Any]) -> Keys:
     return _hashes(np.ascontiguousarray(inputs.reshape(len(inputs), -1), dtype))
 
 
-def row_keys(inputs: NDArray[Any]) -> Keys:
+def _row_keys(inputs: NDArray[Any]) -> Keys:
     """A hash that tells candidates apart by their scores or panels, wherever their files have moved.
 
     In a table that was discretised into a few bins, equal rows are different candidates. There a row's
@@ -106,7 +110,7 @@ def _keys(inputs: NDArray[Any], sources: Sources | None) -> tuple[Integers, Keys
         if name
     ]
     rows = np.concatenate([np.arange(len(inputs)), np.array([row for row, _ in names], np.int64)])
-    return rows, np.concatenate([row_keys(inputs), _hashes(name for _, name in names)])
+    return rows, np.concatenate([_row_keys(inputs), _hashes(name for _, name in names)])
 
 
 def _hashes(items: Any) -> Keys:
@@ -114,5 +118,6 @@ def _hashes(items: Any) -> Keys:
 
 
 def _is_coarse(inputs: NDArray[Any]) -> bool:
+    """Whether these are scores of which every column has only a few values."""
     most = min(_COARSE_VALUES, len(inputs) // 8)
     return inputs.ndim == 2 and all(len(np.unique(column)) <= most for column in inputs.T)

@@ -33,6 +33,7 @@ class Votes:
 
     @classmethod
     def count(cls, outputs: Floats) -> "Votes":
+        """The verdict of nets that gave these outputs."""
         votes = np.zeros(len(outputs), np.uint8)
         total = np.zeros(len(outputs), np.float32)
         # Net by net: numpy's own sums choose their order by the array's shape.
@@ -96,7 +97,7 @@ class Model(ABC):
         write_model(Path(folder), self.card, {WEIGHTS: self.weights, **self.extras})
 
     def vote(self, inputs: ArrayLike) -> Votes:
-        """From a row of scores for each candidate or, for the image nets, from its panels."""
+        """The nets' verdict, from a row of scores for each candidate or, for the image nets, from its panels."""
         return Votes.count(self.outputs(inputs))
 
     def check(self, score_set: str | None, version: int | None, columns: Sequence[str]) -> None:
@@ -105,10 +106,10 @@ class Model(ABC):
         A set may have grown since.
         """
         if score_set != self.score_set:
-            raise UsageError(
-                f"the model was trained on {_describe(self.score_set)}, not on {_describe(score_set)}"
-                + ("; if its table held a known set, train with --scores" if self.score_set is None else "")
-            )
+            message = f"the model was trained on {_describe(self.score_set)}, not on {_describe(score_set)}"
+            if self.score_set is None:
+                message += "; if its table held a known set, train with --scores"
+            raise UsageError(message)
         if version != self.score_version:
             raise UsageError(
                 f"the model was trained on version {self.score_version} of the {score_set} scores, "

@@ -36,6 +36,7 @@ class Scaling:
     deviation: Floats
 
     def apply(self, scores: Floats) -> Floats:
+        """Rows of scores as the nets take them."""
         if scores.shape[1:] != self.low.shape:
             raise ValueError(f"the scaling takes {len(self.low)} columns, not shape {scores.shape}")
         # NumPy's arcsinh is ten times slower without AVX-512, whereas its logarithm vectorises everywhere.
@@ -49,14 +50,15 @@ class Scaling:
     @classmethod
     def fit(cls, scores: Floats, labels: Flags) -> "Scaling":
         """Bring each column as near as can be to a normal distribution, with both classes counting alike."""
-        return cls(*np.array([_fit_column(column, labels) for column in scores.T], np.float32).T.copy())
+        by_column = np.array([_fit_column(column, labels) for column in scores.T], np.float32)
+        return cls(*by_column.T.copy())
 
 
 @kernel
 def _before_logarithm(
     scores: Floats, low: Floats, high: Floats, centre: Floats, width: Floats, signs: Floats, scaled: Floats
 ) -> None:
-    """asinh x = sign x · log(|x| + √(x² + 1))."""
+    """Fill in the sign and the logarithm's argument of asinh x = sign x · log(|x| + √(x² + 1))."""
     for row in range(len(scores)):
         for column in range(len(low)):
             x = (min(max(scores[row, column], low[column]), high[column]) - centre[column]) / width[column]
@@ -78,18 +80,22 @@ def decorrelation(scaled: Floats, labels: Flags) -> Floats:
     With few labels for each column those differences would only be overfitted, and it tends to the identity.
     """
     classes = scaled[labels], scaled[~labels]
-    moments = np.mean([each.T @ each / len(each) for each in classes], axis=0, dtype=float)
+    moments = np.mean([rows.T @ rows / len(rows) for rows in classes], axis=0, dtype=float)
     variances, axes = np.linalg.eigh(moments)
     floor = max(_LEAST_VARIANCE, _LABELS_A_COLUMN * len(moments) / min(map(len, classes)))
     return (axes * np.sqrt((1 + floor) / (variances + floor)) @ axes.T).astype(np.float32)
 
 
 def _fit_column(values: Floats, labels: Flags) -> tuple[float, ...]:
-    """Johnson's S_U fit, by a search: it covers logarithmic, two-sidedly heavy-tailed and linear columns."""
-    classes = [np.sort(values[members]) for members in (labels, ~labels)]
-    picks = [each[((np.arange(_QUANTILES) + 0.5) / _QUANTILES * len(each)).astype(int)] for each in classes]
+    """One column's value of each field of `Scaling`.
+
+    It is Johnson's S_U fit, by a search, and covers logarithmic, two-sidedly heavy-tailed and linear columns.
+    """
+    places = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    classes = np.sort(values[labels]), np.sort(values[~labels])
+    picks = [ordered[(places * len(ordered)).astype(int)] for ordered in classes]
     quantiles = np.sort(np.concatenate(picks)).astype(float)
-    low, high = float(min(each[0] for each in classes)), float(max(each[-1] for each in classes))
+    low, high = float(values.min()), float(values.max())
     if high - low < _SMALLEST:
         return low, low, low, 1, 0, 1
 

@@ -22,6 +22,7 @@ _LIKENESS = 0.6
 """The correlation at which a burst is taken for the pulse that the other sub-integrations show."""
 
 _OUTSHINING = 3.0
+"""How many times all the other sub-integrations together one must be, to count as a spike."""
 
 
 @kernel
@@ -50,7 +51,7 @@ def first_weights(profiles: Floats, variances: Floats) -> tuple[Floats, Floats, 
 def final_weights(
     cube: Cube, weights: Floats, bursts: Floats, subint_turns: Reals, subband_turns: Reals, steady: bool
 ) -> Floats:
-    """With the pulsar's bursts in full, and the others as loud cells. `steady` says that the search found a pulse."""
+    """The weights with the pulsar's bursts in full, and the others as loud cells. `steady`: a pulse has been found."""
     is_burst = bursts > 0
 
     def subints(cell_weights: Floats) -> Reals:
@@ -64,7 +65,8 @@ def final_weights(
     others = everything + confirmed[:, None] * (in_full - own)
     if np.linalg.norm(in_full[brightest]) > _OUTSHINING * np.linalg.norm(others.sum(axis=0) - others[brightest]):
         confirmed[brightest] = not steady
-    return np.where(is_burst, np.where(confirmed[:, None], np.float32(1), bursts**2), weights)
+    burst_weights = np.where(confirmed[:, None], np.float32(1), bursts**2)
+    return np.where(is_burst, burst_weights, weights)
 
 
 def _likeness(rows: Reals, panel: Reals) -> Reals:
@@ -85,6 +87,7 @@ def _typical(variances: Floats) -> float:
     sample = np.empty(size, np.float32)
     for k in range(size):
         sample[k] = live[k if size == count else int(k * _GOLDEN % 1 * count)]
+    # The largest value that has fewer than half of them below it. Counting is faster than sorting.
     median = np.float32(0)
     for value in sample:
         lower = spread(0)

@@ -1,8 +1,11 @@
-"""The first look: every drift, bend and sweep together, on a coarse grid and in eight harmonics.
+"""Trial offsets, each judged by the H statistic of the profile that it gives.
 
-Rows are put in 32 slots, so that one set of tables serves every fold. The slots run outwards from the middle,
-first forwards and then backwards. The sum of a mirrored pair needs only a cosine and their difference only a sine,
-and both serve a trial and its opposite: a quarter of the work.
+`search_panel` and `search_cube` try every drift, bend and sweep together, on a coarse grid and in eight harmonics.
+`scan` tries one offset at a time in 32 harmonics, for pulses that are too narrow for that grid.
+
+For the grid, rows are put in 32 slots, so that one set of tables serves every fold. The slots run outwards from
+the middle, first forwards and then backwards. The sum of a mirrored pair needs only a cosine and their difference
+only a sine, and both serve a trial and its opposite: a quarter of the work.
 """
 
 import math
@@ -15,15 +18,15 @@ from psrvote.arrays import Floats, Integers, Reals, aligned_zeros
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.products import multiply_narrow
 from psrvote.kernels.vectors import WIDTH, largest, load, load_some, maximum, spread, store, total
-from psrvote.refining.spectra import HARMONICS, harmonics_in
+from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum, harmonics_in
 
 STEP = 0.125
 """In turns. Half a step leaves the eighth harmonic 40 % of its power, and a typical trial 90 % of all."""
 
-REACH = 8
+_REACH = 8
 """The steps to either side in bend and in sweep. Drift, which costs nothing more, goes to `WIDTH - 1`."""
 
-PENALTY = 4.0
+_PENALTY = 4.0
 """What the H-test (de Jager et al. 1989) asks of each further harmonic."""
 
 _ORDERS = WIDTH // 2
@@ -37,14 +40,24 @@ def _waves(angles: NDArray[np.floating]) -> Floats:
     return np.stack([np.cos(angles), np.sin(angles)], axis=-2).astype(np.float32)
 
 
+# The phases of each trial drift, bend and sweep, at each slot and harmonic.
 _LINES = _waves(np.einsum("h,p,a->hpa", _RADIANS, _PLACES / 2, np.arange(WIDTH)))
-_BENDS = _waves(np.einsum("b,h,p->bhp", np.arange(-REACH, REACH + 1), _RADIANS, _PLACES**2))
-_SWEEPS = _waves(np.einsum("d,p,h->dph", np.arange(REACH + 1), _PLACES / 2, np.tile(_RADIANS, 2)))
+_BENDS = _waves(np.einsum("b,h,p->bhp", np.arange(-_REACH, _REACH + 1), _RADIANS, _PLACES**2))
+_SWEEPS = _waves(np.einsum("d,p,h->dph", np.arange(_REACH + 1), _PLACES / 2, np.tile(_RADIANS, 2)))
 # The harmonics tried at each bend. Where the DM is off too, a bend over a quarter of a turn has half as many, and so
 # needs every second step alone. It takes a tight orbit, and such pulsars are fast and have wide pulses.
-_BEND_STEPS, _EVERY_HARMONIC = np.arange(-REACH, REACH + 1), np.full(2 * REACH + 1, _ORDERS)
+_BEND_STEPS, _EVERY_HARMONIC = np.arange(-_REACH, _REACH + 1), np.full(2 * _REACH + 1, _ORDERS)
 _FEWER_HARMONICS = np.where(abs(_BEND_STEPS) <= 2, _ORDERS, np.outer([_ORDERS // 2, 0], _BEND_STEPS % 2 == 0))
 _NEARER_FIRST = (-0.05 * np.arange(WIDTH)).astype(np.float32)  # Few rows cannot tell a trial from its aliases.
+
+_SCAN_STEP = 1 / 32
+_SCAN_STEPS, _NEAR_STEPS = 38, 18
+"""Past the near steps, no more than 16 harmonics are tried."""
+
+# A scan tries a pulse with each of these numbers of harmonics.
+_COUNTS = (3, 8, 16, 32)
+_USED = (np.arange(2 * WIDTH) < np.array(_COUNTS)[:, None]).astype(np.float32)
+_SCAN_PENALTY = 0.75 * _PENALTY  # Four counts are fewer trials than the H-test makes.
 
 
 @kernel
@@ -80,13 +93,13 @@ def search_cube(profiles: Floats, weights: Floats, times: Reals, delays: Reals, 
         _add_then_transform(profiles, weights, times, band_slots, basis, cells)
     else:
         _transform_then_add(profiles, weights, times, band_slots, basis, cells)
-    sums = np.empty((REACH + 1, 2, 2 * WIDTH, WIDTH), np.float32)
+    sums = np.empty((_REACH + 1, 2, 2 * WIDTH, WIDTH), np.float32)
     for slot in range(2 * WIDTH):
         for pair in range(WIDTH):
             ahead, behind = load(cells, (slot, pair, 0)), load(cells, (slot, WIDTH + pair, 0))
             store(cells, (slot, pair, 0), ahead + behind)
             store(cells, (slot, WIDTH + pair, 0), ahead - behind)
-        for step in range(REACH + 1):
+        for step in range(_REACH + 1):
             even = odd = spread(0)
             for pair in range(WIDTH):
                 even += load(cells, (slot, pair, 0)) * load(_SWEEPS, (step, pair, 0, 0))
@@ -96,14 +109,12 @@ def search_cube(profiles: Floats, weights: Floats, times: Reals, delays: Reals, 
 
     best, best_sweep = -np.inf, 0.0
     by_harmonic, slots = np.empty((2, WIDTH, 2 * WIDTH), np.float32), np.empty((WIDTH, 2 * WIDTH), np.float32)
-    for step in range(REACH + 1):
+    for step in range(_REACH + 1):
         for slot in range(2 * WIDTH):
             for lane in range(WIDTH):
-                by_harmonic[0, lane, slot], by_harmonic[1, lane, slot] = (
-                    sums[step, 0, slot, lane],
-                    sums[step, 1, slot, lane],
-                )
-        for sign in range(1, -2 if step else 0, -2):
+                by_harmonic[0, lane, slot] = sums[step, 0, slot, lane]
+                by_harmonic[1, lane, slot] = sums[step, 1, slot, lane]
+        for sign in range(1, -2 if step else 0, -2):  # Either way, unless the step is 0.
             for h in range(_ORDERS):
                 for first in (0, WIDTH):
                     real, imaginary = (h, first), (_ORDERS + h, first)
@@ -120,6 +131,7 @@ def search_cube(profiles: Floats, weights: Floats, times: Reals, delays: Reals, 
 def _transform_then_add(
     profiles: Floats, weights: Floats, times: Reals, band_slots: Integers, basis: Floats, cells: Floats
 ) -> None:
+    """Add each profile's harmonics to the cell of its two slots."""
     spectra = np.empty((len(band_slots), WIDTH), np.float32)
     for part in range(len(times)):
         multiply_narrow(profiles[part], basis, spectra)
@@ -134,15 +146,15 @@ def _transform_then_add(
 def _add_then_transform(
     profiles: Floats, weights: Floats, times: Reals, band_slots: Integers, basis: Floats, cells: Floats
 ) -> None:
+    """Do as `_transform_then_add` does, but faster where many profiles share a cell."""
     parts, bands, bins = profiles.shape
     sums = np.zeros((2 * WIDTH, -(-bins // WIDTH) * WIDTH), np.float32)
     for part in range(parts):
         for band in range(bands):
             for k in range(0, bins, WIDTH):
                 at = (band_slots[band], k)
-                store(
-                    sums, at, load(sums, at) + load_some(profiles, (part, band, k), bins - k, 0) * weights[part, band]
-                )
+                weighted = load_some(profiles, (part, band, k), bins - k, 0) * weights[part, band]
+                store(sums, at, load(sums, at) + weighted)
         if part == parts - 1 or _slot(times[part + 1]) != _slot(times[part]):
             multiply_narrow(sums[:, :bins], basis, cells[_slot(times[part])])
             for slot in range(2 * WIDTH):
@@ -171,7 +183,10 @@ def _whiten(slots: Floats) -> None:
 
 @kernel
 def _search_plane(slots: Floats, counts: Integers) -> tuple[float, float, float]:
-    """Each drift has a lane. The slots' sum has noise of unit variance in each part of each harmonic."""
+    """The best trial's H statistic, drift and bend. `counts` are the harmonics to try at each bend.
+
+    Each drift has a lane. The slots' sum has noise of unit variance in each part of each harmonic.
+    """
     bent = np.empty((_ORDERS, 4, WIDTH), np.float32)
     peaks = np.empty((len(_BENDS), 2, WIDTH), np.float32)
     best, best_bend = -np.inf, 0
@@ -185,7 +200,7 @@ def _search_plane(slots: Floats, counts: Integers) -> tuple[float, float, float]
                 imaginary = load(slots, (_ORDERS + h, 0)) + load(slots, (_ORDERS + h, WIDTH)) * (1 - 2 * half)
                 store(bent, (h, 2 * half, 0), real * cosine - imaginary * sine)
                 store(bent, (h, 2 * half + 1, 0), real * sine + imaginary * cosine)
-        later = earlier = load(_NEARER_FIRST, (0,)) + (PENALTY - 0.1 * abs(bend - REACH))
+        later = earlier = load(_NEARER_FIRST, (0,)) + (_PENALTY - 0.1 * abs(bend - _REACH))
         best_later = best_earlier = spread(-np.inf)
         for h in range(count):
             even_real = even_imaginary = odd_real = odd_imaginary = spread(0)
@@ -196,9 +211,9 @@ def _search_plane(slots: Floats, counts: Integers) -> tuple[float, float, float]
                 odd_real += sine * bent[h, 2, pair]
                 odd_imaginary += sine * bent[h, 3, pair]
             real, imaginary = even_real - odd_imaginary, even_imaginary + odd_real
-            later += real * real + imaginary * imaginary - PENALTY
+            later += real * real + imaginary * imaginary - _PENALTY
             real, imaginary = even_real + odd_imaginary, even_imaginary - odd_real
-            earlier += real * real + imaginary * imaginary - PENALTY
+            earlier += real * real + imaginary * imaginary - _PENALTY
             best_later, best_earlier = maximum(best_later, later), maximum(best_earlier, earlier)
         store(peaks, (bend, 0, 0), best_later)
         store(peaks, (bend, 1, 0), best_earlier)
@@ -210,4 +225,59 @@ def _search_plane(slots: Floats, counts: Integers) -> tuple[float, float, float]
         for side in range(2):
             if peaks[best_bend, side, lane] == best:
                 drift = lane * (1 - 2 * side)
-    return best, drift * STEP, (best_bend - REACH) * STEP
+    return best, drift * STEP, (best_bend - _REACH) * STEP
+
+
+@kernel
+def scan(spectra: Floats, weights: Floats, shape: Reals) -> tuple[float, float]:
+    """The best multiple of `shape` to move the rows by, and what it adds to their H statistic."""
+    rows = len(spectra)
+    steps, phasors = np.empty((rows, 2 * HARMONICS), np.float32), np.zeros((rows, 2 * HARMONICS), np.float32)
+    for row in range(rows):
+        delay_spectrum(-_SCAN_STEP * shape[row], steps[row])
+        for h in range(0, 2 * WIDTH, WIDTH):
+            store(phasors, (row, h), spread(1))
+    powers = np.empty((2, 2 * WIDTH), np.float32)
+    best, best_step, unmoved = -np.inf, 0, 0.0
+    for step in range(_SCAN_STEPS + 1):
+        near = step <= _NEAR_STEPS
+        for h in range(0, 2 * WIDTH if near else WIDTH, WIDTH):
+            # A step and its opposite differ in the sign of the sines alone.
+            real_cos = real_sin = imaginary_cos = imaginary_sin = spread(0)
+            for row in range(rows):
+                real, imaginary = load(spectra, (row, h)), load(spectra, (row, HARMONICS + h))
+                cos, sin = load(phasors, (row, h)), load(phasors, (row, HARMONICS + h))
+                real_cos, real_sin = real_cos + real * cos, real_sin + real * sin
+                imaginary_cos, imaginary_sin = imaginary_cos + imaginary * cos, imaginary_sin + imaginary * sin
+                step_cos, step_sin = load(steps, (row, h)), load(steps, (row, HARMONICS + h))
+                store(phasors, (row, h), cos * step_cos - sin * step_sin)
+                store(phasors, (row, HARMONICS + h), cos * step_sin + sin * step_cos)
+            for side in range(2):
+                real, imaginary = real_cos - imaginary_sin * (1 - 2 * side), imaginary_cos + real_sin * (1 - 2 * side)
+                store(powers, (side, h), (real * real + imaginary * imaginary) * load(weights, (h,)) * (1 / rows))
+        for side in range(2):
+            statistic = -np.inf
+            for trial in range(len(_COUNTS) if near else len(_COUNTS) - 1):
+                low = load(powers, (side, 0)) * load(_USED, (trial, 0))
+                power = total(low + load(powers, (side, WIDTH)) * load(_USED, (trial, WIDTH)))
+                statistic = max(statistic, power - _SCAN_PENALTY * _COUNTS[trial] - 0.02 * step)
+            if step == 0:
+                unmoved = statistic
+            if statistic > best:
+                best, best_step = statistic, step * (1 - 2 * side)
+    return best - unmoved, best_step * _SCAN_STEP
+
+
+@kernel
+def without_undispersed(spectra: Floats, shares: Reals, sweep: float) -> Floats:
+    """Sub-bands less what they have in common at zero DM. Each has had its share of `sweep` taken out."""
+    tracks, common = np.empty(spectra.shape, np.float32), np.zeros(2 * HARMONICS, np.float32)
+    for band in range(len(spectra)):
+        delay_spectrum(-sweep * shares[band], tracks[band])
+        add_product(common, spectra[band], tracks[band], -1.0)
+    for j in range(2 * HARMONICS):
+        common[j] /= -np.float32(len(spectra))
+    rest = spectra.copy()
+    for band in range(len(spectra)):
+        add_product(rest[band], common, tracks[band], 1.0)
+    return rest

@@ -13,7 +13,8 @@ from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum
 
 PHASES = 256
 _HALF = PHASES // 2
-_WIDTHS = np.array([1, 3, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112])
+_WIDTHS = np.array([1, 3, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112])  # Of the boxcars, in phases.
+# 1 at the phases where each may start. A wide one takes longer steps.
 _TRIED = (np.arange(PHASES) % (1 + _WIDTHS[:, None] // 6) == 0).astype(np.float32)
 _ORDERS = np.arange(1, HARMONICS + 1)
 # The spectrum of each boxcar, centred on phase 0.
@@ -58,7 +59,7 @@ def in_phase(spectrum: Floats, weights: Floats) -> tuple[Floats, float]:
 
 @kernel
 def find_pulse(mean: Floats, weights: Floats, rows: int) -> Pulse:
-    """Try every width and phase on the mean of `rows` rows whose harmonics have these inverse variances."""
+    """The best boxcar on the mean of `rows` rows whose harmonics have these inverse variances."""
     profile, origin = in_phase(mean, weights)
     sums, running = np.zeros(PHASES + _HALF + 1, np.float32), np.float32(0)
     for k in range(PHASES):

@@ -11,11 +11,18 @@ from psrvote.kernels.vectors import WIDTH, below, largest, load, load_some, load
 from psrvote.refining.spectra import standard_rows
 
 _STEADY_SNR = 6.0
+"""A pulse this strong in the plain sum of the rows is taken to be in most of them."""
+
 _OUTSHINING = 3.0
-_LEAST_OFF_PULSE = 0.3
-_FEWEST_BINS = 12
+"""How many times all the other rows together one must be, to count as a spike."""
+
+_LEAST_OFF_PULSE, _FEWEST_BINS = 0.3, 12
+"""Noise is measured in at least this share of a turn, and in at least this many bins."""
+
 _LEAST_NOISE = 1e-10
+
 _CORRELATED, _MAX_LAG = 0.08, 24
+"""Bins count as correlated above this coefficient, and up to so many apart."""
 
 
 @kernel
@@ -35,8 +42,9 @@ def measure_snr(panel: Panel, in_bytes: bool) -> tuple[Reals, float, float, floa
     off_pulse, length = _off_pulse(rows, start, width)
     # Rounding to bytes leaves no less noise than this, though a bright row may be all zeros away from its pulse.
     floors = np.full(count, _LEAST_NOISE)
-    for row in range(count * in_bytes):
-        floors[row] = max((rows[row, (start + width // 2) % bins] / 255) ** 2 / 12, _LEAST_NOISE)
+    if in_bytes:
+        for row in range(count):
+            floors[row] = max((rows[row, (start + width // 2) % bins] / 255) ** 2 / 12, _LEAST_NOISE)
     for _ in range(6):
         noise, change = _level_noise(off_pulse, length, floors, gains)
         if change < 2:
@@ -52,6 +60,7 @@ def measure_snr(panel: Panel, in_bytes: bool) -> tuple[Reals, float, float, floa
 
 @kernel
 def _profile(rows: Floats, gains: Floats) -> Reals:
+    """The sum of the rows times their gains, over the root of their number."""
     profile, scale = np.zeros(rows.shape[1]), 1 / math.sqrt(max(len(rows), 1))
     lanes = np.empty(WIDTH, np.float32)
     for k in range(0, len(profile), WIDTH):
@@ -81,7 +90,7 @@ def _floor_gains(rows: Floats) -> Floats:
 
 @kernel
 def _best_boxcar(profile: Reals, autocovariance: Reals) -> tuple[float, int, int]:
-    """Its S/N, first bin and width. The profile's mean is 0, so a boxcar counts as one of mean 0 too."""
+    """The best boxcar's S/N, first bin and width. The profile's mean is 0, so a boxcar counts as of mean 0 too."""
     bins = len(profile)
     sums, running = np.zeros(2 * bins + WIDTH, np.float32), 0.0
     for k in range(bins):
@@ -162,7 +171,7 @@ def _level_noise(off_pulse: Floats, length: int, floors: Reals, gains: Floats) -
 
 @kernel
 def _tame_spike(rows: Floats, gains: Floats, start: int, width: int) -> None:
-    """A row that outshines all the others together has a spike on the pulse, and is left out."""
+    """Give no gain to a row that outshines all the others together: it has a spike on the pulse."""
     brightest, most, whole = 0, 0.0, 0.0
     for row in range(len(rows)):
         flux = 0.0
@@ -177,7 +186,7 @@ def _tame_spike(rows: Floats, gains: Floats, start: int, width: int) -> None:
 
 @kernel
 def _autocovariance(noise: Floats, gains: Floats, length: int) -> Reals:
-    """Of bins 0, 1, 2… apart, for as long as they are correlated: they share samples, or the noise is red."""
+    """The covariance of bins 0, 1, 2… apart, for as long as shared samples or red noise keep them correlated."""
     count, lags = len(noise), 0
     products = np.zeros(_MAX_LAG + 1)
     while lags <= min(_MAX_LAG, length // 4):

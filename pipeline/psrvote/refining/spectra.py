@@ -26,11 +26,13 @@ MIN_ROWS = 3
 NOISE_FLOOR = 1e-9
 """The least noise power in a harmonic of a row of unit power, for folds that have no noise at all."""
 
-_COSINE, _SINE = np.array([[(-1) ** n / math.factorial(2 * n + odd) for n in range(6, -1, -1)] for odd in (0, 1)], "f4")
+# Taylor coefficients, highest first.
+_COSINE = np.array([(-1) ** n / math.factorial(2 * n) for n in range(6, -1, -1)], np.float32)
+_SINE = np.array([(-1) ** n / math.factorial(2 * n + 1) for n in range(6, -1, -1)], np.float32)
 
 
 def harmonics_in(bins: int) -> int:
-    # The Nyquist harmonic has no phase, and holds only the artefacts of sampling.
+    """How many harmonics are used. The Nyquist one is not: it has no phase, and holds only artefacts of sampling."""
     return min((bins - 1) // 2, HARMONICS)
 
 
@@ -57,6 +59,7 @@ class PanelSpectra(NamedTuple):
 
     @classmethod
     def of(cls, panel: Panel, most: int) -> "PanelSpectra":
+        """The panel's spectra, with neighbouring rows added up until no more than `most` are left."""
         return cls(panel, *_spectra_and_places(panel, most, fourier_basis(panel.shape[1])))
 
 
@@ -112,7 +115,8 @@ def standard_rows(panel: Panel, most: int) -> tuple[Floats, Reals]:
                 scale = np.float32(1) / np.sqrt(power * np.float32(group))
                 for k in range(0, bins, WIDTH):
                     values, at = (load_some(panel, (row, k), bins - k, origin) * unit - mean) * scale, live * bins + k
-                    store(rows, (at,), values + load_some(rows, (at,), (bins - k) * (members > 0), 0))
+                    earlier_members = load_some(rows, (at,), bins - k if members else 0, 0)
+                    store(rows, (at,), values + earlier_members)
                 kept[live] += row
                 members += 1
         if members:
@@ -123,6 +127,7 @@ def standard_rows(panel: Panel, most: int) -> tuple[Floats, Reals]:
 
 @kernel
 def power_of(spectrum: Floats, h: int) -> float:
+    """The power in harmonic h + 1."""
     return spectrum[h] * spectrum[h] + spectrum[HARMONICS + h] * spectrum[HARMONICS + h]
 
 

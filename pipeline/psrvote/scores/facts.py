@@ -22,7 +22,7 @@ _attributes, _from_refining = attrgetter(*_ATTRIBUTES), attrgetter(*FROM_REFININ
 
 
 def facts_of(candidate: Refined) -> tuple[float | None, ...]:
-    """In the order of `FACTS`."""
+    """A refined candidate's values, in the order of `FACTS`."""
     band = candidate.frequencies_mhz
     edges = (None, None) if band is None else (band.item(0), band.item(-1))
     return _attributes(candidate) + edges + _from_refining(candidate)
@@ -34,5 +34,5 @@ def extra_column(heading: str) -> str:
 
 
 def extra_heading(column: str) -> str | None:
-    """None for a column of our own."""
+    """The heading that `extra_column` made this name from, or None for a column of our own."""
     return unquote(column.removeprefix(_EXTRA)) if column.startswith(_EXTRA) else None

@@ -40,9 +40,11 @@ class ScoreSet:
 
     def had(self, columns: Sequence[str]) -> bool:
         """Whether these are its columns, today or before it grew."""
-        return tuple(columns) == self.columns[: max(len(columns), self.first_size or len(self.columns))]
+        fewest = self.first_size or len(self.columns)
+        return len(columns) >= fewest and tuple(columns) == self.columns[: len(columns)]
 
     def row(self, candidate: Candidate) -> Scores:
+        """One candidate's scores."""
         if isinstance(candidate, Refined) and not self.refined:
             raise UsageError(f"the {self.name} scores are defined on a file's own fold; give what `read` returns")
         row = np.empty(len(self.columns))

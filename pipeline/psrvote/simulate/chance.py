@@ -16,6 +16,12 @@ Spectra = NDArray[np.inexact]
 
 
 class Chance(np.random.Generator):
+    """A seeded source of random draws.
+
+    A seed names a survey, so no draw may be added, dropped or moved. That is why some values are drawn and then
+    not used: `happens(0.3) * uniform(1, 2)` is 0 seven times in ten, and takes two draws every time.
+    """
+
     def __init__(self, *seed: int) -> None:
         super().__init__(np.random.SFC64(seed))
 
@@ -26,7 +32,7 @@ class Chance(np.random.Generator):
         return low * (high / low) ** self.random()
 
     def around(self, median: float, dex: float) -> float:
-        """A log-normal value."""
+        """A log-normal value, whose logarithm to base 10 has a standard deviation of `dex`."""
         return median * 10 ** self.normal(0, dex)
 
     def pick(self, weights: Mapping[Option, float]) -> Option:

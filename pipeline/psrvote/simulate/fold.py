@@ -1,22 +1,123 @@
-"""A fold under construction, held as harmonics, in which shifts and smearing are products."""
+"""An observation, the way it is folded, and the signals in it.
 
+Signals are held as harmonics of the period, in which shifts and smearing are products.
+"""
+
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import fft
 
-from psrvote.arrays import Reals
+from psrvote.arrays import Floats, Reals, as_floats
+from psrvote.candidate import DISPERSION
 from psrvote.kernels.compiled import kernel
-from psrvote.simulate.chance import Spectra
-from psrvote.simulate.observation import Observation
+from psrvote.simulate.chance import Chance, Spectra
 
-Cube = NDArray[np.float32]
+_USUAL_SAMPLES, _MOST_SAMPLES = 140_000, 530_000  # In a cube.
 
 
 @dataclass(frozen=True)
-class Fold:
+class Observation:
+    """The telescope, the search's settings and the shape of the fold."""
+
+    centre_mhz: float
+    bandwidth_mhz: float
+    channels: int
+    duration_s: float
+    sample_time_s: float
+    parts: int  # Sub-integrations.
+    bands: int
+    bins: int
+
+    red_knee: float = 0
+    """The harmonic below which each channel's own noise is more red than white."""
+
+    shares_samples: bool = False
+    """Whether a sample is shared between the bins that it spans, as by prepfold and PulsarX."""
+
+    smoothing: float = 0
+    """The bins over which the fold has been smoothed since, as by resampling it."""
+
+    whole_bins: bool = False
+    """Whether sub-bands are moved by whole bins."""
+
+    detrending: float = 0
+    """The share of the fundamental that a running baseline takes away."""
+
+    @cached_property
+    def frequencies_mhz(self) -> Reals:
+        """The centre of each sub-band, lowest first."""
+        return self.centre_mhz + self.bandwidth_mhz * ((np.arange(self.bands) + 0.5) / self.bands - 0.5)
+
+    @cached_property
+    def times(self) -> Reals:
+        """The middle of each sub-integration, from −1 to 1."""
+        return (2 * np.arange(self.parts) + 1) / self.parts - 1
+
+    @cached_property
+    def delays_s(self) -> Reals:
+        """Each sub-band's delay behind the centre of the band, for a DM of 1."""
+        return DISPERSION * (self.frequencies_mhz**-2 - self.centre_mhz**-2)
+
+    @property
+    def sweep_s(self) -> float:
+        """The delay across the band for a DM of 1."""
+        return float(self.delays_s[0] - self.delays_s[-1] or self.smearing_s(self.bandwidth_mhz)[0])
+
+    def smearing_s(self, width_mhz: float) -> Reals:
+        """The delay across this width at each sub-band, for a DM of 1."""
+        return 2 * DISPERSION * width_mhz / self.frequencies_mhz**3
+
+
+def channel_width_mhz(centre_mhz: float) -> float:
+    """The width of a typical survey's channels, which are narrow enough for their frequency."""
+    smearing_at_dm_100_s = 2.5e-4 * (1400 / centre_mhz) ** 1.1
+    return smearing_at_dm_100_s * centre_mhz**3 / (200 * DISPERSION)
+
+
+def draw_observation(chance: Chance) -> Observation:
+    """An observation by any telescope between 100 MHz and 3 GHz."""
+    centre = chance.pick({chance.log_uniform(100, 3000): 5, chance.uniform(1200, 1500): 3, chance.uniform(300, 400): 1})
+    bandwidth = centre * chance.log_uniform(0.06, 0.7)
+    bins = chance.pick({32: 5, 50: 6, 64: 32, 100: 10, 128: 28, 256: 4, int(chance.log_uniform(16, 130)): 15})
+    parts = chance.pick({16: 10, 32: 25, 64: 25, int(chance.integers(8, 65)): 30, 120: 4, 4: 3, 6: 3})
+    bands = chance.pick({4: 3, 8: 6, 16: 32, 32: 38, 64: 12, int(chance.integers(6, 49)): 7, 128: 2})
+    most_samples, duration = _USUAL_SAMPLES, chance.log_uniform(100, 7200)
+    if chance.happens(0.2):
+        # Today's receivers span an octave, and a globular cluster is observed for hours.
+        centre = chance.pick({chance.uniform(1200, 1500): 3, chance.log_uniform(600, 2800): 2})
+        bandwidth, duration = centre * chance.uniform(0.35, 0.7), chance.log_uniform(300, 20_000)
+        bins, bands = chance.pick({32: 1, 64: 6, 128: 3}), chance.pick({32: 2, 64: 6, 128: 1, 256: 1})
+        parts, most_samples = chance.pick({32: 2, 64: 3, int(chance.integers(40, 65)): 3, 120: 1}), _MOST_SAMPLES
+    while parts * bands * bins > most_samples:
+        if chance.happens(parts / (parts + bands)):
+            parts //= 2
+        else:
+            bands //= 2
+    # A search at a high DM adds samples together, and may then fold into many more bins than are left.
+    sample_time = chance.log_uniform(4e-5, 1e-4 if centre > 500 else 5e-4) * chance.pick({1: 14, 2: 3, 4: 2, 8: 1})
+    channel_mhz = chance.around(channel_width_mhz(centre), 0.4)
+    return Observation(
+        centre_mhz=centre,
+        bandwidth_mhz=bandwidth,
+        channels=bands * min(math.ceil(bandwidth / channel_mhz / bands), 512),
+        duration_s=duration,
+        sample_time_s=sample_time,
+        parts=parts,
+        bands=bands,
+        bins=bins,
+        red_knee=chance.happens(0.25) * chance.log_uniform(0.3, 3),
+        shares_samples=chance.happens(0.65),
+        smoothing=chance.happens(0.15) * chance.uniform(0.5, 3),
+        whole_bins=chance.happens(0.5),
+        detrending=chance.happens(0.08) * chance.uniform(0.2, 0.8),
+    )
+
+
+@dataclass(frozen=True)
+class Folding:
     """An observation folded at a period and dedispersed at a DM."""
 
     observation: Observation
@@ -31,11 +132,8 @@ class Fold:
     @cached_property
     def sampling(self) -> Reals:
         """What is left of each harmonic once it is averaged over a sample and over a bin."""
-        return np.sinc(self.orders / self.observation.bins) * np.sinc(self.orders * self._sample_turns)
-
-    @property
-    def _sample_turns(self) -> float:
-        return min(self.observation.sample_time_s / self.period_s, 0.3)
+        sample_turns = min(self.observation.sample_time_s / self.period_s, 0.3)
+        return np.sinc(self.orders / self.observation.bins) * np.sinc(self.orders * sample_turns)
 
     @cached_property
     def noise_power(self) -> Reals:
@@ -48,10 +146,9 @@ class Fold:
         observation = self.observation
         response = np.ones(len(self.orders))
         if observation.shares_samples:
-            shared = np.sinc(self.orders / observation.bins) * np.sinc(self.orders * self._sample_turns)
             # Each harmonic has its alias beside it, so with many samples to a bin the noise stays white.
             alone = np.sinc(self.orders / observation.bins)
-            response = np.hypot(shared, shared[::-1]) / np.hypot(alone, alone[::-1])
+            response = np.hypot(self.sampling, self.sampling[::-1]) / np.hypot(alone, alone[::-1])
         response *= gaussian(observation.smoothing * self.orders / observation.bins)
         response[0] *= 1 - observation.detrending
         return response
@@ -60,11 +157,13 @@ class Fold:
     def _rounding(self) -> Reals:
         """The turns by which prepfold leaves each sub-band late, since it moves them by whole bins."""
         observation = self.observation
+        if not observation.whole_bins:
+            return np.zeros(observation.bands)
         bins = (observation.delays_s - observation.delays_s[-1]) * self.dm / self.period_s * observation.bins
-        return observation.whole_bins * (bins - np.rint(bins)) / observation.bins
+        return (bins - np.rint(bins)) / observation.bins
 
-    def drifted(self, turns: float) -> "Fold":
-        """With the period at which the same pulse comes so many turns later over the observation."""
+    def drifted(self, turns: float) -> "Folding":
+        """This folding, at the period at which the same pulse comes so many turns later over the observation."""
         frequency = 1 / self.period_s
         return replace(self, period_s=1 / max(frequency + turns / self.observation.duration_s, frequency / 2))
 
@@ -95,7 +194,7 @@ class Signal:
     gains: Reals
 
     def times(self, factor: float | Reals) -> "Signal":
-        """Scaled by one number or by one for each cell."""
+        """This signal, scaled by one number or by one for each cell."""
         return replace(self, gains=self.gains * factor)
 
     def subints(self) -> Spectra:
@@ -116,20 +215,24 @@ def gaussian(cycles: Reals) -> Reals:
     return np.exp(-((np.pi * cycles) ** 2) / np.log(16))
 
 
-def to_cube(fold: Fold, noise: Spectra, signals: list[Signal], response: Reals | None = None) -> Cube:
-    """Sub-integrations × sub-bands × phase bins, with receiver noise of unit variance. Overwrites `noise`.
+def to_cube(fold: Folding, noise: Spectra, signals: list[Signal], response: Reals | None = None) -> Floats:
+    """The noise and the signals as sub-integrations × sub-bands × phase bins. Overwrites `noise`.
 
-    `response` takes the place of the fold's.
+    The receiver's noise has unit variance. `response` takes the place of the fold's.
     """
     for signal in signals:
-        in_time, in_band = (np.ascontiguousarray(x, np.complex64) for x in (signal.in_time, signal.in_band))
-        _add(noise, in_time, in_band, np.ascontiguousarray(signal.gains, np.float32))
-    noise[:, :, 1:] *= (fold.response if response is None else response)[: noise.shape[2] - 1].astype(np.float32)
+        in_time = np.ascontiguousarray(signal.in_time, np.complex64)
+        in_band = np.ascontiguousarray(signal.in_band, np.complex64)
+        _add(noise, in_time, in_band, as_floats(signal.gains))
+    if response is None:
+        response = fold.response
+    noise[:, :, 1:] *= response[: noise.shape[2] - 1].astype(np.float32)
     return fft.irfft(noise, fold.observation.bins, norm="ortho", overwrite_x=True)
 
 
 @kernel
-def _add(cells: Spectra, in_time: Spectra, in_band: Spectra, gains: Cube) -> None:
+def _add(cells: Spectra, in_time: Spectra, in_band: Spectra, gains: Floats) -> None:
+    """Add a signal's harmonics to every cell's, each with the one that is aliased to it."""
     bins = in_time.shape[1] + 1
     for part in range(cells.shape[0]):
         for band in range(cells.shape[1]):

@@ -8,9 +8,8 @@ import numpy as np
 
 from psrvote.arrays import Reals
 from psrvote.simulate.chance import Chance, Spectra
-from psrvote.simulate.fold import Fold, Signal, gaussian
+from psrvote.simulate.fold import Folding, Observation, Signal, gaussian
 from psrvote.simulate.interference import near_mains
-from psrvote.simulate.observation import Observation
 
 # A search folds at multiple/divisor times the true period.
 _HARMONICS = {(1, 1): 86, (1, 2): 3, (1, 3): 1, (2, 1): 3, (3, 1): 1.5, (3, 2): 1, (2, 3): 0.7}
@@ -32,12 +31,17 @@ class Pulsar:
         spread = math.hypot(self.scattering_s, smearing[observation.bands // 2], observation.sample_time_s)
         return spread / self.period_s
 
+    def observed_width(self, observation: Observation) -> float:
+        """The main component's width in turns, once it has been broadened."""
+        return math.hypot(self.duty_cycle, self.broadening(observation))
+
 
 def draw_pulsar(chance: Chance, observation: Observation, period_s: float | None = None) -> Pulsar:
     """A pulsar from the Galaxy's population, among those whose pulse this observation leaves standing."""
     kind = chance.pick({"ordinary": 46, "millisecond": 30, "young": 10, "slow": 14})
     # The unusual ones are the valuable ones, so there are far more of them here than on the sky.
-    nearby, wide = chance.happens(0.17 if kind in ("ordinary", "slow") else 0.04), chance.happens(0.04)
+    nearby = chance.happens(0.17 if kind in ("ordinary", "slow") else 0.04)
+    wide = chance.happens(0.04)
     for attempt in count():
         period = {
             "ordinary": chance.around(0.6, 0.36),
@@ -48,12 +52,14 @@ def draw_pulsar(chance: Chance, observation: Observation, period_s: float | None
         if kind == "young" and chance.happens(0.1):
             period = near_mains(chance)
         if period_s:
-            period, kind = period_s, "millisecond" if period_s < 0.03 else "ordinary"
+            period = period_s
+            kind = "millisecond" if period_s < 0.03 else "ordinary"
         # Low frequencies and short periods see the nearby sky.
         typical_dm = (70 if kind == "millisecond" else 140) * min(observation.centre_mhz / 1400, 1.5) ** 0.5
         dm = float(np.clip(chance.around(typical_dm, 0.48), 2 + chance.random(), 2000 + 500 * chance.random()))
         duty = min(chance.around(0.025 * period ** (-0.3 if period < 1 else -0.45), 0.27), chance.uniform(0.2, 0.4))
-        dm = chance.log_uniform(1.5, 8) if nearby else dm
+        if nearby:
+            dm = chance.log_uniform(1.5, 8)
         duty = chance.uniform(0.2, 0.5) if wide else max(duty, 0.002)
         pulsar = Pulsar(period, dm, duty, scattering_at(chance, observation, dm))
         if pulsar.broadening(observation) < chance.uniform(0.15, 0.55) + attempt / 1000:
@@ -62,30 +68,32 @@ def draw_pulsar(chance: Chance, observation: Observation, period_s: float | None
 
 
 def scattering_at(chance: Chance, observation: Observation, dm: float) -> float:
-    """In seconds, by the relation of Bhat et al. (2004), with its scatter. It would rise again below a DM of 1."""
-    x = math.log10(max(dm, 1))
+    """A scattering time in seconds, by the relation of Bhat et al. (2004), with its scatter."""
+    x = math.log10(max(dm, 1))  # The relation would rise again below a DM of 1.
     scattering_ms = 10 ** (-6.46 + 0.154 * x + 1.07 * x * x) * (observation.centre_mhz / 1000) ** -3.86
     return chance.around(scattering_ms / 1000, 0.8)
 
 
 def fold_pulsar(
     chance: Chance, observation: Observation, pulsar: Pulsar, harmonics: bool = True, variable: bool = True
-) -> tuple[Fold, Signal]:
+) -> tuple[Folding, Signal]:
     """A search's fold of this pulsar, which is never at quite its period and DM."""
     multiple, divisor = chance.pick(_HARMONICS | {(int(chance.integers(4, 14)), int(chance.integers(1, 4))): 3})
-    width = max(math.hypot(pulsar.duty_cycle, pulsar.broadening(observation)), multiple / observation.bins)
+    width = max(pulsar.observed_width(observation), multiple / observation.bins)
     if not harmonics or width * divisor > 0.45 or 5 * multiple > observation.bins or pulsar.period_s < 0.001 * divisor:
         multiple = divisor = 1
     dm_error = chance.normal() * chance.log_uniform(0.05, 0.8) * width * pulsar.period_s / observation.sweep_s
     dm = pulsar.dm + float(np.clip(dm_error, -0.5 * pulsar.dm, pulsar.dm))
-    fold = Fold(observation, pulsar.period_s * multiple / divisor, dm)
+    fold = Folding(observation, pulsar.period_s * multiple / divisor, dm)
 
     # The pulsar's own harmonic at each of the fold's; only whole ones exist.
     orders = fold.orders * divisor / multiple
     shape = _emitted(chance, observation, pulsar, orders) * (orders % 1 == 0)
     in_band = shape * _propagated(observation, pulsar, orders) * fold.dispersed(pulsar.dm) * fold.sampling
     drift = chance.normal() * chance.log_uniform(0.06, 1.2) * width / multiple
-    lags = drift * observation.times / 2 + variable * _timing_errors(chance, observation, pulsar) * width / multiple
+    lags, timing_errors = drift * observation.times / 2, _timing_errors(chance, observation, pulsar)
+    if variable:
+        lags += timing_errors * width / multiple
     in_time = fold.delayed(chance.random() + lags)
     gains = np.outer(_brightness(chance, observation, pulsar), _spectrum(chance, observation))
     gains *= _scintles(chance, observation, pulsar)

@@ -5,18 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from psrvote.arrays import Reals
+from psrvote.arrays import Floats, Reals
 from psrvote.refining.matched_filter import find_pulse
 from psrvote.refining.spectra import HARMONICS, harmonics_in
 from psrvote.simulate import interference
 from psrvote.simulate.chance import Chance, Spectra
-from psrvote.simulate.dirt import soil
-from psrvote.simulate.fold import Cube, Fold, Signal, to_cube
-from psrvote.simulate.observation import Observation, draw_observation
+from psrvote.simulate.fold import Folding, Observation, Signal, draw_observation, to_cube
 from psrvote.simulate.pulsar import draw_pulsar, fold_pulsar
 from psrvote.simulate.search import optimise, receiver_noise, rough_offsets, roughened, select_noise
 from psrvote.simulate.simulated import Simulated, Truth
 
+# How often each kind causes a false candidate, and how often each lies beside any candidate.
 _CAUSES = {
     "noise": 30,
     "periodic": 27,
@@ -28,7 +27,7 @@ _CAUSES = {
 }
 _BYSTANDERS = {"red_noise": 45, "periodic": 17, "impulsive": 12, "narrow_band": 11, "noisy_channels": 15}
 _SNR_RANGES = {(6, 7.5): 6, (7.5, 10): 22, (10, 15): 25, (15, 30): 22, (30, 150): 17, (150, 3000): 8}
-"""The pulsars still to be found are faint."""
+"""How often a pulsar's S/N lies in each range. The pulsars still to be found are faint."""
 
 
 def draw(seed: int, index: int, pulsar_share: float = 0.5, snr: float | None = None) -> Simulated:
@@ -47,14 +46,16 @@ def draw(seed: int, index: int, pulsar_share: float = 0.5, snr: float | None = N
         fold, cube, truth = _non_pulsar(chance, observation, live)
     # Dedispersed time series have one sub-band, and some archives one sub-integration. More pulsars come
     # that way, so that the nets learn to give the benefit of the doubt where evidence is missing.
-    axes = chance.pick({(): 80 if is_pulsar else 800, (1,): 10, (0,): 3, (0, 1): 0.7})
-    only_panels = suffix != ".pfd" or bool(axes)
-    if chance.happens(0.25) and not axes:
+    summed_axes = chance.pick({(): 80 if is_pulsar else 800, (1,): 10, (0,): 3, (0, 1): 0.7})
+    only_panels = suffix != ".pfd" or bool(summed_axes)
+    if chance.happens(0.25) and not summed_axes:
         fold, cube = _rough(chance, fold, cube, truth, only_panels)
-    elif chance.happens(0.15) and not axes:
-        soil(chance, fold, cube, only_panels)
+    elif chance.happens(0.15) and not summed_axes:
+        interference.soil(chance, fold, cube, only_panels)
     bandpass = np.exp(chance.normal(0, 0.1, (observation.bands, 1))).astype(np.float32)
-    cube = (cube * bandpass).sum(axis=axes, keepdims=True) if axes else cube * bandpass
+    cube = cube * bandpass
+    if summed_axes:
+        cube = cube.sum(axis=summed_axes, keepdims=True)
     return Simulated(
         truth=truth,
         cube=cube,
@@ -65,7 +66,7 @@ def draw(seed: int, index: int, pulsar_share: float = 0.5, snr: float | None = N
     )
 
 
-def _pulsar(chance: Chance, observation: Observation, live: Reals, snr: float | None) -> tuple[Fold, Cube, Truth]:
+def _pulsar(chance: Chance, observation: Observation, live: Reals, snr: float | None) -> tuple[Folding, Floats, Truth]:
     pulsar = draw_pulsar(chance, observation)
     fold, signal = fold_pulsar(chance, observation, pulsar)
     others = _bystanders(chance, fold, live)
@@ -81,14 +82,13 @@ def _pulsar(chance: Chance, observation: Observation, live: Reals, snr: float | 
     cube = _observed(chance, fold, [signal.times(gain), *others], live, selected=False)
     # Where the interference is the stronger, an optimiser would leave the pulsar for it.
     if np.linalg.norm(gain * profile) ** 2 > 3 * clutter.sum() and chance.happens(0.85):
-        optimised = optimise(chance, fold, cube)
-        if optimised[0].dm > 0.3 * pulsar.dm:
-            fold, cube = optimised
-    duty = math.hypot(pulsar.duty_cycle, pulsar.broadening(observation))
-    return fold, cube, Truth("pulsar", snr, duty, pulsar.period_s, pulsar.dm)
+        optimised_fold, optimised_cube = optimise(chance, fold, cube)
+        if optimised_fold.dm > 0.3 * pulsar.dm:
+            fold, cube = optimised_fold, optimised_cube
+    return fold, cube, Truth("pulsar", snr, pulsar.observed_width(observation), pulsar.period_s, pulsar.dm)
 
 
-def _non_pulsar(chance: Chance, observation: Observation, live: Reals) -> tuple[Fold, Cube, Truth]:
+def _non_pulsar(chance: Chance, observation: Observation, live: Reals) -> tuple[Folding, Floats, Truth]:
     kind = chance.pick(_CAUSES)
     fold = _false_alarm(chance, observation, kind)
     signals = _bystanders(chance, fold, live)
@@ -100,8 +100,8 @@ def _non_pulsar(chance: Chance, observation: Observation, live: Reals) -> tuple[
     return fold, cube, Truth(kind)
 
 
-def _rough(chance: Chance, fold: Fold, cube: Cube, truth: Truth, only_panels: bool) -> tuple[Fold, Cube]:
-    """Off by up to a turn, but no further than leaves a pulsar to be found."""
+def _rough(chance: Chance, fold: Folding, cube: Floats, truth: Truth, only_panels: bool) -> tuple[Folding, Floats]:
+    """The fold made wrong by up to a turn, but no further than leaves a pulsar to be found."""
     offsets = rough_offsets(chance)
     if truth.snr and truth.duty_cycle and only_panels:
         # Each panel is smeared for good by the other's error.
@@ -112,9 +112,9 @@ def _rough(chance: Chance, fold: Fold, cube: Cube, truth: Truth, only_panels: bo
     return roughened(fold, cube, offsets)
 
 
-def _false_alarm(chance: Chance, observation: Observation, kind: str) -> Fold:
+def _false_alarm(chance: Chance, observation: Observation, kind: str) -> Folding:
     """The period and DM at which a search stops for something that is no pulsar."""
-    period = chance.log_uniform(0.0004 if kind == "noise" else 0.001, 3 if kind == "noise" else 12)
+    period = chance.log_uniform(0.0004, 3) if kind == "noise" else chance.log_uniform(0.001, 12)
     if kind in ("red_noise", "impulsive") and chance.happens(0.6):
         period = chance.log_uniform(0.3, 20)
     elif kind != "noise" and chance.happens(0.3):
@@ -124,10 +124,11 @@ def _false_alarm(chance: Chance, observation: Observation, kind: str) -> Fold:
     if kind in ("periodic", "red_noise", "impulsive") and chance.happens(0.55):
         # Undispersed signals are strongest where the sweep is under a turn.
         dm = min(dm, period / observation.sweep_s * chance.log_uniform(0.02, 6)) * chance.happens(0.9)
-    return Fold(observation, period, dm)
+    return Folding(observation, period, dm)
 
 
-def _bystanders(chance: Chance, fold: Fold, live: Reals) -> list[Signal]:
+def _bystanders(chance: Chance, fold: Folding, live: Reals) -> list[Signal]:
+    """Interference that lies in the same data, and did not cause the candidate."""
     kinds = [chance.pick(_BYSTANDERS) for _ in range(chance.pick({0: 48, 1: 32, 2: 14, 3: 6}))]
     return [interference.KINDS[kind](chance, fold, False).times(live) for kind in kinds]
 
@@ -146,7 +147,8 @@ def _boxcar_snr(profile: Spectra, noise_power: Reals, bins: int) -> float:
     return find_pulse(spectrum.ravel(), weights, 1).snr
 
 
-def _observed(chance: Chance, fold: Fold, signals: list[Signal], live: Reals, selected: bool) -> Cube:
+def _observed(chance: Chance, fold: Folding, signals: list[Signal], live: Reals, selected: bool) -> Floats:
+    """The cube of these signals and the receiver's noise, which may be `selected` as a search's luckiest."""
     noise = receiver_noise(chance, fold)
     if selected:
         select_noise(chance, fold, noise)
@@ -159,7 +161,9 @@ def _unzapped_cells(chance: Chance, observation: Observation) -> Reals:
     live = np.ones((parts, bands))
     if chance.happens(0.45) and bands > 4:
         live[:, chance.stretch(bands, chance.uniform(0.03, 0.25))] = 0
-        live[:, chance.permutation(bands)[: chance.happens(0.4) * chance.integers(bands // 4)]] = 0
+        shuffled = chance.permutation(bands)
+        scattered = chance.happens(0.4) * chance.integers(bands // 4)
+        live[:, shuffled[:scattered]] = 0
     if chance.happens(0.12):
         live[chance.stretch(parts, chance.log_uniform(0.01, 0.3))] = 0
     if chance.happens(0.15):
@@ -167,8 +171,8 @@ def _unzapped_cells(chance: Chance, observation: Observation) -> Reals:
     return live
 
 
-def _zero_dm_filtered(fold: Fold, signal: Signal) -> Signal:
-    """After the mean over the band has been taken from each sample, which digs a trough beside a pulse."""
+def _zero_dm_filtered(fold: Folding, signal: Signal) -> Signal:
+    """The signal once the mean over the band has been taken from each sample, which digs a trough beside a pulse."""
     track, weights = fold.dispersed(0), signal.gains.mean(axis=0)[:, None] + 0.05
     in_band = signal.in_band - track * (weights * signal.in_band * track.conj()).mean(axis=0) / weights
     # A search cannot find a pulsar that the filter has all but removed.

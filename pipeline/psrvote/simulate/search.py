@@ -9,11 +9,11 @@ from scipy import special
 from psrvote.arrays import Floats, Integers, Reals
 from psrvote.kernels.compiled import kernel
 from psrvote.simulate.chance import Chance, Spectra
-from psrvote.simulate.fold import Cube, Fold
+from psrvote.simulate.fold import Folding
 
 
-def receiver_noise(chance: Chance, fold: Fold) -> Spectra:
-    """The harmonics of each cell, from the zeroth."""
+def receiver_noise(chance: Chance, fold: Folding) -> Spectra:
+    """The receiver's noise in the harmonics of each cell, from the zeroth."""
     observation = fold.observation
     count = observation.bins // 2 + 1
     shape = (observation.parts, observation.bands, count, 2)
@@ -22,8 +22,8 @@ def receiver_noise(chance: Chance, fold: Fold) -> Spectra:
     return noise
 
 
-def select_noise(chance: Chance, fold: Fold, noise: Spectra) -> None:
-    """Make this the best of billions of trials, in place.
+def select_noise(chance: Chance, fold: Folding, noise: Spectra) -> None:
+    """Make the noise the best of billions of trials, in place.
 
     Noise that is picked for its sum over all cells is the same as a steady, broad-band signal. Only its
     weakness and its shape tell it from a pulsar.
@@ -46,7 +46,7 @@ def select_noise(chance: Chance, fold: Fold, noise: Spectra) -> None:
     noise[:, :, 1:] += (change * deviation / math.sqrt(cells)).astype(np.complex64)
 
 
-def optimise(chance: Chance, fold: Fold, cube: Cube) -> tuple[Fold, Cube]:
+def optimise(chance: Chance, fold: Folding, cube: Floats) -> tuple[Folding, Floats]:
     """Search the nearby periods and DMs as a folding program does."""
     observation, bins = fold.observation, fold.observation.bins
     # prepfold maximises χ²; pdmp and PulsarX maximise a boxcar's S/N.
@@ -79,7 +79,7 @@ def rough_offsets(chance: Chance) -> Reals:
     return present * chance.uniform(-1, 1, 3) * chance.pick({0.25: 3, 0.5: 2, 1.1: 2})
 
 
-def off_by(fold: Fold, offsets: Reals) -> tuple[Fold, Reals, Reals]:
+def off_by(fold: Folding, offsets: Reals) -> tuple[Folding, Reals, Reals]:
     """The fold that is wrong by these, and the turns by which a pulse is late in its sub-integrations and sub-bands."""
     observation, (drift, bend, sweep) = fold.observation, offsets
     dm = fold.dm - sweep * fold.period_s / observation.sweep_s
@@ -87,13 +87,14 @@ def off_by(fold: Fold, offsets: Reals) -> tuple[Fold, Reals, Reals]:
     return replace(fold.drifted(drift), dm=dm), in_time, sweep * observation.delays_s / observation.sweep_s
 
 
-def roughened(fold: Fold, cube: Cube, offsets: Reals) -> tuple[Fold, Cube]:
+def roughened(fold: Folding, cube: Floats, offsets: Reals) -> tuple[Folding, Floats]:
+    """The fold that is wrong by these offsets, and its cube."""
     fold, in_time, in_band = off_by(fold, offsets)
     return fold, turned(cube, np.rint(-(in_time[:, None] + in_band) * cube.shape[2]).astype(np.int64))
 
 
 @kernel
-def turned(cube: Cube, shifts: Integers) -> Cube:
+def turned(cube: Floats, shifts: Integers) -> Floats:
     """Each profile of the cube, moved earlier by its own number of bins."""
     result = np.empty_like(cube)
     bins = cube.shape[2]
@@ -109,7 +110,7 @@ def turned(cube: Cube, shifts: Integers) -> Cube:
 
 @kernel
 def _best_trial(rows: Floats, trials: Integers, boxcars: bool) -> int:
-    """Which set of shifts makes the rows add up best."""
+    """Which set of shifts makes the rows add up best: to the highest boxcar, or else to the highest χ²."""
     count, bins = rows.shape
     twice, profile = np.empty((count, 2 * bins), np.float32), np.empty(2 * bins, np.float32)
     for row in range(count):

@@ -16,8 +16,7 @@ from psrvote.atomic import write_atomically
 from psrvote.candidate import Candidate
 from psrvote.cores import on_cores
 from psrvote.errors import UsageError
-from psrvote.scores import score
-from psrvote.scores.physical import PHYSICAL
+from psrvote.scores import PHYSICAL, score
 from psrvote.simulate.scene import draw
 from psrvote.simulate.simulated import Truth
 
@@ -76,16 +75,18 @@ def _write_file(folder: Path, seed: int, pulsar_share: float, index: int) -> tup
 
 
 def _in_order(work: Callable[[int], Result], count: int, workers: int | None) -> Iterator[Result]:
+    """The result of `work` for each index up to `count`, shared among the cores in chunks."""
     chunks = (range(first, min(first + _CHUNK, count)) for first in range(0, count, _CHUNK))
-    return chain.from_iterable(on_cores(partial(_each, work), chunks, workers))
+    return chain.from_iterable(on_cores(partial(_do_chunk, work), chunks, workers))
 
 
-def _each(work: Callable[[int], Result], indices: range) -> list[Result]:
+def _do_chunk(work: Callable[[int], Result], indices: range) -> list[Result]:
     with threadpool_limits(1):
         return [work(index) for index in indices]
 
 
 def _claim(folder: str | os.PathLike[str]) -> Path:
+    """Make the folder, or refuse one that has anything in it."""
     folder = Path(folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder}: already there, and not an empty folder; choose another place")
@@ -94,6 +95,7 @@ def _claim(folder: str | os.PathLike[str]) -> Path:
 
 
 def _write_table(path: Path, columns: tuple[str, ...], rows: Iterator[tuple[list[Any], Truth]]) -> int:
+    """Write each row's cells, followed by its truth. Returns the number of pulsars."""
     pulsars = 0
     with write_atomically(path) as whole, whole.open("w", newline="") as file:
         table = csv.writer(file, lineterminator="\n")

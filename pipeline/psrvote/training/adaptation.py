@@ -4,15 +4,17 @@ The nets go on training on the new labels and, at the same time, are held to the
 their old training rows. A few labels thus change the answers near themselves only, and many labels prevail.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from psrvote.arrays import Floats
 from psrvote.errors import UsageError
-from psrvote.nets.committee import Committee
-from psrvote.nets.folder import MEMORY, REHEARSAL
+from psrvote.nets.committee import Committee, sigmoid
+from psrvote.nets.folder import MEMORY, REHEARSAL, Arrays
 from psrvote.nets.memory import Memory, Sources, group_rows
-from psrvote.training.committee import check_examples, record
+from psrvote.training.committee import check_examples, training_record
 from psrvote.training.descent import TrainingSet, count_steps, descend
 from psrvote.training.recipe import Recipe
 from psrvote.training.sampling import draw_samples
@@ -22,11 +24,11 @@ OLD_LABELS = 1000
 
 _RECIPE = Recipe(epochs=10, min_steps=300, learning_rate=0.001, weight_decay=0, sparsity=0, noise=0.1)
 _REHEARSED_SHARE = 0.2
-"""Of each batch, at the least."""
+"""The least share of each batch that is old rows."""
 
 
 def rehearsal_of(model: Committee) -> Floats:
-    """Some of its training rows, scaled."""
+    """The scaled training rows that a committee keeps, on which it is held to its old answers."""
     rows = model.extras.get(REHEARSAL, {}).get("scaled", np.empty(0)).astype(np.float32)
     if rows.shape[1:] != (len(model.columns),) or not len(rows) or not np.isfinite(rows).all():
         raise UsageError(f"the model cannot be adapted: its {REHEARSAL} is missing or damaged")
@@ -36,7 +38,7 @@ def rehearsal_of(model: Committee) -> Floats:
 def adapt(
     start: Committee, scores: ArrayLike, labels: ArrayLike, *, sources: Sources | None = None, seed: int = 0
 ) -> Committee:
-    """`start` after learning these labels too. The scores are in the order of its columns."""
+    """The committee `start`, once it has learnt these labels too. The scores are in the order of its columns."""
     scores, labels = check_examples(scores, labels)
     old = rehearsal_of(start)
     scores = start.own_columns(scores)
@@ -53,22 +55,29 @@ def adapt(
     scaled = start.scaling.apply(scores)
     data = TrainingSet(
         inputs=np.concatenate([scaled, old]),
-        targets=np.hstack([np.broadcast_to(labels, drawn.shape), start.outputs_of_scaled(old)]),
+        targets=np.hstack([np.broadcast_to(labels, drawn.shape), sigmoid(start.logits_of_scaled(old))]),
         weights=(weights / weights[samples[0]].mean()).astype(np.float32),
         samples=samples,
     )
     random = np.random.default_rng([seed, 0])
     layers = descend(start.layers, data, recipe, random)
 
-    training = record(labels, drawn) | {
-        "steps": count_steps(max(map(len, samples)), recipe),
-        "seed": seed,
-        "adapted_from": {"fingerprint": start.fingerprint, **start.card.training},
-    }
-    memory = Memory.record(scores, sources, drawn)
-    if MEMORY in start.extras:
-        memory |= Memory.from_arrays(start.extras[MEMORY])
+    training = training_record(labels, drawn) | {"steps": count_steps(max(map(len, samples)), recipe), "seed": seed}
     # The next adaptation rehearses some of these labels too.
     kept = scaled[random.permutation(len(scaled))[: len(old) // 4]]
-    extras = {REHEARSAL: {"scaled": np.concatenate([old, kept]).astype(np.float16)}, MEMORY: memory.arrays()}
+    rehearsal = {"scaled": np.concatenate([old, kept]).astype(np.float16)}
+    return successor_of(start, layers, training, rehearsal, Memory.record(scores, sources, drawn))
+
+
+def successor_of(
+    start: Committee, layers: tuple[Floats, ...], training: dict[str, Any], rehearsal: Arrays, memory: Memory | None
+) -> Committee:
+    """A committee with these layers, whose card and whose memory take in those of the one that it was made from."""
+    training = training | {"adapted_from": {"fingerprint": start.fingerprint, **start.card.training}}
+    if MEMORY in start.extras:
+        inherited = Memory.from_arrays(start.extras[MEMORY])
+        memory = memory | inherited if memory else inherited
+    extras = {REHEARSAL: rehearsal}
+    if memory:
+        extras[MEMORY] = memory.arrays()
     return Committee(start.card.model_copy(update={"training": training}), layers, extras)

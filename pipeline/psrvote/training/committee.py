@@ -20,8 +20,7 @@ from psrvote.training.descent import TrainingSet, count_steps, descend
 from psrvote.training.recipe import Recipe
 from psrvote.training.sampling import draw_samples
 
-_REHEARSAL_ROWS = 2048
-"""Of each class."""
+_REHEARSAL_ROWS = 2048  # Of each class.
 
 
 def train(
@@ -50,7 +49,7 @@ def train(
         nets=recipe.nets,
         scaling={name: values.tolist() for name, values in asdict(scaling).items()},
         recipe=recipe.model_dump(mode="json"),
-        training=record(labels, drawn) | {"steps": count_steps(int(drawn.sum(axis=1).max()), recipe)},
+        training=training_record(labels, drawn) | {"steps": count_steps(int(drawn.sum(axis=1).max()), recipe)},
         **described,
     )
     extras = {REHEARSAL: {"scaled": _rehearsal(scaled, labels, random)}}
@@ -75,8 +74,10 @@ def fit_layers(
     targets = np.broadcast_to(labels.astype(np.float32), drawn.shape)
     mixing = decorrelation(scaled, labels) if recipe.decorrelate else np.eye(shape[0], dtype=np.float32)
     data = TrainingSet(scaled @ mixing, targets, weights, [np.flatnonzero(rows) for rows in drawn])
-    *hidden, last = trained = descend(layers, data, recipe, random)
+    trained = descend(layers, data, recipe, random)
+    # The whitening goes into the first layer's weights, and the thresholds into the last one's biases.
     trained[0][:, :, :-1] = trained[0][:, :, :-1] @ mixing.T
+    *hidden, last = trained
     if recipe.loss == "two_outputs":
         # The first output is the larger exactly when their difference is positive.
         last = last[:, :1] - last[:, 1:]
@@ -106,7 +107,7 @@ def check_examples(scores: ArrayLike, labels: ArrayLike) -> tuple[Floats, Flags]
     return as_scores(scores), labels.astype(bool)
 
 
-def record(labels: Flags, drawn: Flags) -> dict[str, Any]:
+def training_record(labels: Flags, drawn: Flags) -> dict[str, Any]:
     """What a model's card says of its training."""
     return {
         "psrvote": version("psrvote"),
@@ -118,12 +119,14 @@ def record(labels: Flags, drawn: Flags) -> dict[str, Any]:
 
 
 def _describe_columns(count: int, score_set: str | None, columns: Sequence[str] | None) -> dict[str, Any]:
+    """What a model's card says of its `count` columns."""
     described: dict[str, Any] = {"columns": tuple(columns or (f"column_{n + 1}" for n in range(count)))}
     if score_set is not None:
         chosen = get_score_set(score_set)
         held = chosen.columns[:count] if chosen.had(chosen.columns[:count]) else chosen.columns
         described = {"columns": held, "score_set": chosen.name, "score_version": chosen.version}
-    if (wanted := len(described["columns"])) != count:
+    wanted = len(described["columns"])
+    if wanted != count:
         raise UsageError(f"the rows have {count} scores, but {score_set or 'columns'} names {wanted}")
     return described
 

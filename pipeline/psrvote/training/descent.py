@@ -16,8 +16,8 @@ from psrvote.nets.module import Nets
 from psrvote.training.recipe import Recipe
 
 _MOMENTA = 0.9, 0.99
-_WARM_UP = 0.05
-_FLATTEST = 0.04
+_WARM_UP = 0.05  # The share of the steps over which the learning rate rises.
+_FLATTEST = 0.04  # The least slope of a tanh output.
 _NOISE_BATCHES = 16
 
 
@@ -39,10 +39,16 @@ class TrainingSet:
 
 
 def count_steps(rows: int, recipe: Recipe) -> int:
+    """How often the weights are updated, for a sample of so many rows."""
     return max(recipe.min_steps, math.ceil(recipe.epochs * rows / min(rows, recipe.batch_size)))
 
 
-def choose_device(wanted: str) -> torch.device:
+def cosine_decay(step: int, steps: int) -> float:
+    """A factor on the learning rate, which falls from 1 to 0 along half a cosine."""
+    return (1 + math.cos(math.pi * step / steps)) / 2
+
+
+def _choose_device(wanted: str) -> torch.device:
     if wanted != "cpu" and torch.cuda.is_available():
         return torch.device("cuda")
     if wanted == "cuda":
@@ -54,30 +60,32 @@ def descend(
     layers: Sequence[Floats], data: TrainingSet, recipe: Recipe, random: np.random.Generator
 ) -> tuple[Floats, ...]:
     """Layers of shape [net, output, input + 1] after AdamW, with a warm-up and a cosine decay of its rate."""
-    device = choose_device(recipe.device)
+    device = _choose_device(recipe.device)
     longest = max(map(len, data.samples))
     steps, batch = count_steps(longest, recipe), min(longest, recipe.batch_size)
     # Fresh noise would cost more than the nets do. Rows are shuffled, so a few batches of it serve as well.
     noise = recipe.noise * random.standard_normal((_NOISE_BATCHES, batch, data.inputs.shape[1]), np.float32)
     inputs, targets, weights, noises = (
-        torch.tensor(each, dtype=torch.float32, device=device)
-        for each in (data.inputs, data.targets, data.weights / batch, noise)
+        torch.tensor(array, dtype=torch.float32, device=device)
+        for array in (data.inputs, data.targets, data.weights / batch, noise)
     )
     nets = Nets(layers).to(device)
     optimiser = torch.optim.AdamW(nets.parameters(), betas=_MOMENTA, weight_decay=recipe.weight_decay, fused=True)
     with _one_thread():
         for step, rows in zip(range(steps), _batches(data.samples, batch, random, device), strict=False):
-            shape = min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
-            optimiser.param_groups[0]["lr"] = recipe.learning_rate * shape
-            values = functional.embedding(rows, inputs)
-            outputs = nets(values.add_(noises[step % _NOISE_BATCHES]) if recipe.noise else values)
+            schedule = min(1, (step + 1) / (_WARM_UP * steps)) * cosine_decay(step, steps)
+            optimiser.param_groups[0]["lr"] = recipe.learning_rate * schedule
+            values = functional.embedding(rows, inputs)  # The fastest way to take rows.
+            if recipe.noise:
+                values += noises[step % _NOISE_BATCHES]
+            outputs = nets(values)
             loss = _LOSSES[recipe.loss](outputs, targets.gather(1, rows), weights.take(rows))
             if recipe.sparsity:  # A group lasso: the summed lengths of each column's weights.
                 loss += recipe.sparsity / longest * nets.weights[0].square().sum(2).add(1e-8).sqrt().sum()
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
-    if not all(each.isfinite().all() for each in nets.parameters()):
+    if not all(parameter.isfinite().all() for parameter in nets.parameters()):
         raise UsageError("training diverged; lower the recipe's learning_rate")
     return nets.layers()
 
@@ -101,7 +109,7 @@ def _batches(
     samples: Sequence[Integers], batch: int, random: np.random.Generator, device: torch.device
 ) -> Iterator[Tensor]:
     """Endless [net, batch] row numbers. Each net goes through its own sample in a new order every epoch."""
-    length = -(-max(map(len, samples)) // batch) * batch
+    length = math.ceil(max(map(len, samples)) / batch) * batch
     while True:
         epoch = np.stack([np.resize(random.permutation(sample), length) for sample in samples])
         by_batch = epoch.reshape(len(samples), -1, batch).swapaxes(0, 1).copy()
@@ -110,7 +118,7 @@ def _batches(
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Steps are too short to share among threads, and the weights must not depend on the number of cores."""
+    """Keep torch to one thread. Steps are too short to share, and weights must not depend on the number of cores."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     # A dead neuron's momentum decays into denormal numbers, which are a hundred times slower.

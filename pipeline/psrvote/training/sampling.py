@@ -3,6 +3,8 @@
 `groups` numbers the rows so that the detections of one source share a number. A group is never divided.
 """
 
+import math
+
 import numpy as np
 
 from psrvote.arrays import Flags, Integers
@@ -16,7 +18,8 @@ def draw_samples(labels: Flags, groups: Integers, recipe: Recipe) -> Flags:
     group_of, sizes, with_pulsar = _tally(labels, groups)
     pulsars = max(1, round(recipe.pulsars_drawn * sizes[with_pulsar].sum()))
     others = recipe.non_pulsars_drawn * sizes[~with_pulsar].sum()
-    if (share := recipe.non_pulsar_share) is not None:
+    share = recipe.non_pulsar_share
+    if share is not None:
         others = min(others, pulsars * share / (1 - share))
     drawn = np.empty((recipe.nets, len(sizes)), bool)
     drawn[:, with_pulsar] = _draw(sizes[with_pulsar], pulsars, recipe.nets, random)
@@ -34,10 +37,14 @@ def assign_folds(labels: Flags, groups: Integers, folds: int, seed: int) -> Inte
             raise UsageError(f"{folds} folds need {folds} different {name}, and there are {members.sum()}")
         order = random.permutation(np.flatnonzero(members))
         order = order[np.argsort(-sizes[order], kind="stable")]
-        # Dealt out largest first, back and forth, which evens the folds' sizes.
-        turn = np.arange(len(order)) % (2 * folds)
-        fold_of[order] = np.minimum(turn, 2 * folds - 1 - turn)
+        fold_of[order] = deal(len(order), folds)
     return fold_of[group_of]
+
+
+def deal(count: int, folds: int) -> Integers:
+    """A fold for each of `count` groups that come largest first. Dealing back and forth evens the folds' sizes."""
+    turn = np.arange(count) % (2 * folds)
+    return np.minimum(turn, 2 * folds - 1 - turn)
 
 
 def _tally(labels: Flags, groups: Integers) -> tuple[Integers, Integers, Flags]:
@@ -55,7 +62,7 @@ def _draw(sizes: Integers, rows: int, nets: int, random: np.random.Generator) ->
     Each net's sample is uniformly random, but the nets take turns: every group is left out by about as many
     nets as any other, so that every candidate has nets that can judge it fairly.
     """
-    rounds = -(-len(sizes) // nets)
+    rounds = math.ceil(len(sizes) / nets)
     first_turns = random.permuted(np.tile(np.arange(nets), (rounds, 1)), axis=1)
     this_round, seat = np.divmod(random.permutation(len(sizes)), nets)
     drawn = np.zeros((nets, len(sizes)), bool)

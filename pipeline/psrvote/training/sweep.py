@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from psrvote.atomic import write_atomically
 from psrvote.errors import UsageError
 from psrvote.labelled import Examples
-from psrvote.nets.forward import PackedNets
+from psrvote.nets.committee import PackedNets
 from psrvote.nets.memory import group_rows
 from psrvote.nets.scaling import Scaling
 from psrvote.training.committee import check_examples, fit_layers
@@ -57,13 +57,14 @@ def sweep(examples: Examples, recipe: Recipe) -> Iterator[SweepPoint]:
             yes = (PackedNets(fit_layers(scaled, labels, drawn, variant, random)).logits(scaled) > 0) & ~drawn
             found, alarms = (yes & labels).sum(axis=1), (yes & ~labels).sum(axis=1)
             tests.append([found / pulsars, 1 - alarms / others, found / np.maximum(found + alarms, 1)])
-        sample = float(labels.sum() - pulsars.mean()), float((~labels).sum() - others.mean())
-        figures = np.column_stack([np.mean(tests, axis=(0, 2)), np.std(tests, axis=(0, 2))])
-        yield SweepPoint(share, *sample, sample[0] * share / (1 - share) / sample[1], *figures.ravel().tolist())
+        pulsars_drawn, others_drawn = float(labels.sum() - pulsars.mean()), float((~labels).sum() - others.mean())
+        weight = pulsars_drawn * share / (1 - share) / others_drawn
+        means_and_deviations = np.column_stack([np.mean(tests, axis=(0, 2)), np.std(tests, axis=(0, 2))])
+        yield SweepPoint(share, pulsars_drawn, others_drawn, weight, *means_and_deviations.ravel().tolist())
 
 
 def plot_sweep(points: Sequence[SweepPoint], chosen: float | None, classes: Path, completeness: Path) -> None:
-    """Against the share: how much of each class is right, and completeness beside efficiency."""
+    """Draw two plots against the share: how much of each class is right, and completeness beside efficiency."""
     plots = {
         classes: {"completeness": "Pulsars right", "non_pulsars_right": "Non-pulsars right"},
         completeness: {"completeness": "Completeness", "efficiency": "Efficiency"},
@@ -73,7 +74,8 @@ def plot_sweep(points: Sequence[SweepPoint], chosen: float | None, classes: Path
         figure = Figure(figsize=(6.4, 4.2), layout="constrained")
         axes = figure.subplots()
         for (name, label), marker in zip(curves.items(), "os", strict=True):
-            means, spreads = ([100 * getattr(point, key) for point in points] for key in (name, f"{name}_std"))
+            means = [100 * getattr(point, name) for point in points]
+            spreads = [100 * getattr(point, f"{name}_std") for point in points]
             axes.errorbar(shares, means, spreads, marker=marker, markersize=4, capsize=2, label=label)
         if chosen is not None:
             axes.axvline(100 * chosen, color="0.4", linestyle=":", label="Chosen share")

@@ -1,6 +1,5 @@
 """What `train` does with some labels, and what `evaluate --folds` therefore does with each fold."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,15 +23,26 @@ from psrvote.training.sampling import assign_folds
 SCRATCH = "scratch"
 
 
-def read_recipe(path: str | os.PathLike[str]) -> Recipe | ImageRecipe:
+def _choose_recipe(path: Path | None, score_set: str | None) -> Recipe | ImageRecipe:
+    """The recipe in a file, or else the default for nets on this score set."""
+    if path is None:
+        return ImageRecipe() if score_set == PANELS else Recipe()
     settings = config.read(path)
-    if settings.get("input") == PANELS:
-        return config.validate(settings, ImageRecipe, os.fspath(path))
-    return config.validate(settings, Recipe, os.fspath(path))
+    on_panels = settings.get("input") == PANELS
+    recipe: Recipe | ImageRecipe
+    if on_panels:
+        recipe = config.validate(settings, ImageRecipe, str(path))
+    else:
+        recipe = config.validate(settings, Recipe, str(path))
+    if score_set is not None and (score_set == PANELS) != on_panels:
+        raise UsageError(f"{path} is a recipe for nets on {recipe.input}, so --scores {score_set} does not fit")
+    return recipe
 
 
 @dataclass(frozen=True)
 class Trainer:
+    """Labelled examples, and the way to make a model of them."""
+
     examples: Examples
     recipe: Recipe | ImageRecipe
 
@@ -51,38 +61,31 @@ class Trainer:
         scratch: Path | None = None,
     ) -> "Trainer":
         """Read the labels. With no recipe and no `start`, physical scores adapt the shipped committee."""
-        recipe = read_recipe(recipe_path) if recipe_path else ImageRecipe() if score_set == PANELS else Recipe()
+        recipe = _choose_recipe(recipe_path, score_set)
         if seed is not None:
             recipe = recipe.model_copy(update={"seed": seed})
-        if score_set is not None and (score_set == PANELS) != (recipe.input == PANELS):
-            raise UsageError(
-                f"{recipe_path} is a recipe for nets on {recipe.input}, so --scores {score_set} does not fit"
-            )
         if start not in (None, SCRATCH):
             model = load_model(start)
-            if (
-                recipe_path
-                or extra_columns
-                or not isinstance(model, Committee)
-                or score_set not in (None, model.score_set)
-            ):
+            changes_it = recipe_path or extra_columns or score_set not in (None, model.score_set)
+            if changes_it or not isinstance(model, Committee):
                 raise UsageError("--from adapts a committee on scores, and keeps its recipe and its columns")
             return cls(load_examples(labelled, model=model), recipe, model)
-        examples = load_examples(
-            labelled, PANELS if recipe.input == PANELS else score_set, scratch=scratch, extra_columns=extra_columns
-        )
+        if recipe.input == PANELS:
+            score_set = PANELS
+        examples = load_examples(labelled, score_set, scratch=scratch, extra_columns=extra_columns)
         shipped = shipped_committee()
         if start or recipe_path or examples.columns != shipped.columns:
             return cls(examples, recipe, None)
         return cls(examples, recipe, shipped)
 
     def describe(self) -> str:
+        """What is to be trained, in a few words."""
         examples = self.examples
         reads = f"the {examples.score_set} scores" if examples.score_set else f"{len(examples.columns)} columns"
         if self.start is not None:
             return f"{self.start.size} nets on {reads}, adapted from the committee {self.start.fingerprint}"
-        nets = self.recipe.nets
-        return f"{nets} new net{'s' * (nets > 1)} on {PANELS if self.recipe.input == PANELS else reads}"
+        nets = "1 new net" if self.recipe.nets == 1 else f"{self.recipe.nets} new nets"
+        return f"{nets} on {PANELS if self.recipe.input == PANELS else reads}"
 
     def folds(self, groups: Integers, count: int) -> Integers:
         """A fold for each example, for cross-validating `fit`."""

@@ -9,11 +9,12 @@ from psrvote.arrays import Flags, Floats, Integers, Reals
 from psrvote.evaluation.summaries import Summary
 from psrvote.nets import Committee
 from psrvote.nets.committee import sigmoid
-from psrvote.nets.folder import MEMORY, REHEARSAL
+from psrvote.nets.folder import REHEARSAL
 from psrvote.nets.memory import Memory
-from psrvote.training.adaptation import rehearsal_of
+from psrvote.training.adaptation import rehearsal_of, successor_of
 from psrvote.training.descent import TrainingSet, descend
 from psrvote.training.recipe import Recipe
+from psrvote.training.sampling import deal
 from psrvote.training.survey import Role, SurveySample
 
 FOLDS = 4
@@ -21,7 +22,9 @@ FOLDS = 4
 _RECIPE = Recipe(epochs=1, min_steps=0, batch_size=256, learning_rate=0.0015, weight_decay=0, sparsity=0, noise=0.2)
 _FEWEST_STEPS, _MOST_STEPS, _ROWS_A_STEP = 700, 3000, 4
 """Training lasts longer where more candidates have a vote, since those are what it has to learn."""
+
 _BLENDS = 20_000
+
 # How the nets' attention is shared. Rehearsal and the promising candidates hold them to their old answers.
 # More on the injections would raise their odds over those of pulsars that are unlike them.
 _INJECTED, _DECOYS, _REHEARSED = 0.015, 0.015, 0.25
@@ -34,8 +37,10 @@ _MARGIN = 0.007
 
 _FORGOTTEN = 0.03
 """The share of the rehearsed rows, most of them blends, that may lose their last vote."""
+
 _NEARLY = -3
 """A candidate with a logit above this has nearly got a vote, and teaches as much as one that has."""
+
 _PASSED_TARGET = 0.4
 """The share of the non-pulsars with a vote that may keep one. Any room beyond goes to completeness."""
 
@@ -45,7 +50,7 @@ _OTHERS = [Role.UNLABELLED, Role.NON_PULSAR, Role.PROMISING]
 """Those that are counted as non-pulsars. The few undiscovered pulsars among them make the count no lower."""
 
 
-class Outcome(NamedTuple):
+class KeptShares(NamedTuple):
     """Shares of the injections and of the non-pulsars, with every vote and with any."""
 
     injected_unanimous: float
@@ -56,11 +61,13 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Tuning:
+    """A tuned committee, and what tuning has changed."""
+
     committee: Committee
 
-    before: Outcome
+    before: KeptShares
 
-    after: Outcome
+    after: KeptShares
     """Of committees made in the same way, each on the pointings that it did not see."""
 
     pulsars: tuple[Integers, Integers]
@@ -68,14 +75,17 @@ class Tuning:
 
     @property
     def has_gained(self) -> bool:
-        gains = np.subtract(self.after, self.before) * (1, 1, -1, -1)
-        return bool(
-            gains[:2].min() >= 0
-            and (gains[:2].max() > 4 * _MARGIN or gains[3] > 0.1 * self.before[3])
-            and gains[3] >= 0
-        )
+        """Whether clearly more injections or clearly fewer non-pulsars get votes, at no cost in the other."""
+        before, after = self.before, self.after
+        more_unanimous = after.injected_unanimous - before.injected_unanimous
+        more_with_a_vote = after.injected_with_a_vote - before.injected_with_a_vote
+        fewer_others = before.others_with_a_vote - after.others_with_a_vote
+        if min(more_unanimous, more_with_a_vote, fewer_others) < 0:
+            return False
+        return max(more_unanimous, more_with_a_vote) > 4 * _MARGIN or fewer_others > 0.1 * before.others_with_a_vote
 
     def describe(self) -> str:
+        """The table that `psrvote train` prints."""
         kinds = (
             "Injections with every vote",
             "with any vote",
@@ -83,65 +93,76 @@ class Tuning:
             "with any vote",
         )
         rows = [
-            (kind, *(f"{100 * each:.2f} %" for each in pair))
-            for kind, *pair in zip(kinds, self.before, self.after, strict=True)
+            (kind, f"{100 * before:.2f} %", f"{100 * after:.2f} %")
+            for kind, before, after in zip(kinds, self.before, self.after, strict=True)
         ]
-        nets, (before, after) = self.committee.size, self.pulsars
+        nets, (votes_before, votes_after) = self.committee.size, self.pulsars
         for kind, least in ("Known, labelled or promising ones with every vote", nets), ("with any vote", 1):
-            rows.append((kind, *(f"{np.sum(votes >= least):,}" for votes in (before, after))))
+            rows.append((kind, f"{np.sum(votes_before >= least):,}", f"{np.sum(votes_after >= least):,}"))
         table = Summary("On pointings that the nets had not seen", ("", "before", "tuned"), rows)
-        verdict = "Tuning gained nothing on this run; keep the committee that you have."
-        return str(table) + f"\n\n{verdict}" * (not self.has_gained)
+        if self.has_gained:
+            return str(table)
+        return f"{table}\n\nTuning gained nothing on this run; keep the committee that you have."
 
 
 def tune(start: Committee, sample: SurveySample, seed: int = 0) -> Tuning:
-    old = _with_blends(rehearsal_of(start), random := np.random.default_rng([seed, 4]))
-    scaled = np.concatenate([start.scaling.apply(sample.scores), old])
+    """Train a committee further on a survey's sample, and set its nets' thresholds anew."""
+    random = np.random.default_rng([seed, 4])
+    rehearsed = _with_blends(rehearsal_of(start), random)
+    # Here and in all logits, the sample's own rows come first and the rehearsed ones follow.
+    scaled, count = np.concatenate([start.scaling.apply(sample.scores), rehearsed]), len(sample.scores)
     before = start.logits_of_scaled(scaled)
-    own = slice(len(sample.scores))
-    folds = _folds(sample, random)
+    folds, everything = _folds(sample, random), np.ones(count, bool)
 
     # Fold by fold first, to learn how nets fare on pointings that they have not seen, and so where to set them.
     unseen = np.empty_like(before)
     for fold in range(FOLDS):
+        held_out = np.flatnonzero(folds == fold)
         logits = _trained(start, sample, scaled, before, folds != fold, random).logits_of_scaled(scaled)
-        unseen[:, own][:, folds == fold] = logits[:, own][:, folds == fold]
-    tuned = _trained(start, sample, scaled, before, folds >= 0, random)
-    unseen[:, own.stop :] = tuned.logits_of_scaled(old)
-    ladder = _Ladder(sample, before, unseen)
-    after = unseen[:, own].copy()
+        unseen[:, held_out] = logits[:, held_out]
+    tuned = _trained(start, sample, scaled, before, everything, random)
+    unseen[:, count:] = tuned.logits_of_scaled(rehearsed)
+    after = unseen[:, :count].copy()
     for fold in range(FOLDS):
-        after[:, folds == fold] += ladder.shifts(folds != fold)[:, None]
+        after[:, folds == fold] += _threshold_shifts(sample, before, unseen, folds != fold)[:, None]
 
-    last = tuned.layers[-1].copy()
-    last[:, 0, -1] += ladder.shifts(folds >= 0)
-    watched = sample.are(Role.PULSAR, Role.PROMISING)
+    tuned = _shifted(tuned, _threshold_shifts(sample, before, unseen, everything))
+    before, watched = before[:, :count], sample.are(Role.PULSAR, Role.PROMISING)
     return Tuning(
-        _with_record(replace(tuned, layers=(*tuned.layers[:-1], last)), start, sample, seed),
-        _outcome(sample, before[:, own]),
-        _outcome(sample, after),
-        (np.sum(before[:, own][:, watched] > 0, axis=0), np.sum(after[:, watched] > 0, axis=0)),
+        committee=_with_record(tuned, start, sample, seed),
+        before=_kept_shares(sample, before),
+        after=_kept_shares(sample, after),
+        pulsars=(np.sum(before[:, watched] > 0, axis=0), np.sum(after[:, watched] > 0, axis=0)),
     )
 
 
+def _shifted(committee: Committee, shifts: Floats) -> Committee:
+    """The committee with so much added to each net's logits."""
+    *hidden, last = committee.layers
+    last = last.copy()
+    last[:, 0, -1] += shifts
+    return replace(committee, layers=(*hidden, last))
+
+
 def _with_blends(rows: Floats, random: np.random.Generator) -> Floats:
-    """Most rehearsed rows are easy. Blends of two lie near the old boundary, which is what could be forgotten."""
+    """The rows, and blends of two. Most rows are easy; blends lie near the old boundary, which could be forgotten."""
     first, second = rows[random.integers(len(rows), size=(2, _BLENDS))]
     return np.concatenate([rows, first + random.random((_BLENDS, 1), np.float32) * (second - first)])
 
 
 def _folds(sample: SurveySample, random: np.random.Generator) -> Integers:
-    """Whole pointings, dealt out so that the folds are about as large."""
+    """A fold for each row. Whole pointings are dealt out, so that the folds are about as large."""
     _, pointing, sizes = np.unique(sample.pointings, return_inverse=True, return_counts=True)
     order = np.lexsort((random.random(len(sizes)), -sizes))
-    turn = np.argsort(order) % (2 * FOLDS)
-    return np.minimum(turn, 2 * FOLDS - 1 - turn)[pointing]
+    fold_of = np.empty(len(sizes), np.int64)
+    fold_of[order] = deal(len(order), FOLDS)
+    return fold_of[pointing]
 
 
 def _trained(
     start: Committee, sample: SurveySample, scaled: Floats, before: Floats, seen: Flags, random: np.random.Generator
 ) -> Committee:
-    """Its nets have lost their spread of thresholds, and all say yes at even odds."""
+    """The committee once trained on the `seen` rows. Its nets have lost their spread, and all say yes at even odds."""
     count, strictness = len(seen), _strictness(before)
     has_vote, is_other = before[:, :count].max(axis=0) > _NEARLY, sample.are(Role.UNLABELLED, Role.NON_PULSAR)
     kinds = [
@@ -152,7 +173,8 @@ def _trained(
         (_PULSARS, sample.are(Role.PULSAR)),
         (_PROMISING, sample.are(Role.PROMISING)),
     ]
-    attention = np.append(np.zeros(count), np.full(len(scaled) - count, _REHEARSED / (len(scaled) - count)))
+    rehearsed = len(scaled) - count
+    attention = np.append(np.zeros(count), np.full(rehearsed, _REHEARSED / rehearsed))
     for share, rows in kinds:
         attention[:count][rows & seen] = share / max(int(np.sum(rows & seen)), _WORTH_A_SHARE)
     targets = sigmoid(before + strictness[:, None])
@@ -160,86 +182,71 @@ def _trained(
     targets[:, :count][:, taught] = sample.are(Role.INJECTED, Role.PULSAR)[taught]
     steps = np.clip(np.sum(is_other & has_vote) // _ROWS_A_STEP, _FEWEST_STEPS, _MOST_STEPS)
     samples = list(random.choice(len(scaled), (start.size, steps * _RECIPE.batch_size), p=attention / attention.sum()))
-    last = start.layers[-1].copy()
-    last[:, 0, -1] += strictness
     data = TrainingSet(scaled, targets, np.ones(len(scaled), np.float32), samples)
-    return replace(start, layers=descend((*start.layers[:-1], last), data, _RECIPE, random))
+    return replace(start, layers=descend(_shifted(start, strictness).layers, data, _RECIPE, random))
 
 
 def _strictness(before: Floats) -> Floats:
     """By how much each net's logits lie below the most lenient one's, where the nets disagree."""
     votes = (before > 0).sum(axis=0)
     doubted = (votes > 0) & (votes < len(before))
-    levels = before[:, doubted if doubted.any() else slice(None)].mean(axis=1)
+    levels = (before[:, doubted] if doubted.any() else before).mean(axis=1)
     return levels.max() - levels
 
 
-@dataclass(frozen=True)
-class _Ladder:
-    """Sets the nets' thresholds anew, evenly from the most lenient net's to the strictest's."""
+def _threshold_shifts(sample: SurveySample, before: Floats, now: Floats, rows: Flags) -> Floats:
+    """What to add to each net's logits, going by these rows of the sample and by the rehearsed ones.
 
-    sample: SurveySample
-    before: Floats
-    now: Floats
+    The shifts run evenly from the most lenient net's, which decides what gets any vote, to the strictest's, which
+    decides what gets every vote. Each end is set to keep what it kept before, and the lenient one may keep more.
+    """
+    nets, count = len(now), len(rows)
+    injected = np.flatnonzero(rows & sample.are(Role.INJECTED))
+    others = np.flatnonzero(rows & sample.are(*_OTHERS))
+    weights = sample.stands_for[others]
+    rung = np.argsort(np.argsort(_strictness(before)))
+    had_a_vote, had_every_vote = before.max(axis=0) > 0, before.min(axis=0) > 0
 
-    def shifts(self, rows: Flags) -> Floats:
-        """What to add to each net's logits, going by these rows of the sample and by the rehearsed pulsars."""
-        sample, nets = self.sample, len(self.now)
-        rehearsed = np.append(0 * rows, np.ones(self.now.shape[1] - len(rows))) > 0
-        injected, others = (
-            np.append(rows & sample.are(*roles), np.zeros(rehearsed.sum(), bool))
-            for roles in ([Role.INJECTED], _OTHERS)
-        )
-        weights, step = sample.stands_for[others[: len(rows)]], np.argsort(np.argsort(_strictness(self.before)))
-        was_voted, was_unanimous = self.before.max(axis=0) > 0, self.before.min(axis=0) > 0
-        # A few non-pulsars with a vote are no evidence of room to spare.
-        sureness = max(1 - 3 / np.sqrt(np.sum(was_voted[others]) + 1), 0)
-        passed = sureness and sureness * _PASSED_TARGET * np.average(was_voted[others], weights=weights)
-        lenient, strict = 0.0, -2.0
-        for _ in range(4):
-            shifted = self.now + np.linspace(lenient, strict, nets, dtype=np.float32)[step, None]
-            highest, lowest = shifted.max(axis=0), shifted.min(axis=0)
-            as_complete = [
-                min(
-                    _cut(now[injected], was[injected].mean() + _MARGIN),
-                    _cut(now[rehearsed], was[rehearsed].mean() - spared),
-                )
-                for now, was, spared in ((highest, was_voted, _FORGOTTEN), (lowest, was_unanimous, 0))
-            ]
-            room = passed and np.clip(as_complete[0] - _cut(highest[others], passed, weights), 0, _MOST_ROOM)
-            lenient -= as_complete[0] - room
-            strict = min(strict - as_complete[1], lenient)
-        return np.linspace(lenient, strict, nets, dtype=np.float32)[step]
+    def as_complete(logits: Floats, was_kept: Flags, forgotten: float) -> float:
+        """The highest threshold that keeps as many of the injections and of the rehearsed rows."""
+        for_injected = _cut(logits[injected], was_kept[injected].mean() + _MARGIN)
+        return min(for_injected, _cut(logits[count:], was_kept[count:].mean() - forgotten))
+
+    # A few non-pulsars with a vote are no evidence of room to spare.
+    sureness = 1 - 3 / np.sqrt(np.sum(had_a_vote[others]) + 1)
+    lenient, strict = 0.0, -2.0
+    for _ in range(4):  # Moving either end moves the nets between, so they settle in a few rounds.
+        shifted = now + np.linspace(lenient, strict, nets, dtype=np.float32)[rung, None]
+        highest, lowest = shifted.max(axis=0), shifted.min(axis=0)
+        for_any_vote, room = as_complete(highest, had_a_vote, _FORGOTTEN), 0.0
+        if sureness > 0:
+            may_pass = sureness * _PASSED_TARGET * np.average(had_a_vote[others], weights=weights)
+            room = np.clip(for_any_vote - _cut(highest[others], may_pass, weights), 0, _MOST_ROOM)
+        lenient -= for_any_vote - room
+        strict = min(strict - as_complete(lowest, had_every_vote, 0), lenient)
+    return np.linspace(lenient, strict, nets, dtype=np.float32)[rung]
 
 
 def _cut(logits: Floats, share: float, weights: Reals | None = None) -> float:
-    """The value above which this share of them lies."""
+    """The value above which this share of the logits lies."""
     return float(np.quantile(logits, np.clip(1 - share, 0.001, 1), weights=weights, method="inverted_cdf"))
 
 
-def _outcome(sample: SurveySample, logits: Floats) -> Outcome:
-    yes, injected, others = logits > 0, sample.are(Role.INJECTED), sample.are(*_OTHERS)
-    return Outcome(
-        *(
-            float(np.sum(sample.stands_for[rows & passed]) / max(np.sum(sample.stands_for[rows]), 1))
-            for rows in (injected, others)
-            for passed in (yes.all(axis=0), yes.any(axis=0))
-        )
+def _kept_shares(sample: SurveySample, logits: Floats) -> KeptShares:
+    def share(rows: Flags, kept: Flags) -> float:
+        return float(np.sum(sample.stands_for[rows & kept]) / max(np.sum(sample.stands_for[rows]), 1))
+
+    injected, others = sample.are(Role.INJECTED), sample.are(*_OTHERS)
+    unanimous, voted = logits.min(axis=0) > 0, logits.max(axis=0) > 0
+    return KeptShares(
+        share(injected, unanimous), share(injected, voted), share(others, unanimous), share(others, voted)
     )
 
 
 def _with_record(tuned: Committee, start: Committee, sample: SurveySample, seed: int) -> Committee:
-    """It remembers the rows whose class it was told, so that no evaluation counts them."""
+    """The committee with its card, and a memory of the rows whose class it was told, which evaluation leaves out."""
     counts = {role.name.lower(): int(sample.are(role).sum()) for role in Role}
-    training = {
-        "tuned_on": counts,
-        "seed": seed,
-        "adapted_from": {"fingerprint": start.fingerprint, **start.card.training},
-    }
-    extras = {REHEARSAL: start.extras[REHEARSAL]}
-    memories = [Memory.from_arrays(start.extras[MEMORY])] if MEMORY in start.extras else []
-    if (told := sample.are(Role.PULSAR, Role.NON_PULSAR)).any():
-        memories.append(Memory.record(sample.scores[told], None, np.ones((start.size, told.sum()), bool)))
-    if memories:
-        extras[MEMORY] = (memories[0] | memories[-1]).arrays()
-    return Committee(start.card.model_copy(update={"training": training}), tuned.layers, extras)
+    told, memory = sample.are(Role.PULSAR, Role.NON_PULSAR), None
+    if told.any():
+        memory = Memory.record(sample.scores[told], None, np.ones((start.size, told.sum()), bool))
+    return successor_of(start, tuned.layers, {"tuned_on": counts, "seed": seed}, start.extras[REHEARSAL], memory)

@@ -25,7 +25,7 @@ _TOLERANCE = 1e-6
 class Fit:
     parameters: list[float]
     residuals: Reals
-    mse: float
+    mse: float  # The mean squared residual.
 
 
 def fit_gaussians(x: Reals, y: Reals, ranges: Sequence[Range], period: float = 0.0) -> Fit:
@@ -45,6 +45,7 @@ def fit_dm_response(smear: Reals, y: Reals, ranges: Sequence[Range], duty_cycle:
 
 
 def _fit(model: int, setting: float, x: Reals, y: Reals, ranges: Sequence[Range]) -> Fit:
+    """Fit one kind of curve. `setting` is the Gaussians' period, or the DM response's duty cycle."""
     table, residuals = np.array(ranges, np.float64), np.empty(len(y))
     error = _levenberg_marquardt(model, float(setting), x, y, table, residuals)
     return Fit(table[:, 0].tolist(), residuals, error / len(y))

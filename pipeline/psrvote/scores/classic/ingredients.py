@@ -20,7 +20,7 @@ _TRIAL_STEPS = np.linspace(0, 1, 100)
 
 
 @dataclass(frozen=True, slots=True)
-class Fold:
+class ClassicFold:
     """A candidate as the classic scores see it."""
 
     profile: Reals
@@ -30,7 +30,7 @@ class Fold:
     """Dedispersed at the best DM."""
 
     @classmethod
-    def of(cls, candidate: Candidate) -> "Fold":
+    def of(cls, candidate: Candidate) -> "ClassicFold":
         native = candidate.native
         if isinstance(native, Pfd):
             # The published values leave out PRESTO's corrections for the best period and the Doppler shift.
@@ -40,7 +40,7 @@ class Fold:
         return cls(profile, candidate.subbands.astype(np.float64))
 
 
-def chi_square_curve(candidate: Candidate, fold: Fold) -> tuple[Reals, Reals]:
+def chi_square_curve(candidate: Candidate, fold: ClassicFold) -> tuple[Reals, Reals]:
     """100 trial DMs, and the reduced χ² of the profile at each. With one sub-band the curve is flat."""
     native, best = candidate.native, candidate.dm or 0.0
     bands, bins = fold.subbands.shape
@@ -68,6 +68,7 @@ def chi_square_curve(candidate: Candidate, fold: Fold) -> tuple[Reals, Reals]:
 
 
 def check_scores(row: Scores) -> None:
+    """Refuse a candidate whose scores are not finite, or are enormous."""
     if not np.abs(row).max() < MAX_VALUE:
         raise BadCandidate(f"corrupt: its values give scores that are not numbers or exceed {MAX_VALUE:g}")
 
@@ -106,7 +107,9 @@ def _dedispersed(cube: Reals, shifts: Reals) -> Reals:
             sound = True
             for k in range(bins):
                 sound &= abs(cube[part, band, k]) < MAX_VALUE
-            for k in range(bins * sound):
+            if not sound:
+                continue
+            for k in range(bins):
                 summed[band, k] += cube[part, band, k]
     for band in range(bands):
         shift = whole_bins(shifts[band], bins)

@@ -55,8 +55,10 @@ def histogram_scores(profile: Reals) -> tuple[tuple[float, float, float], float]
     """Scores 5 to 7, and the profile's most common level."""
     centres, counts, (height, centre, width) = _histogram_with_guess(profile)
     _, fitted_height, level, _ = fit_gaussians(centres, counts, (_ZERO, height, centre, width)).parameters
-    middle = (centre[1] + centre[2]) / 2
-    _, centred_height, _, _ = fit_gaussians(centres, counts, (_ZERO, height, (middle,) * 3, width)).parameters
+    _, lowest, highest = centre
+    middle = (lowest + highest) / 2
+    held_in_middle = (middle, middle, middle)
+    _, centred_height, _, _ = fit_gaussians(centres, counts, (_ZERO, height, held_in_middle, width)).parameters
 
     centres, counts, guess = _histogram_with_guess(profile - np.concatenate((profile[1:], profile[:1])))
     _, _, usual_step, _ = fit_gaussians(centres, counts, (_ZERO, *guess)).parameters
@@ -131,22 +133,24 @@ def _histogram(ordered: Reals) -> tuple[Reals, Reals, float]:
 
 @kernel
 def _count_peaks(profile: Reals, threshold: float) -> int:
-    """Stretches with a bin above `threshold`, where each fifth bin below it ends a stretch."""
+    """How many stretches have a bin above `threshold`, where each fifth bin below it ends a stretch."""
     peaks = lows = 0
     counted = False
     for value in profile:
         if value > threshold:
-            peaks += not counted
+            if not counted:
+                peaks += 1
             counted = True
         else:
             lows += 1
             counted = counted and lows % 5 != 0
     straddles_the_edge = peaks > 1 and profile[0] > threshold and profile[-1] > threshold
-    return peaks - straddles_the_edge
+    return peaks - 1 if straddles_the_edge else peaks
 
 
 @kernel
 def _best_boxcar(profile: Reals) -> tuple[int, int, float]:
+    """The fields of the best `Boxcar`."""
     bins, mean = len(profile), moments(profile)[0]
     sums = np.zeros(2 * bins + 1)
     for k in range(2 * bins):

@@ -10,7 +10,7 @@ from psrvote.errors import BadCandidate
 from psrvote.formats.phcx import Phcx
 from psrvote.kernels.compiled import kernel
 from psrvote.scores.classic.fitting import fit_dm_response
-from psrvote.scores.classic.ingredients import FULL_SCALE, Fold, check_scores, chi_square_curve, moments
+from psrvote.scores.classic.ingredients import FULL_SCALE, ClassicFold, check_scores, chi_square_curve, moments
 from psrvote.scores.classic.profile_shape import Boxcar, gaussian_scores, histogram_scores, sinusoid_scores
 from psrvote.scores.score_set import Scores, ScoreSet
 
@@ -32,7 +32,7 @@ _LEAST_CORRELATION = 0.0055
 
 def _fill(candidate: Candidate, row: Scores) -> None:
     with np.errstate(all="ignore"):
-        fold = Fold.of(candidate)
+        fold = ClassicFold.of(candidate)
         snr, width = _snr_and_width(candidate, fold.profile)
         row[0:4] = sinusoid_scores(fold.profile)
         row[4:7], level = histogram_scores(fold.profile)
@@ -44,7 +44,9 @@ def _fill(candidate: Candidate, row: Scores) -> None:
     check_scores(row)
 
 
-THORNTON22 = ScoreSet("thornton22", 1, _COLUMNS, _fill, lambda column, _: {"period_s": column("period_ms") / 1000})
+THORNTON22 = ScoreSet(
+    "thornton22", 1, _COLUMNS, _fill, facts=lambda column, _: {"period_s": column("period_ms") / 1000}
+)
 
 
 def _response(duty_cycle: float) -> float:
@@ -55,11 +57,13 @@ def _response(duty_cycle: float) -> float:
 def _snr_and_width(candidate: Candidate, profile: Reals) -> tuple[float, float]:
     """Scores 13 and 15: those in a PHCX file where it has them, or else measured."""
     snr = width = None
-    if isinstance(document := candidate.native, Phcx):
-        snr, width = document.number("Snr"), document.number("Width")
+    if isinstance(candidate.native, Phcx):
+        snr, width = candidate.native.number("Snr"), candidate.native.number("Width")
     if width is None or not 0 < width < 1:
         width = _bins_above_half(profile) / len(profile)
-    return _boxcar_snr(profile) if snr is None else max(snr, 0.0), width
+    if snr is None:
+        return _boxcar_snr(profile), width
+    return max(snr, 0.0), width
 
 
 def _boxcar_snr(profile: Reals) -> float:
@@ -87,7 +91,7 @@ def _bins_above_half(profile: Reals) -> int:
     return run
 
 
-def _dm_curve_scores(candidate: Candidate, fold: Fold, width: float) -> tuple[float, float, float]:
+def _dm_curve_scores(candidate: Candidate, fold: ClassicFold, width: float) -> tuple[float, float, float]:
     """Scores 17 to 19, which are 0 without a band to disperse the pulse across."""
     frequencies = candidate.frequencies_mhz
     if frequencies is None or frequencies[0] == frequencies[-1]:
@@ -113,7 +117,8 @@ def _dm_curve_scores(candidate: Candidate, fold: Fold, width: float) -> tuple[fl
 
 def _stored_curve(candidate: Candidate) -> tuple[Reals, Reals] | None:
     """A PHCX file's trial DMs, and at each the highest S/N of any period."""
-    if not isinstance(document := candidate.native, Phcx):
+    document = candidate.native
+    if not isinstance(document, Phcx):
         return None
     plane, dms = document.snr_plane("FoldPlane"), document.trial_dms()
     if plane is None or dms is None:
@@ -159,7 +164,8 @@ def _subband_scores(subbands: Reals, profile: Reals, window: int) -> tuple[float
             running += row[k + window - (bins if k + window >= bins else 0)] - row[k]
         peaks[live], live = peak, live + 1
 
-        varying += _standardise(smoothed[:places], unit)
+        if _standardise(smoothed[:places], unit):
+            varying += 1
         for k in range(places):
             unit_sum[k] += unit[k]
 

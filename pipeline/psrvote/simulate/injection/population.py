@@ -7,18 +7,16 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from psrvote.config import Settings
 from psrvote.simulate.chance import Chance
-from psrvote.simulate.observation import Observation
+from psrvote.simulate.fold import Observation
 from psrvote.simulate.pulsar import Pulsar, draw_pulsar, scattering_at
 
 
-def _ascending(ends: tuple[float, float]) -> tuple[float, float]:
-    return min(ends), max(ends)
-
-
 def _range(lowest: float, highest: float) -> Any:
+    """The type of a setting that is two ends within these limits, in either order, or one value for both."""
     end = Annotated[float, Field(ge=lowest, le=highest)]
-    both = BeforeValidator(lambda ends: ends if isinstance(ends, list | tuple) else (ends, ends))
-    return Annotated[tuple[end, end], both, AfterValidator(_ascending)]
+    as_pair = BeforeValidator(lambda ends: ends if isinstance(ends, list | tuple) else (ends, ends))
+    ascending = AfterValidator(lambda ends: (min(ends), max(ends)))
+    return Annotated[tuple[end, end], as_pair, ascending]
 
 
 class Population(Settings):
@@ -34,10 +32,14 @@ class Population(Settings):
     sample_time_s: float = Field(default=6.4e-5, gt=0, le=1)
 
     def draw(self, chance: Chance, observation: Observation) -> Pulsar:
-        """What is not given suits what is: a fast pulsar has a wide pulse, and a DM that leaves it standing."""
-        period, dm = (chance.log_uniform(*ends) if ends else None for ends in (self.period_s, self.dm))
+        """One pulsar. What is not given suits what is: a fast one has a wide pulse, and a DM that leaves it sharp."""
+        period = chance.log_uniform(*self.period_s) if self.period_s else None
+        dm = chance.log_uniform(*self.dm) if self.dm else None
         pulsar = draw_pulsar(chance, observation, period)
         if dm is not None:
             pulsar = replace(pulsar, dm=dm, scattering_s=scattering_at(chance, observation, dm))
-        given = {name: getattr(self, name) for name in ("duty_cycle", "scattering_s")}
-        return replace(pulsar, **{name: chance.log_uniform(*ends) for name, ends in given.items() if ends})
+        if self.duty_cycle:
+            pulsar = replace(pulsar, duty_cycle=chance.log_uniform(*self.duty_cycle))
+        if self.scattering_s:
+            pulsar = replace(pulsar, scattering_s=chance.log_uniform(*self.scattering_s))
+        return pulsar

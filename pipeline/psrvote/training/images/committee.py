@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from psrvote.arrays import Flags, Floats
 from psrvote.errors import UsageError
-from psrvote.images.model import ImageCommittee, as_images, sigmoid
+from psrvote.images.model import ImageCommittee, as_images, precise_sigmoid
 from psrvote.images.panels import VERSION, Images
 from psrvote.nets.folder import MEMORY, Card
 from psrvote.nets.memory import Memory, Sources, group_rows
 from psrvote.nets.model import YES_ABOVE
-from psrvote.training.committee import record
+from psrvote.training.committee import training_record
 from psrvote.training.images.descent import train_net
 from psrvote.training.images.recipe import ImageRecipe, Split
 from psrvote.training.recipe import Recipe
@@ -40,7 +40,8 @@ def train(
     recipe, images = recipe or ImageRecipe(), as_images(panels)
     if np.shape(labels) != (len(images),) or not np.isin(labels, (0, 1)).all():
         raise UsageError("each candidate needs a label: 1 for a pulsar, or 0 for anything else")
-    is_pulsar, allowed = np.asarray(labels, bool), np.zeros(len(images), bool)
+    is_pulsar = np.asarray(labels, bool)
+    allowed = np.zeros(len(images), bool)
     allowed[slice(None) if rows is None else np.asarray(rows)] = True
     drawn = np.zeros((recipe.nets, len(images)), bool)
     drawn[:, allowed] = _draw(is_pulsar[allowed], group_rows(images, sources)[allowed], recipe)
@@ -64,7 +65,7 @@ def train(
     )
     extras = {MEMORY: Memory.record(images, sources, drawn).arrays()} if recipe.remember else {}
     committee = ImageCommittee(card, arrays, extras)
-    training = record(is_pulsar[allowed], drawn[:, allowed])
+    training = training_record(is_pulsar[allowed], drawn[:, allowed])
     if recipe.split:
         training["test"] = _test(committee, images, is_pulsar, allowed & ~drawn, recipe.split, recipe.seed)
     return replace(committee, card=card.model_copy(update={"training": training}))
@@ -75,16 +76,16 @@ def _draw(is_pulsar: Flags, groups: np.ndarray, recipe: ImageRecipe) -> Flags:
     pulsars, others = int(is_pulsar.sum()), int((~is_pulsar).sum())
     if not pulsars or not others:
         raise UsageError(f"training needs both classes, not {pulsars:,} pulsars and {others:,} non-pulsars")
-    shares = recipe.drawn, recipe.drawn
+    pulsars_drawn = others_drawn = recipe.drawn
     if split := recipe.split:
-        needed = split.pulsars + split.test_pulsars, split.non_pulsars + split.test_non_pulsars
-        if pulsars < needed[0] or others < needed[1]:
+        pulsars_needed, others_needed = split.pulsars + split.test_pulsars, split.non_pulsars + split.test_non_pulsars
+        if pulsars < pulsars_needed or others < others_needed:
             raise UsageError(
-                f"the recipe's split needs {needed[0]:,} pulsars and {needed[1]:,} non-pulsars, "
+                f"the recipe's split needs {pulsars_needed:,} pulsars and {others_needed:,} non-pulsars, "
                 f"and there are {pulsars:,} and {others:,}"
             )
-        shares = split.pulsars / pulsars, split.non_pulsars / others
-    sampling = Recipe(seed=recipe.seed, nets=recipe.nets, pulsars_drawn=shares[0], non_pulsars_drawn=shares[1])
+        pulsars_drawn, others_drawn = split.pulsars / pulsars, split.non_pulsars / others
+    sampling = Recipe(seed=recipe.seed, nets=recipe.nets, pulsars_drawn=pulsars_drawn, non_pulsars_drawn=others_drawn)
     drawn = draw_samples(is_pulsar, groups, sampling)
     if not (drawn & is_pulsar).any(axis=1).all() or not (drawn & ~is_pulsar).any(axis=1).all():
         raise UsageError("too few different candidates: a net's sample lacks one of the classes")
@@ -100,9 +101,8 @@ def _test(
     for net, rows in enumerate(unseen):
         pulsars = random.permutation(np.flatnonzero(rows & is_pulsar))[: split.test_pulsars]
         others = random.permutation(np.flatnonzero(rows & ~is_pulsar))[: split.test_non_pulsars]
-        found, passed = (
-            (sigmoid(committee.logits(images[each])[:, net]) > YES_ABOVE).sum(axis=0) for each in (pulsars, others)
-        )
+        found = (precise_sigmoid(committee.logits(images[pulsars])[:, net]) > YES_ABOVE).sum(axis=0)
+        passed = (precise_sigmoid(committee.logits(images[others])[:, net]) > YES_ABOVE).sum(axis=0)
         for panel, hits, alarms in zip(committee.columns, found.tolist(), passed.tolist(), strict=True):
             figures.append(
                 {

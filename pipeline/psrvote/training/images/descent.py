@@ -1,4 +1,4 @@
-"""Gradient descent for one net, on batches that stream from memory or from disk."""
+"""Gradient descent for one net, on augmented batches that stream from memory or from disk, with checkpoints."""
 
 import math
 import time
@@ -8,22 +8,27 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
 from llvmlite.binding import get_host_cpu_features
 from torch import Tensor, nn
 from tqdm import tqdm
 
 from psrvote.arrays import Integers
+from psrvote.atomic import write_atomically
 from psrvote.images.model import best_device
 from psrvote.images.network import ResidualNet, standardise
-from psrvote.images.panels import PANELS, Images
-from psrvote.training.images import checkpoints
-from psrvote.training.images.augment import augment
+from psrvote.images.panels import PANELS, PULSE_COLUMN, SIDE, Images
+from psrvote.training.descent import cosine_decay
 from psrvote.training.images.recipe import ImageRecipe
 
 CHECKPOINT_EVERY_S = 30.0
 _NORM_MOMENTUM = 0.1
 _REPORT_EVERY = 20  # Steps. Reading the loss makes the CPU wait for the GPU.
+
+_MOST_ZAPPED = SIDE // 4  # Rows of an augmented image.
+_MOST_NOISE = 0.4
+"""The noise that augmenting adds, in units of a row's own deviation. It costs a pulsar at most 7 % of its S/N."""
 
 
 def train_net(
@@ -34,7 +39,7 @@ def train_net(
     checkpoint: Path | None,
     progress: bool,
 ) -> list[ResidualNet]:
-    """One net's networks. They see the same batches, and each has a loss of its own.
+    """Train one net's networks, one for each panel. They see the same batches, and each has a loss of its own.
 
     `classes` are the rows of the non-pulsars and of the pulsars. A step's batch and its augmentation depend
     on the seed and the step's number alone, so a training that resumes takes the steps that it would have.
@@ -47,11 +52,11 @@ def train_net(
         networks = [ResidualNet() for _ in recipe.panels]
     module = nn.ModuleList(networks).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = torch.optim.Adam(module.parameters(), recipe.learning_rate, weight_decay=recipe.l2, fused=True)
-    norms = [each for each in module.modules() if isinstance(each, nn.BatchNorm2d)]
+    norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
     half = recipe.batch_size // 2
     targets = torch.arange(2.0, device=device).repeat_interleave(half)
     steps = math.ceil(recipe.epochs * max(map(len, classes)) / half)
-    done = checkpoints.restore(path, module, optimiser) if path else 0
+    done = restore_checkpoint(path, module, optimiser) if path else 0
 
     generator = torch.Generator(device)
     batches = _read_ahead(panels, balanced_rows(classes, half, (recipe.seed, net), range(done, steps)))
@@ -60,7 +65,7 @@ def train_net(
     with tqdm(desc=title, total=steps, initial=done, unit="batch", disable=not progress) as bar:
         for step, batch in enumerate(batches, done):
             generator.manual_seed(_seed(recipe.seed, net, step))
-            annealing = (1 + math.cos(math.pi * step / steps)) / 2 if recipe.anneal else 1
+            annealing = cosine_decay(step, steps) if recipe.anneal else 1
             optimiser.param_groups[0]["lr"] = recipe.learning_rate * annealing
             for norm in norms:
                 # A plain mean at first, or a short training would end with the initial statistics.
@@ -80,13 +85,13 @@ def train_net(
                 bar.set_postfix({f"{name} loss": f"{loss.item():.3f}" for name, loss in losses.items()}, refresh=False)
             bar.update()
             if path and (step + 1 == steps or time.monotonic() - saved_at >= CHECKPOINT_EVERY_S):
-                checkpoints.save(path, module, optimiser, step + 1)
+                save_checkpoint(path, module, optimiser, step + 1)
                 saved_at = time.monotonic()
     return networks
 
 
 def _has_bfloat16(device: torch.device) -> bool:
-    """In hardware, where it nearly halves the time of a step. Emulated, it is far slower than float32."""
+    """Whether the hardware has bfloat16, which nearly halves a step's time. Emulated, it is far slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return get_host_cpu_features().get("avx512bf16", False)
@@ -113,7 +118,7 @@ def balanced_rows(
 
 
 def _read_ahead(panels: Images, batches: Iterator[Integers]) -> Iterator[Tensor]:
-    """Each batch is read from the disk while the one before it trains."""
+    """The images of each batch, read from the disk while the one before it trains."""
 
     def read() -> Images | None:
         rows = next(batches, None)
@@ -137,3 +142,57 @@ def _stamp(panels: Images, classes: tuple[Integers, Integers], recipe: ImageReci
         for part in np.array_split(rows, len(rows) // 1024 + 1):
             checksum = zlib.crc32(np.take(panels, part, axis=0).data, checksum)
     return f"{len(classes[0])}-{len(classes[1])}-{checksum:08x}"
+
+
+def augment(images: Tensor, generator: torch.Generator) -> Tensor:
+    """Standardised images, float[N, 1, 48, 48], flipped, shifted, partly zapped and with more noise.
+
+    Each change leaves a pulsar a pulsar. Both classes get them alike, or the network would learn to recognise them.
+    """
+    count, device = len(images), images.device
+
+    def uniform() -> Tensor:
+        return torch.rand((count, 1, 1, 1), generator=generator, device=device)
+
+    def happens(chance: float) -> Tensor:
+        return uniform() < chance
+
+    images = torch.where(happens(0.5), images.flip(2), images)
+
+    columns = torch.arange(SIDE, device=device) - PULSE_COLUMN
+    shift = happens(0.3) * ((5 * uniform()).long() - 2)
+    columns = (torch.where(happens(0.5), -columns, columns) + PULSE_COLUMN + shift) % SIDE
+    images = images.gather(3, columns.expand_as(images))
+
+    rows = (torch.arange(SIDE, device=device)[:, None] + SIDE * uniform()) % SIDE
+    live = (rows >= happens(0.2) * _MOST_ZAPPED * uniform()) & (images != 0).any(dim=3, keepdim=True)
+    level = happens(0.3) * _MOST_NOISE * uniform()
+    noise = torch.randn(images.shape, generator=generator, device=device)
+    return (images + level * noise) * live / (1 + level**2).sqrt()
+
+
+def save_checkpoint(path: Path, module: nn.Module, optimiser: torch.optim.Optimizer, steps: int) -> None:
+    """Write the networks, Adam's moments and the number of steps taken, all or nothing."""
+    tensors = {"steps": torch.tensor(steps), **module.state_dict()}
+    for index, moments in optimiser.state_dict()["state"].items():
+        tensors |= {f"adam.{index}.{name}": moment for name, moment in moments.items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with write_atomically(path) as partial:
+        partial.write_bytes(safetensors.torch.save({name: tensor.contiguous() for name, tensor in tensors.items()}))
+
+
+def restore_checkpoint(path: Path, module: nn.Module, optimiser: torch.optim.Optimizer) -> int:
+    """Load a checkpoint. Returns the number of steps taken, which is 0 if there is no readable one."""
+    try:
+        tensors = safetensors.torch.load(path.read_bytes())
+    except (FileNotFoundError, safetensors.SafetensorError):
+        return 0
+    module.load_state_dict({name: tensors[name] for name in module.state_dict()})
+    for index, parameter in enumerate(module.parameters()):
+        # Fused Adam needs each moment laid out in memory as its parameter is.
+        optimiser.state[parameter] = {
+            "exp_avg": torch.empty_like(parameter).copy_(tensors[f"adam.{index}.exp_avg"]),
+            "exp_avg_sq": torch.empty_like(parameter).copy_(tensors[f"adam.{index}.exp_avg_sq"]),
+            "step": tensors[f"adam.{index}.step"].to(parameter.device),
+        }
+    return int(tensors["steps"])

@@ -10,6 +10,8 @@ from psrvote.kernels.compiled import kernel
 from psrvote.refining.matched_filter import Pulse
 from psrvote.refining.spectra import HARMONICS, add_product, inner, power_of
 
+_BROAD, _BROADEST = 8, 4  # The harmonics that count as shading, and as streaks.
+
 
 class RowScores(NamedTuple):
     """Where the pulse is, along the panel."""
@@ -41,6 +43,17 @@ class NoiseScores(NamedTuple):
     unevenness: float
 
 
+class TextureScores(NamedTuple):
+    """What the eye, and the image nets, see in a panel besides its pulse: broad shading, streaks and grain."""
+
+    broad_power: float
+    broad_residual: float
+    streaks: float
+    fundamental_noise: float
+    grain: float
+    tilt: float
+
+
 @kernel
 def project(rows: Floats, weights: Floats, template: Floats) -> tuple[Reals, Reals, float]:
     """Each row's S/N in the template and in its derivative, and the template's steepness.
@@ -62,6 +75,7 @@ def project(rows: Floats, weights: Floats, template: Floats) -> tuple[Reals, Rea
 
 @kernel
 def centred(values: Reals) -> Reals:
+    """The values less their mean."""
     mean = 0.0
     for value in values:
         mean += value / len(values)
@@ -169,4 +183,33 @@ def noise_scores(
         line=math.log(level / noisiest),
         stripes=(stripes - count) / math.sqrt(count),
         unevenness=unevenness * math.sqrt(count),
+    )
+
+
+@kernel
+def texture_scores(
+    rows: Floats, mean: Floats, weights: Floats, count: int, pulse: Pulse, template: Floats
+) -> TextureScores:
+    power = residual = streaks = 0.0
+    for h in range(min(count, _BROAD)):
+        beside = (mean[h] - pulse.spectrum[h]) ** 2 + (mean[HARMONICS + h] - pulse.spectrum[HARMONICS + h]) ** 2
+        power += len(rows) * weights[h] * power_of(mean, h) - 2
+        residual += len(rows) * weights[h] * beside - 2
+    for h in range(min(count, _BROADEST)):
+        for j in (h, HARMONICS + h):
+            for row in range(1, len(rows)):
+                streaks += weights[h] * (rows[row, j] - mean[j]) * (rows[row - 1, j] - mean[j])
+    size = math.sqrt(inner(template, template, weights)) + 1e-20
+    total = tilt = 0.0
+    for row in range(len(rows)):
+        strength = inner(rows[row], template, weights) / size
+        total, tilt = total + strength, tilt + strength * ((2 * row + 1) / len(rows) - 1)
+    level = white_level(weights, count)
+    return TextureScores(
+        broad_power=power,
+        broad_residual=residual,
+        streaks=streaks / math.sqrt(len(rows) - 1),
+        fundamental_noise=math.log(level / np.float64(weights[0])),
+        grain=math.log(white_level(weights, (count + 1) // 2) / level),
+        tilt=tilt / max(total, 3 * math.sqrt(len(rows))),
     )
