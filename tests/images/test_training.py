@@ -5,15 +5,16 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
+from killing import killed_at
 from psrvote import config
 from psrvote.errors import UsageError
 from psrvote.images.network import standardise
 from psrvote.nets.folder import MEMORY
 from psrvote.nets.loading import load_model
 from psrvote.nets.memory import Memory
-from psrvote.training.images import checkpoints, descent
-from psrvote.training.images.augment import augment
+from psrvote.training.images import descent
 from psrvote.training.images.committee import train
+from psrvote.training.images.descent import augment
 from psrvote.training.images.recipe import ImageRecipe, Split
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -52,7 +53,7 @@ def test_the_seed_decides_the_net_whether_images_are_in_memory_or_on_disk(few, t
 
 
 def test_an_interrupted_training_resumes_and_ends_with_the_same_nets(few, device, tmp_path, monkeypatch):
-    recipe, saved, save = BRIEF.model_copy(update={"nets": 2, "anneal": True}), [], checkpoints.save
+    recipe, saved, save = BRIEF.model_copy(update={"nets": 2, "anneal": True}), [], descent.save_checkpoint
 
     def save_and_stop_once(*arguments):
         save(*arguments)
@@ -61,7 +62,7 @@ def test_an_interrupted_training_resumes_and_ends_with_the_same_nets(few, device
             raise KeyboardInterrupt
 
     monkeypatch.setattr(descent, "CHECKPOINT_EVERY_S", 0)
-    monkeypatch.setattr(checkpoints, "save", save_and_stop_once)
+    monkeypatch.setattr(descent, "save_checkpoint", save_and_stop_once)
     with pytest.raises(KeyboardInterrupt):
         train(*few, recipe, checkpoint=tmp_path)
     resumed = train(*few, recipe, checkpoint=tmp_path)
@@ -79,6 +80,18 @@ def test_a_checkpoint_of_other_data_or_a_damaged_one_is_passed_over(few, tmp_pat
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:5000])
     assert train(images, labels, BRIEF, checkpoint=tmp_path).fingerprint == expected
+
+
+def test_a_checkpoint_is_whole_wherever_its_writer_is_killed(tmp_path):
+    module, path = torch.nn.Linear(3, 1), tmp_path / "net.safetensors"
+    optimiser = torch.optim.Adam(module.parameters())
+    module(torch.ones(3)).backward()
+    optimiser.step()
+    descent.save_checkpoint(path, module, optimiser, 1)
+    restored = []
+    while killed_at(len(restored), descent.save_checkpoint, path, module, optimiser, 2):
+        restored.append(descent.restore_checkpoint(path, module, optimiser))
+    assert len(restored) > 3 and restored == sorted(restored) and set(restored) == {1, 2}
 
 
 def test_a_saved_committee_declares_its_input_and_votes_as_before(few, tmp_path):

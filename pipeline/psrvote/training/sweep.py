@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from psrvote.atomic import write_atomically
 from psrvote.errors import UsageError
 from psrvote.labelled import Examples
-from psrvote.nets.forward import PackedNets
+from psrvote.nets.committee import PackedNets
 from psrvote.nets.memory import group_rows
 from psrvote.nets.scaling import Scaling
 from psrvote.training.committee import check_examples, fit_layers
@@ -18,7 +19,7 @@ from psrvote.training.sampling import draw_samples
 
 
 @dataclass(frozen=True)
-class Point:
+class SweepPoint:
     """Means and standard deviations over one share's nets, each tested on what it did not draw."""
 
     non_pulsar_share: float
@@ -38,7 +39,7 @@ class Point:
     efficiency_std: float
 
 
-def sweep(examples: Examples, recipe: Recipe) -> Iterator[Point]:
+def sweep(examples: Examples, recipe: Recipe) -> Iterator[SweepPoint]:
     """For each share, draw a training set for each net, and train and test on it repeatedly."""
     assert recipe.sweep is not None
     scores, labels = check_examples(examples.inputs, examples.labels)
@@ -56,13 +57,14 @@ def sweep(examples: Examples, recipe: Recipe) -> Iterator[Point]:
             yes = (PackedNets(fit_layers(scaled, labels, drawn, variant, random)).logits(scaled) > 0) & ~drawn
             found, alarms = (yes & labels).sum(axis=1), (yes & ~labels).sum(axis=1)
             tests.append([found / pulsars, 1 - alarms / others, found / np.maximum(found + alarms, 1)])
-        sample = float(labels.sum() - pulsars.mean()), float((~labels).sum() - others.mean())
-        figures = np.column_stack([np.mean(tests, axis=(0, 2)), np.std(tests, axis=(0, 2))])
-        yield Point(share, *sample, sample[0] * share / (1 - share) / sample[1], *figures.ravel().tolist())
+        pulsars_drawn, others_drawn = float(labels.sum() - pulsars.mean()), float((~labels).sum() - others.mean())
+        weight = pulsars_drawn * share / (1 - share) / others_drawn
+        means_and_deviations = np.column_stack([np.mean(tests, axis=(0, 2)), np.std(tests, axis=(0, 2))])
+        yield SweepPoint(share, pulsars_drawn, others_drawn, weight, *means_and_deviations.ravel().tolist())
 
 
-def plot_sweep(points: Sequence[Point], chosen: float | None, classes: Path, completeness: Path) -> None:
-    """Against the share: how much of each class is right, and completeness beside efficiency."""
+def plot_sweep(points: Sequence[SweepPoint], chosen: float | None, classes: Path, completeness: Path) -> None:
+    """Draw two plots against the share: how much of each class is right, and completeness beside efficiency."""
     plots = {
         classes: {"completeness": "Pulsars right", "non_pulsars_right": "Non-pulsars right"},
         completeness: {"completeness": "Completeness", "efficiency": "Efficiency"},
@@ -72,11 +74,13 @@ def plot_sweep(points: Sequence[Point], chosen: float | None, classes: Path, com
         figure = Figure(figsize=(6.4, 4.2), layout="constrained")
         axes = figure.subplots()
         for (name, label), marker in zip(curves.items(), "os", strict=True):
-            means, spreads = ([100 * getattr(point, key) for point in points] for key in (name, f"{name}_std"))
+            means = [100 * getattr(point, name) for point in points]
+            spreads = [100 * getattr(point, f"{name}_std") for point in points]
             axes.errorbar(shares, means, spreads, marker=marker, markersize=4, capsize=2, label=label)
         if chosen is not None:
             axes.axvline(100 * chosen, color="0.4", linestyle=":", label="Chosen share")
         axes.set(xlabel="Non-pulsars in the training set (%)", ylabel="On the test sets (%, mean ± deviation)")
         axes.grid(alpha=0.3)
         axes.legend()
-        figure.savefig(path, dpi=130)
+        with write_atomically(path) as partial:
+            figure.savefig(partial, format="png", dpi=130)
