@@ -13,13 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from psrvote.store.records import Place
-from psrvote_jobs.workers.panel_job import load_panels, store_panels
 
 from psrvote.images.architecture import Weights
 from psrvote.images.model import best_device, engine
 from psrvote.images.network import ResidualNet, standardise
 from psrvote.nets.loading import SHIPPED_IMAGES, load_model
+from psrvote.store.chunk_files import read_panels, write_panels
 from psrvote.training.images.simulated import simulate_images
 
 EAGER_BATCHES = {"cpu": (8, 16, 32, 128), "cuda": (128, 1024, 4096)}
@@ -45,12 +44,16 @@ def rates(contenders, images, repeats):
 
 
 def stored_rate(model, panels, count, repeats):
-    """Images a second from a block's stored panels to its probabilities, as the images job goes about it."""
+    """Images a second from a chunk's stored panels to its probabilities, as the images job goes about it."""
     with tempfile.TemporaryDirectory() as folder:
-        place = Place(Path(folder), "block", "panels")
-        store_panels(place, "scores", np.arange(count), np.resize(panels, (count, *panels.shape[1:])))
-        job = {"job": lambda _: model.outputs(load_panels(place, "scores")[1])}
-        return rates(job, range(2 * count), repeats)["job"]
+        shard, rows = Path(folder, "shard"), np.arange(count)
+        write_panels(shard, {row: panels[row % len(panels)].tobytes() for row in rows}, count)
+
+        def job(_):
+            stored = b"".join(read_panels(shard, rows, count).values())
+            return model.outputs(np.frombuffer(stored, np.uint8).reshape(count, *panels.shape[1:]))
+
+        return rates({"job": job}, range(2 * count), repeats)["job"]
 
 
 def main():

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -39,4 +38,4 @@ def test_the_lock_keeps_out_threads_and_processes_and_leaves_no_file(tmp_path):
         with pytest.raises(Busy), locked(tmp_path / "lock", wait=False):
             pass
         assert is_locked and "Busy" in subprocess.run(other, capture_output=True, text=True).stderr
-    assert not os.listdir(tmp_path) and subprocess.run(other).returncode == 0
+    assert not list(tmp_path.iterdir()) and subprocess.run(other).returncode == 0

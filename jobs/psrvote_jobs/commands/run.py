@@ -29,7 +29,7 @@ from psrvote_jobs import options
     multiple=True,
     type=options.PATH,
     metavar="FILE",
-    help="Known pulsars: psrcat.db, a table, a par file or a folder of them. It joins those that the run has, and may be repeated.",
+    help="Known pulsars, besides the run's: psrcat.db, a table, a par file or a folder of them. It may be repeated.",
 )
 @click.option("--forget-catalogues", is_flag=True, help="Drop the run's catalogues, but for any that are named now.")
 @click.option(

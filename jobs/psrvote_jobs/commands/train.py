@@ -57,8 +57,8 @@ def train(
     checkpoint = parent / f".{out.resolve().name}.checkpoints"
     model = trainer.fit(checkpoint=checkpoint)
     model.save(out)
-    shutil.rmtree(checkpoint, ignore_errors=True)
     _report(model, trainer.examples, out)
+    shutil.rmtree(checkpoint, ignore_errors=True)
     if isinstance(trainer.recipe, Recipe):
         _mention_weighting(model, trainer.recipe)
         if trainer.recipe.sweep is not None:

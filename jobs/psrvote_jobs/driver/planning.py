@@ -77,7 +77,9 @@ class Planner:
         """
         own = next((store for store in own_stores(stored) if store.path == stored.candidates), None)
         last = Plan.read(stored)  # That of a command which did not end.
-        earlier = last.inputs if last else own.record.inputs if own else Inputs()
+        earlier = own.record.inputs if own else Inputs()
+        if last:
+            earlier = last.inputs
         merged = {run: self._store_to_merge(run) for run in self.runs}
         of_runs = [store.pieces() for store in merged.values()]
         if self._keeps_own and last:

@@ -151,7 +151,7 @@ class Scoring(Job):
         return status.candidates_done, status.candidates, status.progress()
 
     def _learn_from_last_round(self) -> None:
-        """After a lost task, be careful; shun the files at which workers have died twice; or else cut blocks smaller."""
+        """After a lost task, be careful, and shun files at which workers have died twice or cut blocks smaller."""
         if not self._lost_a_task:
             return
         task, size = self.work, self.work.block_size

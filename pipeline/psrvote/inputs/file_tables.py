@@ -87,7 +87,7 @@ class FileTable:
             yield from (self._salvaged(batch, row) for row in self._overlong(batch))
 
     def descriptions(self) -> Iterator[pa.Table]:
-        """`key`; those of `ra_deg`, `dec_deg`, `mjd` and `beam` that it has; and each extra column as text and as `NAME.number`.
+        """`key`, any of `ra_deg`, `dec_deg`, `mjd` and `beam`, and each extra column as text and as `NAME.number`.
 
         An extra cell that is text and no number is infinite there.
         """

@@ -177,7 +177,7 @@ def _matches(signals: Signals, has_vote: Flags, catalogue: Catalogue) -> tuple[M
 
 
 def _gather(parts: Iterable[pa.Table]) -> tuple[pa.Table, int, Integers]:
-    """The chunks' rows as one table, best first; how many candidates have no position; and their counts on the plane."""
+    """The chunks' rows, best first; how many candidates have no position; and their counts on the plane."""
     tables, without_position, on_plane = [_SCHEMA.empty_table()], 0, np.zeros(plane.SHAPE, np.int64)
     for part in parts:
         cells, counts = np.frombuffer(part.schema.metadata[b"plane"], np.int32).reshape(2, -1)
@@ -191,7 +191,7 @@ def _gather(parts: Iterable[pa.Table]) -> tuple[pa.Table, int, Integers]:
 
 
 def _with_groups(table: pa.Table, has_catalogue: bool, workers: Workers) -> pa.Table:
-    """The table with each candidate's group and status. Those with a vote come first in it, and only they are grouped."""
+    """The table with each candidate's group and status. Only those with a vote, which come first, are grouped."""
     votes = as_array(table["votes"])
     voted = table[: np.count_nonzero(votes)]
     signals, unvoted = Signals.from_columns(voted), len(table) - len(voted)

@@ -106,7 +106,7 @@ class Appending:
         for repeated in db.pages("FROM repeated"):
             opens_row[as_array(repeated["entry"]) - first_new] = False
 
-        rows = np.cumsum(opens_row)
+        rows: Integers = np.cumsum(opens_row, dtype=np.int64)
         rows += first_row - 1
         rows[~opens_row] = -1
         for repeated in db.pages("FROM repeated ORDER BY earlier"):

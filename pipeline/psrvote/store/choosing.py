@@ -1,4 +1,4 @@
-"""Which files a command's table is of: those that are found, those of the runs named, and those that stay though gone."""
+"""Which files a command's table is of: those found, those of the runs named, and those that stay though gone."""
 
 import errno
 import os

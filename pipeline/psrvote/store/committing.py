@@ -1,6 +1,7 @@
 """Moving a command's staged chunks into the run's store, so that a kill at any moment loses nothing.
 
-One renaming, of the staged folder to next.zarr, decides the matter. If the driver dies after it, the next one ends the move.
+One renaming, of the staged folder to next.zarr, decides the matter. If the driver dies after it, the next one
+ends the move.
 """
 
 import os

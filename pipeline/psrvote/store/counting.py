@@ -135,7 +135,7 @@ def present_entries(store: Store, names: Sequence[str] = ()) -> Iterator[pa.Tabl
     other_rows, done = as_array(others["row"]), 0
     for page in input_entries(store, [*names, "row"]):
         counted, row = is_counted[as_array(page["entry"])], as_array(page["row"]).copy()
-        count = np.count_nonzero(~counted)
+        count = int(np.count_nonzero(~counted))
         row[~counted] = other_rows[done : done + count]  # They are in path order too.
         done += count
         yield with_columns(page, row=row, counted=counted)

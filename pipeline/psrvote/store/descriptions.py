@@ -87,8 +87,8 @@ def keep_description(table: str, pages: Iterable[pa.Table], folder: Path) -> Des
         for group in chain([first], groups):
             writer.write_table(group)
             extras |= {name: True for name in extras if np.isinf(group[f"{name}.number"]).any()}
-    with unnamed.open("rb") as file:
-        copy = f"{hashlib.file_digest(file, xxh3_128).hexdigest()}.parquet"
+    with unnamed.open("rb") as written:
+        copy = f"{hashlib.file_digest(written, xxh3_128).hexdigest()}.parquet"
     unnamed.replace(folder / copy)
     return Description(table=table, copy=copy, extras=extras)
 

@@ -76,7 +76,7 @@ def _is_same_fold(one: _Sighting, other: _Sighting) -> bool:
 
 def _sightings(store: Store, column: str, values: list[Any], map: Map) -> dict[Any, list[_Sighting]]:
     """By value, earliest first, the entries that have ever had one of these values."""
-    found = defaultdict(list)
+    found: dict[Any, list[_Sighting]] = defaultdict(list)
     if not values or not store.length(ENTRIES):
         return found
     if column == "id":  # Its marks are far quicker to read.

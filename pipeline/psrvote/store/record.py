@@ -157,7 +157,8 @@ class Record:
     def read(cls, store: Path) -> "Record":
         fields = record_fields(store)
         try:
-            return cls(**fields | {"scores": ScoreColumns(*fields["scores"]), "inputs": Inputs(**fields["inputs"])})
+            fields.update(scores=ScoreColumns(*fields["scores"]), inputs=Inputs(**fields["inputs"]))
+            return cls(**fields)
         except (LookupError, TypeError):
             raise Damaged(store) from None
 

@@ -1,6 +1,5 @@
 """Choosing hosts among a run's candidates, and scoring what is injected into them."""
 
-import math
 import os
 from collections import defaultdict
 from collections.abc import Callable
@@ -110,7 +109,7 @@ class Injector:
                 signal, in_time=signal.in_time * fold.delayed(in_time), in_band=signal.in_band * fold.delayed(in_band)
             )
             shape = background.shape_of(late)
-        duty_cycle = min(math.hypot(pulsar.duty_cycle, pulsar.broadening(observation)), 1)
+        duty_cycle = min(pulsar.observed_width(observation), 1)
         truth = 0.0 if is_decoy else snr, pulsar.period_s, pulsar.dm, duty_cycle, pulsar.scattering_s
         return background.with_signal(shape, gain, fold), truth
 

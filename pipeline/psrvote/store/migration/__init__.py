@@ -1,6 +1,7 @@
 """Runs of earlier formats, made into today's. Nothing outside this package knows of them.
 
-`format_1` and `format_2` each turn an old run's files into today's blocks, and `rebuilding` reduces those into a new run.
+`format_1` and `format_2` each turn an old run's files into today's blocks, and `rebuilding` reduces those into
+a new run.
 """
 
 import os

@@ -52,7 +52,7 @@ def read_run(folder: RunFolder, new: RunFolder) -> OldRun:
     for model, table in by_model.items():
         by_scores[table["scores"]] = by_scores.pop(table["scores"], {}) | {model: table}
 
-    commands, blocks = [], []
+    commands, blocks = [], list[Block]()
     for number, tables in enumerate(by_scores.values(), 1):
         selection = read_json(folder.private / "selection.json", dict) if number == len(by_scores) else None
         commands.append(_command(folder, tables, selection))
@@ -132,7 +132,7 @@ def _part_of(name: str) -> int:
 
 
 def _pieces(old: RunFolder, folder: Path, name: str) -> pa.Table:
-    """A block's files with their number, `file`. A slice of an archive runs from byte to byte, and a stream by parts."""
+    """A block's files with their number, `file`. An archive's slice is counted in bytes, and a stream in parts."""
     receipt, part = read_json(folder / f"{name}.scores.json", dict), _part_of(name)
     files = _files(old, "-".join(name.split("-")[:3])) if receipt else _NO_FILES
     if not receipt or not len(files):
@@ -143,7 +143,7 @@ def _pieces(old: RunFolder, folder: Path, name: str) -> pa.Table:
 
 
 def _overlapping(old: RunFolder, folder: Path, names: list[str]) -> set[tuple[str, int]]:
-    """The block and file of each piece that begins inside another. Not being counted in entries, it cannot be trimmed."""
+    """The block and file of each piece that begins inside another. Not counted in entries, it cannot be trimmed."""
     by_version = defaultdict(list)
     for name in names:
         pieces = _pieces(old, folder, name)

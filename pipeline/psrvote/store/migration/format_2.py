@@ -41,7 +41,7 @@ _BLOCK = 65_536
 
 def read_run(folder: RunFolder, new: RunFolder) -> OldRun:
     """A store whose ledger is damaged stays where it is, and the next command reports it."""
-    commands, blocks, stores = [], [], []
+    commands, blocks, stores = [], list[Block](), []
     with suppress(OSError):  # A command was killed between two renamings.
         if not folder.candidates.exists():
             folder.next_candidates.rename(folder.candidates)
@@ -49,7 +49,9 @@ def read_run(folder: RunFolder, new: RunFolder) -> OldRun:
         with suppress(Damaged):
             stores.append(_OldStore.at(path))
     plan = read_json(folder.plan, dict)
-    inputs = plan["inputs"] if plan else stores[-1].fields["inputs"] if stores else {}
+    inputs = stores[-1].fields["inputs"] if stores else {}
+    if plan:
+        inputs = plan["inputs"]
     tables = _Tables.of(inputs, stores)
     descriptions = tables.kept(stores[-1], new) if stores else []
     for store in stores:
@@ -139,7 +141,8 @@ class _OldStore:
         """Pieces that damage has hit are left out, and so become gaps."""
         first = 0
         for pieces in self._in_blocks(bool(tables.paths)):
-            numbers = slice(first, first := first + int(as_array(pieces["entries"]).sum()))
+            numbers = slice(first, first + int(as_array(pieces["entries"]).sum()))
+            first = numbers.stop
             with suppress(Damaged):
                 entries = self.store.read(ENTRIES, ["path", "id", "kind", "reason", "row"], numbers)
                 values = self._values(as_array(entries["row"]))
@@ -189,12 +192,13 @@ class _Tables:
 
     @classmethod
     def of(cls, inputs: dict[str, Any], stores: list[_OldStore]) -> "_Tables":
-        paths, own_columns = [], set()
+        paths, own_columns = [], set[str]()
         for path in filter(is_table_name, inputs.get("tables", ())):
             if any(_is_among_files(path, old.store) for old in stores):  # A table of scores.
                 continue
             if not os.path.exists(path):
-                paths += [path] if path in inputs["lists"] else []
+                if path in inputs["lists"]:
+                    paths.append(path)
                 continue
             with suppress(PsrvoteError, OSError):  # A catalogue.
                 if (table := file_table(path)) and table.says_more:

@@ -40,7 +40,7 @@ _SHARED_HEADERS = (
 def rebuild(
     folder: RunFolder, version: int, new: RunFolder, sift: Callable[[Store], Store], note_results: bool = False
 ) -> tuple[list[Path], bool]:
-    """Make the run `new` of an old one. Returns the paths that it replaces, and whether it has all that they counted."""
+    """Make the run `new` of an old one. Returns the paths that it replaces, and whether it has all of theirs."""
     new.create()
     old = (format_1 if version == 1 else format_2).read_run(folder, new)
     if note_results and version == 1:
