@@ -36,7 +36,23 @@ class Frame(IntEnum):
     """Both are, since the data were."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+class _CubeField:
+    """The field `Candidate.cube`, which gives its cube only to a candidate whose panels are that cube's sums.
+
+    `dataclasses.replace` hands the cube on to a copy with other panels, and refining would then ignore those.
+    """
+
+    def __set__(self, candidate: "Candidate", cube: Cube | None) -> None:
+        vars(candidate)["cube"] = cube
+
+    def __get__(self, candidate: "Candidate | None", _: type) -> Cube | None:
+        if candidate is None:  # The dataclass asks for the default.
+            return None
+        cube = vars(candidate)["cube"]
+        return cube if cube and cube.subints is candidate.subints and cube.subbands is candidate.subbands else None
+
+
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """A folded signal, aligned at its period and dedispersed at its DM.
 
@@ -83,7 +99,7 @@ class Candidate:
     native: object = field(default=None, repr=False)
     """The format's own view of the file, for the score sets that are defined on one format's contents."""
 
-    cube: Cube | None = field(default=None, repr=False)
+    cube: Cube | None = _CubeField()  # type: ignore[assignment]
     """What the panels are sums of, if the file has it. A copy of a candidate that is given other panels has none."""
 
     snr: float | None = None
@@ -111,26 +127,24 @@ class Candidate:
     """From its file's content, whatever the file's name or compression."""
 
     def __post_init__(self) -> None:
-        # Compiled code relies on these checks.
+        self._check(len(self.profile))
+
+    def _check(self, profile_bins: int) -> None:
+        """Refuse parts that do not fit together. Compiled code relies on this."""
         if self.subints.ndim != 2 or self.subbands.ndim != 2:
             raise BadCandidate("corrupt: a panel must have rows of phase bins")
         check_panel_shape(*self.subints.shape)
         check_panel_shape(*self.subbands.shape)
-        if not self.subints.shape[1] == self.subbands.shape[1] == len(self.profile):
+        if not self.subints.shape[1] == self.subbands.shape[1] == profile_bins:
             raise BadCandidate("corrupt: the panels and the profile differ in their number of phase bins")
         if self.frequencies_mhz is not None and len(self.frequencies_mhz) != len(self.subbands):
             raise BadCandidate("corrupt: the sub-bands and their frequencies differ in number")
-        if self.cube and (self.subints is not self.cube.subints or self.subbands is not self.cube.subbands):
-            object.__setattr__(self, "cube", None)
-        if self.ra_deg == 0 == self.dec_deg:  # What every writer puts for a position that it does not know.
-            object.__setattr__(self, "ra_deg", None)
-            object.__setattr__(self, "dec_deg", None)
         if not 0 < self.period_s < np.inf:
             raise BadCandidate(f"corrupt: the period is {self.period_s}")
 
     @property
     def acceleration_m_s2(self) -> float | None:
-        """Along the line of sight and away from us, if that is what changes the period."""
+        """The acceleration along the line of sight and away from us, if that is what changes the period."""
         return None if self.p_dot is None else LIGHT_M_S * self.p_dot / self.period_s
 
 

@@ -13,7 +13,7 @@ from psrvote.kernels.vectors import WIDTH, load, load_some, load_turned, spread,
 _NOT_NUMBERS = "corrupt: the folded data are not numbers, or are far too large"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Cube:
     """A profile for each cell, which is one sub-band of one sub-integration."""
 
@@ -36,9 +36,12 @@ class Cube:
     profile: Reals
     """The sum of everything, with its baseline."""
 
+    def __repr__(self) -> str:
+        return f"Cube(shape={self.profiles.shape})"
+
     @classmethod
     def aligned(cls, stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals) -> "Cube":
-        """From `stored[i, s, k + subband_shifts[s] - subint_shifts[i]]`, with each shift rounded to whole bins.
+        """The cube `stored[i, s, k + subband_shifts[s] - subint_shifts[i]]`, with each shift rounded to whole bins.
 
         A profile that is not numbers counts for nothing.
         """
@@ -49,7 +52,7 @@ class Cube:
 
     @classmethod
     def of(cls, profiles: Floats, variances: Floats, subband_lags: Reals) -> "Cube":
-        """From profiles that are aligned already. Those whose variance is not a number are cleared."""
+        """The cube of profiles that are aligned already. Those whose variance is not a number are cleared."""
         if not _clear_unsound(profiles, variances):
             raise BadCandidate(_NOT_NUMBERS)
         return cls(profiles, variances, np.zeros(len(profiles)), subband_lags, *_sums(profiles, 0.0))
@@ -103,9 +106,11 @@ def spacious(count: int) -> Floats:
 def _align(
     stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals
 ) -> tuple[tuple[Floats, Floats, Reals, Reals, Floats, Floats, Reals], bool]:
+    """The fields of `Cube.aligned`, and whether any profile is numbers."""
     parts, bands, bins = stored.shape
     profiles, variances = spacious(stored.size), np.empty((parts, bands), np.float32)
-    (leads, subint_lags), (delays, subband_lags) = _rounded(subint_shifts, bins, -1), _rounded(subband_shifts, bins, 1)
+    leads, subint_lags = _rounded(subint_shifts, bins, -1)
+    delays, subband_lags = _rounded(subband_shifts, bins, 1)
     baseline, sound = 0.0, False
     for part in range(parts):
         for band in range(bands):
@@ -137,11 +142,13 @@ def variance_of(sums: np.float32, squares: np.float32, bins: int) -> np.float32:
 
 @kernel
 def _clear_unsound(profiles: Floats, variances: Floats) -> bool:
-    """Whether any profile is left."""
+    """Clear the profiles whose variance is not a number, and return whether any other is left."""
     unsound = 0
     for variance in variances.reshape(-1):
         unsound += not 0 <= variance < np.inf
-    for part in range(len(profiles) if unsound else 0):
+    if not unsound:
+        return True
+    for part in range(len(profiles)):
         for band in range(profiles.shape[1]):
             if variances[part, band] < 0:  # By rounding.
                 variances[part, band], unsound = 0, unsound - 1
@@ -154,6 +161,7 @@ def _clear_unsound(profiles: Floats, variances: Floats) -> bool:
 
 @kernel
 def _sums(cube: Floats, baseline: float) -> tuple[Floats, Floats, Reals]:
+    """The two panels and the profile."""
     parts, bands, bins = cube.shape
     subints, subbands = weighted_sums(cube, np.ones((parts, bands), np.float32))
     profile = np.full(bins, baseline)
@@ -165,7 +173,7 @@ def _sums(cube: Floats, baseline: float) -> tuple[Floats, Floats, Reals]:
 
 @kernel
 def _rounded(shifts: Reals, bins: int, sign: int) -> tuple[Integers, Reals]:
-    """Whole bins, and the turns that these leave over."""
+    """The shifts in whole bins, and the turns that these leave over."""
     whole, lags = np.empty(len(shifts), np.int64), np.zeros(len(shifts))
     for row, shift in enumerate(shifts):
         whole[row] = whole_bins(shift, bins)

@@ -1,8 +1,10 @@
 """What all formats share: names, gzip and sizes."""
 
 import gzip
+import pickle
 import tracemalloc
 import zlib
+from dataclasses import FrozenInstanceError, replace
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 from formats import builders
 from psrvote import BadCandidate
 from psrvote.formats import is_candidate_name, parse, read
+from psrvote.formats.ids import id_of
 from psrvote.formats.names import may_be_candidate
 
 SAMPLES = {"a.phcx": builders.small_phcx(), "a.pfd": builders.small_pfd(), "a.ar": builders.small_psrfits()}
@@ -110,3 +113,67 @@ def test_every_real_candidate_has_aligned_panels(data):
         candidate = read(path)
         for panel in (candidate.subints, candidate.subbands):
             assert np.corrcoef(panel.sum(axis=0), candidate.profile)[0, 1] > 0.5, path
+
+
+def peak_while(function, *arguments):
+    tracemalloc.start()
+    try:
+        return function(*arguments), tracemalloc.get_traced_memory()[1]
+    except BadCandidate as fault:
+        return fault, tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("filling", [b"{},", b"[],", b"1.5,"])
+def test_json_of_countless_values_is_refused_unparsed(filling):
+    data = b'{"params": {"ducy": 1}, "x": [' + filling * 2_000_000 + b"0]}"
+    fault, peak = peak_while(parse, gzip.compress(data, 1), "a.json.gz")
+    assert str(fault) == "oversized: more than 100,000 JSON values" and peak < 3 * len(data)
+
+
+def test_a_formats_limit_holds_under_another_formats_name():
+    with pytest.raises(BadCandidate, match=r"^oversized: .*32 MiB"):
+        parse(SAMPLES["a.phcx"] + b" " * (32 << 20), "a.ar")
+
+
+def test_a_cands_table_of_countless_lines_takes_little_memory():
+    keys = "".join(f"#key{number} 1\n" for number in range(20_000))
+    table = f"{keys}#f0_new dm_new\n100 31\n" + "xy\n" * 2_000_000
+    found, peak = peak_while(parse, SAMPLES["a.ar"], "beam_00001.ar", table.encode())
+    assert found.dm == 31 and peak < 20 << 20
+
+
+def test_a_fits_table_of_countless_rows_takes_little_memory():
+    rows = builders.fits_table("T2PREDICT", {"PREDICT": np.full(1_000_000, b" ", "S1")})
+    data = builders.psrfits(np.ones((3, 1, 8, 1)) * builders.pulse(64), builders.BAND, np.zeros(3), tables=rows)
+    parse(SAMPLES["a.ar"], "a.ar")
+    fault, peak = peak_while(parse, data, "a.ar")
+    assert str(fault).startswith("corrupt: no period") and peak < 15 << 20
+
+
+def test_a_copy_of_a_candidate_keeps_the_cube_only_with_its_panels():
+    for name in "a.pfd", "a.ar":
+        found = parse(SAMPLES[name], name)
+        assert replace(found, dm=1.0).cube is found.cube is not None
+        other = replace(found, subints=found.subints + 1)
+        assert other.cube is None and np.array_equal(other.profile, found.profile)
+        assert np.array_equal(pickle.loads(pickle.dumps(parse(SAMPLES[name], name))).profile, found.profile)
+        with pytest.raises(BadCandidate, match="phase bins"):
+            replace(found, profile=np.zeros(5))
+        with pytest.raises(FrozenInstanceError):
+            found.profile = np.zeros(5)
+
+
+@each_format
+def test_every_format_gives_an_id_and_the_beam_in_its_path(name):
+    found = parse(gzip.compress(SAMPLES[name]), f"/cfbf00012/{name}")
+    assert (found.id, found.beam) == (id_of(SAMPLES[name]), "cfbf00012")
+
+
+def test_a_position_of_zeros_is_none():
+    phcx = SAMPLES["a.phcx"].replace(b"-45.25", b"0").replace(b"120.5", b"0")
+    timer = builders.timer(np.ones((3, 1, 8, 1)) * builders.pulse(64), builders.BAND, builders.PERIODS)
+    timer = timer[:160] + bytes(16) + timer[176:]
+    files = {"a.phcx": phcx, "a.json": builders.riptide_json(np.eye(8), rajd=0, decjd=0), "a.ar": timer}
+    assert [parse(data, name).ra_deg for name, data in files.items()] == [None] * 3

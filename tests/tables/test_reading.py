@@ -1,5 +1,6 @@
 import gzip
 import re
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -174,7 +175,7 @@ def test_rows_of_sums_and_means_are_no_candidates(tmp_path, heading):
     values = np.random.default_rng(1).normal(5, 3, (300, 5))
     rows = [
         *((f"{n}.pfd", *row) for n, row in enumerate(values)),
-        *((heading, *each.round(2)) for each in (values.sum(0), values.mean(0))),
+        *((heading, *summary.round(2)) for summary in (values.sum(0), values.mean(0))),
     ]
     write_rows(tmp_path / "a.csv", ["path", *"abcde"], rows)
     batches = ScoreTable(open_table(tmp_path / "a.csv"), range(1, 6)).batches()
@@ -214,7 +215,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     path = saved(tmp_path, "old")
     with pytest.raises(OSError, match="full"):
         write_csv(path, ["a"], batches())
-    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
 @given(st.lists(st.text("ab =+-@'\",;#\té\n", min_size=1).map(str.strip), min_size=1, max_size=20))
@@ -223,3 +224,13 @@ def test_written_text_is_read_back_unchanged(tmp_path_factory, names):
     rows = [[f"{name}.pfd", "1"] for name in names]
     write_rows(path, ["path", "label"], rows)
     assert [cells for _, cells in open_table(path).records()] == rows
+
+
+def test_a_small_file_of_long_lines_is_read_in_small_batches(tmp_path):
+    data = gzip.compress(b"path,note\n" + b"a.pfd,x\n" * 500) + gzip.compress(b"a.pfd," + b"x" * 90_000 + b"\n") * 3000
+    table = open_table(saved(tmp_path, data, "t.csv.gz"))
+    tracemalloc.start()
+    rows = sum(len(batch.lines) for batch in table.batches())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert rows == 3500 and peak < 100 << 20

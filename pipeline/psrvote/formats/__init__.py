@@ -2,8 +2,8 @@
 
 import logging
 import os
-import re
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
@@ -12,13 +12,20 @@ from psrvote.candidate import Candidate
 from psrvote.errors import BadCandidate, NoCandidate
 from psrvote.formats import compression, psrchive
 from psrvote.formats.ids import id_of
-from psrvote.formats.inflating import inflated, oversized
-from psrvote.formats.names import Format, companion_of, every_format, format_by_name, formats, is_candidate_name
+from psrvote.formats.names import (
+    BUILT_IN,
+    Format,
+    companion_of,
+    every_format,
+    format_by_name,
+    formats,
+    is_candidate_name,
+)
+from psrvote.formats.pointing import beam_in_path, on_the_sky
 
 MAX_COMPANION_BYTES = 16 << 20
 
 _TELLING_BYTES = 1 << 14
-_BEAM = re.compile(r".*(?<![a-z])([ci]fbf\d{5})(?!\d)", re.DOTALL)
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +42,7 @@ def read(path: str | os.PathLike[str]) -> Candidate:
 
 
 def read_companion(path: str | None) -> bytes | None:
-    """None unless it is there, and can be read."""
+    """The bytes of the file that says more of a candidate. None unless it is there, and can be read."""
     if path is None or not os.path.isfile(path):
         return None
     status = os.stat(path)
@@ -44,7 +51,7 @@ def read_companion(path: str | None) -> bytes | None:
 
 @lru_cache(maxsize=16)
 def _read_once(path: str, size: int, modified: int, mode: int) -> bytes | None:
-    """A beam's hundreds of files share one companion, so it is read again only when it has changed."""
+    """Read a companion, which a beam's hundreds of files share, again only when it has changed."""
     try:
         return Path(path).read_bytes() if size <= MAX_COMPANION_BYTES else None
     except OSError as error:
@@ -53,7 +60,7 @@ def _read_once(path: str, size: int, modified: int, mode: int) -> bytes | None:
 
 
 def holds_candidate(path: str) -> bool:
-    """By a file's first bytes."""
+    """Whether a file's first bytes are those of a candidate."""
     with suppress(OSError, BadCandidate), open(path, "rb") as file:
         content = compression.decompressed(file, file.peek(10))
         return _format_by_content(compression.read_up_to(_TELLING_BYTES, content, BadCandidate)) is not None
@@ -62,44 +69,59 @@ def holds_candidate(path: str) -> bool:
 
 def check_size(name: str, size: int) -> None:
     """Refuse a file that is too large for its format, before it is read."""
-    if size > (module := format_by_name(name) or psrchive).MAX_BYTES:
-        raise oversized(f"{size:,} bytes", module)
+    module = format_by_name(name) or psrchive
+    if size > module.MAX_BYTES:
+        raise _oversized(f"{size:,} bytes", module)
 
 
 def parse(data: bytes, origin: str, companion: bytes | None = None) -> Candidate:
     """The candidate in a file's bytes, compressed or not. Its content prevails over its name."""
     by_name = format_by_name(origin)
-    data = inflated(data, by_name or psrchive)
-    if not is_candidate_name(origin):
-        if not (module := _format_by_content(data)):
-            raise NoCandidate(f"unsupported: in none of the formats {', '.join(formats())}, nor riptide's")
-        return _parse_as(module, data, origin, companion)
-    assert by_name
-    try:
-        return _parse_as(by_name, data, origin, companion)
-    except BadCandidate:
-        if (module := _format_by_content(data)) in (None, by_name):
-            raise
-    return _parse_as(cast(Format, module), data, origin, companion)
+    limiting = by_name or psrchive
+    content = compression.inflated(data, limiting.MAX_BYTES)
+    if content is None:
+        raise _oversized("it inflates too far", limiting)
+    if by_name and is_candidate_name(origin):
+        try:
+            return _parse_as(by_name, content, origin, companion)
+        except BadCandidate:
+            if _format_by_content(content) in (None, by_name):
+                raise
+    if by_content := _format_by_content(content):
+        return _parse_as(by_content, content, origin, companion)
+    raise NoCandidate(f"unsupported: in none of the formats {', '.join(formats())}, nor riptide's")
 
 
 def _format_by_content(data: bytes) -> Format | None:
-    knowing = (module for module in reversed(every_format()) if hasattr(module, "recognises"))
-    return next((module for module in knowing if cast(Any, module).recognises(data)), None)
+    for module in reversed(every_format()):
+        if hasattr(module, "recognises") and module.recognises(data):
+            return module
+    return None
 
 
 def _parse_as(module: Format, data: bytes, origin: str, companion: bytes | None) -> Candidate:
     if not data:
         raise BadCandidate("empty: the file holds no data")
+    if len(data) > module.MAX_BYTES:  # Its name may have promised a format with a higher limit.
+        raise _oversized(f"{len(data):,} bytes", module)
     if companion and hasattr(module, "companion"):
         candidate = cast(Any, module).parse(data, origin, companion)
     else:
         candidate = module.parse(data, origin)
     _check_physical(candidate)
-    object.__setattr__(candidate, "id", id_of(data))
-    if "fbf" in origin and not candidate.extras and (beam := _BEAM.match(origin)):
-        object.__setattr__(candidate, "beam", beam[1])  # MeerKAT's pipelines put it in the name alone.
-    return candidate
+    return candidate if module in BUILT_IN else _completed(candidate, data, origin)
+
+
+def _completed(candidate: Candidate, data: bytes, origin: str) -> Candidate:
+    """A plug-in's candidate with what our own formats see to themselves: its id, its position and its beam."""
+    ra, dec = on_the_sky(candidate.ra_deg, candidate.dec_deg)
+    beam = candidate.beam if candidate.extras else beam_in_path(origin) or candidate.beam
+    return replace(candidate, id=id_of(data), ra_deg=ra, dec_deg=dec, beam=beam)
+
+
+def _oversized(detail: str, module: Format) -> BadCandidate:
+    advice = getattr(module, "IF_TOO_LARGE", "")
+    return BadCandidate(f"oversized: {detail}; the limit is {module.MAX_BYTES >> 20} MiB{advice}")
 
 
 def _check_physical(candidate: Candidate) -> None:
@@ -108,5 +130,6 @@ def _check_physical(candidate: Candidate) -> None:
         raise BadCandidate(f"corrupt: the period is {candidate.period_s:g} s")
     if abs(candidate.dm or 0) > 1e6:
         raise BadCandidate(f"corrupt: the DM is {candidate.dm:g}")
-    if (band := candidate.frequencies_mhz) is not None and not 0.1 <= band.item(0) <= band.item(-1) <= 1e7:
+    band = candidate.frequencies_mhz
+    if band is not None and not 0.1 <= band.item(0) <= band.item(-1) <= 1e7:
         raise BadCandidate(f"corrupt: the band runs from {band[0]:g} to {band[-1]:g} MHz")

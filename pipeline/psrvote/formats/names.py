@@ -10,7 +10,7 @@ from psrvote.plugins import plugins
 
 _OTHERS = """png jpg jpeg gif ps eps pdf svg html bestprof polycos inf par tim txt log out err info md5 sha1 sha256
 csv tsv arff parquet pq cands yaml yml xml py sh npy npz pkl h5 fil dat fft dada tar zip tgz tbz2 txz"""
-_NEVER_CANDIDATES = tuple(f".{each}{packed}" for each in _OTHERS.split() for packed in ("", *compression.ENDINGS))
+_NEVER_CANDIDATES = tuple(f".{kind}{packed}" for kind in _OTHERS.split() for packed in ("", *compression.ENDINGS))
 """What pipelines leave beside their folds, as in X.pfd.bestprof."""
 
 _COMPRESSED = f"({'|'.join(map(re.escape, compression.ENDINGS))})?"
@@ -35,21 +35,24 @@ class Format(Protocol):
     def parse(self, data: bytes, origin: str) -> Candidate: ...
 
 
+BUILT_IN: tuple[Format, ...] = (riptide, phcx, pfd, psrchive)
+
+
 @cache
 def every_format() -> tuple[Format, ...]:
-    """A later one prevails."""
-    return (*plugins("psrvote.formats"), riptide, phcx, pfd, psrchive)
+    """The plug-ins' formats and then our own. A later one prevails."""
+    return (*plugins("psrvote.formats"), *BUILT_IN)
 
 
 @cache
 def formats() -> dict[str, Format]:
-    """By the ending of a file's name."""
+    """The formats, by the ending of a file's name."""
     return {suffix: module for module in every_format() for suffix in module.SUFFIXES}
 
 
 @cache
 def suffixes() -> tuple[str, ...]:
-    """Of candidate files, compressed or not."""
+    """The endings of candidate files, compressed or not."""
     return tuple(suffix + ending for ending in ("", *compression.ENDINGS) for suffix in formats())
 
 
@@ -59,7 +62,7 @@ def is_candidate_name(name: str) -> bool:
 
 
 def may_be_candidate(name: str) -> bool:
-    """Also of names such as X.pfd.36scrunch, X.zap and X.json, whose files are known by their content."""
+    """Whether a file of this name is worth opening. X.pfd.36scrunch, X.zap and X.json are known by their content."""
     return is_candidate_name(name) or format_by_name(name) is not None
 
 
@@ -68,6 +71,7 @@ def is_never_candidate(name: str) -> bool:
 
 
 def format_by_name(name: str) -> Format | None:
+    """The format that a file's name promises or suggests."""
     name = name[name.rfind("/") + 1 :].lower()
     stem = name.rpartition(".")[0] if name.endswith(compression.ENDINGS) else name
     if module := formats().get(stem[stem.rfind(".") :]):
@@ -90,10 +94,12 @@ def companion_suffixes() -> tuple[str, ...]:
 
 @cache
 def _possible_names() -> list[tuple[re.Pattern[str], Format]]:
+    """For each format that can be known by its content, the names that its files may have besides the usual."""
     patterns = []
     for module in reversed(every_format()):
         if hasattr(module, "recognises"):
             endings = [re.escape(suffix[1:]) + r"[._][\w.+-]+" for suffix in module.SUFFIXES]
-            endings += [module.POSSIBLE_ENDINGS] if hasattr(module, "POSSIBLE_ENDINGS") else []
+            if hasattr(module, "POSSIBLE_ENDINGS"):
+                endings.append(module.POSSIBLE_ENDINGS)
             patterns.append((re.compile(rf"\.({'|'.join(endings)}){_COMPRESSED}\Z"), module))
     return patterns

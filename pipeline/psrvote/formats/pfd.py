@@ -10,6 +10,8 @@ from psrvote.arrays import Reals
 from psrvote.candidate import DISPERSION, Candidate, Frame, band_centres, check_panel_shape
 from psrvote.cube import Cube
 from psrvote.errors import BadCandidate
+from psrvote.formats.ids import id_of
+from psrvote.formats.pointing import beam_in_path
 from psrvote.kernels.compiled import kernel
 from psrvote.sky import parse_position
 
@@ -85,7 +87,8 @@ class Pfd:
         start = len(data) - 8 * reals
         values_at = start - struct.calcsize(order + VALUES_LAYOUT)
         position = None
-        if (surplus := values_at - at - struct.calcsize(POSITION_LAYOUT)) == 0:
+        surplus = values_at - at - struct.calcsize(POSITION_LAYOUT)
+        if surplus == 0:
             ra, dec = struct.unpack_from(POSITION_LAYOUT, data, at)
             position = parse_position(_until_nul(ra), _until_nul(dec))
         elif values_at != at or data[at + 2 : at + 3] == b":" or data.startswith(b"Unknown", at):
@@ -96,6 +99,9 @@ class Pfd:
         if not math.isfinite(sum(values[:9] + values[10:13] + values[14:17] + values[18:])):
             raise BadCandidate("corrupt: the .pfd header has values that are not finite")
         sample_time, _, _, topocentric_mjd, barycentric_mjd, doppler, lowest, width, dm = values[:9]
+        frame = Frame.TOPOCENTRIC
+        if values[14] > 0:  # It has a barycentric period.
+            frame = Frame.BARYCENTRIC if topocentric_mjd else Frame.BARYCENTRED
         arrays = np.frombuffer(data, order + "f8", reals, start).astype(np.float64, copy=False)
         arrays.flags.writeable = False  # One compiled kernel then serves both byte orders.
         return cls(
@@ -113,14 +119,14 @@ class Pfd:
             folded_at=values[18:21],
             barycentred=values[17] == 1,
             mjd=topocentric_mjd or barycentric_mjd or None,
-            frame=Frame.TOPOCENTRIC if values[14] <= 0 else Frame.BARYCENTRIC if topocentric_mjd else Frame.BARYCENTRED,
+            frame=frame,
             position=position,
             telescope=_until_nul(telescope),
         )
 
     @property
     def spin(self) -> Spin:
-        """Barycentric, unless the fold followed an ephemeris and so has none."""
+        """The best period and its derivatives: barycentric, unless the fold followed an ephemeris and so has none."""
         return self.barycentric if self.barycentric[0] > 0 else self.topocentric
 
     def band_shifts(self, dm: float, doppler: float) -> Reals:
@@ -151,7 +157,7 @@ class Pfd:
         return float(np.nansum(self.statistics[:, :, 5]))
 
     def band_centres_mhz(self) -> Reals | None:
-        """None for a time series, whose header gives the bottom of a band of unknown width."""
+        """Each sub-band's frequency. None for a time series, whose header gives only the bottom of its band."""
         if self.channels <= 1 or self.lowest_channel_mhz <= 0 or self.channel_width_mhz <= 0:
             return None
         bands = self.cube.shape[1]
@@ -197,6 +203,8 @@ def parse(data: bytes, origin: str) -> Candidate:
         p_dot_dot=p_dot_dot,
         epoch=0.0,
         frame=fold.frame,
+        beam=beam_in_path(origin),
+        id=id_of(data),
     )
 
 

@@ -1,5 +1,6 @@
 """PulsarHunter's XML candidates, in the dialects of both HTRU data sets."""
 
+import binascii
 import math
 
 import numpy as np
@@ -7,13 +8,13 @@ import numpy as np
 from psrvote.arrays import Bytes, Floats, Integers, Reals
 from psrvote.candidate import LIGHT_M_S, MAX_ROWS, Candidate, Frame, Panel, band_centres, check_panel_shape
 from psrvote.errors import BadCandidate
-from psrvote.formats.hexadecimal import decode_hex
+from psrvote.formats.ids import id_of
 from psrvote.formats.outline import DOCUMENT, FAULTS, attribute_of, code_of, find, outline, text_of
+from psrvote.formats.pointing import beam_in_path, on_the_sky
 from psrvote.kernels.compiled import kernel
 
 SUFFIXES: tuple[str, ...] = (".phcx",)
 MAX_BYTES = 32 << 20
-IF_TOO_LARGE = ""
 
 _ANYWHERE, _HEAD, _FOLD, _SEARCH = range(4)
 _PANELS = ("SubIntegrations", "SubBands", "Profile")
@@ -58,7 +59,7 @@ class Phcx:
         return self._data[start:end].strip()
 
     def number(self, name: str) -> float | None:
-        """None if it is missing, blank or NaN."""
+        """An element's value. None if it is missing, blank or NaN."""
         try:
             value = float(self.text(name) or math.nan)
         except ValueError:
@@ -72,16 +73,16 @@ class Phcx:
         if rows < 0 or bins < 0:
             raise BadCandidate(f"corrupt: <{name}> does not give its size")
         check_panel_shape(rows, bins)
-        values = np.empty(rows * bins, np.float32)
-        if (count := self._decode(start, end, values)) != len(values):
-            raise BadCandidate(f"corrupt: <{name}> has {count:,} values, not {rows} × {bins}")
+        values = self._decoded(start, end)
+        if len(values) != rows * bins:
+            raise BadCandidate(f"corrupt: <{name}> has {len(values):,} values, not {rows} × {bins}")
         return values.reshape(rows, bins)
 
     def snr_plane(self, name: str) -> Floats | None:
         """A section's S/N, stretched to bytes, for each trial DM (slowest), period, acceleration and jerk."""
         start, end, _, _ = self._places[_ROW_OF[name]]
-        values = np.empty((end - start) // 2, np.float32)
-        return values[:count] if (count := self._decode(start, end, values)) else None
+        values = self._decoded(start, end)
+        return values if len(values) else None
 
     def trial_dms(self) -> Reals | None:
         """The DMs of the optimised section's S/N plane."""
@@ -91,10 +92,17 @@ class Phcx:
             raise BadCandidate(f"corrupt: <DmIndex> is not a list of up to {MAX_ROWS:,} numbers") from None
         return dms if len(dms) else None
 
-    def _decode(self, start: int, end: int, values: Floats) -> int:
-        if (count := decode_hex(self._data, start, end, values)) < 0:
-            raise BadCandidate("corrupt: a block of data is not pairs of hexadecimal digits")
-        return count
+    def _decoded(self, start: int, end: int) -> Floats:
+        """The values of a block of hexadecimal digits."""
+        digits = self._data[start:end]
+        try:
+            values = bytes.fromhex(digits.decode("latin-1"))
+        except ValueError:  # That is the quicker way, but it allows no line to end between a byte's two digits.
+            try:
+                values = binascii.unhexlify(digits.translate(None, b" \t\r\n"))
+            except ValueError:
+                raise BadCandidate("corrupt: a block of data is not pairs of hexadecimal digits") from None
+        return np.frombuffer(values, np.uint8).astype(np.float32)
 
 
 def recognises(start: bytes) -> bool:
@@ -105,7 +113,8 @@ def parse(data: bytes, origin: str) -> Candidate:
     document = Phcx(data)
     subints, subbands, profile = map(document.panel, _PANELS)
     if profile is None:
-        if (panel := subbands if subints is None else subints) is None:
+        panel = subbands if subints is None else subints
+        if panel is None:
             raise BadCandidate("corrupt: the optimised section has no folded data")
         profile = panel.mean(axis=0, keepdims=True)
     # A fold that was not cut in time, or in frequency, has the profile as that panel's only row.
@@ -122,8 +131,7 @@ def parse(data: bytes, origin: str) -> Candidate:
         frequencies = band_centres(centre - (abs(bandwidth) - step) / 2, step, len(subbands))
         if bandwidth < 0:
             subbands = subbands[::-1].copy()
-    if ra is None or dec is None or abs(ra) > 360 or abs(dec) > 90:
-        ra = dec = None
+    ra, dec = on_the_sky(ra, dec)
     # HTRU1, the dialect with a SpectralSnr, has a meaningless acceleration in its optimised section.
     acceleration = document.number("SearchAccn" if document.text("SpectralSnr") else "Accn")
 
@@ -144,6 +152,8 @@ def parse(data: bytes, origin: str) -> Candidate:
         frame=frame,
         snr=document.number("Snr"),
         p_dot=None if acceleration is None else acceleration * period / LIGHT_M_S,
+        beam=beam_in_path(origin),
+        id=id_of(data),
     )
 
 

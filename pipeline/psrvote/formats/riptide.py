@@ -9,10 +9,15 @@ import numpy as np
 
 from psrvote.candidate import Candidate, Frame, check_panel_shape
 from psrvote.errors import BadCandidate
+from psrvote.formats.ids import id_of
+from psrvote.formats.pointing import beam_in_path, on_the_sky
 
 SUFFIXES: tuple[str, ...] = ()
 POSSIBLE_ENDINGS = "json"
 MAX_BYTES = 64 << 20
+
+MAX_JSON_VALUES = 100_000
+"""Once parsed, `{},` takes 25 times its size. riptide writes a few hundred values, with each array as one text."""
 
 _LARGEST_VALUE = 1e18
 
@@ -23,12 +28,14 @@ def recognises(start: bytes) -> bool:
 
 
 def parse(data: bytes, origin: str) -> Candidate:
+    if sum(map(data.count, (b",", b"[", b"{"))) > MAX_JSON_VALUES:
+        raise BadCandidate(f"oversized: more than {MAX_JSON_VALUES:,} JSON values")
     try:
         document = json.loads(data)
         values, observation, subints = document["params"], document["tsmeta"], _panel(document["subints"])
         position = observation.get("skycoord") or {}
-        ra, dec, duration = _number(position, "rajd"), _number(position, "decjd"), _number(observation, "tobs")
-        placed = ra is not None and dec is not None and abs(ra) <= 360 and abs(dec) <= 90
+        ra, dec = on_the_sky(_number(position, "rajd"), _number(position, "decjd"))
+        duration = _number(observation, "tobs")
         is_barycentred = observation.get("barycentered") or observation.get("barycentric")  # PRESTO's, and SIGPROC's.
         profile = subints.sum(axis=0, dtype=np.float64)
         return Candidate(
@@ -37,14 +44,16 @@ def parse(data: bytes, origin: str) -> Candidate:
             profile=profile,
             period_s=_number(values, "period") or 0.0,
             dm=_number(values, "dm"),
-            ra_deg=ra if placed else None,
-            dec_deg=dec if placed else None,
+            ra_deg=ra,
+            dec_deg=dec,
             mjd=_number(observation, "mjd") or None,
             duration_s=duration if duration and duration > 0 else None,
             telescope=str(observation.get("telescope") or "")[:80] or None,
             origin=origin,
             frame=Frame.BARYCENTRED if is_barycentred else Frame.TOPOCENTRIC,
             snr=_number(values, "snr"),
+            beam=beam_in_path(origin),
+            id=id_of(data),
         )
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         cause = "corrupt" if data.rstrip().endswith(b"}") else "truncated"
@@ -54,16 +63,18 @@ def parse(data: bytes, origin: str) -> Candidate:
 
 
 def _panel(array: dict[str, Any]) -> np.ndarray:
-    """A fold of one sub-integration is saved with one axis."""
-    rows, bins = [1, *array["shape"]][-2:]
+    """The time–phase panel in a saved array, which has one axis for a fold of one sub-integration."""
+    rows, bins = [1, *array["shape"][-2:]][-2:]
     check_panel_shape(rows, bins)
     kind = {"float32": "<f4", "float64": "<f8"}[array["dtype"]]
     panel = np.frombuffer(base64.b64decode(array["data"]), kind).reshape(rows, bins)
     with np.errstate(invalid="ignore"):
-        if not (sound := (np.abs(panel) < _LARGEST_VALUE).all(axis=1, keepdims=True)).any():
-            raise BadCandidate("corrupt: the folded data are not numbers, or are far too large")
+        sound = (np.abs(panel) < _LARGEST_VALUE).all(axis=1, keepdims=True)
+    if not sound.any():
+        raise BadCandidate("corrupt: the folded data are not numbers, or are far too large")
     return np.where(sound, panel, 0).astype(np.float32)
 
 
 def _number(values: dict[str, Any], name: str) -> float | None:
-    return float(value) if (value := values.get(name)) is not None and math.isfinite(value) else None
+    value = values.get(name)
+    return float(value) if value is not None and math.isfinite(value) else None

@@ -1,29 +1,23 @@
 """Tar and zip archives, and those inside them, read in place."""
 
-import errno
 import io
 import math
-import os
-import posixpath
-import stat
 import tempfile
-import zipfile
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from itertools import islice
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from psrvote.errors import BadArchive, BadCandidate
 from psrvote.formats import MAX_COMPANION_BYTES, check_size
-from psrvote.formats.compression import read_up_to
+from psrvote.formats.compression import Reader, is_compressed, read_up_to
 from psrvote.formats.names import companion_suffixes, may_be_candidate
-from psrvote.inputs import tar
-from psrvote.inputs.files import END, InputFile, ending_of, is_archive_name
+from psrvote.inputs.files import InputFile, ending_of, is_archive_name
+from psrvote.inputs.members import Member, tar_members, zip_members
 
 MAX_DEPTH = 4
 """How many archives may lie one inside the other."""
@@ -45,36 +39,25 @@ class PassedOver(NamedTuple):
 Content = bytes | BadCandidate | PassedOver | OSError
 """A candidate's bytes, the fault that rejects it, or the error that kept it, or what follows, from being read."""
 
-
+Wanted = Callable[[str], bool]
 Keep = Callable[[str, bytes], None]
 
 
-class _Member(NamedTuple):
-    name: str
-    size: int
-
-    link: str | None
-    """Its target, if it is anything but a regular file."""
-
-    offset: int
-    open: Callable[[], AbstractContextManager[Any]]
-
-
 def members(
-    opened: IO[bytes], file: InputFile, wanted: Callable[[str], bool] = lambda _: True, keep: Keep = lambda *_: None
+    opened: IO[bytes], file: InputFile, wanted: Wanted = lambda _: True, keep: Keep = lambda *_: None
 ) -> Iterator[tuple[str, Content]]:
     """The path and content of each of an archive's entries from `file.start` to `file.stop`.
 
     `wanted` hears of every member on the way, and those that it declines are passed over unread.
     `keep` is given each member that may be the companion of others.
     """
-    ahead = 0 if file.offset else file.start
-    entries = _entries(opened, file.path, lambda path: wanted(path) and ahead <= 0, keep, 1, file.offset)
-    for path, content in islice(entries, ahead + file.stop - file.start):
+    to_skip = 0 if file.offset else file.start
+    entries = _entries(opened, file.path, lambda path: wanted(path) and to_skip <= 0, keep, 1, file.offset)
+    for path, content in islice(entries, to_skip + file.stop - file.start):
         # An error that ends the archive early must be told, though it comes before the start.
-        if ahead <= 0 or (path == file.path and isinstance(content, OSError)):
+        if to_skip <= 0 or (path == file.path and isinstance(content, OSError)):
             yield path, content
-        ahead -= 1
+        to_skip -= 1
 
 
 def slices(file: InputFile, most: int) -> list[tuple[InputFile, int]] | None:
@@ -85,8 +68,9 @@ def slices(file: InputFile, most: int) -> list[tuple[InputFile, int]] | None:
     offsets, names, candidates = array("q"), array("q"), bytearray()
     try:
         with open(file.path, "rb", buffering=2048) as opened:
-            if not _is_zip(file.path) and not tar.Stream(opened).seekable:
+            if is_compressed(opened.read(10)):
                 return None
+            opened.seek(0)
             for member in _listed(opened, file.path, 0):
                 if is_archive_name(member.name):
                     return None
@@ -97,8 +81,9 @@ def slices(file: InputFile, most: int) -> list[tuple[InputFile, int]] | None:
         return None
     if len(names) <= file.start or len(np.unique(names)) < len(names):
         return None
-    # Each slice of a zip file has to read its whole directory.
-    length = min(most, END if _is_zip(file.path) else MAX_SLICE, math.ceil(len(names) / _FEWEST_SLICES))
+    length = min(most, math.ceil(len(names) / _FEWEST_SLICES))
+    if not _is_zip(file.path):  # Each slice of a zip file has to read its whole directory, so those stay long.
+        length = min(length, MAX_SLICE)
     starts = range(file.start, min(file.stop, len(names)), length)
     return [
         (file._replace(start=start, stop=stop, offset=offsets[start]), sum(candidates[start:stop]))
@@ -107,41 +92,43 @@ def slices(file: InputFile, most: int) -> list[tuple[InputFile, int]] | None:
 
 
 def _entries(
-    opened: IO[bytes], archive: str, wanted: Callable[[str], bool], keep: Keep, depth: int, offset: int = 0
+    opened: IO[bytes], archive: str, wanted: Wanted, keep: Keep, depth: int, offset: int = 0
 ) -> Iterator[tuple[str, Content]]:
-    """Damage is a last entry, under the archive's own path."""
+    """The path and content of each member. Damage is a last entry, under the archive's own path."""
     seen: Counter[str] = Counter()
-    last = "its start"
+    name = "its start"
     try:
         for member in _listed(opened, archive, offset):
-            last = name = member.name
+            name = member.name
+            path = f"{archive}/{name}"
             if not may_be_candidate(name) and not is_archive_name(name):
                 wanted(archive)
-                is_companion = name.endswith(companion_suffixes()) and member.size <= MAX_COMPANION_BYTES
-                if (
-                    is_companion
-                    and member.link is None
-                    and isinstance(data := _content(member, _is_zip(archive)), bytes)
-                ):
-                    keep(f"{archive}/{name}", data)
-                yield f"{archive}/{name}", PassedOver(ending_of(name))
+                if _is_companion(member) and isinstance(data := _content(member, archive), bytes):
+                    keep(path, data)
+                yield path, PassedOver(ending_of(name))
                 continue
-            seen[name] += 1  # `tar -r` leaves several members of one name.
-            path = f"{archive}/{name}" if seen[name] == 1 else f"{archive}/~{seen[name]}/{name}"
+            seen[name] += 1
+            if seen[name] > 1:  # `tar -r` leaves several members of one name.
+                path = f"{archive}/~{seen[name]}/{name}"
             if member.link == name:  # How GNU tar stores a file that was named twice.
                 yield path, PassedOver("")
+            elif member.link:
+                yield path, BadCandidate(f"unsupported: a link to {member.link}; pack with tar -h --hard-dereference")
             elif member.link is not None:
-                kind = f"a link to {member.link}; pack with tar -h --hard-dereference" if member.link else "no file"
-                yield path, BadCandidate(f"unsupported: {kind}")
+                yield path, BadCandidate("unsupported: no file, or one that was packed with tar --sparse")
             elif is_archive_name(name):
                 yield from _inner_entries(member, path, wanted, keep, depth + 1)
             else:
-                yield path, _content(member, _is_zip(archive)) if wanted(path) else PassedOver("")
+                yield path, _content(member, archive) if wanted(path) else PassedOver("")
     except BadArchive as fault:
-        yield archive, BadArchive(f"{fault}; nothing past {last} could be read")
+        yield archive, BadArchive(f"{fault}; nothing past {name} could be read")
 
 
-def _content(member: _Member, zipped: bool) -> bytes | BadCandidate:
+def _is_companion(member: Member) -> bool:
+    return member.name.endswith(companion_suffixes()) and member.size <= MAX_COMPANION_BYTES and member.link is None
+
+
+def _content(member: Member, archive: str) -> bytes | BadCandidate:
     try:
         check_size(member.name, member.size)
         with member.open() as file:
@@ -149,68 +136,33 @@ def _content(member: _Member, zipped: bool) -> bytes | BadCandidate:
     except BadCandidate as fault:
         return fault
     except BadArchive as fault:
-        if zipped:  # Its members stand alone, so just this one is lost.
+        if _is_zip(archive):  # Its members stand alone, so just this one is lost.
             return BadCandidate(str(fault))
         raise
 
 
-def _inner_entries(
-    member: _Member, path: str, wanted: Callable[[str], bool], keep: Keep, depth: int
-) -> Iterator[tuple[str, Content]]:
+def _inner_entries(member: Member, path: str, wanted: Wanted, keep: Keep, depth: int) -> Iterator[tuple[str, Content]]:
+    """The entries of a member that is an archive itself."""
     try:
         if depth > MAX_DEPTH:
             raise BadArchive(f"oversized: more than {MAX_DEPTH} archives lie one inside the other")
         if _is_zip(path) and member.size > MAX_INNER_ZIP_BYTES:
             raise BadArchive(f"oversized: a zip file of over {MAX_INNER_ZIP_BYTES >> 30} GiB inside an archive")
         with member.open() as inner:
-            if not _is_zip(path):
-                yield from _entries(io.BufferedReader(tar.Part(inner, member.size)), path, wanted, keep, depth)
-                return
-            with tempfile.SpooledTemporaryFile(64 << 20) as copy:
-                copy.writelines(iter(partial(read_up_to, _PIECE, inner, BadArchive), b""))
-                yield from _entries(copy, path, wanted, keep, depth)
+            read = partial(read_up_to, file=inner, fault=BadArchive)
+            if _is_zip(path):
+                with tempfile.SpooledTemporaryFile(64 << 20) as copy:
+                    copy.writelines(iter(partial(read, _PIECE), b""))
+                    yield from _entries(copy, path, wanted, keep, depth)
+            else:
+                yield from _entries(io.BufferedReader(Reader(read)), path, wanted, keep, depth)
     except BadArchive as fault:
         yield path, fault
 
 
-def _listed(opened: IO[bytes], archive: str, offset: int) -> Iterator[_Member]:
-    """The members other than folders. In a tar archive, each can be opened only until the next is asked for."""
-    if not _is_zip(archive):
-        stream = tar.Stream(opened, offset)
-        for header in tar.headers(stream):
-            link = None if header.link is None else _plain(header.link)
-            part = partial(lambda size: closing(tar.Part(stream, size)), header.size)
-            yield _Member(_plain(header.name), header.size, link, header.start, part)
-        return
-    with _zip_faults():
-        directory = zipfile.ZipFile(opened)
-    for info in directory.infolist():
-        if not info.filename.endswith("/"):
-            link = "another file" if stat.S_ISLNK(info.external_attr >> 16) else None
-            yield _Member(_plain(info.filename), info.file_size, link, 0, partial(_unzipped, directory, info))
-
-
-@contextmanager
-def _unzipped(directory: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
-    with _zip_faults(), directory.open(info) as file:
-        yield file
-
-
-@contextmanager
-def _zip_faults() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:  # A password, or a method of compression that Python lacks.
-        raise BadArchive(f"unsupported: {'encrypted' if 'password' in str(error) else error}") from None
-    except (zipfile.BadZipFile, ValueError, OverflowError, OSError) as error:
-        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # That is a seek to a damaged offset.
-            raise
-        raise BadArchive(f"corrupt: a damaged or truncated zip file ({error})") from None
+def _listed(opened: IO[bytes], archive: str, offset: int) -> Iterator[Member]:
+    return zip_members(opened) if _is_zip(archive) else tar_members(opened, offset)
 
 
 def _is_zip(name: str) -> bool:
     return name.lower().endswith(".zip")
-
-
-def _plain(name: str | bytes) -> str:
-    return posixpath.normpath("/" + os.fsdecode(name)).lstrip("/")

@@ -53,11 +53,14 @@ def read_candidates(
     `alive` is called at every file and member on the way.
     """
     for found in _found(inputs, alive):
-        for path, content, _, _, companion in entries_of([(0, found)]) if isinstance(found, InputFile) else [found]:
+        entries = entries_of([(0, found)]) if isinstance(found, InputFile) else [found]
+        for path, content, _, _, companion in entries:
             alive()
             try:
-                if not isinstance(content, PassedOver):
-                    yield path, parse(content, path, companion) if isinstance(content, bytes) else content
+                if isinstance(content, bytes):
+                    yield path, parse(content, path, companion)
+                elif not isinstance(content, PassedOver):
+                    yield path, content
             except NoCandidate:
                 pass
             except BadCandidate as fault:
@@ -102,6 +105,7 @@ def _found(inputs: Inputs, alive: Callable[[], None] = lambda: None) -> Iterator
 
 
 def _chosen_members(archive: InputFile, wanted: set[str], alive: Callable[[], None]) -> Iterator[Entry]:
+    """The members that are named, and all those of inner archives that are."""
     inner = tuple(f"{path}/" for path in wanted if is_archive_name(path))
     wanted = {path for path in wanted if not is_archive_name(path)}
     for entry in entries_of([(0, archive)], lambda path: path in wanted or path.startswith(inner)):
@@ -115,12 +119,12 @@ def _chosen_members(archive: InputFile, wanted: set[str], alive: Callable[[], No
 
 
 def _chunks(inputs: Inputs) -> Iterator[list[InputFile | Entry]]:
-    """Files are left for the scoring process to read. An archive is streamed here, and shared out."""
+    """The work of one process at a time: files that it is to read, or members of an archive that is streamed here."""
     for _, alike in groupby(_found(inputs), type):
         chunk, size = [], 0
-        for each in alike:
-            chunk.append(each)
-            size += each.size if isinstance(each, InputFile) else sys.getsizeof(each.content)
+        for found in alike:
+            chunk.append(found)
+            size += found.size if isinstance(found, InputFile) else sys.getsizeof(found.content)
             if len(chunk) == _CHUNK or size > _CHUNK_BYTES:
                 yield chunk
                 chunk, size = [], 0

@@ -22,23 +22,16 @@ import pyarrow.compute as pc
 from psrvote.errors import UsageError
 from psrvote.formats import holds_candidate
 from psrvote.formats.names import is_never_candidate, may_be_candidate
-from psrvote.inputs.files import (
-    InputFile,
-    absolute,
-    archive_above,
-    ending_of,
-    files_in,
-    is_there,
-)
+from psrvote.inputs.files import InputFile, absolute, archive_above, ending_of, files_in, is_there
 from psrvote.inputs.lists import listed_paths
-from psrvote.inputs.looking import LOOP, PAGE, Listings, explore, in_pages, is_file_name, sure_endings, versions_of
+from psrvote.inputs.looking import LOOP, PAGE, Listings, explore, in_pages, looks_like_a_file, sure_endings, versions_of
 from psrvote.inputs.tables import is_table_name
 from psrvote.inputs.waiting import Helper, overlapped, shared
 
 _SORTED_AT_ONCE = 500_000
 _LISTED_ALONE = 256
 
-_Run = tuple[bytes, pa.Array]
+_Stretch = tuple[bytes, pa.Array]
 """Some paths in order, behind one that is no later than the first."""
 
 
@@ -78,6 +71,7 @@ class Discovery:
 
         self.helper: Helper = lambda _: None
         """Who else may list folders and look at files."""
+
         self._holds_scores = holds_scores
         self._avoid = avoid and os.path.realpath(avoid)
         self._walked_as: dict[str, str] = {}  # By real path: the named folders, and the targets of links.
@@ -100,7 +94,7 @@ class Discovery:
             yield files
 
     def _files_named_by(self, path: str, listed: bool) -> Iterator[str]:
-        """Folders are put aside for the walk."""
+        """The files that an input, or an entry of a list, stands for. Folders are put aside for the walk."""
         wanted = os.fsencode(path).lower().endswith(self._endings)
         if archive := archive_above(path):
             self.members.setdefault(archive, set()).add(path)
@@ -108,11 +102,12 @@ class Discovery:
             yield path
         elif is_table_name(path) and not os.path.isdir(path) and (not os.path.exists(path) or self._holds_scores(path)):
             self.tables.append(path)
-            self.score_tables += [path] * os.path.exists(path)
+            if os.path.exists(path):
+                self.score_tables.append(path)
             yield path
         elif _is_candidate(path, listed):
             yield path
-        elif os.path.isdir(path) or not (os.path.exists(path) or (listed and is_file_name(path))):
+        elif os.path.isdir(path) or not (os.path.exists(path) or (listed and looks_like_a_file(path))):
             self.folders.add(path)
         elif listed:
             self.passed_over[ending_of(path)] += 1
@@ -122,7 +117,8 @@ class Discovery:
             for entry in listed_paths(path):
                 yield from self._files_named_by(entry, listed=True)
 
-    def _walks(self) -> Iterator[Iterator[_Run]]:
+    def _walks(self) -> Iterator[Iterator[_Stretch]]:
+        """A walk for each folder that is named and lies in no other."""
         real = {path: os.path.realpath(path) for path in self.folders}
         # Outer folders first, and real ones before links, so that a new link changes no candidate's path.
         ranked = sorted(real, key=lambda path: (real[path].rstrip("/").count("/"), path != real[path], path))
@@ -145,21 +141,22 @@ class Discovery:
         if path != other:
             self.same_folders[path] = other
 
-    def _walk(self, folder: bytes, real: str, known: Listings) -> Iterator[_Run]:
-        """`known` has the listings that are at hand, of this folder and of others below it."""
-        if isinstance(listing := (known or explore(folder))[folder], OSError):
+    def _walk(self, folder: bytes, real: str, known: Listings) -> Iterator[_Stretch]:
+        """The files under a folder. `known` has the listings that are at hand, of it and of others below it."""
+        listing = (known or explore(folder))[folder]
+        if isinstance(listing, OSError):
             self.unlisted[os.fsdecode(folder[:-1])] = listing
             return
         self.passed_over += listing.others
         inner: dict[bytes, str] = {}
-        for each in (part for part in listing.parts if isinstance(part, bytes)):
-            path, is_link = os.fsdecode(each[:-1]), each in listing.links
+        for subfolder in listing.folders:
+            path, is_link = os.fsdecode(subfolder[:-1]), subfolder in listing.links
             target = os.path.realpath(path) if is_link else os.path.join(real, os.path.basename(path))
             if target in self._walked_as:
                 self._note_same(path, self._walked_as[target])
             elif target != self._avoid and (not is_link or self._claim(path, target)):
-                inner[each] = target
-        unknown = (each for each in inner if each not in known)
+                inner[subfolder] = target
+        unknown = (subfolder for subfolder in inner if subfolder not in known)
         explored = shared(partial(explore, enough=PAGE), unknown, self.helper, _list_here, _LISTED_ALONE)
         for part in listing.parts:
             if not isinstance(part, bytes):
@@ -172,12 +169,13 @@ def _list_here(folders: Iterable[bytes]) -> Iterator[Listings]:
     return (listings for _, listings in overlapped(explore, folders))
 
 
-def _merged(runs: Iterable[_Run]) -> Iterator[pa.Array]:
-    """Pages of paths in order, each path once, from runs that may overlap."""
+def _merged(stretches: Iterable[_Stretch]) -> Iterator[pa.Array]:
+    """Pages of paths in order, each path once, from stretches that may overlap."""
     held, count = [], 0
-    for (_, paths), (following, _) in pairwise(chain(runs, [(b"", pa.nulls(0))])):
+    for (_, paths), (following, _) in pairwise(chain(stretches, [(b"", pa.nulls(0))])):
         held.append(paths)
-        if (count := count + len(paths)) >= PAGE or not following:
+        count += len(paths)
+        if count >= PAGE or not following:
             paths = pc.unique(pa.concat_arrays(held)).sort()
             is_due = pc.less(paths, following) if following else paths.is_valid()
             held, count = [paths.filter(pc.invert(is_due))], 0
@@ -186,20 +184,21 @@ def _merged(runs: Iterable[_Run]) -> Iterator[pa.Array]:
 
 
 def parents_of(path: str) -> Iterator[str]:
-    """From the nearest up to the root."""
+    """The folders above a path, from the nearest up to the root."""
     while path not in ("/", ""):
-        yield (path := os.path.dirname(path))
+        path = os.path.dirname(path)
+        yield path
 
 
 def _is_candidate(path: str, listed: bool) -> bool:
-    """Of a file that is named and has no sure ending. A list that `find` made names every plot too."""
+    """Whether to read a file that is named and has no sure ending. A list that `find` made names every plot too."""
     if may_be_candidate(path):
         return os.path.isfile(path) or (listed and not os.path.exists(path) and not path.endswith(".json"))
     return not (listed and is_never_candidate(path)) and os.path.isfile(path) and holds_candidate(path)
 
 
 def _sorted(paths: Iterator[bytes]) -> Iterator[bytes]:
-    """Sorts in runs, which wait on disk when there are several."""
+    """The paths in order. They are sorted in runs, which wait on disk when there are several."""
     runs: list[Iterable[bytes]] = []
     while len(run := sorted(islice(paths, _SORTED_AT_ONCE))) == _SORTED_AT_ONCE:
         file = tempfile.TemporaryFile()  # noqa: SIM115 (closed when it has been read)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from psrvote.formats import compression
 
-ARCHIVE_SUFFIXES = (".tar", *(f".tar{each}" for each in compression.ENDINGS), ".tgz", ".tbz2", ".txz", ".zip")
+ARCHIVE_SUFFIXES = (".tar", *(f".tar{packed}" for packed in compression.ENDINGS), ".tgz", ".tbz2", ".txz", ".zip")
 
 END = 2**62
 """Past the last entry of any file."""
@@ -21,6 +21,7 @@ UNREACHABLE = -3
 
 _ARCHIVE_ON_THE_WAY = re.compile(f"(?:{'|'.join(map(re.escape, ARCHIVE_SUFFIXES))})(?=/)", re.IGNORECASE)
 _ENDING = re.compile(r"(?<=[^/])\.[a-z][a-z0-9]{0,9}(\.(gz|bz2|xz|zst))?\Z")
+_UP = re.compile(r"/\.\.(?=/|\Z)")
 
 Fault = tuple[str, str]
 """A path, and what is wrong with it."""
@@ -57,7 +58,7 @@ FILES = pa.schema({"path": pa.binary(), **dict.fromkeys(InputFile._fields[1:], p
 
 
 def files_in(table: pa.Table) -> Iterator[InputFile]:
-    """From a table with the first of the columns of `FILES`."""
+    """The files in a table that has the first of the columns of `FILES`."""
     for batch in table.select([name for name in FILES.names if name in table.column_names]).to_batches(2048):
         paths, *others = (column.to_pylist() for column in batch.columns)
         yield from map(InputFile, map(os.fsdecode, paths), *others)
@@ -68,8 +69,9 @@ def is_archive_name(name: str) -> bool:
 
 
 def ending_of(name: str) -> str:
-    """What files that are passed over are counted by. A beam's number or a date is no ending."""
-    return found[0] if (found := _ENDING.search(name[-16:].lower())) else "no ending"
+    """The ending by which a file that is passed over is counted. A beam's number or a date is no ending."""
+    found = _ENDING.search(name[-16:].lower())
+    return found[0] if found else "no ending"
 
 
 def archive_above(path: str | os.PathLike[str]) -> str | None:
@@ -85,16 +87,18 @@ def is_there(path: str | os.PathLike[str]) -> bool:
 
 
 def absolute(path: str | os.PathLike[str], start: str | os.PathLike[str] = ".") -> str:
-    """Links stay unresolved, except where `..` follows one and so leads out of its target."""
-    done, *rest = (os.path.join(start, path) + "/").replace("/../", "/\0/").replace("/../", "/\0/").split("/\0")
+    """A path from `start`, made absolute. Links stay unresolved, but `..` behind one leads out of its target."""
+    done, *rest = _UP.split(os.path.join(start, path))
     for part in rest:
         done = os.path.abspath(done or "/")
-        done = os.path.dirname(os.path.realpath(done) if os.path.islink(done) else done).rstrip("/") + part
-    return os.path.abspath(done)
+        if os.path.islink(done):
+            done = os.path.realpath(done)
+        done = os.path.dirname(done).rstrip("/") + part
+    return os.path.abspath(done or "/")
 
 
 def is_gone(path: str | bytes) -> bool:
-    """A file that cannot be reached may still be there."""
+    """Whether a file is certainly not there. One that cannot be reached may still be."""
     try:
         os.stat(path)
     except OSError as error:
@@ -108,6 +112,6 @@ def explain(error: BaseException) -> str:
 
 
 def check_unchanged(file: InputFile, now: os.stat_result) -> None:
-    """Results are filed under a file's size and time, so they must come from that very content."""
+    """Refuse a file that has changed since it was listed, for its results are filed under that size and time."""
     if now.st_size != file.size or now.st_mtime_ns != file.mtime_ns:
         raise OSError("it changed after it was listed")

@@ -25,21 +25,24 @@ def listed_paths(path: str) -> Iterator[str]:
 
 
 def file_table(path: str) -> FileTable | None:
-    """None for a list with nothing but a path on each line."""
-    if not is_table_name(path) or (not (table := open_table(path)).has_header and len(table.columns) == 1):
+    """The list as a table. None if it has nothing but a path on each line."""
+    if not is_table_name(path):
+        return None
+    table = open_table(path)
+    if not table.has_header and len(table.columns) == 1:
         return None
     return FileTable(table, lambda sample: _base_of(path, sample[:_SAMPLE]))
 
 
 def _base_of(path: str, sample: list[str]) -> str:
-    """Relative paths start from the list's own folder, unless more of the first are found from the working one."""
+    """Where relative paths start: in the list's folder, unless more of the first are found from the working one."""
     if not sample:
         raise UsageError(f"{path}: neither a candidate nor a list with any path in it")
     bases = (str(Path(path).parent), str(Path.cwd()))
     found = [sum(is_there(os.path.join(base, os.path.expanduser(entry))) for entry in sample) for base in bases]
     if not any(found) and not any(may_be_candidate(entry) or is_archive_name(entry) for entry in sample):
         raise UsageError(f"{path}: not a candidate ({', '.join(formats())}), an archive, a table or a list of paths")
-    return bases[found[1] > found[0]]
+    return bases[1] if found[1] > found[0] else bases[0]
 
 
 def lines_of(path: str) -> Iterator[str]:

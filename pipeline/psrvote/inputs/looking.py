@@ -6,7 +6,7 @@ import stat
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -33,6 +33,16 @@ class Listing(NamedTuple):
     """Those of the folders that are links."""
 
     others: Counter[str]
+    """What is passed over, by ending."""
+
+    @property
+    def folders(self) -> list[bytes]:
+        return [part for part in self.parts if isinstance(part, bytes)]
+
+    @property
+    def size(self) -> int:
+        """How many entries the folder has."""
+        return self.others.total() + sum(1 if isinstance(part, bytes) else len(part) for part in self.parts)
 
 
 Listings = dict[bytes, Listing | OSError]
@@ -50,10 +60,8 @@ def explore(folder: bytes, enough: int = 0) -> Listings:
         folder = waiting.pop()
         listings[folder] = listing = _list(folder, endings)
         if isinstance(listing, Listing):
-            waiting += (each for each in listing.parts[::-1] if isinstance(each, bytes) and each not in listing.links)
-            enough -= listing.others.total() + sum(
-                1 if isinstance(each, bytes) else len(each) for each in listing.parts
-            )
+            waiting += [inner for inner in reversed(listing.folders) if inner not in listing.links]
+            enough -= listing.size
     return listings
 
 
@@ -62,7 +70,8 @@ def versions_of(paths: pa.Array) -> pa.Table:
     remaining = iter(paths.to_pylist())
     some = iter(lambda: list(islice(remaining, _STATS_AT_ONCE)), [])
     stated = overlapped(partial(_stat, companions=cache(_mtime_if_readable)), some)  # A beam's archives share theirs.
-    found, schema = list(chain.from_iterable(files for _, files in stated)), pa.schema(map(FILES.field, VERSION))
+    found = [file for _, files in stated for file in files]
+    schema = pa.schema(map(FILES.field, VERSION))
     return pa.table(list(zip(*found, strict=True)), schema) if found else schema.empty_table()
 
 
@@ -79,11 +88,13 @@ def _list(folder: bytes, endings: tuple[bytes, ...]) -> Listing | OSError:
                     listing.others[ending] += 1
                 else:
                     paths.append(entry.path + b"/")
-                    listing.links.update(paths[-1:] * entry.is_symlink())
+                    if entry.is_symlink():
+                        listing.links.add(paths[-1])
     except OSError as error:
         return error
     for are_folders, run in groupby(sorted(paths), lambda path: path[-1:] == b"/"):
-        listing.parts.extend((iter if are_folders else in_pages)(run))
+        parts = list(run)
+        listing.parts.extend(parts if are_folders else in_pages(iter(parts)))
     return listing
 
 
@@ -116,10 +127,12 @@ def _why_not_a_folder(entry: os.DirEntry[bytes]) -> str | None:
     except OSError as error:
         if error.errno == errno.ELOOP:
             return LOOP
-    return "dead links" if is_file_name(name) or is_file_name(os.fsdecode(os.readlink(entry.path))) else None
+    target = os.fsdecode(os.readlink(entry.path))
+    return "dead links" if looks_like_a_file(name) or looks_like_a_file(target) else None
 
 
-def is_file_name(path: str) -> bool:
+def looks_like_a_file(path: str) -> bool:
+    """Whether something that cannot be found was a file, and no folder, to judge by its name."""
     return os.path.basename(path).startswith(".") or ending_of(path).startswith(".")
 
 

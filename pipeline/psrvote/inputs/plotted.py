@@ -28,10 +28,11 @@ class Plotted:
     folder: Path
 
     def files_of(self, plot: str) -> list[str]:
-        """The one in a plot of ours, or else those that share its name. Any beside the plot are meant first."""
+        """The files that a plot may show: the one that we plotted, or else those of its name, beside it if any are."""
         if (name := os.path.basename(plot)) in self._ours:
             return [self._ours[name]]
-        found, beside = self.by_stem.get(stem_of(name), []), os.path.dirname(os.path.normpath(self.folder / plot))
+        found = self.by_stem.get(stem_of(name), [])
+        beside = os.path.dirname(os.path.normpath(self.folder / plot))
         found = [path for path in found if os.path.dirname(path) == beside] or found
         return list(filter(is_candidate_name, found)) or [path for path in found if not path.endswith(".json")] or found
 

@@ -35,8 +35,8 @@ class Entry(NamedTuple):
 def entries_of(
     files: Iterable[tuple[int, InputFile]], wanted: Callable[[str], bool] = lambda _: True
 ) -> Iterator[Entry]:
-    """At least one for each of some numbered files, in order. `wanted` chooses among an archive's members."""
-    for (number, file), content in overlapped(_read_file, files, lambda each: each[1].size):
+    """The entries of some numbered files, in order, and at least one of each. `wanted` chooses among members."""
+    for (number, file), content in overlapped(_read_file, files, lambda numbered: numbered[1].size):
         beside = read_companion(companion_of(file.path)) if file.companion_mtime_ns else None
         found = [(file.path, content, beside)] if content is not None else _members(file, wanted)
         del content  # It may be large, and the next is about to be read.
@@ -46,7 +46,7 @@ def entries_of(
 
 
 def _read_file(numbered: tuple[int, InputFile]) -> Content | None:
-    """None for an archive, which is streamed when its turn comes."""
+    """A file's content. None for an archive, which is streamed when its turn comes."""
     _, file = numbered
     if file.size == NOT_A_FILE:
         return BadCandidate("unsupported: not a regular file")
@@ -70,7 +70,9 @@ def _read_file(numbered: tuple[int, InputFile]) -> Content | None:
 
 
 def _members(file: InputFile, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Content, bytes | None]]:
-    companions, is_empty = _companions_in(InputFile(*file[:3])), True
+    """The path, content and companion of each of an archive's entries."""
+    companions = _companions_in(InputFile(file.path, file.size, file.mtime_ns))
+    is_empty = True
     try:
         with open(file.path, "rb", buffering=1 << 18) as opened:
             check_unchanged(file, os.fstat(opened.fileno()))
@@ -85,7 +87,7 @@ def _members(file: InputFile, wanted: Callable[[str], bool]) -> Iterator[tuple[s
 
 
 class _Companions:
-    """Those in one archive. One may lie behind its candidates, and then the archive is searched for them all."""
+    """The companions in one archive. One may lie behind its candidates, and then the archive is searched for all."""
 
     def __init__(self, archive: InputFile) -> None:
         self._archive, self._searched, self._size = archive, False, 0

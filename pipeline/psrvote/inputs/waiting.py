@@ -33,7 +33,8 @@ def overlapped(
     slow_calls, stretch = 0, _FIRST_STRETCH
     for item in remaining:
         # Reading the CPU clock is a system call, so it is done only after a slow call.
-        began, cpu_before = time.perf_counter(), time.thread_time() if slow_calls else 0
+        began = time.perf_counter()
+        cpu_before = time.thread_time() if slow_calls else 0
         result = function(item)
         wall = time.perf_counter() - began
         waited = wall > _SLOW_CALL_S and (not slow_calls or wall > 2 * (time.thread_time() - cpu_before))
@@ -56,8 +57,12 @@ def shared(
     remaining = iter(items)
     ahead: deque[tuple[Item, Callable[[], Result]]] = deque()
     for item in remaining:
-        while not (wait := len(ahead) < _THREADS and helper(partial(function, item))) and ahead:
-            yield ahead[0][0], ahead.popleft()[1]()
+        while True:
+            wait = helper(partial(function, item)) if len(ahead) < _THREADS else None
+            if wait or not ahead:
+                break
+            oldest, wait_for_oldest = ahead.popleft()
+            yield oldest, wait_for_oldest()
         if wait:
             ahead.append((item, wait))
         else:
@@ -69,6 +74,7 @@ def shared(
 def _in_threads(
     function: Callable[[Item], Result], items: Iterator[Item], size: Callable[[Item], int]
 ) -> Iterator[tuple[Item, Result]]:
+    """Each item in order with its result. No future is named, so that none keeps a large result alive."""
     pool = ThreadPoolExecutor(_THREADS)
     ahead: deque[tuple[Item, Future[Result]]] = deque()
     bytes_ahead = 0

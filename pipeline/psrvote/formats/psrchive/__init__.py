@@ -4,6 +4,7 @@ import numpy as np
 
 from psrvote.candidate import Candidate
 from psrvote.errors import BadCandidate
+from psrvote.formats.ids import id_of
 from psrvote.formats.psrchive import fits, psrfits, pulsarx, timer
 from psrvote.formats.psrchive.fold import SHRINK
 
@@ -29,5 +30,6 @@ def parse(data: bytes, origin: str, cands: bytes | None = None) -> Candidate:
         raise BadCandidate("unsupported: neither a FITS file nor a Timer archive")
     # Damaged numbers are found by what they lead to.
     with np.errstate(all="ignore"):
-        fold = (psrfits if is_fits else timer).read_fold(data)
-        return fold.candidate(origin, pulsarx.listed_values(cands, origin, fold) if cands else {})
+        fold = psrfits.read_fold(data) if is_fits else timer.read_fold(data)
+        listed = pulsarx.listed_values(cands, origin, fold) if cands else {}
+        return fold.candidate(origin, id_of(data), listed)

@@ -43,6 +43,7 @@ class Header:
     def __init__(self, data: bytes, start: int = 0) -> None:
         self._data, self._start, available = data, start, (len(data) - start) // _CARD
         for most in _USUAL_CARDS, MAX_CARDS + 1:
+            # The first eight bytes of each card, end to end.
             self._keys = np.ndarray(min(most, available), "u8", data, start, _CARD).tobytes()
             if (cards := self._card(b"END     ")) >= 0:
                 self._keys, self.end = self._keys[: cards * _KEY], _padded(start + (cards + 1) * _CARD)
@@ -52,14 +53,14 @@ class Header:
         raise BadCandidate(f"corrupt: a FITS header does not end within {MAX_CARDS:,} cards")
 
     def _card(self, key: bytes) -> int:
-        """The number of the first with this key, or -1."""
+        """The number of the first card with this key, or -1."""
         at = self._keys.find(key)
         while at > 0 and at % _KEY:
             at = self._keys.find(key, at + 1)
         return at // _KEY
 
     def column_cards(self) -> bytes:
-        """As a header of their own, the cards that name a table's columns, and any others among them."""
+        """The cards that name a table's columns, and any others among them, as a header of their own."""
         first = max(min(self._keys.find(b"TTYPE"), self._keys.find(b"TFORM")), 0) // _KEY
         last = max(self._keys.rfind(b"TTYPE"), self._keys.rfind(b"TFORM")) // _KEY
         return self._data[self._start + first * _CARD : self._start + (last + 1) * _CARD] + _END
@@ -70,7 +71,7 @@ class Header:
         return "" if at < self._start else _value_in(self._data[at + 10 : at + _CARD])
 
     def number(self, key: str) -> float | None:
-        """None where the card is missing or holds a placeholder, such as PSRFITS's `*`."""
+        """A card's value. None where it is missing or is a placeholder, such as PSRFITS's `*`."""
         return fortran_number(self.text(key))
 
     def count(self, key: str) -> int:
@@ -91,11 +92,13 @@ class Header:
 @lru_cache(maxsize=256)
 def _value_in(card: bytes) -> str:
     value = card.decode("latin-1").lstrip()
-    return (value[1:].partition("'") if value[:1] == "'" else value.partition("/"))[0].strip()
+    if value.startswith("'"):
+        return value[1:].partition("'")[0].strip()
+    return value.partition("/")[0].strip()
 
 
 @dataclass(slots=True)
-class Table:
+class BinaryTable:
     """A binary table with at least one row."""
 
     header: Header
@@ -117,7 +120,8 @@ class Table:
 
     def scalars(self, name: str) -> Reals | None:
         """A column of one number in each row."""
-        return None if (column := self.numbers(name)) is None else column[:, 0].astype(np.float64)
+        column = self.numbers(name)
+        return None if column is None else column[:, 0].astype(np.float64)
 
     def words(self, name: str, limit: int) -> list[str]:
         """The words of a column of text, from its first `limit` bytes."""
@@ -125,7 +129,8 @@ class Table:
         if not repeat or code != "A":
             return []
         lines = self._view(offset, repeat, _NUMBER_TYPES["B"])[: limit // repeat]
-        return b" ".join(map(bytes, lines)).replace(b"\0", b" ").decode("latin-1").split()
+        ended = np.hstack([lines, np.zeros((len(lines), 1), np.uint8)])
+        return ended.tobytes().replace(b"\0", b" ").decode("latin-1").split()
 
     def _view(self, offset: int, repeat: int, kind: np.dtype[Any]) -> NDArray[Any]:
         if offset + repeat * kind.itemsize > self.width:
@@ -135,7 +140,7 @@ class Table:
 
 @lru_cache(maxsize=32)
 def _columns_in(cards: bytes, count: int) -> Columns:
-    """A survey's files all have the same."""
+    """The columns that these cards describe. A survey's files all have the same."""
     header, columns, offset = Header(cards), {}, 0
     for number in range(1, count + 1):
         form = _FORM.match(header.text(f"TFORM{number}"))
@@ -147,9 +152,9 @@ def _columns_in(cards: bytes, count: int) -> Columns:
     return columns
 
 
-def tables(data: bytes, primary: Header) -> dict[str, Table]:
+def tables(data: bytes, primary: Header) -> dict[str, BinaryTable]:
     """The binary tables that have rows, by name."""
-    found: dict[str, Table] = {}
+    found: dict[str, BinaryTable] = {}
     start = primary.end + _padded(primary.data_size())
     for _ in range(MAX_EXTENSIONS):
         if not data.startswith(b"XTENSION", min(start, len(data))):
@@ -158,9 +163,10 @@ def tables(data: bytes, primary: Header) -> dict[str, Table]:
         if not data.startswith(b"XTENSION= 'BINTABLE'", start):
             size = header.data_size()
         elif rows := header.count("NAXIS2"):
-            table = Table(header, data, rows, header.count("NAXIS1"))
+            table = BinaryTable(header, data, rows, header.count("NAXIS1"))
             size = rows * table.width + (header.count("PCOUNT") if header.text("PCOUNT") else 0)
-            found |= {header.text("EXTNAME").upper(): table} if table.width else {}
+            if table.width:
+                found[header.text("EXTNAME").upper()] = table
         if header.end + size > len(data):
             name = header.text("EXTNAME")
             raise BadCandidate(f"truncated: the file ends after {len(data):,} bytes, inside the table {name!r}")

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +12,8 @@ from psrvote.arrays import Floats, Reals
 from psrvote.candidate import DISPERSION, Candidate, check_panel_shape
 from psrvote.cube import Cube
 from psrvote.errors import BadCandidate
+from psrvote.formats.pointing import beam_in_path, on_the_sky
 from psrvote.formats.psrchive import dedispersion
-from psrvote.formats.psrchive.cells import ALL_ZAPPED, NO_FREQUENCY, calibrate, delays_in_bins, sub_band_centres
-from psrvote.formats.psrchive.constant import with_better_constant
 
 MAX_PROFILES = 1 << 21
 """Sub-integrations × channels."""
@@ -21,9 +21,12 @@ MAX_PROFILES = 1 << 21
 SHRINK = "shrink it with `pam -p -f FACTOR -e small.ar`"
 
 _FAULTS = {
-    ALL_ZAPPED: "empty: every channel is zapped",
-    NO_FREQUENCY: "corrupt: a channel in use has no valid frequency",
+    dedispersion.ALL_ZAPPED: "empty: every channel is zapped",
+    dedispersion.NO_FREQUENCY: "corrupt: a channel in use has no valid frequency",
 }
+
+_NOT_YET = np.empty(0)
+"""In place of a profile that has still to be worked out."""
 
 
 def check_shape(parts: int, channels: int, bins: int) -> None:
@@ -35,7 +38,9 @@ def check_shape(parts: int, channels: int, bins: int) -> None:
 
 
 @dataclass(slots=True, eq=False)
-class Fold:
+class StoredFold:
+    """A fold as its file has it: neither calibrated nor dedispersed."""
+
     samples: NDArray[Any]
     """Sub-integrations × the one or two polarisations that add up to Stokes I × channels × bins, as stored."""
 
@@ -73,10 +78,11 @@ class Fold:
     def period_s(self) -> float:
         return self.periods_s.item(len(self.periods_s) // 2)
 
-    def candidate(self, origin: str, listed: dict[str, Any]) -> Candidate:
-        """`listed` are fields of the candidate that a table beside the file knows better."""
+    def candidate(self, origin: str, id_: str, listed: dict[str, Any]) -> Candidate:
+        """The fold as a candidate. `listed` are those of its fields that a table beside the file knows better."""
         cube, frequencies = self._cube()
-        parts, (ra, dec) = len(self.periods_s), self.position or (None, None)
+        parts = len(self.periods_s)
+        ra, dec = on_the_sky(*self.position) if self.position else (None, None)
         values: dict[str, Any] = {
             "period_s": self.period_s,
             "dm": self.dm,
@@ -89,23 +95,25 @@ class Fold:
             "epoch": (parts // 2 + 0.5) / parts,
             "beam": self.beam or None,
         } | listed
-        candidate = _Folded(
+        if not values.get("extras"):
+            values["beam"] = beam_in_path(origin) or values["beam"]
+        return _LazyCandidate(
             cube.subints,
             cube.subbands,
-            cube.profile,
+            _NOT_YET,
             frequencies_mhz=frequencies,
             origin=origin,
             native=self,
             cube=cube,
+            id=id_,
             **values,
         )
-        object.__delattr__(candidate, "profile")
-        return candidate
 
     def profile(self, cube: Cube) -> Reals:
         """The weighted mean as PSRCHIVE gives it, with channels turned by fractions of a bin."""
         with np.errstate(all="ignore"):
-            samples, gains, centres, _ = self._calibrated()
+            samples = self.samples
+            gains, centres, _ = self._calibrated()
             baselines = (self.offsets + self.scales * samples[..., 0].astype(float)).sum(axis=1)
             live = (self._weights() > 0) & np.isfinite(self.weights * baselines)
             baseline = np.average(baselines[live], weights=self.weights[live].astype(float))
@@ -114,14 +122,17 @@ class Fold:
             return baseline + dedispersion.exact_profile(samples, gains, self._delays(centres))
 
     def _cube(self) -> tuple[Cube, Reals | None]:
-        samples, gains, centres, fault = self._calibrated()
+        """The dedispersed cube, and its sub-bands' frequencies if they are known."""
+        gains, centres, fault = self._calibrated()
         if fault:
             raise BadCandidate(_FAULTS[fault])
         order = centres.argsort(kind="stable")  # A band may rise, fall or have been joined out of order.
-        delays, frequencies = self._delays(centres), sub_band_centres(centres, order)
-        profiles, variances, lags = dedispersion.dedispersed(dedispersion.loadable(samples), gains, delays, order)
-        cube = Cube.of(profiles, variances, np.zeros(len(lags)) if self.by_pulsarx else lags)
-        cube = with_better_constant(cube, delays, order) if self.by_pulsarx else cube
+        delays, frequencies = self._delays(centres), dedispersion.sub_band_centres(centres, order)
+        profiles, variances, lags = dedispersion.dedispersed(dedispersion.loadable(self.samples), gains, delays, order)
+        if self.by_pulsarx:
+            cube = dedispersion.with_better_constant(Cube.of(profiles, variances, np.zeros(len(lags))), delays, order)
+        else:
+            cube = Cube.of(profiles, variances, lags)
         return cube, frequencies if frequencies.item(0) > 0 else None
 
     def _weights(self) -> Floats:
@@ -129,22 +140,30 @@ class Fold:
             return self.weights * np.isfinite(self.samples).all(axis=(1, 3))
         return self.weights
 
-    def _calibrated(self) -> tuple[NDArray[Any], Floats, Reals, int]:
-        return self.samples, *calibrate(self.scales, self.offsets, self._weights(), self.frequencies_mhz)
+    def _calibrated(self) -> tuple[Floats, Reals, int]:
+        return dedispersion.calibrate(self.scales, self.offsets, self._weights(), self.frequencies_mhz)
 
     def _delays(self, centres: Reals) -> Reals:
         reference = centres.max() if self.by_pulsarx else self.reference_mhz or centres.mean()
         sweep = 0.0 if self.is_dedispersed else DISPERSION * (self.dm or 0.0) * self.samples.shape[3]
-        return delays_in_bins(self.frequencies_mhz, self.periods_s, float(reference), sweep)
+        return dedispersion.delays_in_bins(self.frequencies_mhz, self.periods_s, float(reference), sweep)
 
 
-class _Folded(Candidate):
-    """Its profile is worked out when it is first asked for. That takes longer than all that a run does with it."""
+class _LazyCandidate(Candidate):
+    """A candidate whose profile is worked out when it is asked for. That takes longer than all that a run does."""
 
-    __slots__ = ()
+    def __post_init__(self) -> None:
+        self._check(self.subints.shape[1] if self._profile is _NOT_YET else len(self._profile))
 
-    def __getattr__(self, name: str) -> Reals:
-        if name != "profile" or not isinstance(self.native, Fold) or not self.cube:
-            raise AttributeError(name)
-        object.__setattr__(self, name, self.native.profile(self.cube))
-        return self.profile
+    @property
+    def profile(self) -> Reals:
+        return self._profile if len(self._profile) else self._exact_profile
+
+    @profile.setter
+    def profile(self, given: Reals) -> None:
+        """For the constructor alone: the field is as frozen as any other."""
+        self._profile = given
+
+    @cached_property
+    def _exact_profile(self) -> Reals:
+        return cast(StoredFold, self.native).profile(cast(Cube, self.cube))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from psrvote.arrays import Floats, Reals
 from psrvote.errors import BadCandidate
 from psrvote.formats.psrchive import fits
-from psrvote.formats.psrchive.fold import Fold, check_shape
+from psrvote.formats.psrchive.fold import StoredFold, check_shape
 from psrvote.formats.psrchive.spin import Tables, dispersion_measure, folding_periods
 from psrvote.sky import DAY_S, parse_position
 
@@ -17,7 +17,7 @@ FOLD_FIRST = "fold it first, with dspsr or PulsarX's psrfold_fil"
 _TOTAL_INTENSITY_FIRST = ("IQUV", "STOKE", "INTEN", "AA+BB")
 
 
-def read_fold(data: bytes) -> Fold:
+def read_fold(data: bytes) -> StoredFold:
     primary = _primary_header(data)
     tables = fits.tables(data, primary)
     if "SUBINT" not in tables:
@@ -31,7 +31,7 @@ def read_fold(data: bytes) -> Fold:
     times = np.zeros(parts) if times is None else times
     beam = primary.text("IBEAM").strip("*")
     by_pulsarx = _is_by_pulsarx(primary, tables, beam)
-    return Fold(
+    return StoredFold(
         samples=samples,
         scales=_by_channel(subint, "DAT_SCL", shape, 1),
         offsets=_by_channel(subint, "DAT_OFFS", shape, 0),
@@ -54,7 +54,10 @@ def read_fold(data: bytes) -> Fold:
 
 
 def _is_by_pulsarx(primary: fits.Header, tables: Tables, beam: str) -> bool:
-    """It writes no predictor, history or TBIN. Once PSRCHIVE has added a history, beam 1 of no backend is left."""
+    """Whether PulsarX wrote the archive.
+
+    It writes no predictor, history or TBIN. Once PSRCHIVE has added a history, beam 1 of no backend is left.
+    """
     if "T2PREDICT" in tables or "POLYCO" in tables:
         return False
     if "HISTORY" not in tables:
@@ -74,7 +77,7 @@ def _primary_header(data: bytes) -> fits.Header:
     return primary
 
 
-def _total_intensity_samples(subint: fits.Table) -> NDArray[Any]:
+def _total_intensity_samples(subint: fits.BinaryTable) -> NDArray[Any]:
     header = subint.header
     polarisations, channels, bins = map(header.count, ("NPOL", "NCHAN", "NBIN"))
     if bins == 1:
@@ -89,7 +92,7 @@ def _total_intensity_samples(subint: fits.Table) -> NDArray[Any]:
 
 
 def _by_channel(
-    subint: fits.Table, name: str, shape: tuple[int, ...], default: float, kind: Any = np.float32
+    subint: fits.BinaryTable, name: str, shape: tuple[int, ...], default: float, kind: Any = np.float32
 ) -> Floats:
     """A column as sub-integrations × polarisations × channels. One set may serve all polarisations."""
     parts, polarisations, channels = shape
@@ -100,7 +103,7 @@ def _by_channel(
     return values
 
 
-def _channel_frequencies(primary: fits.Header, subint: fits.Table, parts: int, channels: int) -> Reals:
+def _channel_frequencies(primary: fits.Header, subint: fits.BinaryTable, parts: int, channels: int) -> Reals:
     if "DAT_FREQ" in subint.columns:
         return _by_channel(subint, "DAT_FREQ", (parts, 1, channels), 0, np.float64)[:, 0].view(np.float64)
     centre, bandwidth = primary.number("OBSFREQ") or 0, primary.number("OBSBW") or np.nan

@@ -1,5 +1,6 @@
 """PulsarX's .cands tables, which list the archives of a folded beam with their optimised values."""
 
+import io
 import logging
 import re
 from functools import lru_cache
@@ -7,10 +8,13 @@ from typing import Any, NamedTuple
 
 from psrvote.candidate import LIGHT_M_S
 from psrvote.formats.psrchive.fits import fortran_number
-from psrvote.formats.psrchive.fold import Fold
+from psrvote.formats.psrchive.fold import StoredFold
 from psrvote.sky import DAY_S, parse_position
 
 SUFFIX = ".cands"
+
+_MAX_ROWS = 99_999  # An archive's number has five digits.
+_MAX_LINE = 8192
 
 _ARCHIVE_NAME = re.compile(r"(.+)_(\d{5})(?:_[a-z]+)?(?:\.\w+)+", re.DOTALL | re.IGNORECASE)
 _SAME_SIGNAL = 0.01
@@ -24,11 +28,12 @@ _NUMBERS = {
     **{name: name for name in ("maxdm_ymw16", "dist_ymw16")},
 }
 _TEXTS = {"source_name": "source_name", "filename": "filterbank_path"}
+_USED = {*_NUMBERS, *_TEXTS, "f0_new", "f1_new", "dm_new", "acc_new", "s/n_new", "ra", "dec", "beam", "pepoch"}
 
 _log = logging.getLogger(__name__)
 
 
-class Listing(NamedTuple):
+class CandsRow(NamedTuple):
     """What the table says of one archive."""
 
     values: dict[str, Any]
@@ -38,57 +43,62 @@ class Listing(NamedTuple):
 
 
 def table_of(archive: str) -> str | None:
-    """The archive `NAME_nnnnn.ar` would be row n of `NAME.cands`."""
-    return name[1] + SUFFIX if (name := _ARCHIVE_NAME.fullmatch(archive)) else None
-
-
-def listed_values(table: bytes, archive: str, fold: Fold) -> dict[str, Any]:
-    """Those of an archive's row, if there is one and it is of this signal."""
+    """The path of the table that would list an archive: `NAME_nnnnn.ar` is row n of `NAME.cands`."""
     name = _ARCHIVE_NAME.fullmatch(archive)
-    listing = name and _parsed_once(table, name[1] + SUFFIX).get(int(name[2]))
-    if not listing or not abs(listing.values["period_s"] / fold.period_s - 1) < _SAME_SIGNAL:
+    return name[1] + SUFFIX if name else None
+
+
+def listed_values(table: bytes, archive: str, fold: StoredFold) -> dict[str, Any]:
+    """The candidate's fields that an archive's row gives, if there is one and it is of this signal."""
+    name = _ARCHIVE_NAME.fullmatch(archive)
+    row = _parsed_once(table, name[1] + SUFFIX).get(int(name[2])) if name else None
+    if not row or not abs(row.values["period_s"] / fold.period_s - 1) < _SAME_SIGNAL:
         return {}
-    epoch = (
-        (listing.epoch_mjd - fold.mjd) * DAY_S / fold.duration_s
-        if listing.epoch_mjd and fold.mjd and fold.duration_s
-        else 0.5
-    )
+    epoch = 0.5
+    if row.epoch_mjd and fold.mjd and fold.duration_s:
+        epoch = (row.epoch_mjd - fold.mjd) * DAY_S / fold.duration_s
     # One that lies outside the observation is on the barycentre's clock or is the search's, and the middle is nearer.
-    return listing.values | {"epoch": epoch if -0.01 <= epoch <= 1.01 else 0.5}
+    return row.values | {"epoch": epoch if -0.01 <= epoch <= 1.01 else 0.5}
 
 
 @lru_cache(maxsize=16)
-def _parsed_once(table: bytes, path: str) -> dict[int, Listing]:
-    if not (listings := parse(table)):
+def _parsed_once(table: bytes, path: str) -> dict[int, CandsRow]:
+    if not (rows := parse(table)):
         _log.warning("%s has no rows with f0_new and dm_new; the archives' own values are used", path)
-    return listings
+    return rows
 
 
-def parse(data: bytes) -> dict[int, Listing]:
+def parse(data: bytes) -> dict[int, CandsRow]:
     """The table's sound rows, counted from 1."""
-    keys: dict[str, str] = {}
+    heading: dict[str, str] = {}
     columns: list[str] = []
-    listings, number = {}, 0
-    for line in data.decode("utf-8-sig", errors="replace").splitlines():
-        fields = line.lstrip("# \t").split()
+    rows, number = {}, 0
+    for line in io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="replace"):
+        fields = line[:_MAX_LINE].lstrip("# \t").split()
         if "f0_new" in line.lower():
             columns = list(map(str.lower, fields))
-        elif line.startswith("#") and len(fields) > 1:
-            keys[fields[0].lower()] = " ".join(fields[1:])
-        elif columns and fields and not line.startswith("#"):
+        elif line.startswith("#"):
+            if len(fields) > 1 and fields[0].lower() in _USED:
+                heading[fields[0].lower()] = " ".join(fields[1:])
+        elif columns and fields:
             number += 1
-            if len(fields) == len(columns) and (listing := _listing(keys | dict(zip(columns, fields, strict=True)))):
-                listings[number] = listing
-    return listings
+            if number > _MAX_ROWS:
+                break
+            if len(fields) == len(columns) and (row := _row_of(heading | dict(zip(columns, fields, strict=True)))):
+                rows[number] = row
+    return rows
 
 
-def _listing(cells: dict[str, str]) -> Listing | None:
+def _row_of(cells: dict[str, str]) -> CandsRow | None:
     numbers = {name: value for name, cell in cells.items() if (value := fortran_number(cell)) is not None}
-    if not 1e-8 < (f0 := numbers.get("f0_new", 0)) < 1e6 or "dm_new" not in numbers:
+    f0 = numbers.get("f0_new", 0)
+    if not 1e-8 < f0 < 1e6 or "dm_new" not in numbers:
         return None
     ra, dec = parse_position(cells.get("ra", ""), cells.get("dec", "")) or (None, None)
-    acceleration = numbers.get("acc_new", -numbers["f1_new"] / f0 * LIGHT_M_S if "f1_new" in numbers else None)
-    texts = {ours: cell for theirs, ours in _TEXTS.items() if (cell := cells.get(theirs, "")).strip("-")}
+    acceleration = numbers.get("acc_new")
+    if acceleration is None and "f1_new" in numbers:
+        acceleration = -numbers["f1_new"] / f0 * LIGHT_M_S
+    texts = {ours: cells[theirs] for theirs, ours in _TEXTS.items() if cells.get(theirs, "").strip("-")}
     values = {
         "period_s": 1 / f0,
         "dm": numbers["dm_new"],
@@ -99,4 +109,4 @@ def _listing(cells: dict[str, str]) -> Listing | None:
         "beam": cells.get("beam"),
         "extras": {ours: numbers[theirs] for theirs, ours in _NUMBERS.items() if theirs in numbers} | texts,
     }
-    return Listing({name: value for name, value in values.items() if value is not None}, numbers.get("pepoch"))
+    return CandsRow({name: value for name, value in values.items() if value is not None}, numbers.get("pepoch"))

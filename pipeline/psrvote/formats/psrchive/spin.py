@@ -1,6 +1,6 @@
 """The period at which each sub-integration of an archive was folded, and the DM."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -8,50 +8,54 @@ from numpy.typing import NDArray
 
 from psrvote.arrays import Reals
 from psrvote.errors import BadCandidate
-from psrvote.formats.psrchive.fits import Header, Table, fortran_number
+from psrvote.formats.psrchive.fits import BinaryTable, Header, fortran_number
 from psrvote.sky import DAY_S
 
 MAX_PREDICTOR_TERMS = 64
 MAX_SEGMENTS = 1024
+MAX_POLYCO_BLOCKS = 1 << 20
 _MAX_TEXT_BYTES = 4 << 20
 
-Tables = dict[str, Table]
+Tables = dict[str, BinaryTable]
 
 
 def folding_periods(tables: Tables, mjds: Reals, centre_mhz: float) -> Reals:
     """Topocentric periods in seconds at these times, from the first source that has them all."""
-    sources: tuple[Callable[[], Reals | float | None], ...] = (
-        lambda: tables["SUBINT"].scalars("PERIOD"),
-        lambda: _from_chebyshev(tables["T2PREDICT"], mjds, centre_mhz) if "T2PREDICT" in tables else None,
-        lambda: _from_polyco(tables["POLYCO"], mjds) if "POLYCO" in tables else None,
-        lambda: _from_bin_time(tables["SUBINT"].header),
-        lambda: 1 / f0 if (f0 := _ephemeris_value(tables, "F0")) else _ephemeris_value(tables, "P0"),
-    )
-    for source in sources:
-        periods = source()
-        periods = np.full(len(mjds), periods) if isinstance(periods, float) else periods
+    for periods in _stated_periods(tables, mjds, centre_mhz):
+        if isinstance(periods, float):
+            periods = np.full(len(mjds), periods)
         if periods is not None and 0 < periods.min() <= periods.max() < np.inf:
             return periods
     raise BadCandidate("corrupt: no period, in the PERIOD column, a predictor, TBIN or an ephemeris")
 
 
 def dispersion_measure(primary: Header, tables: Tables) -> float | None:
-    """Old archives keep it in the ephemeris alone."""
+    """The DM, which old archives keep in the ephemeris alone."""
     dm = tables["SUBINT"].header.number("DM")
-    dm = _ephemeris_value(tables, "DM") if dm is None else dm
+    if dm is None:
+        dm = _ephemeris_value(tables, "DM")
     return primary.number("CHAN_DM") if dm is None else dm
 
 
-def _from_bin_time(subint: Header) -> float:
-    return (subint.number("TBIN") or 0.0) * (subint.number("NBIN_PRD") or subint.count("NBIN"))
+def _stated_periods(tables: Tables, mjds: Reals, centre_mhz: float) -> Iterator[Reals | float | None]:
+    """What each source says, the best first."""
+    subint = tables["SUBINT"].header
+    yield tables["SUBINT"].scalars("PERIOD")
+    if "T2PREDICT" in tables:
+        yield _from_chebyshev(tables["T2PREDICT"], mjds, centre_mhz)
+    if "POLYCO" in tables and tables["POLYCO"].rows <= MAX_POLYCO_BLOCKS:
+        yield _from_polyco(tables["POLYCO"], mjds)
+    yield (subint.number("TBIN") or 0.0) * (subint.number("NBIN_PRD") or subint.count("NBIN"))
+    f0 = _ephemeris_value(tables, "F0")
+    yield 1 / f0 if f0 else _ephemeris_value(tables, "P0")
 
 
 def _ephemeris_value(tables: Tables, key: str) -> float | None:
     if "PSRPARAM" in tables:
         values = _numbers_after(tables["PSRPARAM"].words("PARAM", _MAX_TEXT_BYTES), key)
         return values[0] if values else None
-    if "PSREPHEM" in tables and (column := tables["PSREPHEM"].scalars(key)) is not None:
-        return fortran_number(str(column[-1]))
+    if "PSREPHEM" in tables and (column := tables["PSREPHEM"].numbers(key)) is not None:
+        return fortran_number(str(column.item(-1, 0)))
     return None
 
 
@@ -73,8 +77,8 @@ def _nearest(epochs: Reals, mjds: Reals) -> NDArray[np.intp]:
     return order[np.searchsorted((ordered[1:] + ordered[:-1]) / 2, mjds)]
 
 
-def _from_polyco(table: Table, mjds: Reals) -> Reals | None:
-    """TEMPO's phase is 60·F0·t + Σ cᵢ·tⁱ, with t in minutes from the block's epoch."""
+def _from_polyco(table: BinaryTable, mjds: Reals) -> Reals | None:
+    """The periods by a TEMPO polyco, whose phase is 60·F0·t + Σ cᵢ·tⁱ, with t in minutes from the block's epoch."""
     epochs, f0, terms = table.scalars("REF_MJD"), table.scalars("REF_F0"), table.numbers("COEFF")
     if epochs is None or f0 is None or terms is None or terms.shape[1] > MAX_PREDICTOR_TERMS:
         return None
@@ -89,8 +93,8 @@ def _from_polyco(table: Table, mjds: Reals) -> Reals | None:
     return 1 / (f0[block] + rate / 60)
 
 
-def _from_chebyshev(table: Table, mjds: Reals, centre_mhz: float) -> Reals | None:
-    """TEMPO2's phase is a Chebyshev series in time and radio frequency for each segment of time."""
+def _from_chebyshev(table: BinaryTable, mjds: Reals, centre_mhz: float) -> Reals | None:
+    """The periods by a TEMPO2 predictor, whose phase is a Chebyshev series in time and radio frequency, in segments."""
     words = table.words("PREDICT", _MAX_TEXT_BYTES)
     times, bands, terms, time_orders, band_orders = (
         np.array(_numbers_after(words, key))

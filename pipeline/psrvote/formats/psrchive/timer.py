@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from psrvote.errors import BadCandidate
-from psrvote.formats.psrchive.fold import Fold, check_shape
+from psrvote.formats.psrchive.fold import StoredFold, check_shape
 from psrvote.sky import DAY_S
 
 
 def _layout(size: int, **fields: tuple[int, Any]) -> np.dtype[Any]:
-    """Each field's offset and type."""
+    """The type of a record of `size` bytes, from each field's offset and type."""
     offsets, kinds = zip(*fields.values(), strict=True)
     return np.dtype({"names": list(fields), "offsets": list(offsets), "formats": list(kinds), "itemsize": size})
 
@@ -47,7 +47,7 @@ _TEXT = re.compile(rb"[ -~]*")
 
 
 def recognises(start: bytes) -> bool:
-    """The format has no signature, but few other files begin with a header of sensible sizes and a date."""
+    """Whether this is a header with sensible sizes and a date. The format has no signature."""
     if len(start) < _HEADER.itemsize:
         return start.startswith(b" " + bytes(31) + b" ")
     header = _header(start)
@@ -55,7 +55,7 @@ def recognises(start: bytes) -> bool:
     return header["polarisations"] in (1, 2, 4) and min(sizes) > 0 and max(sizes) < 1 << 24 and 0 <= header["day"] < 1e5
 
 
-def read_fold(data: bytes) -> Fold:
+def read_fold(data: bytes) -> StoredFold:
     if len(data) < _HEADER.itemsize:
         raise BadCandidate(f"truncated: the Timer header ends after {len(data):,} bytes")
     header = _header(data)
@@ -78,15 +78,16 @@ def read_fold(data: bytes) -> Fold:
     if not 0 < periods.min() <= periods.max() < math.inf:
         periods[:] = header["period"]
     (first_day, first, *_), (last_day, last, *_) = subints[0].item(), subints[-1].item()
+    span = (last_day - first_day + last - first) * DAY_S
     mjd = header["day"] + header["day_fraction"]
-    return Fold(
+    return StoredFold(
         samples=profiles["samples"],
         scales=np.reciprocal(profiles["steps"].astype(np.float32)),
         offsets=profiles["offset"].astype(np.float32),
         weights=profiles["weight"][:, 0].astype(np.float32),
         frequencies_mhz=profiles["frequency"][:, 0].astype(np.float64),
         periods_s=periods,
-        span_s=span if math.isfinite(span := (last_day - first_day + last - first) * DAY_S) else 0,
+        span_s=span if math.isfinite(span) else 0,
         reference_mhz=header["centre_mhz"],
         dm=header["dm"] if math.isfinite(header["dm"]) else None,
         is_dedispersed=bool(header["corrections"] & _DEDISPERSED),

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from psrvote.errors import UsageError
 from psrvote.inputs.tables.columns import is_annotated
-from psrvote.inputs.tables.parquet import ParquetTable
-from psrvote.inputs.tables.table import Table
+from psrvote.inputs.tables.table import ParquetTable, Table
 from psrvote.inputs.tables.text import TextTable
 from psrvote.inputs.tables.writer import write_csv, write_rows, write_table
 
@@ -35,7 +34,7 @@ def is_table_name(name: str) -> bool:
 
 
 def open_table(path: str | os.PathLike[str]) -> Table:
-    """A Parquet file by the ending of its name, and anything else as text."""
+    """Open a table: as Parquet if its name ends so, and otherwise as text."""
     name = os.fspath(path)
     if not Path(name).is_file():
         raise UsageError(f"{name}: {'not a regular file' if Path(name).exists() else 'no such file'}")

@@ -14,6 +14,7 @@ from psrvote.inputs.tables.cells import (
     plain_name,
     read_label,
 )
+from psrvote.inputs.tables.headings import LYON_MOMENTS, by_moment, by_number, moment_named
 from psrvote.inputs.tables.table import Table
 from psrvote.inputs.tables.text import TextTable
 from psrvote.scores import ScoreSet, score_sets
@@ -34,13 +35,14 @@ _NOT_SCORES = {
 
 
 def path_column(table: Table) -> int | None:
+    """The column with a path's name, or else the first that holds names of files."""
     if (named := table.find(*PATH_COLUMNS)) is not None:
         return named
     return next((column for column, cells in enumerate(table.head) if _mostly(is_file_name, cells)), None)
 
 
 def is_export(table: Table) -> bool:
-    """Or a shortlist. Its verdicts are a copy of a run's labels, and nobody has typed them there."""
+    """Whether a table is an export or a shortlist, whose verdicts are only a copy of a run's labels."""
     return None not in map(table.find, ("path", "votes", "probability"))
 
 
@@ -49,7 +51,9 @@ def label_column(table: Table) -> int | None:
     if (named := table.find(*(LABEL_COLUMNS[:-1] if is_export(table) else LABEL_COLUMNS))) is not None:
         return named
     path = path_column(table)
-    ours = {*RESULT_COLUMNS, *(score_sets()[name].columns if (name := score_set_of(table)) else ())}
+    ours = set(RESULT_COLUMNS)
+    if score_set := score_set_of(table):
+        ours.update(score_sets()[score_set].columns)
     used = [
         column
         for column, (name, cells) in enumerate(zip(table.columns, table.head, strict=True))
@@ -64,10 +68,14 @@ def label_column(table: Table) -> int | None:
 
 def is_annotated(table: Table) -> bool:
     """Whether a table holds someone's work: labels, or cells that were added to a shortlist or an export."""
-    names = {plain_name(name) for name in table.columns} - ({"verdict"} if table.find("group_days") else set())
-    if names & {*LABEL_COLUMNS} or not {"path", "votes"} <= names:
-        return bool(names & {*LABEL_COLUMNS})
-    scores = {plain_name(name) for each in score_sets().values() for name in each.columns}
+    names = {plain_name(name) for name in table.columns}
+    if table.find("group_days"):  # A shortlist, in which we wrote the verdicts.
+        names.discard("verdict")
+    if names.intersection(LABEL_COLUMNS):
+        return True
+    if not {"path", "votes"} <= names:
+        return False
+    scores = {plain_name(name) for score_set in score_sets().values() for name in score_set.columns}
     if {name.removeprefix(SCORE_PREFIX) for name in names} - {*RESULT_COLUMNS, *scores, ""}:
         return True
     unheaded = [column for column, name in enumerate(table.columns) if not name]
@@ -105,7 +113,7 @@ def named_columns(table: Table, names: Sequence[str]) -> list[int] | None:
 
 def score_set_of(table: Table) -> str | None:
     """The known set whose columns the header holds, if there is just one."""
-    held = [name for name, each in score_sets().items() if named_columns(table, columns_held(table, each))]
+    held = [name for name, known in score_sets().items() if named_columns(table, columns_held(table, known))]
     return held[0] if len(held) == 1 else None
 
 
@@ -120,26 +128,43 @@ class OtherColumns(UsageError):
 
 
 def match_columns(table: Table, names: Sequence[str], owner: str, by_place: bool) -> list[int]:
-    """Where the scores called `names` are. `by_place` allows a header with other names, in the same order."""
+    """Where the scores called `names` are. `by_place` allows a table that has no header, or other names for them."""
     if (found := named_columns(table, names)) is not None:
         return found
     if other := score_set_of(table):
-        if tuple(names[: len(held := columns_held(table, score_sets()[other]))]) == held:
+        held = columns_held(table, score_sets()[other])
+        if tuple(names[: len(held)]) == held:
             raise OtherColumns(
                 f"{table.path}: holds an earlier release's {other} scores, without {names[len(held)]}, which {owner} "
                 "needs; score the files again, or use a model of that release"
             )
         raise OtherColumns(f"{table.path}: holds the {other} scores, which are not those of {owner}")
     columns = own_score_columns(table, label_column(table))
-    theirs, ours = [plain_name(table.columns[column]) for column in columns], list(map(plain_name, names))
     missing = [name for name in names if table.find(name) is None]
-    moved = any(name in ours and ours.index(name) != place for place, name in enumerate(theirs))
-    if table.has_header and (moved or not by_place or len(missing) < len(names) != len(columns)):
-        more = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
-        raise OtherColumns(f"{table.path}: no column {', '.join(missing[:5])}{more}, which {owner} needs")
+    more = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
+    lacking = f"{table.path}: no column {', '.join(missing[:5])}{more}, which {owner} needs"
+    if table.has_header and (not by_place or len(missing) < len(names) != len(columns)):
+        raise OtherColumns(lacking)
     if len(columns) != len(names):
         raise OtherColumns(f"{table.path}: {len(columns)} columns of scores, but {owner} has {len(names)}")
-    return columns
+    if (found := _under_other_names(table, columns, names)) is None:
+        raise OtherColumns(
+            f"{lacking}; its own headings do not show which score is which, so rename them or, "
+            "if the columns are in the right order, remove the header"
+        )
+    return found
+
+
+def _under_other_names(table: Table, columns: list[int], names: Sequence[str]) -> list[int] | None:
+    """The columns in the order of `names`, if there is no header or its headings leave no doubt."""
+    if not table.has_header:
+        return columns
+    if numbered := by_number(table, columns):
+        return numbered
+    moments = by_moment(table, columns)
+    # Of a model whose columns had no names, nothing says that they were in the published order.
+    is_published_order = names[0] == "column_1" and moments == columns
+    return moments if is_published_order or list(map(moment_named, names)) == LYON_MOMENTS else None
 
 
 def holds_labels(cells: Sequence[str]) -> bool:
@@ -155,7 +180,7 @@ def _mostly(test: Callable[[str], bool], cells: Sequence[str]) -> bool:
 
 
 def _is_numeric(cells: Sequence[str], named: bool) -> bool:
-    """A named column that starts empty counts, so that its gaps are reported and not passed over."""
+    """Whether a column holds numbers. A named one that starts empty does, so that its gaps are reported."""
     return any(map(is_number, cells)) or (named and bool(cells) and not any(cells))
 
 

@@ -49,11 +49,14 @@ class Layout:
     """An ARFF row's `%` comment, where PulsarFeatureLab puts the candidate's path, becomes its last cell."""
 
     def is_comment(self, line: str) -> bool:
-        """In a first column of paths, #17 is a name."""
+        """Whether a line is a comment. In a first column of paths, #17 is a name."""
         if not _is_comment(line):
             return False
         named = self.names and plain_name(self.names[0]) in PATH_COLUMNS and _NAME_AFTER_HASH.match(line)
-        return not (named and len(cells := _split(line, self.delimiter)) == self.width and cells != self.names)
+        if not named:
+            return True
+        cells = _split(line, self.delimiter)
+        return len(cells) != self.width or cells == self.names
 
     def standard(self, line: str) -> str:
         """The line as a CSV parser can take it. A comment comes back blank."""
@@ -118,10 +121,11 @@ def _find_header(rows: dict[int, Row], body: dict[int, Row], start: int, width: 
     if start in rows and _numbers_its_columns(rows[start]):
         return start
     typical = median_low(filled[number] for number in body if number >= min(start, max(body)))
-    above = [n for n in rows if n < start and filled[n] >= max(typical - 1, min(2, typical))]
-    above = [n for n in above if n in body or len(rows[n]) == width]
+    above = [line for line in rows if line < start and filled[line] >= max(typical - 1, min(2, typical))]
+    above = [line for line in above if line in body or len(rows[line]) == width]
     if above:
-        return max(above, key=lambda n: (n in body, min(filled[n], width), -n if width > 2 else n))
+        # No comment if there is a choice; then the fullest; then the first, unless a title could be as wide.
+        return max(above, key=lambda line: (line in body, min(filled[line], width), -line if width > 2 else line))
     # Too few names are a fault to report, not a title: decimal commas may have split the cells.
     last = max((number for number in body if number < start), default=None)
     if last is not None and (filled[last] > 2 or _KNOWN_NAMES.intersection(map(plain_name, rows[last]))):
@@ -138,21 +142,21 @@ def _numbers_its_columns(row: Row) -> bool:
 def _find_delimiter(lines: Sequence[str]) -> str:
     """The delimiter that cuts most lines alike and, among equals, lays bare the most values."""
     lines = lines[-40:]
-    rows = {each: [_split(line, each) for line in lines] for each in (*_DELIMITERS, SPACES)}
-    alike = {each: _commonest([row for row in cut if len(row) > 1])[1] for each, cut in rows.items()}
-    best = max(alike[each] for each in _DELIMITERS)
+    rows = {mark: [_split(line, mark) for line in lines] for mark in (*_DELIMITERS, SPACES)}
+    alike = {mark: _commonest([row for row in cut if len(row) > 1])[1] for mark, cut in rows.items()}
+    best = max(alike[mark] for mark in _DELIMITERS)
     # Paths and notes have spaces too, so spaces separate cells only where nothing else does.
     spaced = sum(is_label(row[-1]) or is_number(row[-1]) for row in rows[SPACES] if len(row) > 1)
     if 2 * best < min(spaced, alike[SPACES]) and 2 * spaced >= len(lines):
         return SPACES
     if not best:
         return ","
-    close = [each for each in _DELIMITERS if alike[each] >= best / 2]
-    return max(close, key=lambda each: (sum(sum(_count_values(row)) for row in rows[each]), alike[each]))
+    close = [mark for mark in _DELIMITERS if alike[mark] >= best / 2]
+    return max(close, key=lambda mark: (sum(sum(_count_values(row)) for row in rows[mark]), alike[mark]))
 
 
 def _is_comment(line: str) -> bool:
-    """A file's name may begin with #."""
+    """Whether a line begins with a # that is not part of a file's name."""
     name = _NAME_AFTER_HASH.match(line)
     return bool(_COMMENT.match(line)) and not (name and (is_file_name(name[1]) or is_file_name(name[1].split()[0])))
 
@@ -176,7 +180,7 @@ def _count_values(row: Row) -> tuple[int, int, int]:
 
 
 def _join_quoted(lines: Sequence[str]) -> list[str]:
-    """A quoted cell that runs over lines is brought onto the first, and leaves the others blank."""
+    """The lines, with each quoted cell that runs over several brought onto the first, and the others left blank."""
     joined = list(lines)
     open_lines = iter([number for number, line in enumerate(lines) if not _is_whole(line)])
     for first, last in zip(open_lines, open_lines, strict=False):

@@ -37,7 +37,7 @@ class ScoreTable:
         return path_column(self.table)
 
     def batches(self) -> Iterator[tuple[Rows, Floats, dict[int, str], list[int]]]:
-        """Each with its scores, what is wrong with each row that has a fault, and the rows that sum up others."""
+        """Each batch with its scores, what is wrong with each row that has a fault, and the rows that sum up others."""
         batches = self.table.batches()
         total, count, following = np.zeros(len(self.columns)), 0, next(batches, None)
         while batch := following:
@@ -48,14 +48,17 @@ class ScoreTable:
             count += len(scores) - len({*summaries, *faults})
             if following is None:
                 last = [row for row in range(len(scores))[-_LAST_ROWS:] if row not in {*summaries, *faults}]
-                summaries += [last[each] for each in _summing_up(scores[last], total, count)]
+                summaries += [last[place] for place in _summing_up(scores[last], total, count)]
             yield batch, scores, faults, summaries
 
     def _headed_as_summaries(self, batch: Rows) -> list[int]:
-        headings = (batch.columns[column] for column in {0, self.path_column or 0})
-        texts = (each.cast(pa.binary()) for each in headings if not pa.types.is_primitive(each.type))
-        found = (pc.match_substring_regex(each, f"^({SUMMARY})$").fill_null(False) for each in texts)
-        return sorted({row for each in found for row in np.flatnonzero(each).tolist()})
+        rows: set[int] = set()
+        for column in {0, self.path_column or 0}:
+            cells = batch.columns[column]
+            if not pa.types.is_primitive(cells.type):
+                is_heading = pc.match_substring_regex(cells.cast(pa.binary()), f"^({SUMMARY})$").fill_null(False)
+                rows.update(np.flatnonzero(is_heading).tolist())
+        return sorted(rows)
 
     def read(self, batch: Rows) -> tuple[Floats, dict[int, str]]:
         """A batch's scores, and what is wrong with each row that has a fault."""
@@ -84,7 +87,10 @@ class ScoreTable:
         places = dict(zip(self.score_set.columns, self.columns, strict=False))
         with np.errstate(over="ignore"):
             implied = self.score_set.facts(lambda name: self.table.numbers(batch, places[name]), places)
-        return facts | {name: each for name, each in implied.items() if named.get(name) in (None, places.get(name))}
+        for name, values in implied.items():
+            if named.get(name) in (None, places.get(name)):
+                facts[name] = values
+        return facts
 
 
 def open_scores(path: str | os.PathLike[str], model: Model) -> ScoreTable:
@@ -95,6 +101,7 @@ def open_scores(path: str | os.PathLike[str], model: Model) -> ScoreTable:
 
 
 def scores_for(table: Table, model: Model) -> ScoreTable:
+    """The columns of a table that `model` votes on."""
     # A published set goes by many headers. A table's own columns are known by their names, if they had any.
     by_place = model.score_set is not None or model.columns[:1] == ("column_1",)
     return ScoreTable(
@@ -121,8 +128,8 @@ def _summing_up(last: Floats, total: Reals, count: int) -> list[int]:
         above, spread = total - last[start:].sum(axis=0, dtype=float), np.ptp(last[:start], axis=0)
         # A spreadsheet saves what it shows, which may be two decimals.
         sums, means = (
-            np.isclose(last[start:], each, 1e-4, 0.0051).all(axis=1)
-            for each in (above, above / (count - len(last) + start))
+            np.isclose(last[start:], expected, 1e-4, 0.0051).all(axis=1)
+            for expected in (above, above / (count - len(last) + start))
         )
         if (sums | means)[0] and np.count_nonzero(spread > 0.1) >= _FEWEST_TO_SUM:
             return (start + np.flatnonzero(sums | means)).tolist()

@@ -1,14 +1,17 @@
-"""A table of any format, read a batch at a time."""
+"""A table of any format, read a batch at a time, and Parquet as the simplest case."""
 
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from psrvote.arrays import Integers, Reals
 from psrvote.errors import UsageError
@@ -16,6 +19,7 @@ from psrvote.inputs.tables.cells import is_number, plain_name
 from psrvote.inputs.tables.writer import unguard
 
 HEAD_ROWS = 200
+_PARQUET_BATCH_ROWS = 16_384
 
 _NUMBER = r"^(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 
@@ -46,7 +50,7 @@ class Rows:
         return Rows(self.lines[kept], [cells.take(pa.array(kept, pa.int64())) for cells in self.columns], lengths)
 
     def paths(self, column: int) -> list[str]:
-        """PulsarFeatureLab writes a % before each."""
+        """A column of paths, without the % that PulsarFeatureLab writes before each."""
         return [text.removeprefix("%") for text in self.texts(column)]
 
 
@@ -98,7 +102,8 @@ class Table(ABC):
         return f"{self.path}, {self.row_word} {line}"
 
     def describe_length(self, length: int) -> str:
-        return f"{length} cell{'s' * (length != 1)} in a table of {len(self.columns)} columns"
+        cells = "cell" if length == 1 else "cells"
+        return f"{length} {cells} in a table of {len(self.columns)} columns"
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's line and cells. Cells left off the end of a row are empty; one too many is an error."""
@@ -123,10 +128,8 @@ class Table(ABC):
         try:
             values = cells.cast(pa.float64(), safe=False)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            cells = pa.array(
-                [cell.replace("−", "-").encode(errors="replace") for cell in Rows(batch.lines, [cells], {}).texts(0)],
-                pa.string(),
-            )
+            texts = Rows(batch.lines, [cells], {}).texts(0)
+            cells = pa.array([text.replace("−", "-").encode(errors="replace") for text in texts], pa.string())
             values = pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, None).cast(pa.float64())
         return values.to_numpy(zero_copy_only=False)
 
@@ -142,5 +145,37 @@ class Table(ABC):
         for cell in (cell for cells in self.head for cell in cells if is_number(cell)):
             for mark in ".,":
                 whole, found, fraction = cell.lstrip("+-").partition(mark)
-                marks[found] += not (len(fraction) == 3 and len(whole) <= 3 and whole.lstrip("0"))
+                may_group_thousands = len(fraction) == 3 and len(whole) <= 3 and whole.lstrip("0")
+                if not may_group_thousands:
+                    marks[found] += 1
         return marks[","] > marks["."]
+
+
+class ParquetTable(Table):
+    has_header = True
+    row_word = "row"
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        with self._file() as file:
+            self.columns = tuple(field.name for field in file.schema_arrow if not pa.types.is_nested(field.type))
+        if not self.columns:
+            raise UsageError(f"{path}: the table is empty")
+
+    def batches(self) -> Iterator[Rows]:
+        done = 0
+        with self._file() as file:
+            for batch in file.iter_batches(_PARQUET_BATCH_ROWS, use_threads=False):
+                columns = [cells for cells in batch.columns if not pa.types.is_nested(cells.type)]
+                yield Rows(np.arange(len(batch)) + done + 1, columns, {})
+                done += len(batch)
+
+    @contextmanager
+    def _file(self) -> Iterator[pq.ParquetFile]:
+        try:
+            with pq.ParquetFile(self.path, pre_buffer=False, buffer_size=1 << 20) as file:
+                yield file
+        except (pa.ArrowException, OSError) as error:
+            if getattr(error, "errno", None):  # Arrow raises OSError for damaged content too, without one.
+                raise
+            raise UsageError(f"{self.path}: not a sound Parquet file ({str(error).splitlines()[0]})") from None

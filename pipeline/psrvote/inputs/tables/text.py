@@ -21,11 +21,22 @@ MAX_COLUMNS = 2_000
 _LAYOUT_LINES = 200
 _FIRST_BATCH_LINES = 256
 _BATCH_CELLS = 400_000
+_BATCH_CHARACTERS = 16 << 20  # A small gzipped file can hold any number of the longest lines.
 
 
 def _as_read(text: str) -> bytes:
     """The file's own bytes, whatever the locale."""
     return text.encode(errors="surrogateescape")
+
+
+def _some(lines: Iterator[str], most: int) -> Iterator[str]:
+    """The next `most` lines, or fewer if they are long."""
+    characters = 0
+    for line in islice(lines, most):
+        yield line
+        characters += len(line)
+        if characters > _BATCH_CHARACTERS:
+            return
 
 
 class TextTable(Table):
@@ -34,10 +45,11 @@ class TextTable(Table):
         with self._lines() as lines:
             first: list[str] = []
             filled = 0
-            for line in lines:
+            for line in _some(lines, 5 * MAX_COLUMNS):
                 first.append(line)
-                filled += bool(line.strip(" \t\n,;")) and not line.startswith(("@", "%", "#"))
-                if filled == _LAYOUT_LINES or len(first) == 5 * MAX_COLUMNS:
+                if line.strip(" \t\n,;") and not line.startswith(("@", "%", "#")):
+                    filled += 1
+                if filled == _LAYOUT_LINES:
                     break
             if any("\0" in line for line in first):
                 raise UsageError(f"{path}: not UTF-8 text; save it as CSV UTF-8")
@@ -55,7 +67,7 @@ class TextTable(Table):
         with self._lines() as lines:
             rest = islice(lines, layout.skip, None)
             done, size = layout.skip, _FIRST_BATCH_LINES
-            while chunk := list(islice(rest, size)):
+            while chunk := list(_some(rest, size)):
                 batch, used = self._parse_regular(chunk, done) or self._parse_any(chunk, rest, done)
                 if len(batch.lines):
                     yield batch
@@ -99,7 +111,7 @@ class TextTable(Table):
         return Rows(np.array(kept) + done + 1, parsed.combine_chunks().to_batches()[0].columns, {}), len(chunk)
 
     def _parse_any(self, chunk: list[str], rest: Iterator[str], done: int) -> tuple[Rows, int]:
-        """The same for ragged rows, and for quoted cells that run over lines, perhaps on into `rest`."""
+        """The lines as a batch, and how many it took. Rows may be ragged, and quoted cells may run on into `rest`."""
         width = self.layout.width
         line = 0
         # Only a row's first line can be a comment; the others are inside its quoted cells.
@@ -126,7 +138,7 @@ class TextTable(Table):
         return Rows(np.array(lines, np.int64), columns, lengths), reader.line_num
 
     def _standard(self, line: str) -> str:
-        """Files that were joined end to end repeat their header."""
+        """The line as a CSV parser can take it. The header, which files that were joined repeat, comes back blank."""
         return "\n" if line == self._header_line else self.layout.standard(line)
 
     @contextmanager

@@ -63,7 +63,7 @@ def write_rows(path: str | os.PathLike[str], columns: Sequence[str], rows: Itera
 
 
 def csv_lines(columns: Sequence[pa.Array], delimiter: str = ",") -> pa.Buffer:
-    """Whole lines. Arrow's own writer would quote every text, which `cut` and `awk` then pass on."""
+    """The rows as lines of CSV. Arrow's own writer would quote every text, which `cut` and `awk` then pass on."""
     comma, newline = (pa.scalar(mark, pa.large_binary()) for mark in (delimiter.encode(), b"\n"))
     *cells, last = (_cells(column, delimiter).fill_null(_NOTHING) for column in columns)
     lines = pc.binary_join_element_wise(*cells, pc.binary_join_element_wise(last, _NOTHING, newline), comma)
