@@ -51,7 +51,7 @@ def test_faint_fast_accelerated_pulsars_at_high_dm_get_ten_votes(constant):
         pulsarx(pulse + rng.normal(size=(32, 32, 64)), period, dm, acceleration, constant)
         for period, dm, acceleration in [(0.002, 500, 0), (0.0016, 240, 80), (0.003, 400, -40)]
     ]
-    assert load_model().vote(score(parse(each, "a.ar") for each in files)).votes.tolist() == [10] * 3
+    assert load_model().vote(score(parse(data, "a.ar") for data in files)).votes.tolist() == [10] * 3
 
 
 def test_a_real_table_gives_the_beam_the_acceleration_and_the_searchs_values(data, tmp_path):

@@ -101,6 +101,9 @@ def test_a_listed_name_may_begin_with_a_hash(tree):
     [
         ("list.txt", '\ufeff# Tuesday\r\n\r\n in/a/z.pfd \r\n"in/a/b c/y.phcx.gz"\r\nin/a/plot.png'),
         ("list.csv", "in/a/z.pfd\nin/a/b c/y.phcx.gz\n"),
+        ("list.txt", "```\nin/a/z.pfd\nin/a/b c/y.phcx.gz\n```\n"),
+        ("list.csv", "```csv\npath\nin/a/z.pfd\nin/a/b c/y.phcx.gz\n```"),
+        ("list.csv", "# Tuesday\nin/a/z.pfd\nin/a/b c/y.phcx.gz\n"),
         ("list.csv", "path\nin/a/z.pfd\nin/a/b c/y.phcx.gz\n"),
         ("list.csv", "Label;Path\n1;in/a/z.pfd\n0;in/a/b c/y.phcx.gz\n"),
     ],

@@ -53,6 +53,7 @@ SPELLINGS = {
     "a padded title": "Candidates,,,\n,,,\n" + HEADED + ",,,\n",
     "blank rows": HEADED.replace("\n", "\n \n"),
     "comments": "# by numpy\n# a,b,c,class\n" + BARE + "# the end\n",
+    "a code fence": f"```csv\n{HEADED}```\n",
     "trailing commas": BARE.replace("\n", ",\n"),
     "an unnamed class": "a,b,c,verdict\n" + BARE,
     "pandas' index and header": ",0,1,2,3\n" + "".join(f"{n},{row}\n" for n, row in enumerate(ROWS)),

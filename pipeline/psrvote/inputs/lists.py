@@ -10,6 +10,7 @@ from psrvote.formats.names import formats, may_be_candidate
 from psrvote.inputs.file_tables import FileTable
 from psrvote.inputs.files import absolute, is_archive_name, is_there
 from psrvote.inputs.tables import is_table_name, open_table
+from psrvote.inputs.tables.layout import CODE_FENCE
 
 _MAX_LINE = 1 << 16
 _SAMPLE = 100
@@ -51,6 +52,8 @@ def lines_of(path: str) -> Iterator[str]:
         while line := file.readline(_MAX_LINE):
             if "\0" in line or len(line) == _MAX_LINE:
                 raise UsageError(f"{path}: not a candidate, an archive, a table or a list of paths in UTF-8")
+            if CODE_FENCE.fullmatch(line):
+                continue
             entry = line.strip()
             if len(entry) > 1 and entry[0] == entry[-1] in "\"'":
                 entry = entry[1:-1]

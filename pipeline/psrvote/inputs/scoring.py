@@ -3,7 +3,7 @@
 import heapq
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -35,8 +35,8 @@ _BYTES_AT_ONCE = 16 << 20
 _LARGEST_EXACT_INTEGER = 2**53
 
 Cell = float | str | None
-_Read = tuple[Candidate, Reals | None]
-"""A candidate, with its scores if they are taken from the file's own fold."""
+_Read = tuple[Refined, Reals | None]
+"""A refined candidate, with its scores if they are taken from the file's own fold."""
 
 
 @dataclass
@@ -99,16 +99,16 @@ class Scorer:
         """
         candidate = parse(data, path, companion)
         scores = None if self.score_set.refined else self.score_set.row(candidate)
-        return replace(candidate, native=None) if candidate.cube is None else refine(candidate), scores
+        return refine(candidate), scores
 
     def _finish(self, row: int, read: _Read, scores: Reals, facts: Reals) -> Refined:
-        """Refine a candidate, and fill in its `scores` and `facts`."""
-        candidate, own_scores = read
-        refined = refine(candidate)
+        """Fill in a candidate's `scores` and `facts`, and note what else it says."""
+        refined, own_scores = read
         if own_scores is None:
             own_scores = self.score_set.row(refined)
-        said = _said_of(refined)
-        facts[:], scores[:], self._said[row] = facts_of(refined), own_scores, said
+        self._said[row] = _said_of(refined)
+        facts[:] = facts_of(refined)
+        scores[:] = own_scores
         return refined
 
     def _measure(self, waiting: list[_Read | None]) -> None:

@@ -25,6 +25,9 @@ _MAX_TITLE_LINES = 30
 
 # Spreadsheets' error values, such as #N/A and #DIV/0!, are cells and not comments.
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
+CODE_FENCE = re.compile(r"```\w*\s*")
+"""A line that comes along when text is copied from a README."""
+
 _NAME_AFTER_HASH = re.compile(r"#([^\s/#][^,;|\t\n]*)")
 _ARFF_ATTRIBUTE = re.compile(r"@attribute\s+('[^']*'|\"[^\"]*\"|\S+)", re.IGNORECASE)
 _ARFF_CELLS = re.compile(r"(?:[^%'\"]+|'[^']*'|\"[^\"]*\")*")
@@ -65,7 +68,7 @@ class Layout:
             comment = line[len(cells) + 1 :].strip().replace('"', '""')
             cells = cells.strip().removesuffix(",").replace("'", '"')
             return f'{cells},"{comment}"\n' if cells else "\n"
-        if self.is_comment(line):
+        if self.is_comment(line) or CODE_FENCE.fullmatch(line):
             return "\n"
         return SPACES.join(line.split()) + "\n" if self.delimiter == SPACES else line
 
@@ -73,7 +76,7 @@ class Layout:
 def find_layout(lines: Sequence[str]) -> Layout:
     if any(line.lstrip().lower().startswith("@attribute") for line in lines):
         return _arff_layout(lines)
-    lines = _join_quoted(lines)
+    lines = ["" if CODE_FENCE.fullmatch(line) else line for line in _join_quoted(lines)]
     delimiter = _find_delimiter([line for line in lines if line.strip() and not _is_comment(line)])
     rows = {number: row for number, line in enumerate(lines) if any(row := _split(line, delimiter))}
     body = {number: row for number, row in rows.items() if not _is_comment(lines[number])}
@@ -122,7 +125,8 @@ def _find_header(rows: dict[int, Row], body: dict[int, Row], start: int, width: 
         return start
     typical = median_low(filled[number] for number in body if number >= min(start, max(body)))
     above = [line for line in rows if line < start and filled[line] >= max(typical - 1, min(2, typical))]
-    above = [line for line in above if line in body or len(rows[line]) == width]
+    is_list = width == 1 and start in body and is_file_name(body[start][0])  # Its comments are no headers.
+    above = [line for line in above if line in body or (len(rows[line]) == width and not is_list)]
     if above:
         # No comment if there is a choice; then the fullest; then the first, unless a title could be as wide.
         return max(above, key=lambda line: (line in body, min(filled[line], width), -line if width > 2 else line))

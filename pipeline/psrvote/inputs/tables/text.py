@@ -88,7 +88,7 @@ class TextTable(Table):
         """The lines as a batch, if each is blank or one whole row. Arrow is quick but counts no lines."""
         rewrite = self.layout.arff or self.layout.delimiter == SPACES
         chunk = [
-            self._standard(line) if rewrite or line[0] == "#" or line == self._header_line else line for line in chunk
+            self._standard(line) if rewrite or line[0] in "#`" or line == self._header_line else line for line in chunk
         ]
         blank = ' \t\n"' + self.layout.delimiter
         kept = [place for place, line in enumerate(chunk) if line.lstrip(blank)]
