@@ -132,7 +132,7 @@ def _content(member: Member, archive: str) -> bytes | BadCandidate:
     try:
         check_size(member.name, member.size)
         with member.open() as file:
-            return read_up_to(member.size, file, BadArchive)
+            return read_up_to(member.size + 1, file, BadArchive)  # Reaching its end has its checksum checked.
     except BadCandidate as fault:
         return fault
     except BadArchive as fault:
