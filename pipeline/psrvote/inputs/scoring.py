@@ -194,10 +194,12 @@ _extra_column = lru_cache(maxsize=1024)(extra_column)
 
 def _cell(value: object) -> Cell:
     """Whatever a plug-in gives, as a number or as text that can be stored."""
-    if isinstance(value, np.generic | np.ndarray) and value.size == 1:
-        value = value.item()
-    if value is None or isinstance(value, float):
+    if value is None or isinstance(value, float) or (isinstance(value, str) and value.isascii()):
         return value
+    if isinstance(value, np.floating):
+        return float(value)
+    if isinstance(value, np.generic | np.ndarray) and value.size == 1:
+        return _cell(value.item())
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     # An integer that a float would round is a name, such as a database's key.
@@ -210,6 +212,9 @@ def _column(cells: list[Cell], is_text: bool) -> pa.Array:
     """The cells as float64 or, if any is text, as strings."""
     if not is_text and not any(isinstance(cell, str) for cell in cells):
         return pa.array(cells, pa.float64())
+    if not any(isinstance(cell, float) for cell in cells):
+        return pa.array(cells, pa.string())
+    # Numbers among texts are spelt as Arrow spells them, like those of a block that has no text.
     texts = pa.array([cell if isinstance(cell, str) else None for cell in cells], pa.string())
     numbers = pa.array([None if isinstance(cell, str) else cell for cell in cells], pa.float64())
     return pc.coalesce(texts, pc.if_else(pc.is_nan(numbers), None, numbers).cast(pa.string()))
