@@ -64,7 +64,7 @@ def write_rows(path: str | os.PathLike[str], columns: Sequence[str], rows: Itera
 
 
 def csv_lines(columns: Sequence[pa.Array], delimiter: str = ",") -> pa.Buffer:
-    """The rows as whole lines. Arrow's own writer would quote every text, which `cut` and `awk` then pass on."""
+    """The rows as lines of CSV. Arrow's own writer would quote every text, which `cut` and `awk` then pass on."""
     comma, newline = (pa.scalar(mark, pa.large_binary()) for mark in (delimiter.encode(), b"\n"))
     cells = [_NOTHING if column.null_count == len(column) else _cells(column, delimiter) for column in columns[:-1]]
     last = pc.binary_join_element_wise(_cells(columns[-1], delimiter), _NOTHING, newline)
