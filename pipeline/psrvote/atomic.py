@@ -20,8 +20,7 @@ def write_atomically(path: Path, sync: bool = True) -> Iterator[Path]:
     try:
         yield partial
         if sync:
-            with partial.open("rb", buffering=0) as file:
-                os.fsync(file.fileno())
+            sync_file(partial)
         with suppress(FileNotFoundError, PermissionError):
             shutil.copymode(path, partial)
             os.chown(partial, -1, path.stat().st_gid)
@@ -32,6 +31,11 @@ def write_atomically(path: Path, sync: bool = True) -> Iterator[Path]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sync_file(path: str | Path) -> None:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        os.fsync(file.fileno())
 
 
 def sync_folder(folder: Path) -> None:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from loky import ProcessPoolExecutor, cpu_count
@@ -24,6 +24,8 @@ WORKER_ENVIRONMENT = {
     # A user's own `signal.py`, in the folder where they work, must not be imported.
     "PYTHONSAFEPATH": "1",
 }
+
+_THREADS = 2  # The GIL leaves little for more.
 
 START_S = 0.6
 """About how long another process takes to start."""
@@ -61,13 +63,27 @@ def _in_processes(function: Callable[[Item], Result], items: Iterable[Item], wor
     """Like `map`, in a pool of processes. Only a few items are taken ahead, so that memory stays small."""
     # Unlike the standard library's, these processes do not run the user's script again.
     pool = ProcessPoolExecutor(workers, env=WORKER_ENVIRONMENT, initializer=_die_with, initargs=(os.getpid(),))
-    ahead: deque[Future[Result]] = deque()
+    finished = False
     try:
-        for item in items:
-            ahead.append(pool.submit(function, item))
-            if len(ahead) > 2 * workers:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+        yield from _in_order(pool, function, items, 2 * workers)
+        finished = True
     finally:
-        pool.shutdown(kill_workers=bool(ahead))
+        pool.shutdown(kill_workers=not finished)
+
+
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, for work that Arrow, numpy or a codec does without the GIL."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        yield from _in_order(pool, function, items, _THREADS)
+
+
+def _in_order(
+    pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    begun: deque[Future[Result]] = deque()
+    for item in items:
+        begun.append(pool.submit(function, item))
+        if len(begun) > ahead:
+            yield begun.popleft().result()
+    while begun:
+        yield begun.popleft().result()

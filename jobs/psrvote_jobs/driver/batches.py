@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from psrvote.columns import as_array, with_columns
-from psrvote.inputs import archives
+from psrvote.inputs import archives, score_tables
 from psrvote.inputs.files import ARCHIVE_SUFFIXES, END, FILES, InputFile, files_in, is_archive_name
 from psrvote.inputs.reading import entries_of
 from psrvote.inputs.tables import TABLE_SUFFIXES
@@ -25,6 +25,7 @@ HOLDS_MANY = "(?i)(" + "|".join(map(re.escape, (*ARCHIVE_SUFFIXES, *TABLE_SUFFIX
 
 _BYTES_PER_MEMBER = 16_000
 _BYTES_PER_ROW = 64
+_BLOCKS_IN_A_SLICE = 20  # Of a table, whose blocks take a tenth of a second each.
 _ROUNDS_WORTH_EVENING = 4
 _WORTH_UNPACKING, _PART_BYTES = 8 << 20, 48 << 20
 _QUICK_BLOCK = 5000  # A worker that waits for another to finish one of these waits a second.
@@ -99,8 +100,12 @@ def _weigh(file: InputFile, block_size: int, slice_above: int) -> list[dict[str,
     entries = file.size // (_BYTES_PER_ROW if is_table else _BYTES_PER_MEMBER)
     weight = max(min(entries, file.stop) - file.start, 1)
     slices = None
-    if not is_table and file.size > 0 and weight > slice_above:
-        slices = archives.slices(file, block_size)
+    if file.size > 0 and weight > slice_above:
+        slices = (
+            score_tables.slices(file, _BLOCKS_IN_A_SLICE * block_size)
+            if is_table
+            else archives.slices(file, block_size)
+        )
     return [_as_row(part) | {"weight": count, "is_table": is_table} for part, count in slices or [(file, weight)]]
 
 

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,11 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from psrvote.arrays import Floats
-from psrvote.errors import UsageError
+from psrvote.errors import PsrvoteError, UsageError
 from psrvote.formats import ids
 from psrvote.inputs.files import InputFile, check_unchanged, explain
 from psrvote.inputs.scored import ENTRIES, Kind, Scored
-from psrvote.inputs.tables import open_table
+from psrvote.inputs.tables import is_parquet_name, open_table
 from psrvote.inputs.tables.columns import path_column
 from psrvote.inputs.tables.scores import ScoreTable, open_scores, scores_for
 from psrvote.inputs.tables.table import Rows
@@ -37,13 +39,14 @@ def holds_scores(path: str, model: Model) -> bool:
 
 def table_rows(number: int, file: InputFile, model: Model, width: int) -> Iterator[Scored]:
     """The wanted rows of a table, with `width` scores each. Those that its set has gained since are NaN."""
-    position, mark = 0, 0
+    position = 0
     kind, reason = Kind.PASSED_OVER, ""
     try:
         table = open_scores(_unchanged(file), model)
-        for batch, scores, faults, summaries in table.batches():
+        position = max(row for row in table.table.entry_points() if row <= file.start)
+        mark = _mark_of(table)
+        for batch, scores, faults, summaries in table.batches(position):
             _unchanged(file)
-            mark = mark or xxh3_64_intdigest(scores[:1].tobytes())
             start, position = position, position + len(scores)
             if position <= file.start:
                 continue
@@ -63,6 +66,26 @@ def table_rows(number: int, file: InputFile, model: Model, width: int) -> Iterat
     last = os.fsencode(file.path), "", kind, os.fsencode(reason), number, max(position, file.start)
     entries = {name: [value] for name, value in zip(ENTRIES.names, last, strict=True)}
     yield Scored.of(entries, np.zeros((1, width), np.float32), {}, None)
+
+
+def slices(file: InputFile, most: int) -> list[tuple[InputFile, int]] | None:
+    """A large Parquet table in parts of at least `most` rows, each with about its length. None if it has but one."""
+    with suppress(PsrvoteError, OSError):  # It is for scoring to say what is wrong with it.
+        starts = [file.start]
+        for row in open_table(file.path).entry_points() if is_parquet_name(file.path) else ():
+            if starts[-1] + most <= row < file.stop:
+                starts.append(row)
+        if len(starts) > 1:
+            lengths = np.diff(starts).tolist()
+            parts = (file._replace(start=start, stop=stop) for start, stop in pairwise([*starts, file.stop]))
+            return list(zip(parts, [*lengths, lengths[-1]], strict=True))
+    return None
+
+
+def _mark_of(table: ScoreTable) -> int:
+    """A number that tells tables apart by their first row."""
+    first = next(table.table.batches(), None)
+    return xxh3_64_intdigest(table.read(first)[0][:1].tobytes()) if first else 0
 
 
 def _unchanged(file: InputFile) -> str:

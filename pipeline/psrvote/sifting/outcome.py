@@ -39,7 +39,7 @@ def best_first(candidates: pa.Table) -> Integers:
         }
     )
     keys = [(name, "ascending" if name in ("path", "id") else "descending") for name in merits.column_names]
-    return as_array(pc.sort_indices(merits, keys)).view(np.int64)
+    return as_array(pc.sort_indices(merits.combine_chunks(), keys)).view(np.int64)
 
 
 @dataclass(frozen=True)

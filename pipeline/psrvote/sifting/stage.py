@@ -16,6 +16,7 @@ from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array
+from psrvote.cores import in_threads
 from psrvote.errors import Damaged
 from psrvote.images import opinion
 from psrvote.job import HERE, Job, Workers
@@ -185,9 +186,11 @@ def _gather(parts: Iterable[pa.Table]) -> tuple[pa.Table, int, Integers]:
         without_position += int(part.schema.metadata[b"without_position"])
         tables.append(part.replace_schema_metadata())
     table = pa.concat_tables(tables)
-    del tables
-    table = table.combine_chunks()
-    return table.take(best_first(table)), without_position, on_plane
+    return _reordered(table, best_first(table)), without_position, on_plane
+
+
+def _reordered(table: pa.Table, order: Integers) -> pa.Table:
+    return pa.table(list(in_threads(lambda column: column.take(order), table.columns)), schema=table.schema)
 
 
 def _with_groups(table: pa.Table, has_catalogue: bool, workers: Workers) -> pa.Table:
@@ -221,7 +224,7 @@ def _with_groups(table: pa.Table, has_catalogue: bool, workers: Workers) -> pa.T
 
     # Among equal votes, what may be new and has been seen twice goes first.
     seen_again = np.pad(days > 1, (0, unvoted)) & as_array(pc.is_in(status, pa.array([NEW, UNCHECKED])))
-    return table.take(np.lexsort((~seen_again, -votes))) if seen_again.any() else table
+    return _reordered(table, np.lexsort((~seen_again, -votes))) if seen_again.any() else table
 
 
 def _founders(group: Integers, signals: Signals) -> Integers:

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array, in_rows_of, with_columns
+from psrvote.cores import in_threads
 from psrvote.errors import Damaged, PsrvoteError
 from psrvote.scores.facts import extra_heading
 from psrvote.store import chunk_files
@@ -106,7 +107,9 @@ class Store:
     def pages(self, table: str, names: Iterable[str] | None = None) -> Iterator[pa.Table]:
         """A whole table, a chunk at a time."""
         names = list(names or self.columns(table))
-        return (self.read(table, names, self.span(table, number)) for number in self.numbers(table))
+        return in_threads(
+            partial(self.read, table, names), (self.span(table, number) for number in self.numbers(table))
+        )
 
     def panels(self, rows: Integers) -> list[bytes | None]:
         """The panels of each row, or None where they were not kept."""
@@ -220,14 +223,21 @@ class Store:
 
     def write_chunk(self, table: str, number: int, rows: pa.Table) -> None:
         for name, column in zip(rows.column_names, rows.columns, strict=True):
-            chunk_files.write_chunk(self._target(self._name(table, name, number)), column, self.chunk_size(table))
+            path = self._name(table, name, number)
+            # A staged chunk is synced when it is committed, unless it is to replace one whose rows may be nowhere else.
+            sync = not self.staging or (self.path / path).exists()
+            chunk_files.write_chunk(self._target(path), column, self.chunk_size(table), sync)
 
     def write_table(self, table: str, schema: pa.Schema, pages: Iterable[pa.Table]) -> "Store":
         """The store with a table written anew."""
-        store, length = self.with_table(table, schema, 0), 0
-        for number, rows in enumerate(in_rows_of(store.chunk_size(table), pages)):
+        store = self.with_table(table, schema, 0)
+
+        def write(numbered: tuple[int, pa.Table]) -> int:
+            number, rows = numbered
             store.write_chunk(table, number, rows.select(schema.names))
-            length += len(rows)
+            return len(rows)
+
+        length = sum(in_threads(write, enumerate(in_rows_of(store.chunk_size(table), pages))))
         return store.with_table(table, schema, length)
 
     def write_panels(self, number: int, panels: Iterable[bytes | None]) -> None:

@@ -80,7 +80,7 @@ def _metadata(kind: str, shape: list[int], rows: int, chunk: int, codecs: list[A
     }
 
 
-def write_chunk(path: Path, column: pa.Array | pa.ChunkedArray, chunk: int) -> None:
+def write_chunk(path: Path, column: pa.Array | pa.ChunkedArray, chunk: int, sync: bool = True) -> None:
     """Write a column, padded to `chunk` rows. Null is stored as NaN, 0, False or no text."""
     kind, width = describe(column.type)
     if kind in _TEXT:
@@ -92,7 +92,7 @@ def write_chunk(path: Path, column: pa.Array | pa.ChunkedArray, chunk: int) -> N
             padded[: len(values)] = values
             values = padded
         data = np.ascontiguousarray(values).view(np.uint8)
-    write_checked(path, _zstd(width).encode(data))
+    write_checked(path, _zstd(width).encode(data), sync)
 
 
 def read_chunk(path: Path, kind: str, width: int, rows: Selection) -> pa.Array:
@@ -103,10 +103,10 @@ def read_chunk(path: Path, kind: str, width: int, rows: Selection) -> pa.Array:
     return as_column((values.reshape(-1, width) if width else values)[rows])
 
 
-def write_checked(path: Path, data: bytes) -> None:
+def write_checked(path: Path, data: bytes, sync: bool) -> None:
     """Write a file that ends in its checksum."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with write_atomically(path) as partial, partial.open("wb") as file:
+    with write_atomically(path, sync) as partial, partial.open("wb") as file:
         file.writelines([data, _checksum(data)])
 
 

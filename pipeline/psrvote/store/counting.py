@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array, in_rows_of, with_columns
+from psrvote.cores import in_threads
 from psrvote.inputs.scored import Kind
 from psrvote.store import ledger
 from psrvote.store.candidates import Store
@@ -52,17 +53,14 @@ def input_entries(store: Store, names: Sequence[str] = ()) -> Iterator[pa.Table]
     """The entries of the files that count, in path order: `entry`, `place` in that order, `gone`, and these columns."""
     pieces = store.pages(FILES, ["first", "entries", "state"])
     counting = (page.filter(as_array(page["state"]) <= State.GONE) for page in pieces)
-    place = 0
-    for page in in_rows_of(_PAGE, entries_of_pieces(counting, "state")):
-        entry = as_array(page["entry"])
-        stored = store.read(ENTRIES, names, entry)
-        columns = {
-            "entry": entry,
-            "place": np.arange(place, place + len(entry)),
-            "gone": as_array(page["state"]) == State.GONE,
-        }
-        yield pa.table(columns | dict(zip(names, stored.columns, strict=True)))
-        place += len(entry)
+
+    def read(numbered: tuple[int, pa.Table]) -> pa.Table:
+        number, page = numbered
+        entry, gone = as_array(page["entry"]), as_array(page["state"]) == State.GONE
+        place = np.arange(number * _PAGE, number * _PAGE + len(entry))
+        return with_columns(store.read(ENTRIES, names, entry), entry=entry, place=place, gone=gone)
+
+    return in_threads(read, enumerate(in_rows_of(_PAGE, entries_of_pieces(counting, "state"))))
 
 
 def load_namesakes(store: Store, db: Database) -> Flags:
@@ -71,9 +69,8 @@ def load_namesakes(store: Store, db: Database) -> Flags:
     Sorting the ids' marks here takes a quarter of the time that DuckDB takes to group them.
     """
     marks = np.empty(store.length(ENTRIES), np.uint64)
-    for number in store.numbers(ENTRIES):
-        span = store.span(ENTRIES, number)
-        marks[span] = store.array(ENTRIES, "id_mark", span)
+    for number, page in enumerate(store.pages(ENTRIES, ["id_mark"])):
+        marks[store.span(ENTRIES, number)] = as_array(page[0])
     is_candidate = marks != 0
     marks.sort()
     marks = marks[len(marks) - np.count_nonzero(is_candidate) :]

@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 from psrvote.columns import as_array
 from psrvote.formats.ids import LENGTH
 from psrvote.inputs.scored import Kind
+from psrvote.kernels.compiled import kernel
 from psrvote.scores.facts import FACTS
 from psrvote.store.variables import from_file
 
@@ -32,13 +33,13 @@ def marks_of(entries: pa.Table) -> dict[str, Marks]:
     ids[is_candidate] = id_marks(entries["id"].filter(is_candidate))
     from_table = as_array(entries["from_table"])
     scores = _mark_rows(as_array(entries["scores"]))
-    facts = _mark_rows(np.column_stack([as_array(entries[from_file(name)]) for name in FACTS]))
+    facts = _mark_rows(np.array([as_array(entries[from_file(name)]) for name in FACTS]).T)
     texts = np.zeros(len(entries), np.uint64) if from_table.all() else _mark_texts(entries)
     return {
         "id_mark": ids,
         "reading_mark": _mark_rows(np.column_stack([scores, facts, texts])) * is_candidate,
         "scores_mark": scores * is_candidate,
-        "fold_mark": _fold_marks(entries) * (is_candidate & ~from_table),
+        "fold_mark": np.zeros_like(ids) if from_table.all() else _fold_marks(entries) * (is_candidate & ~from_table),
     }
 
 
@@ -66,7 +67,19 @@ def _mark_texts(entries: pa.Table) -> Marks:
 def _mark_rows(matrix: np.ndarray) -> Marks:
     """For each row, the sum of its 32-bit words, each times a factor of its own."""
     words = np.ascontiguousarray(matrix).view("<u4")
-    return words @ _factors(words.shape[1])
+    words.flags.writeable = False  # So that the kernel is compiled for one type.
+    return _weighted_sums(words, _factors(words.shape[1]))
+
+
+@kernel
+def _weighted_sums(words: NDArray[np.uint32], factors: Marks) -> Marks:
+    sums = np.zeros(len(words), np.uint64)
+    for row in range(len(words)):
+        total = np.uint64(0)
+        for place in range(len(factors)):
+            total += words[row, place] * factors[place]
+        sums[row] = total
+    return sums
 
 
 @cache

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 
 from psrvote.arrays import Integers
 from psrvote.columns import as_array, conformed, with_columns
+from psrvote.cores import in_threads
 from psrvote.job import HERE, Workers
 from psrvote.nets.loading import shipped_images
 from psrvote.store.appending import STORED_ENTRY_SCHEMA, Appending, Arrivals
@@ -118,7 +120,9 @@ class Reduction:
         return store.changed(tallies=tallies | {self._plan.model: self._plan.tally}, file_extras=file_extras)
 
     def _updates(self, store: Store, counted: Counted, db: Database) -> Iterator["_ChunkUpdate"]:
-        changed = [number for number in store.numbers() if self._has_changed(store, counted, number)]
+        changed = list(
+            compress(store.numbers(), in_threads(partial(self._has_changed, store, counted), store.numbers()))
+        )
         paths = (_paths(store, counted, number) for number in changed)
         pages = self._descriptions.lines_about(paths, db)
         lines = next(pages, None)

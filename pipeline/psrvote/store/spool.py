@@ -44,7 +44,7 @@ def deserialised(data: bytes | pa.Buffer) -> pa.Table:
 
 def write_part(path: Path, table: pa.Table) -> None:
     """Store the result of one task, whole or not at all."""
-    write_checked(path, serialised(table).to_pybytes())
+    write_checked(path, serialised(table).to_pybytes(), sync=False)
 
 
 def read_part(path: Path) -> pa.Table | None:

@@ -13,7 +13,7 @@ from psrvote.arrays import Floats, Reals
 from psrvote.inputs.tables import open_table
 from psrvote.inputs.tables.cells import SUMMARY, is_number
 from psrvote.inputs.tables.columns import columns_held, match_columns, named_columns, path_column
-from psrvote.inputs.tables.table import Rows, Table
+from psrvote.inputs.tables.table import SPREADSHEET_ROWS, Rows, Table
 from psrvote.nets import LARGEST_SCORE, Model
 from psrvote.scores import ScoreSet, score_sets
 from psrvote.scores.facts import FACTS
@@ -36,19 +36,21 @@ class ScoreTable:
     def path_column(self) -> int | None:
         return path_column(self.table)
 
-    def batches(self) -> Iterator[tuple[Rows, Floats, dict[int, str], list[int]]]:
+    def batches(self, entry_point: int = 0) -> Iterator[tuple[Rows, Floats, dict[int, str], list[int]]]:
         """Each batch with its scores, what is wrong with each row that has a fault, and the rows that sum up others."""
-        batches = self.table.batches()
-        total, count, following = np.zeros(len(self.columns)), 0, next(batches, None)
+        batches = self.table.batches_from(entry_point)
+        total, count, rows, following = np.zeros(len(self.columns)), 0, 0, next(batches, None)
         while batch := following:
             following = next(batches, None)
             scores, faults = self.read(batch)
             summaries = self._headed_as_summaries(batch)
-            total += scores.sum(axis=0, dtype=float) - scores[summaries].sum(axis=0, dtype=float)
-            count += len(scores) - len({*summaries, *faults})
-            if following is None:
-                last = [row for row in range(len(scores))[-_LAST_ROWS:] if row not in {*summaries, *faults}]
-                summaries += [last[place] for place in _summing_up(scores[last], total, count)]
+            rows += len(scores)
+            if not entry_point and rows <= SPREADSHEET_ROWS:
+                total += scores.sum(axis=0, dtype=float) - scores[summaries].sum(axis=0, dtype=float)
+                count += len(scores) - len({*summaries, *faults})
+                if following is None:
+                    last = [row for row in range(len(scores))[-_LAST_ROWS:] if row not in {*summaries, *faults}]
+                    summaries += [last[place] for place in _summing_up(scores[last], total, count)]
             yield batch, scores, faults, summaries
 
     def _headed_as_summaries(self, batch: Rows) -> list[int]:
@@ -65,7 +67,8 @@ class ScoreTable:
         scores = np.empty((len(self.columns), len(batch.lines)), np.float32)
         with np.errstate(over="ignore"):
             for values, column in zip(scores, self.columns, strict=True):
-                values[:] = self.table.numbers(batch, column)
+                cells = batch.columns[column]
+                values[:] = cells if pa.types.is_floating(cells.type) else self.table.numbers(batch, column)
         faults = {row: f"corrupt: {self.table.describe_length(cells)}" for row, cells in batch.lengths.items()}
         unsound = ~(np.abs(scores) < LARGEST_SCORE)
         for place in np.flatnonzero(unsound.any(axis=1)).tolist():

@@ -19,6 +19,9 @@ from psrvote.inputs.tables.cells import is_number, plain_name
 from psrvote.inputs.tables.writer import unguard
 
 HEAD_ROWS = 200
+SPREADSHEET_ROWS = 1 << 20
+"""A longer table has been through no spreadsheet, and so has no nameless row of totals."""
+
 _PARQUET_BATCH_ROWS = 16_384
 
 _NUMBER = r"^(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
@@ -67,6 +70,13 @@ class Table(ABC):
 
     @abstractmethod
     def batches(self) -> Iterator[Rows]: ...
+
+    def entry_points(self) -> list[int]:
+        """The rows, counted from 0, at which `batches_from` can begin without reading those before."""
+        return [0]
+
+    def batches_from(self, entry_point: int) -> Iterator[Rows]:
+        return self.batches()
 
     @cached_property
     def head(self) -> list[list[str]]:
@@ -159,13 +169,21 @@ class ParquetTable(Table):
         self.path = path
         with self._file() as file:
             self.columns = tuple(field.name for field in file.schema_arrow if not pa.types.is_nested(field.type))
+            sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+        self._starts = np.cumsum([0, *sizes]).tolist()
         if not self.columns:
             raise UsageError(f"{path}: the table is empty")
 
+    def entry_points(self) -> list[int]:
+        return self._starts[:-1] if self._starts[-1] > SPREADSHEET_ROWS else [0]
+
     def batches(self) -> Iterator[Rows]:
-        done = 0
+        return self.batches_from(0)
+
+    def batches_from(self, entry_point: int) -> Iterator[Rows]:
+        done, groups = entry_point, range(self._starts.index(entry_point), len(self._starts) - 1)
         with self._file() as file:
-            for batch in file.iter_batches(_PARQUET_BATCH_ROWS, use_threads=False):
+            for batch in file.iter_batches(_PARQUET_BATCH_ROWS, groups, use_threads=False):
                 columns = [cells for cells in batch.columns if not pa.types.is_nested(cells.type)]
                 yield Rows(np.arange(len(batch)) + done + 1, columns, {})
                 done += len(batch)

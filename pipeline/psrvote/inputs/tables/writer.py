@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from psrvote.atomic import write_atomically
 from psrvote.columns import as_unicode
+from psrvote.cores import in_threads
 
 _FORMULA = r"'*[=+\-@\t\r]"
 _GUARDED = re.compile("'" + _FORMULA)
@@ -45,7 +46,7 @@ def write_csv(
     path = Path(path)
     header = csv_lines([pa.array([os.fsencode(name)]) for name in columns])
     parts = (part for batch in batches for part in pa.table(batch).to_batches(max_chunksize=65_536))
-    body = (csv_lines([part.column(name) for name in columns]) for part in parts if len(part))
+    body = in_threads(csv_lines, ([part.column(name) for name in columns] for part in parts if len(part)))
     if path.exists() and not path.is_file():  # A pipe or a device, which must not be replaced.
         with path.open("wb") as file:
             file.writelines(chain([header], body))
