@@ -45,6 +45,7 @@ benchmarks: bytecode  ## The figures of docs/performance.md that need no other p
 	$(BIN)/python benchmarks/matrix.py
 	$(BIN)/python benchmarks/image_run.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/ledger.py
 	$(BIN)/python benchmarks/training.py --votes 2000000
 	$(BIN)/python benchmarks/image_speed.py
 	$(BIN)/python benchmarks/sifting.py

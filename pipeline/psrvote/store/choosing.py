@@ -71,6 +71,7 @@ class Choice:
             held = (with_columns(page, in_block=isinstance(own, Block)) for own in holders for page in own.pieces())
             db.load("held", _HELD_SCHEMA, held)
             db.keep("remembered", ledger.remembered_files())
+            db.drop("held")
             db.load("listed", VERSION_SCHEMA, self._telling_of_new(db, listed) if self.on_new else listed)
             db.keep("found", ledger.found_files())
             db.load("merged", PLANNED_SCHEMA, merged)
