@@ -3,12 +3,17 @@
 import os
 import tarfile
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from psrvote import open_run
 from psrvote.inputs.discovery import Discovery
+from psrvote.inputs.score_tables import slices
 from psrvote_jobs.driver.batches import unpack
 from psrvote_jobs.driver.pool import Pool
-from running import candidates_in, outcome, psrvote, rows_of, wait_until
+from running import candidates_in, counting_model, outcome, psrvote, rows_of, wait_until
 
 
 def test_helpers_find_what_one_process_finds(tmp_path, monkeypatch):
@@ -63,3 +68,16 @@ def test_one_compressed_archive_is_inflated_once_and_scored_by_all(survey, tmp_p
     assert (count == "80") == (kept == 1)
     for name in "votes.csv", "shortlist.csv", *["unread.csv"] * status:
         assert (tmp_path / "shared" / name).read_bytes() == (tmp_path / "alone" / name).read_bytes()
+
+
+def test_a_large_parquet_table_is_shared_by_its_row_groups_and_gives_what_one_reader_gives(tmp_path, monkeypatch):
+    table, model = tmp_path / "a.parquet", counting_model(tmp_path / "model")
+    pq.write_table(pa.table({"merit": np.arange((1 << 20) + 5) % 997 // 996 * 10}), table, row_group_size=300_000)
+    command = ("run", table, "--model", model, "--block-size", 10_000, "--out")
+    assert [part.start for part, _ in slices(*Discovery([table], lambda _: True), 200_000)] == [0, 3e5, 6e5, 9e5]
+    psrvote(*command, tmp_path / "shared")
+    monkeypatch.setattr("psrvote.inputs.score_tables.slices", lambda *_: None)
+    psrvote(*command, tmp_path / "alone")
+    for name in "votes.csv", "shortlist.csv":
+        assert (tmp_path / "shared" / name).read_bytes() == (tmp_path / "alone" / name).read_bytes()
+    assert sum(open_run(tmp_path / "shared").counts) == (1 << 20) + 5

@@ -260,7 +260,8 @@ def test_an_export_that_was_typed_in_is_kept(finished, tmp_path):
 
 def test_rows_keep_their_ids_as_their_table_grows_and_do_not_count_beside_their_files(survey, tmp_path):
     psrvote("score", *candidates_in(survey)[:30], "--out", table := tmp_path / "scores.csv")
-    assert "count twice" in psrvote("run", table, survey, "--out", tmp_path / "run", status=2).stderr
+    psrvote("run", table, survey, "--out", tmp_path / "both", *QUICK)
+    assert (sum(open_run(tmp_path / "both").counts), open_run(tmp_path / "both").copies) == (300, 30)
     scores, ids = pd.read_csv(table).drop(columns="path"), []
     for rows in 20, 30:
         scores[:rows].to_csv(table, index=False)

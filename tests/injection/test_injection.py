@@ -58,7 +58,7 @@ def test_a_killed_injection_goes_on_to_the_same_result_and_changes_no_file(injec
     run, before = shutil.copytree(plain_run, tmp_path / "run"), digests(plain_run.with_name("survey"))
     env, held = holding(tmp_path, "more.tar.gz")
     driver = start("inject", run, "--count", 420, env=env)
-    wait_until(lambda: held.exists() and list(run.glob("store/injecting/*/*.arrow")))
+    wait_until(lambda: held.exists() and list(run.glob("store/injecting/*/*.part")))
     driver.kill()
     held.unlink()
     finish(driver, status=-9)

@@ -49,7 +49,7 @@ def test_the_run_names_the_known_pulsars_that_it_turned_down_and_the_bad_records
 
 def test_the_stored_sifting_is_what_sifting_gives(field):
     run = open_run(field / "run")
-    afresh = sift(run.blocks, run.shortlist_votes, load_catalogue(field / "psrcat.db"))
+    afresh = sift(run.store, run.model, load_catalogue(field / "psrcat.db"))
     assert run.sifting.table.to_pylist() == afresh.table.to_pylist()
     assert (run.sifting.plane == afresh.plane).all()
 
