@@ -31,7 +31,7 @@ def files(count, but_every=0):
         paths = pc.binary_join_element_wise("/lustre/survey/candidates/beam", beams, "/fold_", names, ".phcx.gz", "")
         columns = {"path": paths, "size": 20_000 + numbers % 9000, "mtime_ns": 977 * numbers, "first": numbers}
         ones = np.ones(len(numbers), np.int64)
-        yield conformed(pa.table(columns | {"stop": END * ones, "entries": ones, "scores": ones}), PIECE_SCHEMA)
+        yield conformed(pa.table(columns | {"stop": END * ones, "entries": ones, "score_count": ones}), PIECE_SCHEMA)
 
 
 class LastNight:

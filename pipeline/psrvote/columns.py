@@ -46,7 +46,7 @@ def as_bytes(cells: pa.Array) -> pa.Array:
 
 def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
     """With these added or replaced. A single number or flag is repeated in every row."""
-    full = {name: np.full(len(table), each) if np.isscalar(each) else each for name, each in columns.items()}
+    full = {name: np.full(len(table), cells) if np.isscalar(cells) else cells for name, cells in columns.items()}
     return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | full)
 
 

@@ -41,6 +41,9 @@ class Job(ABC):
     def undone(self) -> Iterable[Any]:
         """The tasks of the next round."""
 
+    def try_again(self) -> None:  # noqa: B027
+        """Called between two rounds."""
+
     def succeeded(self, task: Any, result: Any, /) -> None:
         self._successes += 1
 
@@ -74,6 +77,7 @@ class Workers:
             idle_rounds = 0 if job.achieved() > before else idle_rounds + 1
             if idle_rounds == _IDLE_ROUNDS:
                 raise job.failure
+            job.try_again()
 
     def hand_out(self, job: Job, tasks: Iterable[Any]) -> None:
         """One round. The job hears what became of each task that was begun."""

@@ -123,11 +123,12 @@ class Run:
     @cached_property
     def sifting(self) -> Sifting:
         """Known pulsars and groups. Only the latest model's are stored, so any other's are found anew."""
+        self.store.check_unrevised()
         if self.store.record.sifting and self.model == self.store.record.model:
             sifting = Sifting.stored_in(self.store)
         else:
             sifting = _sifted(RunFolder(self.path), self.store, self.model)
-        self.store.check_unrevised()
+        self.store.check_unrevised()  # It may have been changed meanwhile.
         return sifting
 
     def table(self) -> list[tuple[int, int, float]]:

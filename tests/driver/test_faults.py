@@ -3,6 +3,7 @@ import random
 import resource
 import signal
 import tarfile
+import threading
 import time
 from contextlib import suppress
 from functools import partial
@@ -10,9 +11,12 @@ from functools import partial
 import psutil
 import pytest
 
+from psrvote.errors import PsrvoteError
+from psrvote.store.database import database
 from psrvote.store.folder import RunFolder
 from psrvote.store.record import write_json
 from psrvote_jobs.driver import lock
+from psrvote_jobs.driver.stopping import stoppable
 from psrvote_jobs.status import Status
 from running import (
     candidates_in,
@@ -241,3 +245,10 @@ sys.addaudithook(complain)
 """
     command = ("run", survey, "--out", tmp_path / "run", "--workers", 1, "--images", "none")
     assert "Stream is closed" not in finish(start(*command, env=with_fault(tmp_path, code)))
+
+
+def test_a_signal_during_a_query_of_the_ledger_stops_the_run_in_a_line(tmp_path):
+    (folder := RunFolder(tmp_path)).create()
+    with pytest.raises(PsrvoteError, match="SIGTERM"), stoppable(folder, False), database(tmp_path) as db:
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        db.table("SELECT max(hash(i)) FROM range(10_000_000_000) numbers(i)")

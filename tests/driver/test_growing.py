@@ -60,6 +60,8 @@ sys.addaudithook(kill)
     command = ("run", survey, "--out", run, "--workers", 1)
     finish(start(*command, env=with_fault(tmp_path, code), start_new_session=True), status=-signal.SIGKILL)
     psrvote("status", run, status=1)
+    if "next" not in step:
+        assert "if it was killed, repeat it" in psrvote("export", run, "--out", tmp_path / "a.csv", status=1).stderr
     assert "Scored 0 candidates" in psrvote(*command).stderr
     assert outcome(run) == expected
 
@@ -200,3 +202,19 @@ def test_a_label_follows_its_candidate_through_an_edited_header_but_not_to_anoth
     edited.rename(tmp_path / "in" / "c.ar")
     psrvote(*command)
     assert [row["verdict"] for row in rows_of(exported(run))] == ["", "pulsar"]
+
+
+@pytest.mark.parametrize("what", ["forgotten it", "an older fold of it"])
+def test_a_taped_candidate_outlasts_the_merging_of_a_run_that_has(survey, tmp_path, what):
+    (kept, taped), folds = copy_of(survey, tmp_path / "in", 2), candidates_in(survey)[2:]
+    ours, theirs = (("run", tmp_path / "in", *QUICK, "--out", tmp_path / name) for name in ("ours", "theirs"))
+    psrvote(*theirs)
+    if what != "forgotten it":
+        shutil.copy(next(path for path in folds if path.suffix == taped.suffix), taped)
+    psrvote(*ours)
+    ids = {read(kept).id, read(taped).id}
+    taped.unlink()
+    if what == "forgotten it":
+        psrvote(*theirs, "--forget-missing")
+    psrvote(*ours, tmp_path / "theirs")
+    assert ids <= set(open_run(tmp_path / "ours").to_pandas().id)

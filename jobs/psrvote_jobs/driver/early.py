@@ -58,4 +58,4 @@ class EarlyStart:
     def pieces(self) -> Iterator[pa.Table]:
         for batch in self.batches:
             for files in spooled(batch.path):
-                yield with_columns(files, scores=len(self.scores.names), outdated=False)
+                yield with_columns(files, score_count=len(self.scores.names), outdated=False)

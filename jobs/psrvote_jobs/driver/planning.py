@@ -30,7 +30,7 @@ from psrvote.store.folder import RunFolder
 from psrvote.store.plan import Holder, Plan, own_stores
 from psrvote.store.record import CANDIDATES, Inputs, ScoreColumns
 from psrvote.store.spool import spooled
-from psrvote.store.variables import State
+from psrvote.store.variables import are_counted
 from psrvote_jobs.console import Meter, counted, say
 from psrvote_jobs.driver.early import EarlyStart
 from psrvote_jobs.status import Status, describe_counts
@@ -122,6 +122,7 @@ class Planner:
         stores = list(map(Store.open, stored.stores()))
         if not stored.candidates.exists() or not stores[0].has_ledger:
             raise UsageError(f"{run.path} has no sound candidates.zarr to merge; repeat its command first")
+        stores[0].check_unrevised()
         self.merged += stores
         return stores[0]
 
@@ -162,7 +163,7 @@ class Planner:
         """Refuse a named file that is missing and not remembered, and files where the model takes only tables."""
         named, tables_only = set(self.named), self._model.input == "scores" and self._model.score_set is None
         for page in planned:
-            page = page.filter(pc.less_equal(page["state"], State.GONE))
+            page = page.filter(are_counted(page["state"]))
             for file in files_in(page if tables_only else page.filter(pc.equal(page["size"], MISSING))):
                 if file.size == MISSING and file.path in named and not os.path.lexists(file.path):
                     raise UsageError(f"{file.path}: no such file or folder")

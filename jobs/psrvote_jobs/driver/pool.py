@@ -138,19 +138,19 @@ class Pool(Workers):
         return TaskFailed(f"one {name} job {_explain(error)}")
 
     def _submit(self, name: str, call: Callable[[], Any]) -> Future:
-        job = partial(_run, call, self._cluster.folder.compiled)
-        return submit_queued(self._client, (name, next(self._numbers)), job)
+        task = partial(_run, call, self._cluster.folder.compiled)
+        return submit_queued(self._client, (name, next(self._numbers)), task)
 
     def _count_busy(self) -> int:
         """How many tasks are under way outside any round."""
         self._busy = [future for future in self._busy if not future.done()]
         return len(self._busy)
 
-    def tend(self, jobs: int) -> None:
-        """Keep workers for those outside any round, and for so many more."""
+    def tend(self, tasks: int) -> None:
+        """Keep workers for the tasks outside any round, and for so many more."""
         # Letting go of a result that died with its worker keeps dask from making it again.
         self._shown = [future for future in self._shown if future.status == "finished"]
-        note = self._cluster.tend(jobs + self._count_busy(), self._finished)
+        note = self._cluster.tend(tasks + self._count_busy(), self._finished)
         if note and not self.status.note:
             say(note[0].upper() + note[1:])
         self.status.note = note
@@ -158,9 +158,9 @@ class Pool(Workers):
 
 
 @contextmanager
-def pool_on(cluster: Cluster, jobs: int, status: Status) -> Iterator[Pool]:
-    say(cluster.describe(jobs))
-    with cluster.connected(jobs) as client:
+def pool_on(cluster: Cluster, tasks: int, status: Status) -> Iterator[Pool]:
+    say(cluster.describe(tasks))
+    with cluster.connected(tasks) as client:
         status.dashboard = dashboard_directions(client)
         for line in status.dashboard.splitlines():
             say(line)

@@ -60,7 +60,7 @@ class Scoring(Job):
         self._status = Status()
         self._unread: dict[str, str] = {}
         self._waiting: dict[Path, Batch] = {}
-        self._rounds = self._blocks_before = self._scored_before = 0
+        self._blocks_before = self._scored_before = 0
         self._began: float | None = None
         self._read_by_workers: dict[str, int] = {}
         self._lost_a_task = False
@@ -88,7 +88,7 @@ class Scoring(Job):
 
     def run(self, pool: Pool) -> None:
         """Score all that can be scored. What cannot is then among `unread`."""
-        self._status, self._read_by_workers, self._rounds = pool.status, pool.progress, 0
+        self._status, self._read_by_workers = pool.status, pool.progress
         self._status.blocks = self._status.blocks_done = self._blocks_stored()
         self._status.counts = [0] * len(self.plan.tally["counts"])
         with suppress(TaskFailed):
@@ -102,12 +102,13 @@ class Scoring(Job):
         """Finding a file that ends workers is progress too."""
         return self._blocks_stored() + min(len(self._deaths), _MAX_SUSPECTS)
 
+    def try_again(self) -> None:
+        self._learn_from_last_round()
+        time.sleep(_PAUSE_S)
+        self.prepare()
+
     def undone(self) -> Iterable[Path]:
-        if self._rounds:
-            self._learn_from_last_round()
-            time.sleep(_PAUSE_S)
-            self.prepare()
-        self._rounds += 1
+        """The batches that have been prepared."""
         self._blocks_before, self._scored_before = self._blocks_stored(), self.scored
         self._began, self._lost_a_task = None, False
         self._waiting = {batch.path: batch for batch in self.batches}

@@ -46,13 +46,16 @@ def stoppable(folder: RunFolder, requeue: bool) -> Iterator[None]:
 def _signals_raised(mind_walltime: bool) -> Iterator[None]:
     """Turn signals into `Stopped`, once. A second one kills, in case the clean way hangs."""
     before = {number: signal.getsignal(number) for number in _SIGNALS}
+    raised: list[Stopped] = []
 
     def stop(number: int, _: FrameType | None) -> None:
         signal.alarm(0)
         signal.signal(number, signal.SIG_DFL)
         if number == signal.SIGALRM:
-            raise OutOfTime("its job is near its time limit")
-        raise Stopped(f"it was stopped by {signal.Signals(number).name}")
+            raised.append(OutOfTime("its job is near its time limit"))
+        else:
+            raised.append(Stopped(f"it was stopped by {signal.Signals(number).name}"))
+        raise raised[0]
 
     for number, handler in before.items():
         if handler is not signal.SIG_IGN:  # As under nohup.
@@ -61,6 +64,10 @@ def _signals_raised(mind_walltime: bool) -> Iterator[None]:
         if mind_walltime and (left := _seconds_left()):
             signal.alarm(max(1, left - min(_MARGIN_S, left // 4)))
         yield
+    except KeyboardInterrupt:  # All that a query of the ledger lets through of a signal.
+        if raised:
+            raise raised[0] from None
+        raise
     finally:
         signal.alarm(0)
         for number, handler in before.items():

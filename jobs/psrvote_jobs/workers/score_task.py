@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from psrvote.arrays import Flags
+from psrvote.arrays import Flags, Floats
 from psrvote.columns import as_array, as_column, in_rows_of, with_columns
 from psrvote.errors import UsageError
 from psrvote.inputs.files import END, Fault, InputFile, files_in, is_archive_name
@@ -87,7 +87,7 @@ class ScoreTask:
             raise UsageError("a worker has other scores than the driver; was psrvote upgraded during the run?")
         is_unpacked = unpacked_of(batch).exists()
         entries = _unpacked(batch) if is_unpacked else self._entries(files, watch, trail_of(batch))
-        ahead = list(islice(entries, 1))
+        ahead = list(islice(entries, 1))  # A list, so that no name keeps a large entry alive once it is scored.
         while ahead:
             scorer = Scorer(score_set, self.all_panels or model, watch.advance, 1 if self.careful else LANES)
             scored = scorer.score(chain(_emptying(ahead), islice(entries, self.block_size - 1)))
@@ -144,9 +144,7 @@ class ScoreTask:
             scores = as_array(scored.table["scores"]).astype(np.float32, copy=False)
             entries = with_columns(scored.table, scores=as_column(scores), from_table=from_table, stand_in=from_table)
             entries = entries.append_column(of_model("outputs", self.model), as_column(outputs))
-            # A table may lack the scores that its set has gained since it was written.
-            lacking = np.isnan(scores[was_read].min(axis=0)).sum() if np.isnan(scores[:, -1]).any() else 0
-            pieces = with_columns(_pieces(files, entries, was_read, following), scores=scores.shape[1] - lacking)
+            pieces = with_columns(_pieces(files, entries, was_read, following), score_count=_score_count(scores))
             Block.write(
                 self.folder.blocks, pieces, entries if was_read.all() else entries.filter(was_read), self.scores
             )
@@ -155,6 +153,13 @@ class ScoreTask:
         receipt.rejected += [reason.partition(":")[0] for _, reason in scored.rejected]
         receipt.unread += scored.unread[: MAX_NAMED_FAULTS - len(receipt.unread)]
         receipt.worth_retrying |= bool((kinds == Kind.UNREAD).any())
+
+
+def _score_count(scores: Floats) -> int:
+    """How many scores every row has. A table lacks those that its set has gained since it was written."""
+    if not np.isnan(scores[:, -1]).any():
+        return scores.shape[1]
+    return int(np.count_nonzero(~np.isnan(scores).any(axis=0)))
 
 
 def _pieces(files: pa.Table, entries: pa.Table, was_read: Flags, following: int | None) -> pa.Table:

@@ -14,16 +14,19 @@ from psrvote.columns import as_array, conformed, with_columns
 from psrvote.job import Workers
 from psrvote.store import ledger
 from psrvote.store.candidates import Store
-from psrvote.store.counting import entries_of_pieces, load_namesakes
+from psrvote.store.counting import entries_of_pieces
 from psrvote.store.database import Database
 from psrvote.store.plan import Holder, Plan
 from psrvote.store.record import CANDIDATES, ENTRIES, FILES
 from psrvote.store.spool import spool, spooled
-from psrvote.store.variables import ENTRY_SCHEMA, PIECE_SCHEMA, State
+from psrvote.store.variables import ENTRY_SCHEMA, PIECE_SCHEMA, are_counted
 
 STORED_ENTRY_SCHEMA = ENTRY_SCHEMA.append(pa.field("row", pa.int64()))
 
-_ARRIVING_SCHEMA = pa.schema(dict.fromkeys(("holder", "first", "entries"), pa.int64()))
+_NEXT_SCHEMA = PIECE_SCHEMA.append(pa.field("holder", pa.int64()))
+
+_OWN = 0
+"""The number of the store that grows, among the holders. A piece that nothing holds has -1."""
 
 
 @dataclass(frozen=True)
@@ -59,49 +62,58 @@ class Appending:
     def __init__(self, old: Store, holders: Sequence[Holder], work: Path) -> None:
         self._old = old
         self._holders = holders
-        self._arriving = work / "arriving.arrow"
-        self._opens_row: Flags = np.empty(0, bool)
+        self._pieces = work / "pieces.arrow"
 
         self.pieces_taken: Counter[int] = Counter()
         """By holder, in the order of their first pieces."""
 
     def write_pieces(self, store: Store, plan: Plan) -> Store:
         """The store with its new list of pieces, and with room for their entries."""
-        entries, fewest_scores = self._old.length(ENTRIES), len(plan.scores.names)
-        arriving = []
-
-        def renumbered(pieces: pa.Table) -> pa.Table:
-            nonlocal entries, fewest_scores
-            holder, count = as_array(pieces["holder"]), as_array(pieces["entries"])
-            self.pieces_taken.update(holder[holder >= 0].tolist())
-            counts_now = (count > 0) & (as_array(pieces["state"]) <= State.GONE)
-            fewest_scores = int(as_array(pieces["scores"])[counts_now].min(initial=fewest_scores))
-            is_new, first = holder > 0, as_array(pieces["first"]).copy()
-            arriving.append(pieces.select(_ARRIVING_SCHEMA.names).filter(is_new))
-            first[is_new] = entries + np.cumsum(count[is_new]) - count[is_new]
-            entries += int(count[is_new].sum())
-            return conformed(with_columns(pieces, first=first), PIECE_SCHEMA)
-
-        with plan.compared_with(self._holders, self._arriving.parent) as db:
+        with plan.compared_with(self._holders, self._pieces.parent) as db:
             db.keep("gaps", ledger.gaps())
-            unread = db.number("SELECT count(DISTINCT path) FROM gaps") + len(plan.inputs.faults)
-            store = store.write_table(FILES, PIECE_SCHEMA, map(renumbered, db.pages(ledger.next_pieces())))
-        spool(self._arriving, arriving, _ARRIVING_SCHEMA)
+            unread = db.count("SELECT DISTINCT path FROM gaps") + len(plan.inputs.faults)
+            spool(
+                self._pieces, (conformed(page, _NEXT_SCHEMA) for page in db.pages(ledger.next_pieces())), _NEXT_SCHEMA
+            )
+        store = store.write_table(FILES, PIECE_SCHEMA, self._renumbered())
+
+        entries, fewest_scores = self._old.length(ENTRIES), len(plan.scores.names)
+        for pieces in spooled(self._pieces):
+            holder, count = as_array(pieces["holder"]), as_array(pieces["entries"])
+            self.pieces_taken.update(holder[holder >= _OWN].tolist())
+            entries += int(count[holder > _OWN].sum())
+            in_table = (count > 0) & are_counted(pieces["state"])
+            fewest_scores = int(as_array(pieces["score_count"])[in_table].min(initial=fewest_scores))
         store = store.changed(unread=unread, fewest_scores=fewest_scores)
         return store.with_table(ENTRIES, STORED_ENTRY_SCHEMA, entries)
 
+    def _renumbered(self) -> Iterator[pa.Table]:
+        """The pieces as the store lists them: the entries of other holders' follow its own."""
+        end = self._old.length(ENTRIES)
+        for pieces in spooled(self._pieces):
+            is_new = as_array(pieces["holder"]) > _OWN
+            count = as_array(pieces["entries"]) * is_new
+            first = np.where(is_new, end + np.cumsum(count) - count, pieces["first"])
+            yield conformed(with_columns(pieces, first=first), PIECE_SCHEMA)
+            end += int(count.sum())
+
+    def _new_entries(self) -> Iterator[pa.Table]:
+        """The `holder` of each, and its number there, `entry`."""
+        new = (pieces.filter(as_array(pieces["holder"]) > _OWN) for pieces in spooled(self._pieces))
+        return entries_of_pieces(new, "holder")
+
     def write_entries(self, store: Store, workers: Workers) -> None:
         """Copy the new entries from their holders, all but their `row`."""
-        tasks = self._by_chunk(ENTRIES, entries_of_pieces(spooled(self._arriving), "holder"))
+        tasks = self._by_chunk(ENTRIES, self._new_entries())
         workers.map("reduce", partial(_write_entries, self._old, store), tasks)
 
-    def assign_rows(self, store: Store, db: Database) -> int:
-        """Give each new candidate the row that has its very values, or else the next. Returns the number of rows.
+    def assign_rows(self, store: Store, is_candidate: Flags, db: Database) -> Flags:
+        """Give each new candidate the row that has its very values, or else the next. `db` has the `namesakes`.
 
-        It leaves the ledger's `namesakes` in the database.
+        Returns, for each new entry, whether it opens a row.
         """
         first_new, first_row = self._old.length(ENTRIES), self._old.length(CANDIDATES)
-        opens_row = load_namesakes(store, db)[first_new:]
+        opens_row = is_candidate[first_new:]
         db.keep("repeated", ledger.repeated_readings(first_new))
         for repeated in db.pages("FROM repeated"):
             opens_row[as_array(repeated["entry"]) - first_new] = False
@@ -121,16 +133,15 @@ class Appending:
                 stored = self._old.array(ENTRIES, "row", self._old.span(ENTRIES, number))
                 new = rows[max(span.start - first_new, 0) : span.stop - first_new]
                 store.write_chunk(ENTRIES, number, pa.table({"row": np.append(stored, new)}))
-        self._opens_row = opens_row
-        return first_row + int(opens_row.sum())
+        return opens_row
 
-    def new_rows(self) -> Iterator[tuple[int, Arrivals]]:
+    def new_rows(self, opens_row: Flags) -> Iterator[tuple[int, Arrivals]]:
         """The number of each chunk of candidates that grows, and where its new rows are held."""
 
         def first_entries() -> Iterator[pa.Table]:
             done = 0
-            for entries in entries_of_pieces(spooled(self._arriving), "holder"):
-                yield entries.filter(self._opens_row[done : done + len(entries)])
+            for entries in self._new_entries():
+                yield entries.filter(opens_row[done : done + len(entries)])
                 done += len(entries)
 
         return self._by_chunk(CANDIDATES, first_entries())

@@ -20,7 +20,7 @@ from psrvote.errors import Damaged, PsrvoteError
 from psrvote.scores.facts import extra_heading
 from psrvote.store import chunk_files
 from psrvote.store.chunk_files import Selection
-from psrvote.store.folder import FORMAT, FORMAT_VERSION
+from psrvote.store.folder import FORMAT, FORMAT_VERSION, RunFolder
 from psrvote.store.record import (
     CANDIDATES,
     ENTRIES,
@@ -139,6 +139,8 @@ class Store:
 
     def check_unrevised(self) -> None:
         """Another command may change which rows count, and their votes."""
+        if RunFolder(self.path.parent).next_candidates.exists():
+            raise PsrvoteError(f"a command is changing {self.path}; wait for it or, if it was killed, repeat it")
         if Record.read(self.path).revision != self.record.revision:
             raise PsrvoteError(f"another command has changed {self.path} since it was opened; open the run again")
 
@@ -152,7 +154,7 @@ class Store:
         for pieces in self.pages(FILES):
             first = as_array(pieces["first"])
             is_hit = np.searchsorted(lost, first + as_array(pieces["entries"])) > np.searchsorted(lost, first)
-            yield with_columns(pieces, scores=np.where(is_hit, LOST, pieces["scores"]))
+            yield with_columns(pieces, score_count=np.where(is_hit, LOST, pieces["score_count"]))
 
     def entries(self, numbers: Integers) -> pa.Table:
         return self.read(ENTRIES, ENTRY_SCHEMA.names, numbers)
@@ -192,8 +194,10 @@ class Store:
         """Whether anything that is damaged can be worked out again without the candidates' files."""
         return self.has_ledger and not self._lost_chunks()
 
-    def drop_damaged_panels(self) -> None:
-        """Rid the shards that have been touched since the record of any panels that fail their checksum."""
+    def discard_damage(self) -> None:
+        """Remove the chunks and the panels that fail their checksums, so that they are made again."""
+        for table, name, number in self.damage:
+            self.file(table, name, number).unlink(missing_ok=True)
         for number in self.numbers():
             shard = self._shard(number)
             if shard.exists() and shard.stat().st_mtime_ns >= self._saved_ns:

@@ -20,7 +20,7 @@ from psrvote.store.block import Block
 from psrvote.store.database import Database, database
 from psrvote.store.plan import PLANNED_SCHEMA, Holder
 from psrvote.store.spool import spool
-from psrvote.store.variables import VERSION_SCHEMA, State
+from psrvote.store.variables import VERSION_SCHEMA, State, are_counted
 
 _HELD_SCHEMA = PLANNED_SCHEMA.append(pa.field("in_block", pa.bool_()))
 
@@ -51,7 +51,7 @@ class Choice:
     needed: int = 1
     """How many scores a candidate must have for the model to vote on it."""
 
-    usual: bool = False
+    repeats_an_input: bool = False
     """Whether the last command named some of these inputs. A list or a shell pattern omits what has gone to tape."""
 
     on_new: Callable[[pa.Table], None] | None = None
@@ -99,8 +99,9 @@ class Choice:
     def _judge_merged(self, files: pa.Table) -> pa.Table:
         """A named run's files are looked at only where the outcome depends on them."""
         states = files["state"].to_pylist()
-        for row, (path, scores) in enumerate(zip(files["path"].to_pylist(), files["scores"].to_pylist(), strict=True)):
-            matters = self.forget_missing or 0 < scores < self.needed
+        paths, score_counts = files["path"].to_pylist(), files["score_count"].to_pylist()
+        for row, (path, score_count) in enumerate(zip(paths, score_counts, strict=True)):
+            matters = self.forget_missing or 0 < score_count < self.needed
             if matters and states[row] != State.FORGOTTEN and is_gone(path):
                 states[row] = self._missing(may_be_there=False)
         return with_columns(files, state=pa.array(states, pa.int8()))
@@ -119,10 +120,13 @@ class Choice:
         """How a file stands that the run remembers, and that this command has not come across."""
         if before == State.FORGOTTEN:
             return State.FORGOTTEN
-        was_sought = place.walked or listed_size is not None
-        is_expected = place.named or (self.usual and before <= State.GONE)
-        if was_sought or (is_expected and is_gone(path)):
-            return self._missing(may_be_there=place.hidden or listed_size == UNREACHABLE)
+        may_be_there = place.hidden or listed_size == UNREACHABLE
+        # The command looked for it: in its folder, or since a list names it.
+        if place.walked or listed_size is not None:
+            return self._missing(may_be_there)
+        # The command would have named it, were it there: by a link to its folder, or as the last command did.
+        if (place.named or (self.repeats_an_input and are_counted(before))) and is_gone(path):
+            return self._missing(may_be_there)
         self.counts["left_out"] += 1
         return State.LEFT_OUT
 
@@ -150,10 +154,7 @@ class Choice:
         return set(map(os.path.realpath, self.discovery.folders))
 
     def _count(self, db: Database) -> None:
-        db.keep("unread", f"FROM named WHERE {ledger.COUNTS} AND (scores <= 0 OR NOT found)")
-        db.keep("new", ledger.new_files("unread"))
-        self.counts["found"] = db.number("SELECT (SELECT count(*) FROM listed) + count(DISTINCT path) FROM of_runs")
-        self.counts["new"] = db.number("SELECT count(*) FROM new")
-        self.counts["changed"] = db.number(
-            "SELECT count(*) FROM unread ANTI JOIN new USING (path) WHERE found AND scores = 0"
-        )
+        db.keep("new", ledger.new_files(f"(FROM named WHERE {ledger.COUNTS} AND (score_count <= 0 OR NOT found))"))
+        self.counts["found"] = db.count("FROM listed") + db.count("FROM of_runs")
+        self.counts["new"] = db.count("FROM new")
+        self.counts["changed"] = db.count(ledger.changed_files())

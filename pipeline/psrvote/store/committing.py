@@ -42,20 +42,23 @@ def commit(store: Store, folder: RunFolder, used_up: Iterable[Holder]) -> Store:
 
 def finish_commit(folder: RunFolder) -> None:
     """End the move that a command has begun, if there is one. Every step may be taken twice."""
-    with suppress(Damaged):  # Its record moves last, so with that gone there is nothing left to move.
+    try:
         staged = Store.open(folder.next_candidates)
-        grown = next((store for store in own_stores(folder) if store.record.identity == staged.record.identity), None)
-        if folder.candidates.exists() and not (grown and grown.path == folder.candidates):
-            _set_aside(folder)
-        if not grown:
-            staged.path.rename(folder.candidates)
-            return
-        grown.path.rename(folder.candidates)
-        for name in set(os.listdir(folder.candidates)) - {METADATA, *staged.nodes()}:
-            if (folder.candidates / name / METADATA).exists():  # A column that no table has any longer.
-                shutil.rmtree(folder.candidates / name)
-        _move(staged.path, folder.candidates)
-    shutil.rmtree(folder.next_candidates, ignore_errors=True)
+    except Damaged:  # Its record moves last, so without that there is nothing left to move.
+        shutil.rmtree(folder.next_candidates, ignore_errors=True)
+        return
+    own = next((store.path for store in own_stores(folder) if store.record.identity == staged.record.identity), None)
+    if folder.candidates.exists() and own != folder.candidates:
+        _set_aside(folder)
+    if own is None:  # It is a whole new store.
+        staged.path.rename(folder.candidates)
+        return
+    own.rename(folder.candidates)
+    for name in set(os.listdir(folder.candidates)) - {METADATA, *staged.nodes()}:
+        if (folder.candidates / name / METADATA).exists():  # A column that no table has any longer.
+            shutil.rmtree(folder.candidates / name)
+    _move(staged.path, folder.candidates)
+    shutil.rmtree(staged.path)
 
 
 def _set_aside(folder: RunFolder) -> None:

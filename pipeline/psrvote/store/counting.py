@@ -17,7 +17,7 @@ from psrvote.store import ledger
 from psrvote.store.candidates import Store
 from psrvote.store.database import Database
 from psrvote.store.record import CANDIDATES, ENTRIES, FILES, UNCOUNTED
-from psrvote.store.variables import ENTRY_SCHEMA, UNCOUNTED_SCHEMA, State
+from psrvote.store.variables import ENTRY_SCHEMA, UNCOUNTED_SCHEMA, State, are_counted
 
 _PAGE = 1 << 18
 
@@ -52,7 +52,7 @@ def entries_of_pieces(pages: Iterable[pa.Table], column: str) -> Iterator[pa.Tab
 def input_entries(store: Store, names: Sequence[str] = ()) -> Iterator[pa.Table]:
     """The entries of the files that count, in path order: `entry`, `place` in that order, `gone`, and these columns."""
     pieces = store.pages(FILES, ["first", "entries", "state"])
-    counting = (page.filter(as_array(page["state"]) <= State.GONE) for page in pieces)
+    counting = (page.filter(are_counted(page["state"])) for page in pieces)
 
     def read(numbered: tuple[int, pa.Table]) -> pa.Table:
         number, page = numbered
@@ -81,7 +81,7 @@ def load_namesakes(store: Store, db: Database) -> Flags:
     db.load("repeated_marks", pa.schema({"id_mark": pa.uint64()}), [pa.table({"id_mark": repeated})])
     db.load("marks", schema, _numbered(store.pages(ENTRIES, ["id_mark"])) if len(repeated) else [])
     names = ["id", "reading_mark", "stand_in"]
-    suspects = db.pages("SELECT entry FROM marks SEMI JOIN repeated_marks USING (id_mark) ORDER BY entry")
+    suspects = db.pages(ledger.namesakes())
     namesakes = (
         with_columns(store.read(ENTRIES, names, as_array(page["entry"])), entry=page["entry"]) for page in suspects
     )
@@ -101,13 +101,13 @@ def count_entries(store: Store, db: Database) -> tuple[Store, Counted]:
     def uncounted() -> Iterator[pa.Table]:
         for page in input_entries(store, ["row"]):
             entry, row, gone = (as_array(page[name]) for name in ("entry", "row", "gone"))
-            counts = (row >= 0) & ~is_copy[entry]
-            counted.entry[row[counts]] = entry[counts]
-            counted.gone[row[counts & gone]] = True
-            rest = entry[~counts]
+            stands = (row >= 0) & ~is_copy[entry]
+            counted.entry[row[stands]] = entry[stands]
+            counted.gone[row[stands & gone]] = True
+            rest = entry[~stands]
             same_as = np.where(is_copy[rest], original_rows[np.searchsorted(copies, rest)], -1)
             kind = store.array(ENTRIES, "kind", rest)
-            yield pa.table({"entry": rest, "kind": kind, "gone": gone[~counts], "row": same_as}, UNCOUNTED_SCHEMA)
+            yield pa.table({"entry": rest, "kind": kind, "gone": gone[~stands], "row": same_as}, UNCOUNTED_SCHEMA)
 
     store = _with_causes(store.write_table(UNCOUNTED, UNCOUNTED_SCHEMA, uncounted()))
     return store.changed(counted=int(np.count_nonzero(counted.entry >= 0))), counted
@@ -142,7 +142,7 @@ def _copies(store: Store, db: Database) -> tuple[Integers, Integers]:
     """The entries that are copies, in ascending order, and the original of each."""
     stand_in = store.array(ENTRIES, "stand_in")
     is_mixed = stand_in.any() and not stand_in.all()
-    if not is_mixed and not db.number("SELECT count(*) FROM namesakes"):
+    if not is_mixed and not db.count("FROM namesakes"):
         return np.empty(0, np.int64), np.empty(0, np.int64)
     schema = pa.schema([*_INPUT_SCHEMA, *map(ENTRY_SCHEMA.field, _MATCHED_BY)])
     for table, wanted in ("stand_ins", stand_in), ("folds", ~stand_in):
@@ -164,10 +164,10 @@ def _candidates_among(store: Store, wanted: Flags) -> Iterator[pa.Table]:
 def _with_causes(store: Store) -> Store:
     """The store with how many entries are copies, and how many were rejected or passed over for each cause."""
     causes: dict[Kind, Counter[str]] = {Kind.REJECTED: Counter(), Kind.PASSED_OVER: Counter()}
-    for kind, counts in causes.items():
+    for kind, by_cause in causes.items():
         for page in uncounted_entries(store, kind, ["reason"]):
             for reason in pc.value_counts(page["reason"]).to_pylist():
-                counts[os.fsdecode(reason["values"]).partition(":")[0]] += reason["counts"]
+                by_cause[os.fsdecode(reason["values"]).partition(":")[0]] += reason["counts"]
     del causes[Kind.PASSED_OVER][""]  # The entry that shows an empty file to have been read.
     passed_over = Counter(dict(sorted(causes[Kind.PASSED_OVER].items()))) + Counter(store.record.inputs.passed_over)
     return store.changed(

@@ -56,8 +56,9 @@ class Database:
     def table(self, query: str) -> pa.Table:
         return self._connection.sql(query).to_arrow_table()
 
-    def number(self, query: str) -> int:
-        return self.table(query)[0][0].as_py()
+    def count(self, query: str) -> int:
+        """How many rows a query's answer has."""
+        return self.table(f"SELECT count(*) FROM ({query})")[0][0].as_py()
 
 
 @contextmanager
@@ -66,14 +67,17 @@ def database(work: Path) -> Iterator[Database]:
     spill = tempfile.mkdtemp(dir=work)
     try:
         with duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as connection:
-            yield Database(connection)
+            try:
+                yield Database(connection)
+            finally:
+                connection.interrupt()  # Closing would wait for a query that a signal has left running.
     except duckdb.IOException as error:
         number = next((code for code in (errno.EDQUOT, errno.EFBIG) if _says(error, code)), errno.ENOSPC)
         raise OSError(number, os.strerror(number) if _says(error, number) else str(error), str(work)) from error
     except RuntimeError as error:
-        # DuckDB wraps what a signal's handler raises during a query.
-        if error.__cause__ and not isinstance(error.__cause__, Exception):
-            raise error.__cause__ from None
+        # DuckDB says this in place of whatever a signal's handler has raised during a query.
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
         raise
     finally:
         shutil.rmtree(spill, ignore_errors=True)

@@ -9,17 +9,17 @@
 A store's entries and rows are only ever added to. Each command writes its list of pieces anew, and so decides which
 entries, and through them which rows, count. It asks three sets of questions:
 
-    planning   Which files are the table to be of?                  named_files, new_files, unnamed_files
-    scoring    Which parts of those does nothing hold?              chosen_pieces, gaps
-    reducing   Which entries are one candidate, and which counts?   repeated_readings, files_of_stand_ins, copies
+    planning   Which files is the table to be of?       named_files, new_files, changed_files, unnamed_files
+    scoring    Which parts of those does nothing hold?  best_pieces, chosen_pieces, gaps
+    reducing   Which entries are one candidate?         namesakes, repeated_readings, copies
 
 Each docstring names the tables that its query reads. `choosing`, `plan`, `appending` and `counting` load them.
 """
 
 from psrvote.inputs.files import END, MISSING, NOT_A_FILE, UNREACHABLE
-from psrvote.store.variables import LOST, State
+from psrvote.store.variables import LOST, UNREAD, VERSION_SCHEMA, State
 
-VERSION = "path, size, mtime_ns, companion_mtime_ns"
+VERSION = ", ".join(VERSION_SCHEMA.names)
 COUNTS = f"state <= {State.GONE}"
 
 # Planning
@@ -28,13 +28,14 @@ COUNTS = f"state <= {State.GONE}"
 def remembered_files() -> str:
     """Each version that the run has ever read, from its `held` pieces.
 
-    Where a path has had several, `recency` is greatest for those in a block, and then for those in the last table.
+    Where a path has had several, those with the greatest `recency` are its present content. The newest in a block
+    comes before those of the last table, and they come before any that it left out.
     """
     return f"""
-        SELECT {VERSION}, min(state) AS state, max(scores) AS scores,
-               max(CASE WHEN NOT {COUNTS} THEN 0 WHEN in_block THEN 2 ELSE 1 END) AS recency
+        SELECT {VERSION}, min(state) AS state, max(score_count) AS score_count,
+               max(CASE WHEN NOT {COUNTS} THEN 0 WHEN in_block THEN 2 + abs(mtime_ns) ELSE 1 END) AS recency
         FROM held
-        WHERE scores != 0
+        WHERE score_count != {UNREAD}
         GROUP BY {VERSION}
     """
 
@@ -42,18 +43,26 @@ def remembered_files() -> str:
 def found_files() -> str:
     """The files that were `listed` and are there, each with the scores that are `remembered` of that version."""
     return f"""
-        SELECT {VERSION}, {State.PRESENT}::TINYINT AS state, coalesce(remembered.scores, 0) AS scores, true AS found
+        SELECT {VERSION}, {State.PRESENT}::TINYINT AS state, true AS found,
+               coalesce(score_count, {UNREAD}) AS score_count
         FROM listed LEFT JOIN remembered USING ({VERSION})
         WHERE size >= {NOT_A_FILE}
     """
 
 
 def merged_files() -> str:
-    """The files of the runs that are named, from their `merged` pieces, unless one was `found` at that path."""
+    """The files of the runs that are named, from their `merged` pieces, unless one was `found` at that path.
+
+    That another run has forgotten a file does not make this one forget it.
+    """
     return f"""
-        SELECT {VERSION}, min(state) AS state, max(scores) AS scores, bool_or(merged.found) AS found
-        FROM merged ANTI JOIN found USING (path)
-        WHERE state NOT IN ({State.LEFT_OUT}, {State.REPLACED})
+        WITH wanted AS (
+            FROM merged WHERE {COUNTS}
+            UNION ALL
+            FROM (FROM merged WHERE state = {State.FORGOTTEN}) ANTI JOIN remembered USING (path)
+        )
+        SELECT {VERSION}, min(state) AS state, max(score_count) AS score_count, bool_or(wanted.found) AS found
+        FROM wanted ANTI JOIN found USING (path)
         GROUP BY {VERSION}
     """
 
@@ -72,18 +81,28 @@ def new_files(among: str) -> str:
     """
 
 
+def changed_files() -> str:
+    """The files that were `found` in a version that has not been read, and are not `new`."""
+    return f"FROM (FROM found WHERE score_count = {UNREAD}) ANTI JOIN new USING (path)"
+
+
 def unnamed_files() -> str:
     """The `remembered` versions that are not `named` now. Each is gone, left out or replaced.
 
+    One is replaced by what was found at its path, by a later version in a named run, or by a more recent one.
     `listed_size` is not null for one that a list names, though it cannot be reached.
     """
     return f"""
         WITH unnamed AS (FROM remembered ANTI JOIN named USING ({VERSION})),
-        faults AS (SELECT path, size AS listed_size FROM listed WHERE size < {NOT_A_FILE})
-        SELECT {VERSION}, state, scores, listed_size,
-               recency < max(recency) OVER (PARTITION BY path)
-               OR path IN (SELECT path FROM named SEMI JOIN unnamed USING (path)) AS is_replaced
-        FROM unnamed LEFT JOIN faults USING (path)
+        faults AS (SELECT path, size AS listed_size FROM listed WHERE size < {NOT_A_FILE}),
+        rivals AS (
+            SELECT path, bool_or(found) AS was_found, max(mtime_ns) AS latest_ns
+            FROM named SEMI JOIN unnamed USING (path) GROUP BY path
+        )
+        SELECT {VERSION}, state, score_count, listed_size,
+               coalesce(was_found OR latest_ns >= mtime_ns, false)
+               OR recency < max(recency) OVER (PARTITION BY path) AS is_replaced
+        FROM unnamed LEFT JOIN faults USING (path) LEFT JOIN rivals USING (path)
         ORDER BY path
     """
 
@@ -103,7 +122,7 @@ def planned_files() -> str:
         )
         FROM known
         UNION ALL BY NAME
-        SELECT *, {State.PRESENT}::TINYINT AS state, 0 AS scores, false AS found FROM faults
+        SELECT *, {State.PRESENT}::TINYINT AS state, {UNREAD} AS score_count, false AS found FROM faults
         ORDER BY {VERSION}
     """
 
@@ -111,36 +130,39 @@ def planned_files() -> str:
 # Scoring
 
 
-def chosen_pieces(needed: int) -> str:
-    """For each `planned` file, the `held` pieces that make it up, without overlap. `reached` is where the last ended.
+def best_pieces(needed: int) -> str:
+    """For each `planned` file, those of its `held` pieces that will do.
 
-    A piece will do if it has the `needed` scores and is not outdated. Where the file cannot be read again, a lesser
-    one is better than none. Among equals, the first holder's is taken.
+    They need the `needed` scores, and must not be outdated. Where the file is not going to be read again, lesser ones
+    are better than none.
     """
     return f"""
-        WITH usable AS (
-            SELECT file, holder, start, stop, first, entries, held.scores, outdated
-            FROM held JOIN planned USING ({VERSION})
-            WHERE held.scores >= CASE planned.state WHEN {State.PRESENT} THEN {needed} ELSE 1 END
-              AND NOT (outdated AND found)
-              AND planned.state != {State.FORGOTTEN}
-        ),
-        best AS (
-            FROM usable QUALIFY rank() OVER (PARTITION BY file ORDER BY scores < {needed}, outdated) = 1
-        ),
-        in_turn AS (
+        SELECT file, holder, start, stop, first, entries, held.score_count, outdated
+        FROM held JOIN planned USING ({VERSION})
+        WHERE held.score_count >= if(planned.state = {State.PRESENT}, {needed}, 1)
+          AND NOT (outdated AND found)
+          AND planned.state != {State.FORGOTTEN}
+        QUALIFY rank() OVER (PARTITION BY file ORDER BY held.score_count < {needed}, outdated) = 1
+    """
+
+
+def chosen_pieces(needed: int) -> str:
+    """The best pieces, trimmed so that they do not overlap. `reached` is where a file's earlier ones ended.
+
+    They may overlap since a task may run twice. Among equals, the first holder's is taken.
+    """
+    return f"""
+        WITH in_turn AS (
             SELECT *, max(stop) OVER earlier AS reached
-            FROM best
+            FROM ({best_pieces(needed)})
             WINDOW earlier AS (
                 PARTITION BY file ORDER BY start, stop DESC, holder ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
             )
-        ),
-        trimmed AS (
-            SELECT *, greatest(reached - start, 0) AS overlap FROM in_turn WHERE reached IS NULL OR stop > reached
         )
         SELECT file, holder, start + overlap AS start, stop, first + overlap AS first,
-               greatest(entries - overlap, 0) AS entries, scores, outdated, coalesce(reached, 0) AS reached
-        FROM trimmed
+               greatest(entries - overlap, 0) AS entries, score_count, outdated, coalesce(reached, 0) AS reached
+        FROM (SELECT *, greatest(reached - start, 0) AS overlap FROM in_turn)
+        WHERE reached IS NULL OR stop > reached
     """
 
 
@@ -175,7 +197,7 @@ def next_pieces() -> str:
         SELECT {VERSION}, state, coalesce(holder, -1) AS holder,
                coalesce(start, 0) AS start, coalesce(stop, 0) AS stop,
                coalesce(first, 0) AS first, coalesce(entries, 0) AS entries, coalesce(outdated, false) AS outdated,
-               coalesce(chosen.scores, CASE WHEN planned.scores != 0 THEN {LOST} ELSE 0 END) AS scores
+               coalesce(chosen.score_count, if(planned.score_count = {UNREAD}, {UNREAD}, {LOST})) AS score_count
         FROM planned LEFT JOIN chosen USING (file)
         WHERE state != {State.REPLACED} OR path IN (SELECT path FROM gaps)
         ORDER BY file, start
@@ -183,6 +205,11 @@ def next_pieces() -> str:
 
 
 # Reducing
+
+
+def namesakes() -> str:
+    """The entries whose `marks` of their ids are among the `repeated_marks`, and so may share an id with another."""
+    return "SELECT entry FROM marks SEMI JOIN repeated_marks USING (id_mark) ORDER BY entry"
 
 
 def repeated_readings(first_new: int) -> str:

@@ -28,7 +28,7 @@ PLANNED_SCHEMA = pa.schema(
     [
         *VERSION_SCHEMA,
         ("state", pa.int8()),
-        ("scores", pa.int64()),  # As in a piece: 0 if this version has never been read.
+        ("score_count", pa.int64()),  # The greatest among its pieces.
         ("found", pa.bool_()),  # Whether this command has seen it on disk.
     ]
 )
@@ -112,7 +112,7 @@ class Plan:
                 if isinstance(holder, Store) and self.changed:
                     outdated = pc.or_(outdated, pc.is_in(pieces["path"], changed))
                 yield with_columns(
-                    pieces, holder=number, scores=np.minimum(pieces["scores"], shared), outdated=outdated
+                    pieces, holder=number, score_count=np.minimum(pieces["score_count"], shared), outdated=outdated
                 )
 
 

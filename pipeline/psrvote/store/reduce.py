@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from psrvote.arrays import Integers
+from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array, conformed, with_columns
 from psrvote.cores import in_threads
 from psrvote.job import HERE, Workers
 from psrvote.nets.loading import shipped_images
 from psrvote.store.appending import STORED_ENTRY_SCHEMA, Appending, Arrivals
 from psrvote.store.candidates import Store
-from psrvote.store.counting import Counted, count_entries
+from psrvote.store.counting import Counted, count_entries, load_namesakes
 from psrvote.store.database import Database, database
 from psrvote.store.descriptions import Descriptions, extras_of
 from psrvote.store.folder import RunFolder
@@ -53,18 +53,19 @@ class Reduction:
 
     def store(self, workers: Workers = HERE, tallies: dict[str, Tally] | None = None) -> Store:
         """The store as the plan wants it, with the votes that were held. It keeps those of `tallies` too."""
-        self._discard_what_is_made_again()
+        self._old.discard_damage()
         store = self._appending.write_pieces(self._next_revision(), self._plan)
         store = self._with_columns(store, tallies or {})
         self._appending.write_entries(store, workers)
         with database(self._work) as db:
-            rows = self._appending.assign_rows(store, db)
+            opens_row = self._appending.assign_rows(store, load_namesakes(store, db), db)
+            rows = self._old.length(CANDIDATES) + int(opens_row.sum())
             extras = extras_of(self._plan.inputs.descriptions, store.file_extras)
             store = store.with_table(CANDIDATES, candidate_schema(store.record, extras), rows)
             store, counted = count_entries(store, db)
         with database(self._work) as db:
             update = partial(_update_chunk, self._old.changed(sifting=None), store, self._descriptions)
-            workers.map("reduce", update, self._updates(store, counted, db))
+            workers.map("reduce", update, self._updates(store, counted, opens_row, db))
         return store
 
     def used_up(self) -> list[Holder]:
@@ -74,21 +75,11 @@ class Reduction:
             if holder.scores.shared_with(self._plan.scores) < len(holder.scores.names):
                 continue
             if isinstance(holder, Store):
-                pieces = sum(np.count_nonzero(as_array(page["scores"]) > 0) for page in holder.pieces())
+                pieces = sum(np.count_nonzero(as_array(page["score_count"]) > 0) for page in holder.pieces())
                 if not holder.is_sound or self._appending.pieces_taken[number] < pieces:
                     continue
             used_up.append(holder)
         return used_up
-
-    def _discard_what_is_made_again(self) -> None:
-        """Remove what is damaged and can be had again, and the opinions of earlier image nets."""
-        old = self._old
-        old.drop_damaged_panels()
-        chunks = [(name, number) for _, name, number in old.damage]
-        if old.image_nets != shipped_images().fingerprint:
-            chunks += [("image_probability", number) for number in old.numbers()]
-        for name, number in chunks:
-            old.file(CANDIDATES, name, number).unlink(missing_ok=True)
 
     def _next_revision(self) -> Store:
         old, plan = self._old.record, self._plan
@@ -119,28 +110,19 @@ class Reduction:
             }
         return store.changed(tallies=tallies | {self._plan.model: self._plan.tally}, file_extras=file_extras)
 
-    def _updates(self, store: Store, counted: Counted, db: Database) -> Iterator["_ChunkUpdate"]:
-        changed = list(
-            compress(store.numbers(), in_threads(partial(self._has_changed, store, counted), store.numbers()))
-        )
-        paths = (_paths(store, counted, number) for number in changed)
-        pages = self._descriptions.lines_about(paths, db)
-        lines = next(pages, None)
-        growing = self._appending.new_rows()
-        for number in changed:
-            span = store.span(CANDIDATES, number)
-            arrivals = next(growing)[1] if span.stop > self._old.length(CANDIDATES) else None
-            own_lines = []
-            while lines is not None:
-                count = np.searchsorted(lines["row"], span.stop)
-                own_lines.append(lines.take(np.arange(count)))
-                if count < len(lines):
-                    lines = lines[count:]
-                    break
-                lines = next(pages, None)
-            about = serialised(pa.concat_tables(own_lines), "zstd") if own_lines else None
+    def _updates(self, store: Store, counted: Counted, opens_row: Flags, db: Database) -> Iterator["_ChunkUpdate"]:
+        has_changed = in_threads(partial(self._has_changed, store, counted), store.numbers())
+        changed = list(compress(store.numbers(), has_changed))
+        lines = self._descriptions.lines_about((_paths(store, counted, number) for number in changed), db)
+        lines_by_chunk = _cut_at(lines, [store.span(CANDIDATES, number).stop for number in changed])
+        growing = self._appending.new_rows(opens_row)
+        for number, own_lines in zip(changed, lines_by_chunk, strict=True):
+            span, arrivals = store.span(CANDIDATES, number), None
+            if span.stop > self._old.length(CANDIDATES):
+                grown, arrivals = next(growing)
+                assert grown == number
             steps = pa.table({"step": np.diff(counted.entry[span], prepend=0), "gone": counted.gone[span]})
-            yield _ChunkUpdate(number, arrivals, serialised(steps, "zstd"), about)
+            yield _ChunkUpdate(number, arrivals, serialised(steps, "zstd"), own_lines)
 
     def _has_changed(self, store: Store, counted: Counted, number: int) -> bool:
         old, span = self._old, store.span(CANDIDATES, number)
@@ -174,6 +156,21 @@ def _empty_store(plan: Plan, work: Path) -> Store:
     store = Store(work / "candidates.zarr", Record(os.urandom(8).hex(), "", plan.scores))
     store = store.with_table(CANDIDATES, candidate_schema(store.record, {}), 0)
     return store.with_table(ENTRIES, STORED_ENTRY_SCHEMA, 0).with_table(FILES, PIECE_SCHEMA, 0)
+
+
+def _cut_at(pages: Iterator[pa.Table], stops: list[int]) -> Iterator[pa.Buffer | None]:
+    """From pages in order of `row`, what comes before each of these rows and after the last, if anything does."""
+    page = next(pages, None)
+    for stop in stops:
+        parts = []
+        while page is not None:
+            count = np.searchsorted(page["row"], stop)
+            parts.append(page[:count])
+            if count < len(page):
+                page = page[count:]
+                break
+            page = next(pages, None)
+        yield serialised(pa.concat_tables(parts), "zstd") if parts else None
 
 
 def _paths(store: Store, counted: Counted, number: int) -> pa.Table:
@@ -231,6 +228,8 @@ def _stored(old: Store, store: Store, number: int, with_readings: bool = False) 
         readings = pa.schema(map(readings.field, ["file_extras", *map(from_file, CORRECTABLE)]))
     schema = pa.schema([*readings, *opinion_schema(store.record), ("path", pa.binary())])
     names = [name for name in schema.names if name in readings.names or old.has_chunk(name, number)]
+    if old.image_nets != store.image_nets:
+        names = [name for name in names if name != "image_probability"]
     return conformed(old.read(CANDIDATES, names, old.span(CANDIDATES, number)), schema)
 
 

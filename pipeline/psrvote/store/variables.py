@@ -4,8 +4,12 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
+from psrvote.arrays import Flags
+from psrvote.inputs.files import VERSION
 from psrvote.scores.facts import FACTS, extra_heading
 from psrvote.store.record import CANDIDATES, ENTRIES, FILES, SIFTED, UNCOUNTED, Record
 
@@ -36,12 +40,16 @@ class State(IntEnum):
     """It is gone, and the user has accepted that."""
 
 
-LOST = -1
-"""In place of a piece's number of scores: the file was read once, but this store lacks its rows."""
+def are_counted(states: ArrayLike) -> Flags:
+    """Whether the candidates of files in these states are in the table."""
+    return np.asarray(states) <= State.GONE
 
-VERSION_SCHEMA = pa.schema(
-    {"path": pa.binary(), "size": pa.int64(), "mtime_ns": pa.int64(), "companion_mtime_ns": pa.int64()}
-)
+
+# In place of a piece's `score_count`.
+UNREAD = 0  # Its file has never been read.
+LOST = -1  # Its file was read once, but this store lacks the rows.
+
+VERSION_SCHEMA = pa.schema({"path": pa.binary(), **dict.fromkeys(VERSION[1:], pa.int64())})
 
 PIECE_SCHEMA = pa.schema(
     [
@@ -51,7 +59,7 @@ PIECE_SCHEMA = pa.schema(
         ("stop", pa.int64()),
         ("first", pa.int64()),  # With `entries`, where they are in the table of entries.
         ("entries", pa.int64()),
-        ("scores", pa.int64()),  # How many its rows hold. 0 if the file has never been read.
+        ("score_count", pa.int64()),  # How many scores its rows hold.
         ("outdated", pa.bool_()),  # Whether to read the file again when it is next found.
     ]
 )

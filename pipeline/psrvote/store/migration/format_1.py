@@ -117,7 +117,7 @@ def _blocks(old: RunFolder, new: RunFolder, scores: ScoreColumns, tables: dict[s
             pieces,
             stop=np.where(is_cut, as_array(pieces["start"]) + 1, pieces["stop"]),
             entries=np.bincount(rows["file"], minlength=pieces["file"][-1].as_py() + 1)[as_array(pieces["file"])],
-            scores=len(scores.names),
+            score_count=len(scores.names),
             outdated=True,
         )
         from_table = is_table_name(os.fsdecode(pieces["path"][0].as_py()))

@@ -84,7 +84,7 @@ def _as_pieces(old: pa.Table, described: bool) -> pa.Table:
     return with_columns(
         old,
         state=np.select([forgotten, gone], [State.FORGOTTEN, State.GONE], State.PRESENT),
-        scores=np.where((gone | forgotten) & (as_array(old["scores"]) == 0), LOST, old["scores"]),
+        score_count=np.where((gone | forgotten) & (as_array(old["scores"]) == 0), LOST, old["scores"]),
         outdated=as_array(old["provisional"]) | is_fold,
     )
 

@@ -20,7 +20,7 @@ class OldCommand:
     inputs: Inputs
 
     files: Iterable[pa.Table]
-    """The versions that its table was of, each with its `state` and `scores`."""
+    """The versions that its table was of, each with its `state` and `score_count`."""
 
     timings: dict[str, float] = field(default_factory=dict)
 

@@ -28,7 +28,7 @@ from psrvote.store.variables import State
 from psrvote.store.voting import vote
 
 _FILES = f"""
-    SELECT {ledger.VERSION}, min(state) AS state, max(scores) AS scores
+    SELECT {ledger.VERSION}, min(state) AS state, max(score_count) AS score_count
     FROM files GROUP BY {ledger.VERSION} ORDER BY {ledger.VERSION}
 """
 
