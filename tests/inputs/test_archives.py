@@ -4,6 +4,7 @@ import io
 import lzma
 import random
 import shutil
+import struct
 import subprocess
 import tarfile
 import tracemalloc
@@ -311,6 +312,32 @@ def test_headers_are_not_kept_and_none_may_be_huge():
     assert str(unpacked(huge)[1][1]).startswith("corrupt: a tar header of absurd size")
 
 
-def test_bzip2_in_a_zip_file_is_inflated_a_little_at_a_time():
-    count, peak = peak_bytes(zipped([("a.tar", packed([("a.dat", bytes(40 << 20))]))], zipfile.ZIP_BZIP2), "/x.zip")
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_zip_files_member_is_inflated_a_little_at_a_time(method):
+    count, peak = peak_bytes(zipped([("a.tar", packed([("a.dat", bytes(40 << 20))]))], method), "/x.zip")
     assert count == 1 and peak < 15 << 20
+    understated = bytearray(zipped([("a.pfd", bytes(40 << 20))], method))
+    struct.pack_into("<I", understated, understated.rindex(b"PK\1\2") + 24, 1000)
+    assert peak_bytes(understated, "/x.zip")[1] < 15 << 20
+    assert "Bad CRC" in str(unpacked(understated, "/x.zip")[0][1])
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_damage_to_any_byte_of_a_zipped_member_costs_that_member_at_most(method):
+    data = zipped(FILES.items(), method)
+    assert unpacked(data, "/x.zip") == [(name.replace("/x", "/x.zip"), content) for name, content in WANTED]
+    rejected = 0
+    for at in range(35, data.index(b"PK\3\4", 1)):
+        (_, first), *others = unpacked(data[:at] + bytes([data[at] ^ 255]) + data[at + 1 :], "/x.zip")
+        assert first == FILES["a.pfd"] or isinstance(first, BadCandidate)
+        assert [content for _, content in others] == [content for _, content in WANTED[1:]]
+        rejected += isinstance(first, BadCandidate)
+    assert rejected > 10
+
+
+def test_lzma_in_a_zip_file_needs_no_end_mark():
+    content = random.Random(0).randbytes(20_000)
+    data = bytearray(zipped([("a.pfd", content)], zipfile.ZIP_LZMA))
+    at = data.rindex(b"PK\1\2") + 20
+    struct.pack_into("<I", data, at, struct.unpack_from("<I", data, at)[0] - 2)  # The mark is cut short.
+    assert unpacked(data, "/x.zip") == [("/x.zip/a.pfd", content)]

@@ -3,9 +3,11 @@
 import bz2
 import copy
 import errno
+import lzma
 import os
 import posixpath
 import stat
+import struct
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
@@ -199,13 +201,31 @@ def zip_members(file: IO[bytes]) -> Iterator[Member]:
 
 @contextmanager
 def _unzipped(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[Any]:
-    is_bzip2 = info.compress_type == zipfile.ZIP_BZIP2
-    if is_bzip2:  # `zipfile` inflates all that it reads of this, and 4 kB can give 5 GB. It has checksums of its own.
-        info = copy.copy(info)
-        info.compress_type, info.file_size = zipfile.ZIP_STORED, info.compress_size
-        del info.CRC
-    with _zip_faults(), archive.open(info) as file:
-        yield bz2.BZ2File(file) if is_bzip2 else file
+    """A member's content. Of bzip2 and LZMA, `zipfile` would inflate all that it reads, and 4 kB can give 5 GB."""
+    with _zip_faults():
+        if info.compress_type not in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+            with archive.open(info) as file:
+                yield file
+            return
+        packed = _as_stored(info, info.compress_size)
+        del packed.CRC  # It is that of the content.
+        with archive.open(packed) as file:
+            content = bz2.BZ2File(file) if info.compress_type == zipfile.ZIP_BZIP2 else _unpacked_lzma(file, info)
+            # This ends the content at its stated size, and checks its checksum.
+            yield zipfile.ZipExtFile(cast(Any, content), "r", _as_stored(info, info.file_size))
+
+
+def _as_stored(info: zipfile.ZipInfo, size: int) -> zipfile.ZipInfo:
+    stored = copy.copy(info)
+    stored.compress_type, stored.compress_size, stored.file_size = zipfile.ZIP_STORED, size, size
+    return stored
+
+
+def _unpacked_lzma(file: IO[bytes], info: zipfile.ZipInfo) -> lzma.LZMAFile:
+    """The content behind the header that zip gives LZMA. It needs no dictionary larger than itself."""
+    bits, dictionary = struct.unpack("<4xBI", read_up_to(9, file, BadArchive))
+    settings = {"lc": bits % 9, "lp": bits // 9 % 5, "pb": bits // 45, "dict_size": min(dictionary, info.file_size)}
+    return lzma.LZMAFile(file, format=lzma.FORMAT_RAW, filters=[{"id": lzma.FILTER_LZMA1, **settings}])
 
 
 @contextmanager
@@ -214,7 +234,7 @@ def _zip_faults() -> Iterator[None]:
         yield
     except RuntimeError as error:  # A password, or a method of compression that Python lacks.
         raise BadArchive(f"unsupported: {'encrypted' if 'password' in str(error) else error}") from None
-    except (zipfile.BadZipFile, ValueError, OverflowError, OSError) as error:
+    except (zipfile.BadZipFile, lzma.LZMAError, struct.error, ValueError, OverflowError, OSError) as error:
         if isinstance(error, OSError) and error.errno != errno.EINVAL:  # That is a seek to a damaged offset.
             raise
         raise BadArchive(f"corrupt: a damaged or truncated zip file ({error})") from None
