@@ -1,4 +1,4 @@
-"""Positions and times as astronomers write them."""
+"""Positions, beams and times as astronomers write them."""
 
 import re
 from contextlib import suppress
@@ -11,6 +11,7 @@ from psrvote.arrays import Reals
 DAY_S = 86_400
 
 _SEXAGESIMAL = re.compile(r"\s*([+-]?)(\d+(?:\.\d*)?)(?::(\d+(?:\.\d*)?)(?::\s?(\d+(?:\.\d*)?))?)?\s*")
+_MEERKAT_BEAM = re.compile(r".*(?<![a-z])([ci]fbf\d{5})(?!\d)", re.DOTALL)
 
 
 def parse_position(ra: str, dec: str) -> tuple[float, float] | None:
@@ -42,6 +43,19 @@ def position_in(ra: str, dec: str) -> tuple[float, float] | None:
     if ra_value == dec_value == 0:
         return None
     return 15 * ra_value if in_hours else ra_value, dec_value
+
+
+def on_the_sky(ra: float | None, dec: float | None) -> tuple[float, float] | tuple[None, None]:
+    """The position, unless half of it is missing, it is off the sky, or it is the zeros that stand for unknown."""
+    if ra is None or dec is None or ra == 0 == dec or not (abs(ra) <= 360 and abs(dec) <= 90):
+        return None, None
+    return ra, dec
+
+
+def beam_in_path(path: str) -> str | None:
+    """The beam that a path names. MeerKAT's pipelines put it there alone."""
+    found = _MEERKAT_BEAM.match(path) if "fbf" in path else None
+    return found[1] if found else None
 
 
 def _with_colons(cell: str) -> str:

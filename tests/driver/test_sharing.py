@@ -17,8 +17,7 @@ from running import candidates_in, counting_model, outcome, psrvote, rows_of, wa
 
 
 def test_helpers_find_what_one_process_finds(tmp_path, monkeypatch):
-    for name in "looking", "discovery":
-        monkeypatch.setattr(f"psrvote.inputs.{name}.PAGE", 50)
+    monkeypatch.setattr("psrvote.inputs.discovery.PAGE", 50)
     for number in range(400):
         (folder := tmp_path / "in" / f"{number % 3}" / f"{number % 7}" / ("x" * (number % 2))).mkdir(
             parents=True, exist_ok=True
@@ -35,8 +34,7 @@ def test_helpers_find_what_one_process_finds(tmp_path, monkeypatch):
 
 def test_blocks_are_scored_and_workers_help_while_planning_goes_on(survey, expected, tmp_path, monkeypatch):
     monkeypatch.setattr("psrvote_jobs.driver.early._PATIENCE_S", 0)
-    for name in "looking", "discovery":
-        monkeypatch.setattr(f"psrvote.inputs.{name}.PAGE", 40)
+    monkeypatch.setattr("psrvote.inputs.discovery.PAGE", 40)
     run, if_idle, helped = tmp_path / "run", Pool.if_idle, []
 
     def once_idle(pool, *call):

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, cast
 
 from psrvote.candidate import Candidate
 from psrvote.errors import BadCandidate, NoCandidate
@@ -21,7 +20,7 @@ from psrvote.formats.names import (
     formats,
     is_candidate_name,
 )
-from psrvote.formats.pointing import beam_in_path, on_the_sky
+from psrvote.sky import beam_in_path, on_the_sky
 
 MAX_COMPANION_BYTES = 16 << 20
 
@@ -104,10 +103,7 @@ def _parse_as(module: Format, data: bytes, origin: str, companion: bytes | None)
         raise BadCandidate("empty: the file holds no data")
     if len(data) > module.MAX_BYTES:  # Its name may have promised a format with a higher limit.
         raise _oversized(f"{len(data):,} bytes", module)
-    if companion and hasattr(module, "companion"):
-        candidate = cast(Any, module).parse(data, origin, companion)
-    else:
-        candidate = module.parse(data, origin)
+    candidate = psrchive.parse(data, origin, companion) if module is psrchive else module.parse(data, origin)
     _check_physical(candidate)
     return candidate if module in BUILT_IN else _completed(candidate, data, origin)
 

@@ -2,10 +2,11 @@
 
 import re
 from functools import cache
-from typing import Any, Protocol, cast
+from typing import Protocol
 
 from psrvote.candidate import Candidate
 from psrvote.formats import compression, pfd, phcx, psrchive, riptide
+from psrvote.formats.psrchive import pulsarx
 from psrvote.plugins import plugins
 
 _OTHERS = """png jpg jpeg gif ps eps pdf svg html bestprof polycos inf par tim txt log out err info md5 sha1 sha256
@@ -21,9 +22,7 @@ class Format(Protocol):
 
     - `recognises(start)`, whether a file's first bytes are of this format, so that it is read under any name;
     - `POSSIBLE_ENDINGS`, a regular expression for endings that other files have too;
-    - `IF_TOO_LARGE`, advice that ends a message;
-    - `companion(origin)`, the path of a second file whose name ends in `COMPANION_SUFFIX`. If that is there, `parse`
-      gets its bytes as a third argument.
+    - `IF_TOO_LARGE`, advice that ends a message.
     """
 
     SUFFIXES: tuple[str, ...]
@@ -82,14 +81,8 @@ def format_by_name(name: str) -> Format | None:
 
 
 def companion_of(path: str) -> str | None:
-    """The other file, present or not, on which a candidate depends."""
-    module = format_by_name(path)
-    return cast(Any, module).companion(path) if hasattr(module, "companion") else None
-
-
-@cache
-def companion_suffixes() -> tuple[str, ...]:
-    return tuple(cast(Any, module).COMPANION_SUFFIX for module in every_format() if hasattr(module, "companion"))
+    """The other file, present or not, on which a candidate depends: PulsarX's table of its beam."""
+    return pulsarx.table_of(path) if format_by_name(path) is psrchive else None
 
 
 @cache

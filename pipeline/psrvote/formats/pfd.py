@@ -11,9 +11,8 @@ from psrvote.candidate import DISPERSION, Candidate, Frame, band_centres, check_
 from psrvote.cube import Cube
 from psrvote.errors import BadCandidate
 from psrvote.formats.ids import id_of
-from psrvote.formats.pointing import beam_in_path
 from psrvote.kernels.compiled import kernel
-from psrvote.sky import parse_position
+from psrvote.sky import beam_in_path, parse_position
 
 SUFFIXES: tuple[str, ...] = (".pfd",)
 MAX_BYTES = 256 << 20
@@ -70,16 +69,12 @@ class Pfd:
     @classmethod
     def of(cls, data: bytes) -> "Pfd":
         try:
-            return cls._unpack(data)
+            order, (dms, periods, derivatives, bands, parts, bins, channels) = _counts(data)
+            check_panel_shape(parts, bins)
+            check_panel_shape(bands, bins)
+            (_, _, telescope, _), at = _texts(data, order)
         except struct.error:
             raise BadCandidate(f"truncated: the .pfd header ends after {len(data):,} bytes") from None
-
-    @classmethod
-    def _unpack(cls, data: bytes) -> "Pfd":
-        order, (dms, periods, derivatives, bands, parts, bins, channels) = _counts(data)
-        check_panel_shape(parts, bins)
-        check_panel_shape(bands, bins)
-        (_, _, telescope, _), at = _texts(data, order)
 
         # Only its size tells whether a file has the position, which those from before 2003 lack.
         grids, cells = dms + periods + derivatives, parts * bands

@@ -10,8 +10,8 @@ from psrvote.candidate import LIGHT_M_S, MAX_ROWS, Candidate, Frame, Panel, band
 from psrvote.errors import BadCandidate
 from psrvote.formats.ids import id_of
 from psrvote.formats.outline import DOCUMENT, FAULTS, attribute_of, code_of, find, outline, text_of
-from psrvote.formats.pointing import beam_in_path, on_the_sky
 from psrvote.kernels.compiled import kernel
+from psrvote.sky import beam_in_path, on_the_sky
 
 SUFFIXES: tuple[str, ...] = (".phcx",)
 MAX_BYTES = 32 << 20

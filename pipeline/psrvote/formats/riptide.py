@@ -10,7 +10,7 @@ import numpy as np
 from psrvote.candidate import Candidate, Frame, check_panel_shape
 from psrvote.errors import BadCandidate
 from psrvote.formats.ids import id_of
-from psrvote.formats.pointing import beam_in_path, on_the_sky
+from psrvote.sky import beam_in_path, on_the_sky
 
 SUFFIXES: tuple[str, ...] = ()
 POSSIBLE_ENDINGS = "json"

@@ -27,39 +27,20 @@ class Layer:
         return self.outputs, self.inputs, self.kernel, self.kernel
 
 
-@dataclass(frozen=True)
-class ResidualModule:
-    """Residual blocks of one width, after a 3×3 layer that leads into them."""
-
-    blocks: int
-    width: int
-
-    waist: int
-    """The channels between a block's two layers."""
-
-    stride: int
-    """By how much the leading layer shrinks the image."""
-
-
-# The paper gives the numbers of blocks and the first module's widths. The rest is our choice.
-MODULES = (
-    ResidualModule(blocks=2, width=16, waist=8, stride=1),
-    ResidualModule(blocks=2, width=32, waist=16, stride=2),
-    ResidualModule(blocks=3, width=32, waist=16, stride=2),
-    ResidualModule(blocks=3, width=64, waist=16, stride=1),
-)
+# For each module: its residual blocks, their width, the channels between a block's two layers, and the stride of the
+# 3×3 layer that leads into them. The paper gives the blocks and the first module's widths. The rest is our choice.
+_MODULES = (2, 16, 8, 1), (2, 32, 16, 2), (3, 32, 16, 2), (3, 64, 16, 1)
 
 
 def _layers() -> tuple[Layer, ...]:
     layers: list[Layer] = []
-    for module in MODULES:
+    for blocks, width, waist, stride in _MODULES:
         module_input = len(layers)
-        layers.append(Layer(layers[-1].outputs if layers else 1, module.width, 3, module.stride))
-        for block in range(module.blocks):
+        layers.append(Layer(layers[-1].outputs if layers else 1, width, 3, stride))
+        for block in range(blocks):
             block_input = len(layers) - 1
-            skips = (block_input, module_input) if block == module.blocks - 1 else (block_input,)
-            layers.append(Layer(module.width, module.waist, 1))
-            layers.append(Layer(module.waist, module.width, 3, skips=skips))
+            skips = (block_input, module_input) if block == blocks - 1 else (block_input,)
+            layers += Layer(width, waist, 1), Layer(waist, width, 3, skips=skips)
     return tuple(layers)
 
 

@@ -29,8 +29,12 @@ MAX_EXTRA_COLUMNS = 200
 ADDED_MARK = "psrvote"
 """In the name of each column that we have added to a survey's table."""
 
-_RA, _DEC = ("ra", "ra_deg", "raj", "rajd"), ("dec", "dec_deg", "decj", "decjd")
-_MJD, _BEAM = ("mjd", "mjd_start"), ("beam", "beam_name")
+_HEADINGS = {
+    "ra_deg": ("ra", "ra_deg", "raj", "rajd"),
+    "dec_deg": ("dec", "dec_deg", "decj", "decjd"),
+    "mjd": ("mjd", "mjd_start"),
+    "beam": ("beam", "beam_name"),
+}
 _NOTHING = r"(?i)^\s*(|nan|none|null|n/?a|#n/a|\?|\*|-+)\s*$"
 _NAMES_IN_DIGITS = r"^\s*(0\d|\d{16})"
 
@@ -47,10 +51,6 @@ class Named(NamedTuple):
     """Which candidates its other cells are about: those at or below a path, or with one stem in an archive."""
 
 
-def _in_archive(archive: str, name: str) -> bytes:
-    return os.fsencode(f"{archive}//{stem_of(name)}")
-
-
 def naming_column(table: Table) -> int:
     for names in PATH_COLUMNS, PLOT_COLUMNS:
         if (column := table.find(*names)) is not None:
@@ -65,13 +65,13 @@ class FileTable:
         self._plotted = None if table.find(*PATH_COLUMNS) is not None else Plotted(Path(table.path).parent)
         first = [cell for cell in table.head[self._column] if cell and not is_summary(cell)]
         self._base = str(self._plotted.folder) if self._plotted else base_of(first)
-        self._known = [table.find(*names) for names in (_RA, _DEC, _MJD, _BEAM)]
-        if (self._known[0] is None) != (self._known[1] is None):
+        self._known = {name: at for name, headings in _HEADINGS.items() if (at := table.find(*headings)) is not None}
+        if ("ra_deg" in self._known) != ("dec_deg" in self._known):
             raise UsageError(f"{table.path}: a position needs both ra and dec")
         is_ours = is_export(table)
         self.extras: dict[str, int] = {}
         for column, (heading, name) in enumerate(zip(table.columns, map(plain_name, table.columns), strict=True)):
-            taken = column in self._known or (column == self._column and not self._plotted)
+            taken = column in self._known.values() or (column == self._column and not self._plotted)
             if name and not taken and ADDED_MARK not in name and not (is_ours and name in RESULT_COLUMNS):
                 self.extras.setdefault(extra_column(heading), table.find(heading) or column)
         if len(self.extras) > MAX_EXTRA_COLUMNS:
@@ -79,11 +79,11 @@ class FileTable:
 
     @property
     def says_more(self) -> bool:
-        return bool(self.extras) or any(column is not None for column in self._known)
+        return bool(self.extras or self._known)
 
     def inputs(self) -> Iterator[str]:
         for batch in self.table.batches():
-            yield from (each.input for each in self._named(batch).values())
+            yield from (named.input for named in self._named(batch).values())
             yield from (self._salvaged(batch, row) for row in self._overlong(batch))
 
     def descriptions(self) -> Iterator[pa.Table]:
@@ -94,17 +94,12 @@ class FileTable:
         for batch in self.table.batches():
             named = self._named(batch)
             batch = batch.without(set(range(len(batch.lines))) - named.keys())
-            blank = [""] * len(named)
-            ras, decs, dates, beams = (blank if column is None else batch.texts(column) for column in self._known)
+            cells = {name: batch.texts(column) for name, column in self._known.items()}
+            ras, decs, dates, beams = (cells.get(name, [""] * len(named)) for name in _HEADINGS)
             places = np.array([*map(self._where_and_when, batch.lines.tolist(), ras, decs, dates)]).reshape(-1, 3)
-            columns = {
-                "key": pa.array([each.key for each in named.values()], pa.binary()),
-                **dict(zip(("ra_deg", "dec_deg", "mjd"), places.T.copy(), strict=True)),
-                "beam": _as_texts(list(map(_beam_name, beams))),
-            }
-            for name, column in zip(("ra_deg", "dec_deg", "mjd", "beam"), self._known, strict=True):
-                if column is None:
-                    del columns[name]
+            known = dict(zip(_HEADINGS, [*places.T.copy(), _as_texts(list(map(_beam_name, beams)))], strict=True))
+            columns = {"key": pa.array([key for _, key in named.values()], pa.binary())}
+            columns |= {name: known[name] for name in self._known}
             for name, column in self.extras.items():
                 texts, numbers = _as_texts(batch.texts(column)), self.table.numbers(batch, column)
                 is_text = np.isnan(numbers) & ~np.asarray(pc.match_substring_regex(texts, _NOTHING))
@@ -132,7 +127,8 @@ class FileTable:
         if len(found) > 1:
             raise UsageError(f"{self.table.where(line)}: {cell} could show {found[0]} or {found[1]}")
         if not found and is_archive_name(tarball):
-            return Named(archive := absolute(tarball, self._base), _in_archive(archive, cell))
+            archive = absolute(tarball, self._base)
+            return Named(archive, os.fsencode(f"{archive}//{stem_of(cell)}"))
         fold = tarball if may_be_candidate(tarball) else cell.removesuffix(".png")
         path = found[0] if found else absolute(fold if may_be_candidate(fold) else f"{fold}.ar", self._base)
         return Named(archive_above(path) or path, os.fsencode(path))

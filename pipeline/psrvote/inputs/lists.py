@@ -20,7 +20,7 @@ def listed_paths(path: str) -> Iterator[str]:
     """The entries of the list at `path`, made absolute."""
     if table := file_table(path):
         return table.inputs()
-    remaining = lines_of(path)
+    remaining = _lines_of(path)
     base = _base_of(path, sample := list(islice(remaining, _SAMPLE)))
     return (absolute(entry, base) for entry in chain(sample, remaining))
 
@@ -46,7 +46,7 @@ def _base_of(path: str, sample: list[str]) -> str:
     return bases[1] if found[1] > found[0] else bases[0]
 
 
-def lines_of(path: str) -> Iterator[str]:
+def _lines_of(path: str) -> Iterator[str]:
     """The lines of a text file, without blank ones, comments, and the quotes that some tools add."""
     with Path(path).open(encoding="utf-8-sig", errors="surrogateescape") as file:
         while line := file.readline(_MAX_LINE):

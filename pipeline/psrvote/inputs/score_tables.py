@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -17,8 +18,8 @@ from psrvote.formats import ids
 from psrvote.inputs.files import InputFile, check_unchanged, explain
 from psrvote.inputs.scored import ENTRIES, Kind, Scored
 from psrvote.inputs.tables import is_parquet_name, open_table
-from psrvote.inputs.tables.columns import path_column
-from psrvote.inputs.tables.scores import ScoreTable, open_scores, scores_for
+from psrvote.inputs.tables.columns import columns_held, named_columns, path_column
+from psrvote.inputs.tables.scores import ScoreTable, scores_for
 from psrvote.inputs.tables.table import Rows
 from psrvote.nets import Model
 
@@ -42,11 +43,14 @@ def table_rows(number: int, file: InputFile, model: Model, width: int) -> Iterat
     position = 0
     kind, reason = Kind.PASSED_OVER, ""
     try:
-        table = open_scores(_unchanged(file), model)
+        check_unchanged(file, os.stat(file.path))
+        table = scores_for(open_table(file.path), model)
+        if table.score_set and (held := named_columns(table.table, columns_held(table.table, table.score_set))):
+            table = replace(table, columns=held)  # With those that the set has gained since the model was trained.
         position = max(row for row in table.table.entry_points() if row <= file.start)
         mark = _mark_of(table)
         for batch, scores, faults, summaries in table.batches(position):
-            _unchanged(file)
+            check_unchanged(file, os.stat(file.path))
             start, position = position, position + len(scores)
             if position <= file.start:
                 continue
@@ -86,11 +90,6 @@ def _mark_of(table: ScoreTable) -> int:
     """A number that tells tables apart by their first row."""
     first = next(table.table.batches(), None)
     return xxh3_64_intdigest(table.read(first)[0][:1].tobytes()) if first else 0
-
-
-def _unchanged(file: InputFile) -> str:
-    check_unchanged(file, os.stat(file.path))
-    return file.path
 
 
 def _kinds(count: int, faults: dict[int, str], summaries: list[int]) -> dict[str, Any]:

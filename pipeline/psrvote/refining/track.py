@@ -288,7 +288,7 @@ def _template(mean: Floats, weights: Floats, rows: int, width: float) -> tuple[F
 
 @kernel
 def _gains(strengths: Reals, lags: Reals) -> Reals:
-    """Each row's share of the pulse: even, unless it plainly comes and goes. LiveRows without it then have none."""
+    """Each row's share of the pulse: even, unless it plainly comes and goes. Rows without it then have none."""
     rows, mean, scatter, noise = len(strengths), 0.0, 0.0, 0.0
     for row in range(rows):
         mean += strengths[row] / rows

@@ -16,9 +16,6 @@ POSSIBLE_ENDINGS = r"zap\w*|calib\w*|clfd|pazi?|clean(ed)?|tm|timer|dd|\d*[ftpd]
 MAX_BYTES = 256 << 20
 IF_TOO_LARGE = f"; if it is search-mode data, {psrfits.FOLD_FIRST}; if it is a fold, {SHRINK}"
 
-COMPANION_SUFFIX = pulsarx.SUFFIX
-companion = pulsarx.table_of
-
 
 def recognises(start: bytes) -> bool:
     return start.startswith(fits.MAGIC) or timer.recognises(start)

@@ -152,7 +152,7 @@ def _columns_in(cards: bytes, count: int) -> Columns:
     return columns
 
 
-def tables(data: bytes, primary: Header) -> dict[str, BinaryTable]:
+def tables_in(data: bytes, primary: Header) -> dict[str, BinaryTable]:
     """The binary tables that have rows, by name."""
     found: dict[str, BinaryTable] = {}
     start = primary.end + _padded(primary.data_size())

@@ -12,8 +12,8 @@ from psrvote.arrays import Floats, Reals
 from psrvote.candidate import DISPERSION, Candidate, check_panel_shape
 from psrvote.cube import Cube
 from psrvote.errors import BadCandidate
-from psrvote.formats.pointing import beam_in_path, on_the_sky
 from psrvote.formats.psrchive import dedispersion
+from psrvote.sky import beam_in_path, on_the_sky
 
 MAX_PROFILES = 1 << 21
 """Sub-integrations × channels."""

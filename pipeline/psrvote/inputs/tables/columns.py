@@ -1,7 +1,10 @@
 """Which columns of a table hold its paths, its labels and its scores."""
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import takewhile
+
+import numpy as np
 
 from psrvote.errors import UsageError
 from psrvote.inputs.tables.cells import (
@@ -14,7 +17,6 @@ from psrvote.inputs.tables.cells import (
     plain_name,
     read_label,
 )
-from psrvote.inputs.tables.headings import LYON_MOMENTS, by_moment, by_number, moment_named
 from psrvote.inputs.tables.table import Table
 from psrvote.inputs.tables.text import TextTable
 from psrvote.scores import ScoreSet, score_sets
@@ -32,6 +34,21 @@ _NOT_SCORES = {
     *LABEL_COLUMNS,
     *SOURCE_COLUMNS,
 }
+
+_NUMBERED = re.compile(r"(|v|x|c|f|col|column|var|att|attr|attribute|feat|feature|score|field)[\s_.-]*(\d{1,4})")
+_MOMENTS = {
+    "mean": re.compile(r"mean|avg|average"),
+    "deviation": re.compile(r"std|dev|sigma|\bsd\b"),
+    "skewness": re.compile(r"ske?w"),
+    "kurtosis": re.compile(r"kurt|\bek\b"),
+}
+_DM_CURVE = re.compile(r"dm|snr|curve")
+
+Moment = tuple[str, str]
+"""A curve and a statistic of it."""
+
+_LYON_MOMENTS = [(curve, statistic) for curve in ("profile", "dm") for statistic in _MOMENTS]
+"""The scores of Lyon et al. (2016), in the order of the published tables."""
 
 
 def path_column(table: Table) -> int | None:
@@ -159,12 +176,12 @@ def _under_other_names(table: Table, columns: list[int], names: Sequence[str]) -
     """The columns in the order of `names`, if there is no header or its headings leave no doubt."""
     if not table.has_header:
         return columns
-    if numbered := by_number(table, columns):
+    if numbered := _by_number(table, columns):
         return numbered
-    moments = by_moment(table, columns)
+    moments = _by_moment(table, columns)
     # Of a model whose columns had no names, nothing says that they were in the published order.
     is_published_order = names[0] == "column_1" and moments == columns
-    return moments if is_published_order or list(map(moment_named, names)) == LYON_MOMENTS else None
+    return moments if is_published_order or list(map(_moment_named, names)) == _LYON_MOMENTS else None
 
 
 def holds_labels(cells: Sequence[str]) -> bool:
@@ -186,3 +203,50 @@ def _is_numeric(cells: Sequence[str], named: bool) -> bool:
 
 def _counts_rows(cells: Sequence[str]) -> bool:
     return len(cells) >= 10 and any(cells == [str(n + first) for n in range(len(cells))] for first in (0, 1))
+
+
+def _by_number(table: Table, columns: Sequence[int]) -> list[int] | None:
+    """The columns in the order of their numbers, if their headings only count them, as V1, V2 and V3 do."""
+    found = [_NUMBERED.fullmatch(table.columns[column].strip().lower()) for column in columns]
+    numbered = sorted((int(name[2]), column) for name, column in zip(found, columns, strict=True) if name)
+    if len({number for number, _ in numbered}) < len(columns) or len({name[1] for name in found if name}) > 1:
+        return None
+    return [column for _, column in numbered]
+
+
+def _moment_named(heading: str) -> Moment | None:
+    """What a heading such as `DM_stdev` or `Mean of the integrated profile` stands for."""
+    words = re.sub(r"[^a-z]+", " ", heading.lower())
+    statistics = [statistic for statistic, pattern in _MOMENTS.items() if pattern.search(words)]
+    curve = "dm" if _DM_CURVE.search(words) else "profile"
+    return (curve, statistics[0]) if len(statistics) == 1 else None
+
+
+def _by_moment(table: Table, columns: Sequence[int]) -> list[int] | None:
+    """The columns in the order of `_LYON_MOMENTS`, if their headings name those.
+
+    The commonest header of HTRU2 calls its skewness kurtosis, and the reverse, so the values decide between the two.
+    """
+    places = {_moment_named(table.columns[column]): column for column in columns}
+    if len(columns) != len(_LYON_MOMENTS) or places.keys() != set(_LYON_MOMENTS):
+        return None
+    as_headed = [places[moment] for moment in _LYON_MOMENTS]
+    swapped = [as_headed[place] for place in (0, 1, 3, 2, 4, 5, 7, 6)]
+    possible = [order for order in (as_headed, swapped) if _can_be_moments(table, order)]
+    if len(possible) == 1:
+        return possible[0]
+    # A few rows, or values that have been scaled, do not decide. Then only the published headers are trusted.
+    is_the_common_header = re.search(r"integrated.profile", table.columns[as_headed[0]].lower())
+    published = swapped if is_the_common_header and swapped == list(columns) else as_headed
+    return published if published == list(columns) else None
+
+
+def _can_be_moments(table: Table, columns: Sequence[int]) -> bool:
+    """Whether the first rows obey kurtosis ≥ skewness² − 2, as any curve does, rounding and a rare fault aside."""
+    batch = next(table.batches(), None)
+    if batch is None:
+        return True
+    skewness = np.array([table.numbers(batch, column) for column in columns[2::4]])
+    kurtosis = np.array([table.numbers(batch, column) for column in columns[3::4]])
+    with np.errstate(over="ignore"):
+        return bool(np.mean(kurtosis < 0.95 * skewness**2 - 2.1) < 0.02)

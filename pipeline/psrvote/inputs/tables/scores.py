@@ -1,8 +1,7 @@
 """Tables of scores, read a batch at a time."""
 
-import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from psrvote.arrays import Floats, Reals
-from psrvote.inputs.tables import open_table
 from psrvote.inputs.tables.cells import SUMMARY, is_number
-from psrvote.inputs.tables.columns import columns_held, match_columns, named_columns, path_column
+from psrvote.inputs.tables.columns import match_columns, path_column
 from psrvote.inputs.tables.table import SPREADSHEET_ROWS, Rows, Table
 from psrvote.nets import LARGEST_SCORE, Model
 from psrvote.scores import ScoreSet, score_sets
@@ -38,7 +36,7 @@ class ScoreTable:
 
     def batches(self, entry_point: int = 0) -> Iterator[tuple[Rows, Floats, dict[int, str], list[int]]]:
         """Each batch with its scores, what is wrong with each row that has a fault, and the rows that sum up others."""
-        batches = self.table.batches_from(entry_point)
+        batches = self.table.batches(entry_point)
         total, count, rows, following = np.zeros(len(self.columns)), 0, 0, next(batches, None)
         while batch := following:
             following = next(batches, None)
@@ -94,13 +92,6 @@ class ScoreTable:
             if named.get(name) in (None, places.get(name)):
                 facts[name] = values
         return facts
-
-
-def open_scores(path: str | os.PathLike[str], model: Model) -> ScoreTable:
-    """The columns of a table that `model` votes on, and any that their set has gained since it was trained."""
-    chosen = scores_for(open_table(path), model)
-    held = chosen.score_set and named_columns(chosen.table, columns_held(chosen.table, chosen.score_set))
-    return replace(chosen, columns=held) if held else chosen
 
 
 def scores_for(table: Table, model: Model) -> ScoreTable:

@@ -69,14 +69,11 @@ class Table(ABC):
     row_word = "line"
 
     @abstractmethod
-    def batches(self) -> Iterator[Rows]: ...
+    def batches(self, entry_point: int = 0) -> Iterator[Rows]: ...
 
     def entry_points(self) -> list[int]:
-        """The rows, counted from 0, at which `batches_from` can begin without reading those before."""
+        """The rows, counted from 0, at which `batches` can begin without reading those before."""
         return [0]
-
-    def batches_from(self, entry_point: int) -> Iterator[Rows]:
-        return self.batches()
 
     @cached_property
     def head(self) -> list[list[str]]:
@@ -177,10 +174,7 @@ class ParquetTable(Table):
     def entry_points(self) -> list[int]:
         return self._starts[:-1] if self._starts[-1] > SPREADSHEET_ROWS else [0]
 
-    def batches(self) -> Iterator[Rows]:
-        return self.batches_from(0)
-
-    def batches_from(self, entry_point: int) -> Iterator[Rows]:
+    def batches(self, entry_point: int = 0) -> Iterator[Rows]:
         done, groups = entry_point, range(self._starts.index(entry_point), len(self._starts) - 1)
         with self._file() as file:
             for batch in file.iter_batches(_PARQUET_BATCH_ROWS, groups, use_threads=False):

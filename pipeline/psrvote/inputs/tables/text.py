@@ -62,7 +62,7 @@ class TextTable(Table):
         self.columns = tuple(layout.names or (f"column_{place + 1}" for place in range(layout.width)))
         self._header_line = first[layout.skip - 1] if self.has_header else None
 
-    def batches(self) -> Iterator[Rows]:
+    def batches(self, entry_point: int = 0) -> Iterator[Rows]:
         layout = self.layout
         with self._lines() as lines:
             rest = islice(lines, layout.skip, None)

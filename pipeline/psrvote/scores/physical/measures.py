@@ -1,4 +1,7 @@
-"""How the rows of one panel bear out a pulse. The same scores serve for time and for frequency."""
+"""The groups of physical scores: how a panel's rows bear out a pulse, the pulse's shape, and whether it is dispersed.
+
+The same scores of rows serve for time and for frequency.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,10 +10,13 @@ import numpy as np
 
 from psrvote.arrays import Floats, Reals
 from psrvote.kernels.compiled import kernel
-from psrvote.refining.matched_filter import Pulse
-from psrvote.refining.spectra import HARMONICS, add_product, inner, power_of
+from psrvote.refining.matched_filter import PHASES, Pulse, find_pulse, in_phase
+from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum, inner, mean_and_weights, power_of
 
 _BROAD, _BROADEST = 8, 4  # The harmonics that count as shading, and as streaks.
+
+_LEAST_CONTRAST = 0.3
+"""Where dedispersion changes a harmonic by less than this, its undispersed part is only partly removed."""
 
 
 class RowScores(NamedTuple):
@@ -55,7 +61,7 @@ class TextureScores(NamedTuple):
 
 
 @kernel
-def project(rows: Floats, weights: Floats, template: Floats) -> tuple[Reals, Reals, float]:
+def _project(rows: Floats, weights: Floats, template: Floats) -> tuple[Reals, Reals, float]:
     """Each row's S/N in the template and in its derivative, and the template's steepness.
 
     A row with S/N a, whose pulse is late by t turns, has a · t · steepness in the derivative.
@@ -74,7 +80,7 @@ def project(rows: Floats, weights: Floats, template: Floats) -> tuple[Reals, Rea
 
 
 @kernel
-def centred(values: Reals) -> Reals:
+def _centred(values: Reals) -> Reals:
     """The values less their mean."""
     mean = 0.0
     for value in values:
@@ -86,7 +92,7 @@ def centred(values: Reals) -> Reals:
 
 
 @kernel
-def dot(first: Reals, second: Reals) -> float:
+def _dot(first: Reals, second: Reals) -> float:
     total = 0.0
     for row in range(len(first)):
         total += first[row] * second[row]
@@ -96,9 +102,9 @@ def dot(first: Reals, second: Reals) -> float:
 @kernel
 def _scatter(values: Reals) -> tuple[float, float]:
     """The logarithm of the variance, and the correlation of neighbours."""
-    values = centred(values)
-    squares = dot(values, values) + 0.1
-    return math.log(squares / (len(values) - 1)), dot(values[1:], values[:-1]) / squares
+    values = _centred(values)
+    squares = _dot(values, values) + 0.1
+    return math.log(squares / (len(values) - 1)), _dot(values[1:], values[:-1]) / squares
 
 
 @kernel
@@ -115,7 +121,7 @@ def _best_stretch(strengths: Reals, parts: int) -> float:
 
 @kernel
 def row_scores(rows: Floats, weights: Floats, template: Floats) -> RowScores:
-    strengths, lags, _ = project(rows, weights, template)
+    strengths, lags, _ = _project(rows, weights, template)
     count = len(rows)
     total = size = slope = bend = 0.0
     first = second = -np.inf
@@ -212,4 +218,129 @@ def texture_scores(
         fundamental_noise=math.log(level / np.float64(weights[0])),
         grain=math.log(white_level(weights, (count + 1) // 2) / level),
         tilt=tilt / max(total, 3 * math.sqrt(len(rows))),
+    )
+
+
+class ShapeScores(NamedTuple):
+    dip: float
+    boxcar_share: float
+    top_harmonic_share: float
+    top_harmonic: float
+    mean_harmonic: float
+    skewness: float
+
+
+@kernel
+def template_of(mean: Floats, weights: Floats, rows: int, pulse: Pulse) -> Floats:
+    """The boxcar, plus what else in the profile stands above the noise: an interpulse, a tail, a comb."""
+    template, rest = np.zeros(2 * HARMONICS, np.float32), np.empty(2 * HARMONICS, np.float32)
+    for j in range(2 * HARMONICS):
+        rest[j] = mean[j] - pulse.spectrum[j]
+    for h in range(HARMONICS):
+        if weights[h]:
+            # Noise exceeds this power in one harmonic in fifty.
+            trust = max(1 - 8 / (rows * weights[h] * power_of(rest, h) + 1e-9), 0.0)
+            for j in (h, HARMONICS + h):
+                template[j] = pulse.spectrum[j] + trust * rest[j]
+    return template
+
+
+@kernel
+def shape_scores(weights: Floats, rows: int, pulse: Pulse, template: Floats) -> ShapeScores:
+    """How far the profile is one positive pulse, and not a sinusoid, a dip or a jumble."""
+    total = inner(template, template, weights) + 1e-20
+    top, top_order, moment = 0.0, 1, total * 1e-9
+    for h in range(HARMONICS):
+        power = weights[h] * power_of(template, h)
+        moment += power * (h + 1)
+        if power > 1.0001 * top:  # Rounding must not decide between equals.
+            top, top_order = power, h + 1
+    profile, _ = in_phase(template, weights)
+    squares, cubes = 1e-30, 0.0
+    for k in range(PHASES):
+        value = np.float64(profile[k])
+        squares += value * value / PHASES
+        cubes += value * value * value / PHASES
+    return ShapeScores(
+        dip=(pulse.dip_snr + 1) / (pulse.snr + 1),
+        boxcar_share=pulse.snr**2 / (rows * total),
+        top_harmonic_share=top / total,
+        top_harmonic=math.log2(top_order),
+        mean_harmonic=math.log2(moment / total),
+        skewness=cubes / squares**1.5,
+    )
+
+
+class DispersionScores(NamedTuple):
+    sweep: float
+    resolution: float
+    raw_band_snr: float
+    zero_dm_snr: float
+    zero_dm_ratio: float
+    zero_dm_power: float
+    zero_dm_pulse_power: float
+    dm_error: float
+    dm_significance: float
+
+
+@kernel
+def remove_undispersed(rows: Floats, delays: Reals, count: int, template: Floats) -> DispersionScores:
+    """Fit each harmonic with a dispersed and an undispersed part, and take the second from `rows`.
+
+    `delays` are the turns by which dedispersion has advanced each sub-band.
+    """
+    bands = len(rows)
+    mean, weights = mean_and_weights(rows, count)
+    tracks = np.empty((bands, 2 * HARMONICS), np.float32)
+    undispersed, overlap = np.zeros(2 * HARMONICS, np.float32), np.zeros(2 * HARMONICS, np.float32)
+    for band in range(bands):
+        delay_spectrum(-delays[band], tracks[band])
+        add_product(undispersed, rows[band], tracks[band], -1.0)
+        for j in range(2 * HARMONICS):
+            overlap[j] += tracks[band, j]
+    for j in range(2 * HARMONICS):
+        undispersed[j] /= bands
+        overlap[j] /= bands
+
+    # The pulse's lag against the delay is the DM's error: −1 means that it is not dispersed at all.
+    strengths, lags, steepness = _project(rows, weights, template)
+    offsets = _centred(delays)
+    leverage = math.sqrt(_dot(offsets, offsets))
+    strength = 0.0
+    for band in range(bands):
+        strength += strengths[band] / bands
+    significance = max(strength, 0.0) * steepness * leverage
+    lag = _dot(lags, offsets) / (leverage + 1e-12)
+
+    # What a dispersed pulse of this shape would keep at zero DM, and what it does keep.
+    whole = kept = at_dm = at_zero = 1e-20
+    for h in range(count):
+        share = np.float64(weights[h]) * power_of(template, h)
+        whole += share
+        kept += share * power_of(overlap, h)
+        at_dm += share * weights[h] * power_of(mean, h)
+        at_zero += share * weights[h] * power_of(undispersed, h)
+
+    fitted = np.zeros(2 * HARMONICS, np.float32)
+    add_product(fitted, mean, overlap, -1.0)
+    for h in range(HARMONICS):
+        contrast = max(1 - power_of(overlap, h), _LEAST_CONTRAST)
+        for j in (h, HARMONICS + h):
+            fitted[j] = (fitted[j] - undispersed[j]) / contrast
+    for band in range(bands):
+        add_product(rows[band], fitted, tracks[band], 1.0)
+
+    snr, zero_dm_snr = find_pulse(mean, weights, bands).snr, find_pulse(undispersed, weights, bands).snr
+    return DispersionScores(
+        sweep=math.log10(abs(delays[0] - delays[-1]) + 1e-4),
+        resolution=math.log10(max(1 - kept / whole, 0.0) + 1e-3),
+        raw_band_snr=snr,
+        zero_dm_snr=zero_dm_snr,
+        zero_dm_ratio=math.log((zero_dm_snr + 1) / (snr + 1)),
+        zero_dm_power=math.log(
+            (bands * inner(undispersed, undispersed, weights) + 1) / (bands * inner(mean, mean, weights) + 1)
+        ),
+        zero_dm_pulse_power=math.log(at_zero / at_dm),
+        dm_error=lag / max(significance, 1.0),
+        dm_significance=significance + lag,
     )
