@@ -15,8 +15,7 @@ from psrvote.labelled import load_examples
 from psrvote.nets.loading import load_model
 from psrvote.scores import score
 from psrvote.simulate import draw
-from psrvote.training.adaptation import adapt
-from psrvote.training.committee import train
+from psrvote.training.committee import adapt, train
 from psrvote.training.recipe import Recipe
 
 

@@ -14,8 +14,7 @@ from common import REAL_DATA, real_pulsars
 from psrvote.simulate.chance import Chance
 from psrvote.simulate.fold import Folding
 from psrvote.simulate.injection.host import Background, observation_of
-from psrvote.simulate.injection.population import Population
-from psrvote.simulate.injection.trials import Injector
+from psrvote.simulate.injection.trials import Injector, Population
 
 TRIALS = 400
 BRIGHT_SNR = 90  # In a fainter one's bright copy, its own noise would spoil the measure of its gain.

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from psrvote.labelled.label_file import LabelFile
-from psrvote.labelled.opinions import verdict_of
+from psrvote.labelled.label_file import LabelFile, latest_opinions
+from psrvote.labelled.labels import verdict_of
 
 
 def press(page, *keys):
@@ -31,6 +31,14 @@ def shown(page):
     return page.evaluate("shown.id")
 
 
+def opinions(run):
+    """By id or path, each author's verdict."""
+    labels = LabelFile(run)
+    labels.refresh()
+    keys = labels.keys()
+    return {key: latest for key in keys if (latest := latest_opinions(labels.labels_of([key])))}
+
+
 def verdicts(run):
     """By id."""
-    return {key: verdict_of(opinions) for key, opinions in LabelFile(run).opinions().items()}
+    return {key: verdict_of(said) for key, said in opinions(run).items()}

@@ -13,7 +13,7 @@ from psrvote.images.panels import panel_images
 from psrvote.labelled import load_examples
 from psrvote.nets.loading import SHIPPED_IMAGES, load_model, shipped_images
 from psrvote.simulate import draw
-from psrvote.training.images.recipe import ImageRecipe
+from psrvote.training.recipe import ImageRecipe
 from running import rows_of
 
 

@@ -12,10 +12,9 @@ from psrvote.images.network import standardise
 from psrvote.nets.folder import MEMORY
 from psrvote.nets.loading import load_model
 from psrvote.nets.memory import Memory
-from psrvote.training.images import descent
-from psrvote.training.images.committee import train
-from psrvote.training.images.descent import augment
-from psrvote.training.images.recipe import ImageRecipe, Split
+from psrvote.training.images import committee as image_training
+from psrvote.training.images.committee import augment, train
+from psrvote.training.recipe import ImageRecipe, Split
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 BRIEF = ImageRecipe(epochs=1, batch_size=8, panels=("time",))
@@ -25,7 +24,7 @@ BRIEF = ImageRecipe(epochs=1, batch_size=8, panels=("time",))
 def on_device(request, monkeypatch):
     """The CPU, on which a seed decides every digit, unless a test asks for each device."""
     name = request.getfixturevalue("device") if "device" in request.fixturenames else "cpu"
-    monkeypatch.setattr(descent, "best_device", lambda: name)
+    monkeypatch.setattr(image_training, "best_device", lambda: name)
 
 
 @pytest.fixture
@@ -53,7 +52,7 @@ def test_the_seed_decides_the_net_whether_images_are_in_memory_or_on_disk(few, t
 
 
 def test_an_interrupted_training_resumes_and_ends_with_the_same_nets(few, device, tmp_path, monkeypatch):
-    recipe, saved, save = BRIEF.model_copy(update={"nets": 2, "anneal": True}), [], descent.save_checkpoint
+    recipe, saved, save = BRIEF.model_copy(update={"nets": 2, "anneal": True}), [], image_training.save_checkpoint
 
     def save_and_stop_once(*arguments):
         save(*arguments)
@@ -61,8 +60,8 @@ def test_an_interrupted_training_resumes_and_ends_with_the_same_nets(few, device
         if len(saved) == 10:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(descent, "CHECKPOINT_EVERY_S", 0)
-    monkeypatch.setattr(descent, "save_checkpoint", save_and_stop_once)
+    monkeypatch.setattr(image_training, "CHECKPOINT_EVERY_S", 0)
+    monkeypatch.setattr(image_training, "save_checkpoint", save_and_stop_once)
     with pytest.raises(KeyboardInterrupt):
         train(*few, recipe, checkpoint=tmp_path)
     resumed = train(*few, recipe, checkpoint=tmp_path)
@@ -87,10 +86,10 @@ def test_a_checkpoint_is_whole_wherever_its_writer_is_killed(tmp_path):
     optimiser = torch.optim.Adam(module.parameters())
     module(torch.ones(3)).backward()
     optimiser.step()
-    descent.save_checkpoint(path, module, optimiser, 1)
+    image_training.save_checkpoint(path, module, optimiser, 1)
     restored = []
-    while killed_at(len(restored), descent.save_checkpoint, path, module, optimiser, 2):
-        restored.append(descent.restore_checkpoint(path, module, optimiser))
+    while killed_at(len(restored), image_training.save_checkpoint, path, module, optimiser, 2):
+        restored.append(image_training.restore_checkpoint(path, module, optimiser))
     assert len(restored) > 3 and restored == sorted(restored) and set(restored) == {1, 2}
 
 
@@ -128,10 +127,10 @@ def test_too_little_data_is_refused_before_training(few):
 
 def test_batches_are_balanced_and_show_every_candidate_in_turn():
     classes = np.arange(100, 140), np.arange(3)
-    batches = np.stack(list(descent.balanced_rows(classes, 4, (0, 0), range(30))))
+    batches = np.stack(list(image_training.balanced_rows(classes, 4, (0, 0), range(30))))
     assert sorted(batches[:10, :4].ravel()) == list(classes[0])
     assert np.bincount(batches[:, 4:].ravel()).tolist() == [40, 40, 40]
-    assert (np.stack(list(descent.balanced_rows(classes, 4, (0, 0), range(17, 30)))) == batches[17:]).all()
+    assert (np.stack(list(image_training.balanced_rows(classes, 4, (0, 0), range(17, 30)))) == batches[17:]).all()
 
 
 def test_augmented_copies_differ_but_keep_the_pulse_and_the_zapped_rows():

@@ -10,8 +10,7 @@ from psrvote import config
 from psrvote.candidate import Candidate
 from psrvote.cube import Cube
 from psrvote.run import open_run
-from psrvote.simulate.injection.population import Population
-from psrvote.simulate.injection.trials import Injector, draw_hosts
+from psrvote.simulate.injection.trials import Injector, Population, draw_hosts
 from running import ROOT, candidates_in, copy_of, finish, holding, outcome, psrvote, rows_of, start, wait_until
 
 

@@ -6,11 +6,10 @@ import pytest
 
 import psrvote as library
 from psrvote.labelled.label_file import LabelFile
-from psrvote.labelled.opinions import Opinion
+from psrvote.labelled.labels import Opinion
 from psrvote.run import open_run
 from psrvote.simulate import draw
-from psrvote.training.survey import Role, SurveySample
-from psrvote.training.tuning import tune
+from psrvote.training.tuning import Role, SurveySample, tune
 from running import psrvote
 
 

@@ -10,8 +10,7 @@ from psrvote import config, load_model
 from psrvote.errors import UsageError
 from psrvote.evaluation.metrics import average_precision
 from psrvote.nets.memory import group_rows
-from psrvote.training.adaptation import adapt
-from psrvote.training.committee import class_weights, train
+from psrvote.training.committee import adapt, class_weights, train
 from psrvote.training.recipe import Recipe
 from psrvote.training.sampling import assign_folds, draw_samples
 

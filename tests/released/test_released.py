@@ -12,10 +12,9 @@ import pytest
 import xarray
 
 from psrvote import load_model, open_run
-from psrvote.labelled.label_file import LabelFile
-from psrvote.labelled.opinions import Opinion
-from psrvote.show.review.queue import Filters
-from psrvote.show.review.session import ReviewSession
+from psrvote.labelled.labels import Opinion
+from psrvote.show.review.session import Filters, ReviewSession
+from reviewing import opinions
 from running import candidates_in, exported, psrvote, rows_of, scores_of
 
 
@@ -117,8 +116,6 @@ def test_its_teams_labels_its_lists_columns_its_catalogue_and_its_injections_out
     table = open_run(run).to_pandas()
     assert table.verdict.value_counts().to_dict() == {"pulsar": 6, "noise": 5, "disputed": 1}
     assert table.loc[1, ["beam", "pics", "note", "known_pulsar"]].tolist() == ["cfbf00001", 0.1, "n1", "J0000+0001"]
-    assert LabelFile(run).opinions()[table.id[1]] == [
-        Opinion("pulsar", "ann", "2", "faint, look again", "2027-01-02T12:00:00Z")
-    ]
+    assert opinions(run)[table.id[1]] == [Opinion("pulsar", "ann", "2", "faint, look again", "2027-01-02T12:00:00Z")]
     assert len(rows_of(run / "injections.csv")) == 12
     assert 0 < float(rows_of(run / "completeness.csv")[0]["injected_percent"]) < 100

@@ -10,7 +10,7 @@ import pytest
 from psrvote.inputs.tables import write_rows
 from psrvote.labelled import load_examples
 from psrvote.labelled.label_file import LabelFile
-from psrvote.labelled.opinions import Opinion
+from psrvote.labelled.labels import Opinion
 from psrvote.labelled.reviewed import labels_in
 from psrvote.run import open_run
 from psrvote.show.review.session import ReviewSession

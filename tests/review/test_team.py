@@ -7,9 +7,9 @@ from playwright.sync_api import expect
 from psrvote.errors import UsageError
 from psrvote.labelled import load_examples
 from psrvote.labelled.label_file import LabelFile
-from psrvote.labelled.opinions import Opinion
+from psrvote.labelled.labels import Opinion
 from psrvote.run import open_run
-from reviewing import choose, click, press, shown, verdicts
+from reviewing import choose, click, opinions, press, shown, verdicts
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_nobodys_label_or_undo_replaces_anothers_and_a_dispute_has_its_own_queue
     press(bob, "Home", "4")
     assert verdicts(run) == {first: "disputed"} and choose(review, verdict="disputed") == [name]
     expect(review.locator("#opinions")).to_contain_text("pulsar, tier 2 ann")
-    (ann, _) = LabelFile(run).opinions()[first]
+    (ann, _) = opinions(run)[first]
     assert (ann.tier, ann.comment, ann.time[-1]) == ("2", "faint", "Z")
     press(bob, "u")
     assert (run / "labels.csv").read_bytes() == hers

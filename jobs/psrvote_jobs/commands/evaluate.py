@@ -2,18 +2,12 @@
 
 import json
 import math
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from psrvote.errors import UsageError
 from psrvote_jobs import options
-
-if TYPE_CHECKING:
-    from psrvote.evaluation.judgement import Judgement
-    from psrvote.nets import Model
 
 
 @click.command()
@@ -74,7 +68,7 @@ def evaluate(
     if json_file is not None:
         options.check_output(json_file, labelled)
 
-    from psrvote.evaluation.judgement import cross_validate, judge
+    from psrvote.evaluation.judgement import cross_validate, forgets, judge
     from psrvote.evaluation.metrics import measure
     from psrvote.evaluation.summaries import describe_figures, figures_as_json
     from psrvote.inputs.tables.columns import OtherColumns
@@ -86,7 +80,8 @@ def evaluate(
     from psrvote_jobs.console import announce
 
     if folds:
-        from psrvote.training.trainer import Trainer  # Only training imports torch.
+        from psrvote.training.sampling import assign_folds  # Only training imports torch.
+        from psrvote.training.trainer import Trainer
 
         trainer = Trainer.plan(labelled, score_set, recipe, start, seed, extra_columns)
         examples = trainer.examples
@@ -109,7 +104,8 @@ def evaluate(
 
     groups = group_rows(examples.inputs, examples.sources)
     if folds:
-        judgement = cross_validate(trainer.fit, examples, trainer.folds(groups, folds), trainer.start)
+        fold_of = assign_folds(examples.labels, groups, folds, trainer.recipe.seed)
+        judgement = cross_validate(trainer.fit, examples, fold_of, trainer.start)
     else:
         judgement = judge(chosen, examples, include_trained)
     if not (judged := judgement.judged).any():
@@ -117,10 +113,10 @@ def evaluate(
     caveats = ["nets judge candidates that they trained on, which flatters them"] if include_trained else []
     earlier = trainer.start if folds else chosen
     is_shipped = (model or start) in (None, *NAMED)
-    if earlier and not is_shipped and _forgets(earlier):
+    if earlier and not is_shipped and forgets(earlier):
         rows = "the rows that it first trained on" if MEMORY in earlier.extras else "its training rows"
         caveats.append(f"the model does not remember {rows}; if they are among these, they flatter it")
-    caveats += _caveats(judgement)
+    caveats += judgement.caveats()
     if reviewed := any(map(is_reviewed, labelled)):
         caveats.append(
             "reviewed candidates come from the top of a run's list, so no false-positive rate follows from them, and "
@@ -144,27 +140,3 @@ def evaluate(
         content = {"method": method, "notes": [*examples.remarks, *caveats], **figures_as_json(figures, min_votes)}
         json_file.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n")
     click.echo("\n" + "\n\n".join(describe_figures(figures, min_votes)))
-
-
-def _forgets(model: "Model") -> bool:
-    """Whether real rows may have trained it unrecorded. Those of the shipped committee were simulated."""
-    from psrvote.nets.loading import load_model
-
-    origin, first = model.card.training, model.fingerprint
-    while "adapted_from" in origin:
-        origin = origin["adapted_from"]
-        first = origin["fingerprint"]
-    return not model.card.recipe.get("remember", True) and first != load_model().fingerprint
-
-
-def _caveats(judgement: "Judgement") -> Iterator[str]:
-    """Remarks on the candidates that not all of the nets may judge."""
-    judges, nets = judgement.judges.sum(axis=1), judgement.judges.shape[1]
-    if unjudged := int((judges == 0).sum()):
-        yield f"left out candidates that every net trained on: {unjudged:,}"
-    if (partly := (judges > 0) & (judges < nets)).any():
-        yield (
-            f"the model trained on {partly.sum():,} of these candidates. Each is judged by the nets that did "
-            f"not ({judges[partly].mean():.1f} on average), with their votes scaled to {nets}. "
-            "--folds, without --from, measures whole committees"
-        )

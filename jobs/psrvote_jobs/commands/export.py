@@ -76,26 +76,16 @@ def export(
         if lacking:
             told += f"; {lacking:,} groups have no position or no date, and got only the commands"
     else:
-        _write_table(run, out, min_votes or 0, kind or _BY_NAME.get(out.name), scores)
+        from psrvote.inputs.tables import is_parquet_name
+        from psrvote.show.export.table import write_export
+
+        by_name = _BY_NAME.get(out.name, "parquet" if is_parquet_name(out.name) else "csv")
+        with _replacing(run, out) as new:
+            write_export(run, new, kind or by_name, min_votes or 0, scores)
         told = f"Wrote {sum(run.counts[min_votes or 0 :]):,} candidates to {out}"
     click.echo(told, err=True)
     if not run.complete:
         raise PsrvoteError(f"the run is incomplete, and so is this export; `psrvote status {folder}` says why")
-
-
-def _write_table(run: "Run", out: Path, min_votes: int, kind: str | None, scores: bool) -> None:
-    from psrvote.inputs.tables import is_parquet_name, write_table
-    from psrvote.show.export import pics
-    from psrvote.show.export.table import exported
-
-    with _replacing(run, out) as new:
-        if kind == "clfresult":
-            pics.write_clfresult(run, new, min_votes)
-        elif kind == "pics-scores":
-            pics.write_pics_scores(run, new, min_votes)
-        else:
-            parquet = kind == "parquet" if kind else is_parquet_name(out.name)
-            write_table(new, *exported(run, min_votes, scores), parquet=parquet)
 
 
 @contextmanager

@@ -39,8 +39,7 @@ def inject(
     nor is the table of votes. The same command again does only the missing work.
     """
     from psrvote.config import load
-    from psrvote.simulate.injection.population import Population
-    from psrvote.simulate.injection.trials import Injector
+    from psrvote.simulate.injection.trials import Injector, Population
     from psrvote_jobs.clusters import cluster_for
     from psrvote_jobs.driver.injecting import InjectedRun, Injection
 

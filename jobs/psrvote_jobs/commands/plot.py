@@ -48,9 +48,9 @@ def plot(inputs: tuple[str, ...], out: Path, kind: str, folder: Path | None) -> 
                 name = unique_stem(path)
             taken.add(name)
             out.mkdir(parents=True, exist_ok=True)
-            yield Plot(candidate, out / f"{name}.{kind}", look_up(candidate.id) if look_up else None)
+            yield candidate, out / f"{name}.{kind}", kind, look_up(candidate.id) if look_up else None
 
-    drawn = draw_all(plots(), workers=None)
+    drawn = draw_all(plots())
     if not drawn:
         raise PsrvoteError("no candidate could be read")
     click.echo(f"Plots in {out}: {drawn:,}")

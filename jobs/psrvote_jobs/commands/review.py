@@ -2,15 +2,11 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from psrvote.errors import UsageError
 from psrvote_jobs import options
-
-if TYPE_CHECKING:
-    from psrvote.run import Run
 
 
 @click.command()
@@ -38,14 +34,13 @@ def review(folder: Path, port: int, author: str | None, merged: tuple[Path, ...]
     from psrvote.show.review.session import ReviewSession
     from psrvote_jobs.console import tunnel_directions
 
-    run = open_run(folder)
     if merged:
-        _merge(run, merged, author)
+        _merge(folder, merged, author)
         return
-    session = ReviewSession(run)
+    session = ReviewSession(open_run(folder))
     if orphans := describe_orphans(session.orphans()):
         click.echo(f"Note: {orphans}", err=True)
-    if not run.complete:
+    if not session.run.complete:
         click.echo(f"The run is incomplete, so this shortlist may be too; `psrvote status {folder}` says why", err=True)
     try:
         server = ReviewServer(session, port, author)
@@ -59,12 +54,14 @@ def review(folder: Path, port: int, author: str | None, merged: tuple[Path, ...]
         server.serve_forever()
 
 
-def _merge(run: "Run", places: tuple[Path, ...], author: str | None) -> None:
+def _merge(folder: Path, places: tuple[Path, ...], author: str | None) -> None:
+    from psrvote.labelled.labels import DISPUTED
     from psrvote.labelled.merging import merge_labels
-    from psrvote.labelled.opinions import DISPUTED
     from psrvote.labelled.reviewed import RunLabels, describe_orphans, name_some
+    from psrvote.run import open_run
     from psrvote_jobs.console import counted
 
+    run = open_run(folder)
     for place in places:
         merged = merge_labels(run, place, author)
         for remark in merged.remarks:

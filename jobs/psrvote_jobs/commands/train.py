@@ -1,19 +1,13 @@
 """`psrvote train`."""
 
 import shutil
-from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from psrvote.store.folder import LABELS, RunFolder
 from psrvote_jobs import options
-
-if TYPE_CHECKING:
-    from psrvote.labelled import Examples
-    from psrvote.nets import Model
-    from psrvote.training.recipe import Recipe
 
 
 @click.command()
@@ -57,12 +51,14 @@ def train(
     checkpoint = parent / f".{out.resolve().name}.checkpoints"
     model = trainer.fit(checkpoint=checkpoint)
     model.save(out)
-    _report(model, trainer.examples, out)
+    for paragraph in trainer.report(model, out):
+        click.echo(f"\n{paragraph}")
     shutil.rmtree(checkpoint, ignore_errors=True)
-    if isinstance(trainer.recipe, Recipe):
-        _mention_weighting(model, trainer.recipe)
-        if trainer.recipe.sweep is not None:
-            _sweep(trainer.examples, trainer.recipe, out)
+    if isinstance(trainer.recipe, Recipe) and trainer.recipe.sweep:
+        from psrvote.training.sweep import sweep  # Only this imports matplotlib.
+
+        click.echo()
+        click.echo(sweep(trainer.examples, trainer.recipe, out, partial(click.echo, err=True)))
     click.echo(f"\nSaved the model {model.fingerprint} in {out}")
 
 
@@ -73,8 +69,7 @@ def _tune(folder: Path, out: Path, start_from: str | None, seed: int) -> bool:
     from psrvote.run import open_run
     from psrvote.scores import PHYSICAL
     from psrvote.simulate.injection.trials import NoHosts
-    from psrvote.training.survey import SurveySample
-    from psrvote.training.tuning import tune
+    from psrvote.training.tuning import SurveySample, tune
 
     run, start = open_run(folder), load_model(start_from)
     try:
@@ -92,51 +87,3 @@ def _tune(folder: Path, out: Path, start_from: str | None, seed: int) -> bool:
     tuning.committee.save(out)
     click.echo(f"\n{tuning.describe()}\n\nSaved the model {tuning.committee.fingerprint} in {out}")
     return True
-
-
-def _report(model: "Model", examples: "Examples", out: Path) -> None:
-    """Print how the model does on its labels, and write the same tables beside it."""
-    from psrvote.evaluation import summaries
-    from psrvote.evaluation.judgement import judge
-    from psrvote.nets.folder import MEMORY, NETS_REPORT, VOTES_REPORT
-
-    judgement = judge(model, examples)
-    tables = {VOTES_REPORT: summaries.labelled_votes(judgement, examples.labels)}
-    if tests := model.card.training.get("test"):
-        tables[NETS_REPORT] = summaries.of_records("Each network on the recipe's test split", tests)
-    elif MEMORY in model.extras:
-        tables[NETS_REPORT] = summaries.own_tests(judgement, examples.labels)
-    for name, table in tables.items():
-        table.write(out / name)
-        click.echo(f"\n{table}")
-
-
-def _mention_weighting(model: "Model", recipe: "Recipe") -> None:
-    """Say so if non-pulsars were too few for the recipe's share, and so each counted for more."""
-    if (share := recipe.non_pulsar_share) is None:
-        return
-    pulsars, others = model.card.training["pulsars_per_net"][0], model.card.training["non_pulsars_per_net"][0]
-    if (weight := pulsars * share / (1 - share) / others) > 1.01:
-        click.echo(
-            f"\nToo few non-pulsars for a share of {100 * share:g} %: each net drew {pulsars:,} pulsars "
-            f"and {others:,} non-pulsars, and each non-pulsar counted {weight:.2f} times."
-        )
-
-
-def _sweep(examples: "Examples", recipe: "Recipe", out: Path) -> None:
-    """Train at each of the recipe's shares of non-pulsars, and write the table and plots of that."""
-    from psrvote.evaluation.summaries import of_records
-    from psrvote.nets.folder import SWEEP_PLOTS, SWEEP_REPORT
-    from psrvote.training.sweep import plot_sweep, sweep
-
-    click.echo()
-    points = []
-    for point in sweep(examples, recipe):
-        click.echo(f"Swept {100 * point.non_pulsar_share:g} % of non-pulsars", err=True)
-        points.append(point)
-    records = [asdict(point) for point in points]
-    of_records("", records).write(out / SWEEP_REPORT)
-    plot_sweep(points, recipe.non_pulsar_share, *(out / name for name in SWEEP_PLOTS))
-    shown = ("non_pulsar_share", "non_pulsar_weight", "completeness", "non_pulsars_right", "efficiency")
-    abridged = [{key: record[key] for key in shown} for record in records]
-    click.echo(of_records("The sweep: means over its nets", abridged))

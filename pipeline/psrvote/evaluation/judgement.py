@@ -1,6 +1,6 @@
 """Votes on labelled candidates from nets that never trained on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from psrvote.arrays import Flags, Floats, Integers, Reals
 from psrvote.labelled.examples import Examples
 from psrvote.nets.folder import MEMORY
+from psrvote.nets.loading import load_model
 from psrvote.nets.memory import Memory
 from psrvote.nets.model import YES_ABOVE, Model
 
@@ -38,6 +39,18 @@ class Judgement:
         """The mean of the outputs that count."""
         return (self.outputs * self.judges).sum(axis=1, dtype=float) / np.maximum(self.judges.sum(axis=1), 1)
 
+    def caveats(self) -> Iterator[str]:
+        """Remarks on the candidates that not all of the nets may judge."""
+        judges, nets = self.judges.sum(axis=1), self.judges.shape[1]
+        if unjudged := int((judges == 0).sum()):
+            yield f"left out candidates that every net trained on: {unjudged:,}"
+        if (partly := (judges > 0) & (judges < nets)).any():
+            yield (
+                f"the model trained on {partly.sum():,} of these candidates. Each is judged by the nets that did "
+                f"not ({judges[partly].mean():.1f} on average), with their votes scaled to {nets}. "
+                "--folds, without --from, measures whole committees"
+            )
+
 
 def judge(model: Model, examples: Examples, include_trained: bool = False) -> Judgement:
     """A model's outputs, counting for each candidate the nets that trained on no detection of its source."""
@@ -56,6 +69,15 @@ def cross_validate(
     parts = [fit(np.delete(np.arange(len(fold_of)), rows)).outputs(examples.inputs[rows]) for rows in folds]
     outputs = np.concatenate(parts)[np.argsort(np.concatenate(folds))]
     return Judgement(outputs, _unseen_by(start, examples, outputs.shape[1]))
+
+
+def forgets(model: Model) -> bool:
+    """Whether real rows may have trained it unrecorded. Those of the shipped committee were simulated."""
+    origin, first = model.card.training, model.fingerprint
+    while "adapted_from" in origin:
+        origin = origin["adapted_from"]
+        first = origin["fingerprint"]
+    return not model.card.recipe.get("remember", True) and first != load_model().fingerprint
 
 
 def _unseen_by(model: Model | None, examples: Examples, nets: int) -> Flags:

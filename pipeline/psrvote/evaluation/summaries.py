@@ -1,7 +1,7 @@
 """The tables that `train` and `evaluate` print and write."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ def own_tests(judgement: Judgement, labels: Flags) -> Summary:
     rows = []
     for net, (outputs, unseen) in enumerate(zip(judgement.outputs.T, judgement.judges.T, strict=True), 1):
         yes, truth = outputs[unseen] > YES_ABOVE, labels[unseen]
-        shares = map(_share, (yes[truth], ~yes[~truth], truth[yes]))
+        shares = [float(flags.mean()) if len(flags) else None for flags in (yes[truth], ~yes[~truth], truth[yes])]
         rows.append([net, int(truth.sum()), int((~truth).sum()), *shares])
     columns = ("net", "pulsars", "non_pulsars", "pulsars_right", "non_pulsars_right", "efficiency")
     return Summary("Each net on the candidates that it did not train on", columns, rows)
@@ -91,37 +91,30 @@ def figures_as_json(figures: Figures, min_votes: int) -> dict[str, Any]:
     return {
         "pulsars": figures.pulsars,
         "non_pulsars": figures.non_pulsars,
-        **_flat([("average_precision", figures.average_precision)]),
+        **_flat({"average_precision": figures.average_precision}),
         "roc_area": figures.roc_area,
         "survey_ratio": figures.survey_ratio,
         "min_votes": min_votes,
-        **_cut_as_json(figures.by_votes[min_votes]),
-        "thresholds": [{"min_votes": n, **_cut_as_json(cut)} for n, cut in enumerate(figures.by_votes)][::-1],
+        **_flat(vars(figures.by_votes[min_votes])),
+        "thresholds": [{"min_votes": n, **_flat(vars(cut))} for n, cut in enumerate(figures.by_votes)][::-1],
         "wanted_completeness": {
             "completeness": figures.completeness,
             "min_votes": figures.votes_for_completeness,
             "min_probability": figures.probability_for_completeness,
-            "at_min_probability": _cut_as_json(at_probability) if at_probability else None,
+            "at_min_probability": _flat(vars(at_probability)) if at_probability else None,
         },
     }
 
 
-def _cut_as_json(cut: Cut) -> dict[str, Any]:
-    return _flat((field.name, getattr(cut, field.name)) for field in fields(cut))
-
-
-def _flat(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _flat(values: dict[str, Any]) -> dict[str, Any]:
+    """The values, with each rate's interval under a name of its own."""
     flat: dict[str, Any] = {}
-    for name, value in items:
+    for name, value in values.items():
         if isinstance(value, Rate):
             flat |= {name: value.value, f"{name}_interval": [value.low, value.high]}
         else:
             flat[name] = value
     return flat
-
-
-def _share(flags: Flags) -> float | None:
-    return float(flags.mean()) if len(flags) else None
 
 
 def _matrix(cut: Cut) -> tuple[int, int, int, int]:

@@ -17,8 +17,7 @@ from psrvote.inputs.tables.cells import PATH_COLUMNS, plain_name
 from psrvote.inputs.tables.layout import SPACES
 from psrvote.inputs.tables.text import TextTable
 from psrvote.inputs.tables.writer import csv_lines, unguard
-from psrvote.labelled.labels import Label, LabelReader
-from psrvote.labelled.opinions import FORMAT_VERSION, VERDICTS, Opinion, both_texts, comparable
+from psrvote.labelled.labels import FORMAT_VERSION, VERDICTS, Label, LabelReader, Opinion, both_texts, comparable
 from psrvote.locking import locked
 from psrvote.store.folder import LABELS
 
@@ -87,11 +86,6 @@ class LabelFile:
             labels = [label for label in labels if label.opinion.is_by(author)]
         return sorted(labels, key=lambda label: label.line)
 
-    def opinions(self) -> dict[str, list[Opinion]]:
-        """By key, each author's verdict as the file has it now."""
-        self.refresh()
-        return {key: opinions for key in self.keys() if (opinions := latest_opinions(self.labels_of([key])))}
-
     def set(
         self, id_: str, path: str, author: str, opinion: Opinion | None, keys: Collection[str] | None = None
     ) -> list[SavedRow]:
@@ -116,12 +110,12 @@ class LabelFile:
     def restore(self, keys: Collection[str], author: str, before: Sequence[SavedRow]) -> None:
         """Undo `set`."""
         with self.changing():
-            places = [row.line for row in self.labels_of(keys, author)]
-            for row in self.labels_of(keys, author):
+            rows = self.labels_of(keys, author)
+            for row in rows:
                 self._remove(row)
             for label, text in before:
-                if places:
-                    line = places.pop(0)
+                if rows:
+                    line = rows.pop(0).line
                 elif self._lines.get(label.line) == "":
                     line = label.line
                 else:
@@ -160,7 +154,8 @@ class LabelFile:
             self._columns[name] = self._column_headed(name)
         self._lacking = []
         cells = defaultdict(str, enumerate(self._cells_of(over) if over else ()))
-        for column, text in self._new_notes(over, notes):
+        for heading, text in notes:
+            column = self._column_headed(heading or "note")
             cells[column] = both_texts(cells[column], text)
         ours = {
             **label.opinion._asdict(),
@@ -185,11 +180,6 @@ class LabelFile:
             named = zip(self._headings, cells, strict=False)
             cells = [cell for name, cell in named if name == plain_name(heading)]
         return any(both_texts(cell, text) == cell for cell in cells)
-
-    def _new_notes(self, row: Label | None, notes: Iterable[Note]) -> Iterator[tuple[int, str]]:
-        for heading, text in notes:
-            if not (row and self.has_note(row, (heading, text))):
-                yield self._column_headed(heading or "note"), text
 
     def _read(self) -> None:
         table = TextTable(str(self.path))

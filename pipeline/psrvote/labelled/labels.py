@@ -1,8 +1,10 @@
-"""The one reader of labels in tables: labels.csv, paths or scores with labels, shortlists, CandyJar's and SGAN's."""
+"""What people say of candidates, and the one reader of that in tables: ours, CandyJar's, SGAN's and users' own."""
 
 import os
-from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from psrvote.errors import UsageError
@@ -15,13 +17,80 @@ from psrvote.inputs.tables.cells import (
     is_number,
     is_summary,
     plain_name,
+    read_label,
 )
 from psrvote.inputs.tables.columns import is_export, label_column, path_column, source_column
 from psrvote.inputs.tables.table import Rows, Table
-from psrvote.labelled.examples import some
-from psrvote.labelled.opinions import FORMAT_VERSION, VERDICTS, Opinion, comparable, verdict_in
 
+FORMAT_VERSION = 2
+"""Of labels.csv. Version 1 had no authors, and one row for each candidate."""
+
+VERDICTS = {"pulsar": True, "known": True, "unsure": None, "interference": False, "noise": False}
+"""Whether each is a pulsar. Training passes over what is neither."""
+
+DISPUTED = "disputed"
+
+_AND = " | "
 _OPINION_COLUMNS = ("label", "verdict", "format_version", "author", "tier", "comment", "time")
+
+# The spellings that say more than yes or no. Those ending in _psr and _cand are CandyJar's.
+_VERDICT_OF_WORD = {
+    **dict.fromkeys(("known", "known_pulsar", "known_psr", "nb_psr"), "known"),
+    **dict.fromkeys(("unsure", "maybe", "unknown", "?", "t2_cand"), "unsure"),
+    "noise": "noise",
+}
+_VERDICT_OF_LABEL = {True: "pulsar", False: "interference", None: ""}
+
+
+class Opinion(NamedTuple):
+    verdict: str
+    """One of `VERDICTS`, or empty in a row that has none."""
+
+    author: str = ""
+    """Empty for a label from before labels had authors."""
+
+    tier: str = ""
+    """Of a pulsar: 1 if it is convincing, 2 if it needs another look."""
+
+    comment: str = ""
+    time: str = ""
+
+    def is_by(self, author: str) -> bool:
+        return comparable(self.author) == comparable(author)
+
+
+@lru_cache
+def comparable(text: str) -> str:
+    """A name or a note, whatever its letter case and however a system or a spreadsheet spells its accents or number."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    return f"{float(text.replace(',', '.')):.15g}" if is_number(text) else text
+
+
+def verdict_in(cell: str) -> str:
+    """The verdict that a label stands for, however it is spelt. Raises `ValueError` if it is no label."""
+    return _VERDICT_OF_WORD.get(plain_name(cell)) or _VERDICT_OF_LABEL[read_label(cell)]
+
+
+def verdict_of(opinions: Iterable[Opinion]) -> str | None:
+    """What several people's opinions come to.
+
+    A dispute is over whether it is a pulsar. Otherwise what is known prevails, and doubt gives way.
+    """
+    said = {opinion.verdict for opinion in opinions}
+    if {True, False} <= {VERDICTS.get(verdict) for verdict in said}:
+        return DISPUTED
+    return next((word for word in ("known", "pulsar", "interference", "noise", "unsure") if word in said), None)
+
+
+def both_texts(first: str, second: str) -> str:
+    """One cell that says all that these two say."""
+    for whole, part in (first, second), (second, first):
+        if not part or comparable(part) in map(comparable, whole.split(_AND)):
+            return whole
+        # Words may have been added to a comment. A number is no part of another.
+        if not is_number(part) and re.search(rf"(?<!\w){re.escape(comparable(part))}(?!\w)", comparable(whole)):
+            return whole
+    return first + _AND + second
 
 
 class Label(NamedTuple):
@@ -78,7 +147,6 @@ class LabelReader:
         """The most cells in a row so far. Some may have been typed beyond the last heading."""
 
         self._totals: list[int] = []
-        self._verdicts: dict[tuple[str, str, str], str] = {}
         self._first_line_of: dict[str, int] = {}
 
     def labels(self) -> Iterator[Label]:
@@ -110,23 +178,19 @@ class LabelReader:
         """Whether the column of labels was chosen by what it holds, and not by its heading."""
         return self.table.find(*LABEL_COLUMNS) != self.label_column
 
-    def remarks(self) -> list[str]:
-        """What was left out or assumed so far."""
-        table, column = self.table, self.label_column
-        remarks = [f"{table.where(line)}: left out a row of totals" for line in self._totals]
+    def remarks(self, left_out: Sequence[Label] = ()) -> list[str]:
+        """What was left out or assumed so far. `left_out` are labels that training cannot use."""
+        table, column, remarks = self.table, self.label_column, []
+        if lines := [label.line for label in left_out]:
+            remarks.append(
+                f"{table.path}: left out rows with no verdict: {len(lines):,} ({table.row_word} {some(lines)})"
+            )
+        remarks += [f"{table.where(line)}: left out a row of totals" for line in self._totals]
         if self.is_guessing and table.has_header:
             remarks.append(f"{table.path}: the labels are taken from column {table.columns[column]!r}")
         elif self.is_guessing and any(map(any, table.head[column + 1 :])):
             remarks.append(f"{table.path}: the labels are taken from column {column + 1}")
         return remarks
-
-    def remark_on_undecided(self, labels: Sequence[Label]) -> list[str]:
-        """On those of this table's labels that training cannot use."""
-        if not (lines := [label.line for label in labels if label.is_pulsar is None]):
-            return []
-        return [
-            f"{self.table.path}: left out rows with no verdict: {len(lines):,} ({self.table.row_word} {some(lines)})"
-        ]
 
     def _texts(self, batch: Rows, role: str) -> list[str]:
         return batch.texts(self.columns[role]) if role in self.columns else [""] * len(batch.lines)
@@ -155,20 +219,14 @@ class LabelReader:
 
     def _opinion(self, cells: tuple[str, ...], line: int) -> Opinion:
         label, word, version, author, *others = cells
+        try:
+            verdict = _verdict_of_cells(label, word, version)
+        except ValueError as error:
+            raise UsageError(f"{self.table.where(line)}: {error}") from None
+        if verdict == "interference" and not (label and word):
+            self._check_sign((label or word)[0], line)
         tier, comment, time = ("" if cell == "NA" else as_typed(cell) for cell in others)  # R's empty cell is NA.
-        return Opinion(self._verdict((label, word, version), line), as_typed(author), comparable(tier), comment, time)
-
-    def _verdict(self, said: tuple[str, str, str], line: int) -> str:
-        """What a row's label, verdict and version come to. A table has few different ones."""
-        if said not in self._verdicts:
-            try:
-                self._verdicts[said] = _verdict_of_cells(*said)
-            except ValueError as error:
-                raise UsageError(f"{self.table.where(line)}: {error}") from None
-            label, word, _ = said
-            if self._verdicts[said] == "interference" and not (label and word):
-                self._check_sign((label or word)[0], line)
-        return self._verdicts[said]
+        return Opinion(verdict, as_typed(author), comparable(tier), comment, time)
 
     def _check_sign(self, first_character: str, line: int) -> None:
         """Of a non-pulsar's label that no verdict explains."""
@@ -180,11 +238,18 @@ class LabelReader:
             )
 
 
+def some(items: Sequence[object], most: int = 3) -> str:
+    """The first few items, for a message."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
+
+
 def as_typed(cell: str) -> str:
     """A cell that is no path, which is UTF-8 whatever the locale."""
     return cell if cell.isascii() else os.fsencode(cell).decode(errors="surrogateescape")
 
 
+@lru_cache
 def _verdict_of_cells(label: str, word: str, version: str) -> str:
     """What a row's label and its verdict say together. Either may be empty."""
     if comparable(version) not in ("", "na", "nan", *map(str, range(1, FORMAT_VERSION + 1))):

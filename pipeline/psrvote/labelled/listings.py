@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,9 +15,7 @@ from psrvote.inputs.files import absolute, explain, is_archive_name, is_there
 from psrvote.inputs.plotted import Plotted, stem_of
 from psrvote.inputs.tables import Table, open_table
 from psrvote.inputs.tables.cells import is_label, read_label
-from psrvote.labelled.examples import some
-from psrvote.labelled.labels import Label, LabelReader
-from psrvote.labelled.opinions import Opinion, verdict_in
+from psrvote.labelled.labels import Label, LabelReader, Opinion, some, verdict_in
 from psrvote.store.folder import LABELS, RunFolder
 
 _TABLES_IN_A_FOLDER = (LABELS, "scores.csv")
@@ -66,15 +64,11 @@ class Listing:
         # SGAN gives base names only.
         return [path for path in self._plotted.by_stem[stem_of(name)] if Path(path).name == name]
 
-    def remark_on_undecided(self) -> list[str]:
-        """On the labels that training cannot use."""
+    def remarks(self, left_out: Sequence[Label] = ()) -> list[str]:
+        """What was left out or assumed. `left_out` are labels that training cannot use."""
         if self.reader:
-            return self.reader.remark_on_undecided(self.labels)
-        count = sum(label.is_pulsar is None for label in self.labels)
-        return [f"{self.path}: left out files in folders named for no verdict: {count:,}"] if count else []
-
-    def remarks(self) -> list[str]:
-        return self.reader.remarks() if self.reader else []
+            return self.reader.remarks(left_out)
+        return [f"{self.path}: left out files in folders named for no verdict: {len(left_out):,}"] if left_out else []
 
     @cached_property
     def _plotted(self) -> Plotted:
@@ -127,10 +121,11 @@ def _class_in(name: str) -> tuple[str, bool]:
     return word, not short and not numbered and word.lower() != "known"
 
 
-def _files_in(root: Path) -> Iterator[str]:
+def _files_in(root: Path) -> list[str]:
     discovery = Discovery([root])
-    yield from (
+    paths = [
         path for path, *_ in discovery if is_candidate_name(path) or is_archive_name(path) or holds_candidate(path)
-    )
+    ]
     for path, error in discovery.unlisted.items():
         raise OSError(None, explain(error), path)
+    return paths

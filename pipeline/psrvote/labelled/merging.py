@@ -13,7 +13,6 @@ from dateutil.parser import parse
 from xxhash import xxh3_64_hexdigest
 
 from psrvote.candidate import Candidate
-from psrvote.formats.ids import lasting_id
 from psrvote.inputs import read_candidates
 from psrvote.inputs.discovery import parents_of
 from psrvote.inputs.files import absolute, is_there
@@ -22,10 +21,9 @@ from psrvote.inputs.tables.columns import SCORE_PREFIX, score_set_of
 from psrvote.inputs.tables.text import TextTable
 from psrvote.job import Map, here
 from psrvote.labelled.label_file import COLUMNS, LabelFile, Note, cells_in, latest_opinions
-from psrvote.labelled.labels import Label, LabelReader, as_typed
+from psrvote.labelled.labels import Label, LabelReader, Opinion, as_typed, both_texts, comparable, verdict_of
 from psrvote.labelled.listings import Listing, open_labels
-from psrvote.labelled.opinions import Opinion, both_texts, comparable, verdict_of
-from psrvote.labelled.reviewed import pinned_ids, present_names, rows_of_labels, run_around
+from psrvote.labelled.reviewed import pinned_ids, present_names, renamed, rows_of_labels, run_around
 from psrvote.run import Run
 from psrvote.scores import get_score_set
 from psrvote.scores.facts import extra_heading
@@ -57,7 +55,7 @@ def merge_labels(run: Run, labelled: Path, author: str | None = None) -> Merged:
 
     Those with no author become `author`'s, or are signed with the name of their file or run.
     """
-    return _Merge(run, Listing.read(open_labels(str(labelled))), author, is_carried=False).save(here)
+    return _Merge(run, labelled, author, is_carried=False).save(here)
 
 
 def carry_labels(run: Run, other_run: Path, map: Map = here) -> Merged:
@@ -68,13 +66,14 @@ def carry_labels(run: Run, other_run: Path, map: Map = here) -> Merged:
     """
     if not (path := other_run / LABELS).is_file() or not path.stat().st_size:
         return Merged(str(path), [])
-    return _Merge(run, Listing.read(open_labels(str(path))), None, is_carried=True).save(map)
+    return _Merge(run, path, None, is_carried=True).save(map)
 
 
 class _Merge:
     """The merging of one listing. `is_carried` if it comes with its run, and nobody has asked for it by name."""
 
-    def __init__(self, run: Run, listing: Listing, author: str | None, is_carried: bool) -> None:
+    def __init__(self, run: Run, labelled: Path, author: str | None, is_carried: bool) -> None:
+        listing = Listing.read(open_labels(str(labelled)))
         self._run, self._listing, self._is_carried = run, listing, is_carried
         self._source = source = Path(listing.path).resolve()
         self._author = author or (source.parent.name if source.name == LABELS else source.stem)
@@ -228,28 +227,18 @@ def _located(run: Run, listing: Listing, labels: list[Label], map: Map) -> Itera
             of_file[files[0] if files else absolute(own.path, Path(listing.path).parent)].append(given)
     found += _by_files(run, of_file, map)
 
-    names = present_names(run, [matches[0] for _, _, matches in found if len(matches) == 1])
-    for given, own, matches in sorted(found, key=lambda place: place[0].line):
-        if len(matches) == 1:
-            path, id_ = names[matches[0]]
-            yield given, own._replace(path=path, id=lasting_id(id_)), matches[0]
-        else:
-            yield given, own, None
+    found.sort(key=lambda match: match[0].line)
+    names = present_names(run, {place: matches for place, (_, _, matches) in enumerate(found)})
+    for place, (given, own, matches) in enumerate(found):
+        yield given, renamed(own, names.get(place)), matches[0] if place in names else None
 
 
 def _in_own_run(listing: Listing, labels: list[Label], map: Map) -> list[Label]:
     """The labels with the paths and ids that their candidates have in the run where the table lies, if it does."""
-    pinned = pinned_ids(Path(listing.path).parent)
-    own = [label._replace(id=pinned.get(label.key, label.id)) for label in labels]
+    pinned, names = pinned_ids(Path(listing.path).parent), {}
     if run := run_around(listing.path):
-        found = rows_of_labels(run, {label.key for label in labels}, map)
-        rows = {key: matches[0] for key, matches in found.items() if len(matches) == 1}
-        names = present_names(run, rows.values())
-        for place, label in enumerate(labels):
-            if label.key in rows:
-                path, id_ = names[rows[label.key]]
-                own[place] = label._replace(path=path, id=lasting_id(id_))
-    return own
+        names = present_names(run, rows_of_labels(run, {label.key for label in labels}, map))
+    return [renamed(label._replace(id=pinned.get(label.key, label.id)), names.get(label.key)) for label in labels]
 
 
 def _by_files(run: Run, of_file: dict[str, list[Label]], map: Map) -> Iterator[tuple[Label, Label, list[int]]]:

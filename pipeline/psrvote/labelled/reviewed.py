@@ -3,9 +3,10 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -15,13 +16,13 @@ from psrvote.inputs.files import absolute
 from psrvote.inputs.tables import is_table_name, open_table
 from psrvote.inputs.tables.columns import is_export
 from psrvote.job import Map, here
-from psrvote.labelled.examples import some
 from psrvote.labelled.label_file import LabelFile, latest_opinions
-from psrvote.labelled.labels import Label
-from psrvote.labelled.opinions import VERDICTS, verdict_of
+from psrvote.labelled.labels import VERDICTS, Label, some, verdict_of
 from psrvote.run import Run, open_run
 from psrvote.store.folder import LABELS, RunFolder
 from psrvote.store.record import read_json, write_json
+
+Key = TypeVar("Key")
 
 _log = logging.getLogger(__name__)
 
@@ -52,11 +53,16 @@ def rows_of_labels(run: Run, keys: Iterable[str], map: Map = here) -> dict[str, 
     return {key: rows for key, names in tries.items() if (rows := found.get(names[0]) or found.get(names[-1]))}
 
 
-def present_names(run: Run, rows: Collection[int]) -> dict[int, tuple[str, str]]:
-    """By row, the path and the id that a candidate has now."""
-    rows = sorted(set(rows))
-    stored = run.read(["path", "id"], rows).to_pylist() if rows else []
-    return {row: (os.fsdecode(names["path"]), names["id"]) for row, names in zip(rows, stored, strict=True)}
+def present_names(run: Run, rows: Mapping[Key, list[int]]) -> dict[Key, tuple[str, str]]:
+    """For each key that leads to just one row, the path and the id that its candidate has now."""
+    sole = {key: matches[0] for key, matches in rows.items() if len(matches) == 1}
+    stored = run.read(["path", "id"], list(sole.values())).to_pylist() if sole else []
+    return {key: (os.fsdecode(names["path"]), names["id"]) for key, names in zip(sole, stored, strict=True)}
+
+
+def renamed(label: Label, names: tuple[str, str] | None) -> Label:
+    """The label with its candidate's `present_names`, if it has any."""
+    return label._replace(path=names[0], id=lasting_id(names[1])) if names else label
 
 
 def run_around(table: str) -> Run | None:
@@ -124,16 +130,10 @@ class RunLabels:
 
     def remember_ids(self) -> None:
         """Pin to each path and outdated id its candidate's present id, so that the label outlasts later changes."""
-        row_of = {key: rows[0] for key, rows in self.rows.items() if len(rows) == 1}
-        names, pinned = present_names(self.run, row_of.values()), pinned_ids(self.run.path)
-        ids = {key: names[row][1] for key, row in row_of.items()}
+        pinned = pinned_ids(self.run.path)
+        ids = {key: id_ for key, (_, id_) in present_names(self.run, self.rows).items()}
         if new := {key: id_ for key, id_ in ids.items() if lasting_id(id_) and id_ != pinned.get(key, key)}:
             write_json(RunFolder(self.run.path).label_ids, pinned | new)
-
-
-def verdicts(run: Run, map: Map = here) -> pa.Table:
-    """The `row` of each candidate that has been reviewed, and the reviewers' `verdict`, or `disputed`."""
-    return RunLabels.if_readable(run, map).verdicts()
 
 
 def labels_in(run: Run) -> dict[int, bool | None]:

@@ -17,8 +17,7 @@ from psrvote.candidate import Candidate
 from psrvote.cores import on_cores
 from psrvote.errors import UsageError
 from psrvote.scores import PHYSICAL, score
-from psrvote.simulate.scene import draw
-from psrvote.simulate.simulated import Truth
+from psrvote.simulate.scene import Truth, draw
 
 Result = TypeVar("Result")
 

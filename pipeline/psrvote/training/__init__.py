@@ -1,7 +1,6 @@
 """Training a committee on scores, or adapting one. `images` holds the same for nets on panels."""
 
-from psrvote.training.adaptation import adapt
-from psrvote.training.committee import train
+from psrvote.training.committee import adapt, train
 from psrvote.training.recipe import Recipe
 
 __all__ = ["Recipe", "adapt", "train"]

@@ -1,7 +1,7 @@
 """The published search for the share of non-pulsars to train with: its figures and its two plots."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +9,10 @@ from matplotlib.figure import Figure
 
 from psrvote.atomic import write_atomically
 from psrvote.errors import UsageError
+from psrvote.evaluation.summaries import Summary, of_records
 from psrvote.labelled import Examples
 from psrvote.nets.committee import PackedNets
+from psrvote.nets.folder import SWEEP_PLOTS, SWEEP_REPORT
 from psrvote.nets.memory import group_rows
 from psrvote.nets.scaling import Scaling
 from psrvote.training.committee import check_examples, fit_layers
@@ -39,12 +41,16 @@ class SweepPoint:
     efficiency_std: float
 
 
-def sweep(examples: Examples, recipe: Recipe) -> Iterator[SweepPoint]:
-    """For each share, draw a training set for each net, and train and test on it repeatedly."""
+def sweep(examples: Examples, recipe: Recipe, out: Path, say: Callable[[str], None]) -> Summary:
+    """For each share, draw a training set for each net, and train and test on it repeatedly.
+
+    The table and the plots are written into the folder `out`. Returns the table's main columns.
+    """
     assert recipe.sweep is not None
     scores, labels = check_examples(examples.inputs, examples.labels)
     groups = group_rows(scores, examples.sources)
     scaled = Scaling.fit(scores, labels).apply(scores)
+    points = []
     for number, share in enumerate(sorted(set(recipe.sweep.shares))):
         variant = recipe.model_copy(update={"non_pulsar_share": share, "lowest_threshold": None})
         drawn = draw_samples(labels, groups, variant)
@@ -60,7 +66,13 @@ def sweep(examples: Examples, recipe: Recipe) -> Iterator[SweepPoint]:
         pulsars_drawn, others_drawn = float(labels.sum() - pulsars.mean()), float((~labels).sum() - others.mean())
         weight = pulsars_drawn * share / (1 - share) / others_drawn
         means_and_deviations = np.column_stack([np.mean(tests, axis=(0, 2)), np.std(tests, axis=(0, 2))])
-        yield SweepPoint(share, pulsars_drawn, others_drawn, weight, *means_and_deviations.ravel().tolist())
+        points.append(SweepPoint(share, pulsars_drawn, others_drawn, weight, *means_and_deviations.ravel().tolist()))
+        say(f"Swept {100 * share:g} % of non-pulsars")
+    of_records("", list(map(asdict, points))).write(out / SWEEP_REPORT)
+    plot_sweep(points, recipe.non_pulsar_share, *(out / name for name in SWEEP_PLOTS))
+    shown = ("non_pulsar_share", "non_pulsar_weight", "completeness", "non_pulsars_right", "efficiency")
+    rows = [[getattr(point, name) for name in shown] for point in points]
+    return Summary("The sweep: means over its nets", shown, rows)
 
 
 def plot_sweep(points: Sequence[SweepPoint], chosen: float | None, classes: Path, completeness: Path) -> None:

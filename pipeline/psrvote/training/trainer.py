@@ -1,6 +1,6 @@
 """What `train` does with some labels, and what `evaluate --folds` therefore does with each fold."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,16 +9,15 @@ import numpy as np
 from psrvote import config
 from psrvote.arrays import Integers
 from psrvote.errors import UsageError
+from psrvote.evaluation import judge, summaries
 from psrvote.labelled import Examples, load_examples
 from psrvote.labelled.examples import PANELS
 from psrvote.nets import Committee, Model
+from psrvote.nets.folder import MEMORY, NETS_REPORT, VOTES_REPORT
 from psrvote.nets.loading import load_model, shipped_committee
-from psrvote.training.adaptation import adapt
-from psrvote.training.committee import train
+from psrvote.training.committee import adapt, train
 from psrvote.training.images.committee import train as train_on_panels
-from psrvote.training.images.recipe import ImageRecipe
-from psrvote.training.recipe import Recipe
-from psrvote.training.sampling import assign_folds
+from psrvote.training.recipe import ImageRecipe, Recipe
 
 SCRATCH = "scratch"
 
@@ -29,11 +28,8 @@ def _choose_recipe(path: Path | None, score_set: str | None) -> Recipe | ImageRe
         return ImageRecipe() if score_set == PANELS else Recipe()
     settings = config.read(path)
     on_panels = settings.get("input") == PANELS
-    recipe: Recipe | ImageRecipe
-    if on_panels:
-        recipe = config.validate(settings, ImageRecipe, str(path))
-    else:
-        recipe = config.validate(settings, Recipe, str(path))
+    kind: type[Recipe | ImageRecipe] = ImageRecipe if on_panels else Recipe
+    recipe = config.validate(settings, kind, str(path))
     if score_set is not None and (score_set == PANELS) != on_panels:
         raise UsageError(f"{path} is a recipe for nets on {recipe.input}, so --scores {score_set} does not fit")
     return recipe
@@ -87,10 +83,6 @@ class Trainer:
         nets = "1 new net" if self.recipe.nets == 1 else f"{self.recipe.nets} new nets"
         return f"{nets} on {PANELS if self.recipe.input == PANELS else reads}"
 
-    def folds(self, groups: Integers, count: int) -> Integers:
-        """A fold for each example, for cross-validating `fit`."""
-        return assign_folds(self.examples.labels, groups, count, self.recipe.seed)
-
     def fit(self, rows: Integers | None = None, checkpoint: Path | None = None) -> Model:
         """A model trained on these rows, or on all. Nets on panels resume from `checkpoint`."""
         examples = self.examples
@@ -112,3 +104,22 @@ class Trainer:
         return train(
             scores, labels, self.recipe, score_set=examples.score_set, columns=examples.columns, sources=sources
         )
+
+    def report(self, model: Model, out: Path) -> Iterator[str]:
+        """Write tables of how the model does on its labels into its folder, and give the paragraphs to print."""
+        judgement, labels, training = judge(model, self.examples), self.examples.labels, model.card.training
+        tables = {VOTES_REPORT: summaries.labelled_votes(judgement, labels)}
+        if tests := training.get("test"):
+            tables[NETS_REPORT] = summaries.of_records("Each network on the recipe's test split", tests)
+        elif MEMORY in model.extras:
+            tables[NETS_REPORT] = summaries.own_tests(judgement, labels)
+        for name, table in tables.items():
+            table.write(out / name)
+            yield str(table)
+        if isinstance(self.recipe, Recipe) and (share := self.recipe.non_pulsar_share):
+            pulsars, others = training["pulsars_per_net"][0], training["non_pulsars_per_net"][0]
+            if (weight := pulsars * share / (1 - share) / others) > 1.01:
+                yield (
+                    f"Too few non-pulsars for a share of {100 * share:g} %: each net drew {pulsars:,} pulsars "
+                    f"and {others:,} non-pulsars, and each non-pulsar counted {weight:.2f} times."
+                )

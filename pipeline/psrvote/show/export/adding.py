@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -54,9 +54,11 @@ def add_columns(run: Run, source: Path, out: Path) -> tuple[int, int]:
     rows = _rows_by_line(run, table)
     lines = table.records_as_written()
     header = lines[table.layout.skip - 1].lstrip("\ufeff")
-    headings = {line: COLUMNS for line, text in enumerate(lines) if text.lstrip("\ufeff") == header}
     cells = _cells(run, set(rows.values()))
-    for line, added in (headings | {line: cells.get(row, _UNKNOWN) for line, row in rows.items()}).items():
+    # A row with too many cells is left as it is.
+    new = {line: cells.get(rows.get(line, _NO_ROW), _UNKNOWN) for line, length in lengths.items() if length <= width}
+    headings = {line: COLUMNS for line, text in enumerate(lines) if text.lstrip("\ufeff") == header}
+    for line, added in (headings | new).items():
         text, length = lines[line].rstrip("\r\n"), lengths.get(line, width)
         ending = lines[line][len(text) :]
         if length == width:
@@ -88,45 +90,38 @@ class _NamedPlot(NamedTuple):
     archive: str
     """That in which the row says its fold is packed, or empty."""
 
-    nearby: tuple[str, ...]
+    nearby: list[str]
     """The files of its name under the table's folder."""
 
 
 def _rows_by_line(run: Run, table: TextTable) -> dict[int, int]:
-    """The run's row for each row of the table, by its line from 0. A row with too many cells is left out."""
-    named = dict(_named_in(table))
-    files = {line: name for line, name in named.items() if isinstance(name, str)}
-    plots = {line: name for line, name in named.items() if isinstance(name, _NamedPlot)}
+    """By its line from 0, the run's row for each row of the table that has one."""
+    column, tarball_column = naming_column(table), table.find("candidate_tarball_path")
+    plotted, names_plots = Plotted(Path(table.path).absolute().parent), table.find(*PATH_COLUMNS) is None
+    files, plots = {}, {}
+    for batch in table.batches():
+        names = batch.texts(column)
+        tarballs = [""] * len(names) if tarball_column is None else batch.texts(tarball_column)
+        for place, (line, name, tarball) in enumerate(zip((batch.lines - 1).tolist(), names, tarballs, strict=True)):
+            if batch.lengths.get(place, 0) > len(table.columns):
+                continue
+            if not (names_plots or name.endswith(".png")):
+                files[line] = absolute(os.path.expanduser(name), plotted.folder)  # noqa: PTH111
+                continue
+            nearby = [path for path in plotted.files_of(name) if not is_archive_name(path)]
+            if nearby and stem_of(nearby[0]) != stem_of(name):  # A plot of ours, whose file is on record.
+                files[line] = nearby[0]
+            elif is_archive_name(tarball):
+                archive = absolute(tarball, plotted.folder)
+                plots[line] = _NamedPlot(f"{archive}/{name.rpartition('/')[2]}", archive, nearby)
+            else:
+                plots[line] = _NamedPlot(absolute(name, plotted.folder), "", nearby)
+
     namesakes = _Namesakes(run, [*files.values(), *(plot.path for plot in plots.values())])
     shown = namesakes.files_shown_by(plots.values())
     files |= {line: shown[plot.path] for line, plot in plots.items() if plot.path in shown}
     rows = namesakes.rows_of_files(set(files.values()))
-    return dict.fromkeys(named, _NO_ROW) | {line: rows[path] for line, path in files.items() if path in rows}
-
-
-def _named_in(table: TextTable) -> Iterator[tuple[int, str | _NamedPlot]]:
-    """Each row's line, with the path of its file or with its plot."""
-    column, tarball_column = naming_column(table), table.find("candidate_tarball_path")
-    plotted, names_plots = Plotted(Path(table.path).absolute().parent), table.find(*PATH_COLUMNS) is None
-    for batch in table.batches():
-        tarballs = None if tarball_column is None else batch.texts(tarball_column)
-        for place, (line, name) in enumerate(zip(batch.lines.tolist(), batch.texts(column), strict=True)):
-            if batch.lengths.get(place, 0) > len(table.columns):
-                continue
-            if names_plots or name.endswith(".png"):
-                yield line - 1, _plot_named(name, tarballs[place] if tarballs else "", plotted)
-            else:
-                yield line - 1, absolute(os.path.expanduser(name), plotted.folder)  # noqa: PTH111
-
-
-def _plot_named(name: str, tarball: str, plotted: Plotted) -> str | _NamedPlot:
-    nearby = tuple(path for path in plotted.files_of(name) if not is_archive_name(path))
-    if nearby and stem_of(nearby[0]) != stem_of(name):  # A plot of ours, whose file is on record.
-        return nearby[0]
-    if is_archive_name(tarball):
-        archive = absolute(tarball, plotted.folder)
-        return _NamedPlot(f"{archive}/{name.rpartition('/')[2]}", archive, nearby)
-    return _NamedPlot(absolute(name, plotted.folder), "", nearby)
+    return {line: rows[path] for line, path in files.items() if path in rows}
 
 
 class _Namesakes:

@@ -30,7 +30,7 @@ from psrvote.refining import as_it_is
 from psrvote.run import Run
 from psrvote.scores.facts import FACTS, extra_heading
 from psrvote.show.report.cards import Values, is_given
-from psrvote.show.report.plots import Plot, draw, unique_stem
+from psrvote.show.report.plots import save_plot, unique_stem
 from psrvote.sifting.galaxy import along_sight_lines
 from psrvote.sifting.outcome import best_first
 from psrvote.sky import DAY_S, format_position
@@ -58,8 +58,7 @@ def export(run: Run, folder: Path, min_votes: int | None = None, workers: Worker
             f"CandyJar needs a plot of each of these {sum(run.counts):,} candidates; "
             f"choose some with --min-votes ({run.shortlist_votes} for the shortlist, 0 for all)"
         )
-    table = _table(run, min_votes or 0)
-    candidates = _candidates(run, table.take(best_first(table))) if table else []
+    candidates = _candidates(run, min_votes or 0)
     for values in candidates:
         if not values["period_s"] > 0:
             raise UsageError(f"CandyJar needs periods and plots, and {values['path']} has only scores")
@@ -73,14 +72,13 @@ def export(run: Run, folder: Path, min_votes: int | None = None, workers: Worker
     return len(candidates)
 
 
-def _table(run: Run, min_votes: int) -> pa.Table | None:
+def _candidates(run: Run, min_votes: int) -> list[Values]:
+    """Each row, best first, with its plot's name, its `rank`, and as `listed` the cells that came with it."""
     names = ["id", "path", "votes", "probability", "image_probability", *FACTS, "beam", *run.extras]
-    tables = list(run.candidates(names, min_votes))
-    return pa.concat_tables(tables) if tables else None
-
-
-def _candidates(run: Run, table: pa.Table) -> list[Values]:
-    """Each row, with its plot's name, its place in the table, and as `listed` the cells that came with it."""
+    if not (tables := [table for table in run.candidates(names, min_votes) if len(table)]):
+        return []
+    table = pa.concat_tables(tables)
+    table = table.take(best_first(table))
     sights = along_sight_lines(table["ra_deg"], table["dec_deg"], table["dm"])
     candidates = with_columns(table, **sights).to_pylist()
     headings = {name: plain_name(str(extra_heading(name))) for name in run.extras}
@@ -143,7 +141,8 @@ def _draw(run: Run, folder: Path, parts: Path, candidates: list[Values]) -> None
     by_row = {values["row"]: values for values in candidates}
     for row, found in run.reopen(list(by_row)):
         values = by_row[row]
-        draw(Plot(found if isinstance(found, Candidate) else _from_panels(run, values), folder / values["png"], values))
+        candidate = found if isinstance(found, Candidate) else _from_panels(run, values)
+        save_plot(candidate, folder / values["png"], "png", values)
     write_part(parts / f"{os.urandom(8).hex()}.part", pa.table({"digest": list(map(_digest, candidates))}))
 
 

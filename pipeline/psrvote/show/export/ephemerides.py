@@ -6,7 +6,6 @@ import re
 import shlex
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
 import erfa
 import numpy as np
@@ -45,14 +44,6 @@ _SITE_OF = {name: place for names, place in _SITES.items() for name in names.spl
 _TT_AHEAD_S = 69.0  # Of UTC, to within the few seconds that matter nothing here.
 
 
-class Spin(NamedTuple):
-    """In the barycentre's frame."""
-
-    f0: float
-    f1: float
-    epoch_mjd: float
-
-
 def export(run: Run, folder: Path, min_votes: int | None) -> tuple[int, int]:
     """Write a par file for each group, and `COMMANDS`.
 
@@ -75,16 +66,16 @@ def export(run: Run, folder: Path, min_votes: int | None) -> tuple[int, int]:
     return written, len(groups) - written
 
 
-def _barycentric_spin(values: Values) -> Spin:
-    """The spin at the middle of the observation."""
+def _barycentric_spin(values: Values) -> tuple[float, float, float]:
+    """F0 and F1 at the middle of the observation, and the MJD of that."""
     f0, middle = 1 / values["period_s"], values["mjd"] + (values["duration_s"] or 0) / 2 / DAY_S
     f1 = -(values["p_dot"] or 0) * f0**2
     if values["frame"] == Frame.BARYCENTRED:
-        return Spin(f0, f1, middle)
+        return f0, f1, middle
     speed, acceleration, ahead_s = _motion(values["telescope"], middle, values["ra_deg"], values["dec_deg"])
     if values["frame"] == Frame.TOPOCENTRIC:
         f0, f1 = f0 / (1 + speed), f1 - f0 * acceleration
-    return Spin(f0, f1, middle + ahead_s / DAY_S)
+    return f0, f1, middle + ahead_s / DAY_S
 
 
 def _motion(telescope: str, mjd: float, ra_deg: float, dec_deg: float) -> tuple[float, float, float]:
@@ -108,21 +99,21 @@ def _site(telescope: str) -> tuple[float, float] | None:
 
 def par_file(values: Values) -> str:
     """The text of a candidate's ephemeris."""
-    spin = _barycentric_spin(values)
+    f0, f1, epoch_mjd = _barycentric_spin(values)
     ra, dec = format_position(values["ra_deg"], values["dec_deg"])
-    f0_error = (values["period_sigma_s"] or 0) * spin.f0**2
-    f1_error = (values["p_dot_sigma"] or 0) * spin.f0**2
+    f0_error = (values["period_sigma_s"] or 0) * f0**2
+    f1_error = (values["p_dot_sigma"] or 0) * f0**2
     # What noise gives for F1 would ruin a fold on any other day.
-    accelerates = bool(values["p_dot"]) and abs(spin.f1) > _SIGNIFICANT_SIGMAS * f1_error
+    accelerates = bool(values["p_dot"]) and abs(f1) > _SIGNIFICANT_SIGMAS * f1_error
     centre_mhz = (values["low_mhz"] or 1400) / 2 + (values["high_mhz"] or 1400) / 2
     lines = [
         ("PSRJ", _pulsar_name(values)),
         ("RAJ", ra),
         ("DECJ", dec),
-        ("F0", _measured(spin.f0, f0_error)),
-        ("F1", _measured(spin.f1, f1_error) if accelerates else "0"),
+        ("F0", _measured(f0, f0_error)),
+        ("F1", _measured(f1, f1_error) if accelerates else "0"),
         ("DM", _measured(values["dm"] or 0, values["dm_sigma"], 7)),
-        *((key, f"{spin.epoch_mjd:.9f}") for key in ("PEPOCH", "POSEPOCH", "DMEPOCH", "TZRMJD")),
+        *((key, f"{epoch_mjd:.9f}") for key in ("PEPOCH", "POSEPOCH", "DMEPOCH", "TZRMJD")),
         ("TZRFRQ", f"{centre_mhz:.3f}"),
         ("TZRSITE", "@"),
         ("UNITS", "TDB"),

@@ -1,6 +1,7 @@
-"""A candidate as the pages' scripts take it: plain values, and plots made from the run's own panels."""
+"""A candidate as pages and plots take it: plain values, its parameters in words, and the run's own panels."""
 
 import base64
+import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,16 +12,41 @@ from numpy.typing import NDArray
 from psrvote.arrays import Integers
 from psrvote.images.panels import GREY_PER_SIGMA, GREY_ZERO, SIDE, Images, has_structure
 from psrvote.run import Run
+from psrvote.scores.facts import extra_heading
 from psrvote.show.report.curves import dm_curve
+from psrvote.sifting.galaxy import along_sight_lines
 from psrvote.sifting.outcome import Sifting
+from psrvote.sky import format_position
 
 Values = dict[str, Any]
 """What is known of one candidate, by the names of an export's columns."""
 
-Card = Values
-"""Those that a page shows."""
-
 _SHOWN_SIGMAS = (-1.8, 3.6)  # Faint pulsars need the contrast more than bright ones need the range.
+
+
+_LINES = (
+    ("Id", "id", "{id}"),
+    ("Status", "status", "{status}"),
+    ("Votes", "nets", "{votes} of {nets}"),
+    ("Period", "period_ms", "{period_ms:.10g} ms"),
+    ("Folded at", "multiple", "{multiple:.0f} × this period"),
+    ("P-dot", "p_dot", "{p_dot:.3g}"),
+    ("Acceleration", "acceleration_m_s2", "{acceleration_m_s2:.3g} m/s²"),
+    ("DM", "dm", "{dm:.2f} pc cm⁻³"),
+    ("Galaxy's DM", "max_galactic_dm", "{max_galactic_dm:.0f} at most"),
+    ("Distance", "distance_kpc", "{distance_kpc:.2g} kpc"),
+    ("S/N", "snr", "{snr:.1f}"),
+    ("Duty cycle", "duty_cycle", "{duty_cycle:.1%}"),
+    ("RA", "ra", "{ra}"),
+    ("Dec", "dec", "{dec}"),
+    ("MJD", "mjd", "{mjd:.5f}"),
+    ("Beam", "beam", "{beam}"),
+    ("Telescope", "telescope", "{telescope}"),
+    ("Matches", "known_pulsar", "{known_pulsar}, P × {harmonic}"),
+    ("Chance", "chance", "{chance:.2g}"),
+    ("Offset", "separation_deg", "{separation_deg:.2f}°"),
+    ("Image nets", "image_probability", "{image_probability:.3f}"),
+)
 
 
 def is_given(value: object) -> bool:
@@ -67,3 +93,26 @@ def fold_of(brief: Values, panels: Images | None) -> dict[str, Any] | None:
 def as_base64(levels: NDArray[np.floating]) -> str:
     """Encode levels from 0 to 255, a byte each."""
     return base64.b64encode(levels.astype(np.uint8).tobytes()).decode()
+
+
+def facts(values: Values) -> list[tuple[str, str]]:
+    """A name and a text for each value that is there. The keys are those of an export or of `Signals`."""
+    known = {name: value for name, value in values.items() if is_given(value)}
+    if "ra_deg" in known and "dec_deg" in known:
+        sight = along_sight_lines(known["ra_deg"], known["dec_deg"], known.get("dm", math.nan))
+        known |= {name: column.item() for name, column in sight.items() if is_given(column.item())}
+        known["ra"], known["dec"] = format_position(known["ra_deg"], known["dec_deg"])
+    if "period_s" in known:
+        known["period_ms"] = 1000 * known["period_s"]
+    if known.get("file_pulses", 1) > 1:
+        known["multiple"] = known["file_pulses"]
+    return [(name, form.format_map(known)) for name, key, form in _LINES if key in known]
+
+
+def extra_facts(values: Values) -> list[tuple[str, str]]:
+    """The same for the columns that came with a candidate, by their stored names."""
+    return [
+        (heading, value if isinstance(value, str) else f"{value:.10g}")
+        for name, value in values.items()
+        if (heading := extra_heading(name)) and is_given(value)
+    ]

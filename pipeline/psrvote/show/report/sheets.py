@@ -1,7 +1,7 @@
 """Sheets to draw on: one of pixels, which is quick, and one of vectors for a PDF.
 
 matplotlib takes 70 ms for a plot, nearly all of it in laying out ticks and text, and a survey wants thousands.
-Places are in pixels from the top left.
+Places are in pixels from the top left, and `ink` runs from 0 for the paper to 1 for black.
 """
 
 import math
@@ -9,7 +9,7 @@ import os
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, Protocol
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -26,35 +26,23 @@ Box = tuple[int, int, int, int]
 Align = Literal["left", "center", "right"]
 
 
-class Sheet(Protocol):
-    """What a plot is drawn on. `ink` runs from 0 for the paper to 1 for black."""
-
-    def text(self, x: float, y: float, text: str, size: int, ink: float, align: Align, upright: bool = False) -> None:
-        """Write a line of text, whose middle is at `y`."""
-
-    def line(self, xs: Reals, ys: Reals, ink: float) -> None:
-        """Join the points. NaN lifts the pen."""
-
-    def image(self, box: Box, inks: Any) -> None:
-        """Fill the box with a matrix, whose first row is the lowest."""
-
-    def save(self, target: Target) -> None: ...
-
-
 class Pixels:
     def __init__(self) -> None:
         self._inks = np.zeros((HEIGHT, WIDTH), np.uint8)
 
     def text(self, x: float, y: float, text: str, size: int, ink: float, align: Align, upright: bool = False) -> None:
+        """Write a line of text, whose middle is at `y`."""
         letters = _lettered(text, size, upright)
         height, width = letters.shape
         left = x - width * (0.5 if upright else {"left": 0, "center": 0.5, "right": 1}[align])
         _stamp(self._inks, letters, round(left), round(y - height / 2), ink)
 
     def line(self, xs: Reals, ys: Reals, ink: float) -> None:
+        """Join the points. NaN lifts the pen."""
         _draw_line(self._inks, np.asarray(xs, np.float64), np.asarray(ys, np.float64), 255.0 * ink)
 
     def image(self, box: Box, inks: Any) -> None:
+        """Fill the box with a matrix, whose first row is the lowest."""
         left, top, right, bottom = box
         cells = Image.fromarray((255 * inks[::-1]).astype(np.uint8))
         # Cells stay sharp unless they outnumber the pixels, where a narrow pulse could fall between two.
@@ -92,6 +80,9 @@ class Vectors:
 
     def save(self, target: Target) -> None:
         self._figure.savefig(target, format="pdf")
+
+
+Sheet = Pixels | Vectors
 
 
 @lru_cache(maxsize=2048)

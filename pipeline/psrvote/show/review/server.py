@@ -15,10 +15,9 @@ import psutil
 from pydantic import BaseModel, Field, ValidationError
 
 from psrvote.errors import PsrvoteError
-from psrvote.labelled.opinions import VERDICTS
+from psrvote.labelled.labels import VERDICTS
 from psrvote.show.report.pages import render
-from psrvote.show.review.queue import STATUS_CHOICES, Filters
-from psrvote.show.review.session import ReviewSession
+from psrvote.show.review.session import STATUS_CHOICES, Filters, ReviewSession
 
 HOST = "127.0.0.1"
 

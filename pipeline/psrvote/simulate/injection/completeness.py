@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from psrvote.arrays import Flags, Integers, Reals
+from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array, with_columns
 from psrvote.evaluation.metrics import Rate, wilson
 from psrvote.nets.loading import load_model
@@ -58,12 +58,12 @@ class Injections:
         values = as_array(self.table[name])
         edges = np.quantile(values, np.linspace(0, 1, np.clip(len(values) // _LEAST_IN_A_BIN, 1, _MOST_BINS) + 1))
         bins = np.searchsorted(np.unique(edges[1:-1]), values)
-        return [self._bin(values, bins == number) for number in np.unique(bins)]
-
-    def _bin(self, values: Reals, chosen: Flags) -> Bin:
-        votes = self.votes[chosen]
-        shares = (float(np.mean(votes >= least)) for least in range(self.nets + 1))
-        return Bin(float(np.median(values[chosen])), [wilson(share, len(votes)) for share in shares])
+        curve = []
+        for number in np.unique(bins):
+            votes = self.votes[bins == number]
+            kept = [wilson(float(np.mean(votes >= least)), len(votes)) for least in range(self.nets + 1)]
+            curve.append(Bin(float(np.median(values[bins == number])), kept))
+        return curve
 
 
 class Completeness(NamedTuple):

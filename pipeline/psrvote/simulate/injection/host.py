@@ -15,8 +15,8 @@ from psrvote.refining.cleaning import first_weights
 from psrvote.refining.spectra import MIN_ROWS
 from psrvote.simulate.chance import Chance, Spectra
 from psrvote.simulate.fold import Folding, Observation, Signal, channel_width_mhz, to_cube
+from psrvote.simulate.scene import stretched_to_bytes
 from psrvote.simulate.search import turned
-from psrvote.simulate.simulated import stretched_to_bytes
 
 # Stand-ins for what a file does not say. The injected candidate does not say it either.
 _USUAL_MHZ, _USUAL_SHARE_OF_BAND, _USUAL_DURATION_S = 1400.0, 0.25, 600.0

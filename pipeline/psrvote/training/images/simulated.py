@@ -17,7 +17,7 @@ from psrvote.images.panels import PANEL_SHAPE, Images, panel_images
 from psrvote.nets.folder import check_destination
 from psrvote.simulate import measure_survey
 from psrvote.training.images.committee import train
-from psrvote.training.images.recipe import ImageRecipe
+from psrvote.training.recipe import ImageRecipe
 
 
 def simulate_images(path: Path, count: int, seed: int) -> tuple[Images, Flags]:
