@@ -81,16 +81,16 @@ def test_a_folder_of_other_files_is_left_alone(field, tmp_path):
 
 
 def test_an_export_that_was_cut_short_draws_only_the_plots_that_it_lacks(field, tmp_path, monkeypatch):
-    run, draw, drawn = open_run(field / "run"), candyjar.draw, []
+    run, draw, drawn = open_run(field / "run"), candyjar.save_plot, []
 
-    def draw_until_the_twelfth(plot):
-        drawn.append(plot.target)
+    def draw_until_the_twelfth(candidate, target, *more):
+        drawn.append(target)
         if len(drawn) == 12:
             raise KeyboardInterrupt
-        draw(plot)
+        draw(candidate, target, *more)
 
     monkeypatch.setattr("psrvote.store.reopening._IN_A_TASK", 5)
-    monkeypatch.setattr(candyjar, "draw", draw_until_the_twelfth)
+    monkeypatch.setattr(candyjar, "save_plot", draw_until_the_twelfth)
     with pytest.raises(KeyboardInterrupt):
         candyjar.export(run, tmp_path)
     count = candyjar.export(run, tmp_path)
