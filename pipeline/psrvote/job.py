@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, tee
-from typing import Any, Protocol
+from typing import Any
 
 from loky import cpu_count
 
@@ -91,14 +91,8 @@ class Workers:
         return [mapping.results[number] for number in range(len(mapping.results))]
 
 
-class Map(Protocol):
-    """Like `map`, but it may send its items to workers, as tasks of the given name."""
-
-    def __call__(self, name: str, function: Callable[[Any], Any], items: Iterable[Any], /) -> list[Any]: ...
-
-
 HERE = Workers()
-here: Map = HERE.map
+"""This process alone."""
 
 
 class _Mapping(Job):

@@ -21,7 +21,7 @@ from psrvote.errors import PsrvoteError, UsageError
 from psrvote.images.panels import Images
 from psrvote.inputs.files import Fault
 from psrvote.inputs.scored import Kind, faults_in
-from psrvote.job import HERE, Map, here
+from psrvote.job import HERE, Workers
 from psrvote.nets.loading import NAMED, load_model
 from psrvote.scores.facts import TEXTS
 from psrvote.sifting import load_catalogue
@@ -161,9 +161,9 @@ class Run:
         """The rows that count."""
         return np.concatenate([np.empty(0, np.int64), *(block.in_store() for block in self.blocks)])
 
-    def rows_of(self, keys: Collection[str], map: Map = here) -> Iterator[tuple[str, int]]:
+    def rows_of(self, keys: Collection[str], workers: Workers = HERE) -> Iterator[tuple[str, int]]:
         """Those of some ids and paths that lead to a candidate of the table, each with its present row."""
-        found = [(key, row) for key, rows in finding.rows_of(self.store, keys, map).items() for row in rows]
+        found = [(key, row) for key, rows in finding.rows_of(self.store, keys, workers).items() for row in rows]
         votes = self.read(["votes"], [row for _, row in found])[0].to_pylist()
         return (pair for pair, count in zip(found, votes, strict=True) if count >= 0)
 

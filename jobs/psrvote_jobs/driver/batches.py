@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from psrvote.columns import as_array, with_columns
 from psrvote.inputs import archives, score_tables
-from psrvote.inputs.files import ARCHIVE_SUFFIXES, END, FILES, InputFile, files_in, is_archive_name
+from psrvote.inputs.files import ARCHIVE_SUFFIXES, END, FILE_SCHEMA, InputFile, files_in, is_archive_name
 from psrvote.inputs.reading import entries_of
 from psrvote.inputs.tables import TABLE_SUFFIXES
 from psrvote.store.spool import spool
@@ -60,7 +60,7 @@ def cut_batches(
 
 
 def as_batch(files: pa.Table, block_size: int, folder: Path) -> Batch:
-    spool(path := folder / f"{os.urandom(6).hex()}.batch", [files], FILES)
+    spool(path := folder / f"{os.urandom(6).hex()}.batch", [files], FILE_SCHEMA)
     weight, first = int(as_array(files["weight"]).sum()), next(files_in(files[:1]))
     is_whole = len(files) == 1 and first.stop == END and not first.offset
     is_stream = is_whole and is_archive_name(first.path) and first.size > _WORTH_UNPACKING
@@ -78,7 +78,7 @@ def unpack(archive: InputFile, block_size: int, folder: Path) -> Iterator[Batch]
                 pickle.dump(entry, file)
                 last, entry = entry.position, next(entries, None)
         part = _as_row(archive._replace(start=start, stop=last + 1 if entry else END))
-        spool(path, [pa.Table.from_pylist([part], FILES)], FILES)
+        spool(path, [pa.Table.from_pylist([part], FILE_SCHEMA)], FILE_SCHEMA)
         yield Batch(path, last + 1 - start, 1)
 
 

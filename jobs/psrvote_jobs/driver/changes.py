@@ -15,7 +15,7 @@ from psrvote.atomic import write_atomically
 from psrvote.columns import as_array, with_columns
 from psrvote.errors import PsrvoteError
 from psrvote.formats.ids import lasting_id
-from psrvote.job import Map
+from psrvote.job import Workers
 from psrvote.run import Run, open_run
 from psrvote.store.folder import RunFolder
 from psrvote.store.variables import NOT_VOTED
@@ -30,7 +30,7 @@ def remember_shortlist(run: Run, shortlist: pa.Table) -> None:
         pq.write_table(listed, file, use_dictionary=False)
 
 
-def changes(run: Run, shortlist: pa.Table, map: Map) -> pa.Table:
+def changes(run: Run, shortlist: pa.Table, workers: Workers) -> pa.Table:
     """The rows of changes.csv."""
     before, about = _last_shortlist(run)
     place_before = pc.index_in(shortlist["id"], before["id"].combine_chunks())
@@ -39,13 +39,13 @@ def changes(run: Run, shortlist: pa.Table, map: Map) -> pa.Table:
     entered, left = shortlist.select([*_LISTED.names, "row"]).filter(place_before.is_null()), before.filter(has_left)
 
     # A candidate that has only got another id has neither left nor entered.
-    rows_of_left = _rows_in(run, left, map)
+    rows_of_left = _rows_in(run, left, workers)
     left = left.filter(still_out := ~np.isin(rows_of_left, entered["row"]))
     entered = entered.filter(~np.isin(entered["row"], rows_of_left))
 
     least = about["shortlist_votes"]
     votes = np.append(entered["votes"], _votes_of(run, rows_of_left[still_out]))
-    earlier = np.append(_earlier_votes(run, entered, about, map), left["votes"])
+    earlier = np.append(_earlier_votes(run, entered, about, workers), left["votes"])
     reason = np.select([votes == NOT_VOTED, earlier == NOT_VOTED, (votes >= least) != (earlier >= least)], [0, 1, 2], 3)
     return with_columns(
         pa.concat_tables(table.select(["id", "path"]).cast(_LISTED.remove(2)) for table in (entered, left)),
@@ -67,7 +67,7 @@ def _last_shortlist(run: Run) -> tuple[pa.Table, dict[str, Any]]:
     return _LISTED.empty_table(), _about(run)
 
 
-def _earlier_votes(run: Run, entered: pa.Table, about: dict[str, Any], map: Map) -> Integers:
+def _earlier_votes(run: Run, entered: pa.Table, about: dict[str, Any], workers: Workers) -> Integers:
     """What the last command's model had given the candidates that have entered."""
     if about["model"] == run.model:
         # One model's votes stay as they were, so a candidate that has enough of them cannot have been there.
@@ -76,15 +76,15 @@ def _earlier_votes(run: Run, entered: pa.Table, about: dict[str, Any], map: Map)
     with suppress(PsrvoteError):
         earlier = open_run(run.path, about["model"])
         is_same_store = earlier.store.path == run.store.path
-        return _votes_of(earlier, as_array(entered["row"]) if is_same_store else _rows_in(earlier, entered, map))
+        return _votes_of(earlier, as_array(entered["row"]) if is_same_store else _rows_in(earlier, entered, workers))
     return np.full(len(entered), NOT_VOTED)
 
 
-def _rows_in(run: Run, candidates: pa.Table, map: Map) -> Integers:
+def _rows_in(run: Run, candidates: pa.Table, workers: Workers) -> Integers:
     """Each candidate's row, by its id or else by its path, or -1."""
     ids, paths = candidates["id"].to_pylist(), [os.fsdecode(path) for path in candidates["path"].to_pylist()]
-    rows = dict(run.rows_of([id_ for id_ in ids if lasting_id(id_)], map))
-    rows |= dict(run.rows_of([path for id_, path in zip(ids, paths, strict=True) if not lasting_id(id_)], map))
+    rows = dict(run.rows_of([id_ for id_ in ids if lasting_id(id_)], workers))
+    rows |= dict(run.rows_of([path for id_, path in zip(ids, paths, strict=True) if not lasting_id(id_)], workers))
     return np.array([rows.get(id_, rows.get(path, -1)) for id_, path in zip(ids, paths, strict=True)], np.int64)
 
 

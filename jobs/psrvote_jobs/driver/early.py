@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from psrvote.columns import conformed, with_columns
-from psrvote.inputs.files import END, FILES
+from psrvote.inputs.files import END, FILE_SCHEMA
 from psrvote.store.record import ScoreColumns
 from psrvote.store.spool import spooled
 from psrvote_jobs.driver.batches import HOLDS_MANY, Batch, as_batch
@@ -32,13 +32,13 @@ class EarlyStart:
     start_pool: Callable[[], Pool]
     pool: Pool | None = field(default=None, init=False)
     batches: list[Batch] = field(default_factory=list, init=False)
-    _held: pa.Table = field(default_factory=FILES.empty_table, init=False)
+    _held: pa.Table = field(default_factory=FILE_SCHEMA.empty_table, init=False)
     _began: float = field(default_factory=time.monotonic, init=False)
 
     def take(self, new: pa.Table) -> None:
         """Send new files to be scored. Archives and tables wait for the plan, since they have to be weighed."""
         loose = new.filter(pc.invert(pc.match_substring_regex(new["path"], HOLDS_MANY)))
-        self._held = pa.concat_tables([self._held, conformed(with_columns(loose, stop=END), FILES)])
+        self._held = pa.concat_tables([self._held, conformed(with_columns(loose, stop=END), FILE_SCHEMA)])
         if not self.pool and time.monotonic() - self._began < _PATIENCE_S:
             return
         self.pool, size = self.pool or self.start_pool(), self.task.block_size

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from psrvote.columns import as_array, conformed
-from psrvote.inputs.files import FILES, Fault, InputFile, files_in
+from psrvote.inputs.files import FILE_SCHEMA, Fault, InputFile, files_in
 from psrvote.job import Job, TaskFailed
 from psrvote.store.folder import RunFolder
 from psrvote.store.plan import HasPieces, Holder, Plan, own_holders
@@ -81,7 +81,7 @@ class Scoring(Job):
         self._unread = dict(self.plan.inputs.faults[:MAX_NAMED_FAULTS])
         holders: list[HasPieces] = [*self.holders(), early] if early else [*self.holders()]
         gaps = self._scratch / "gaps.arrow"
-        spool(gaps, map(self._readable, self.plan.gaps(holders, self._scratch)), FILES)
+        spool(gaps, map(self._readable, self.plan.gaps(holders, self._scratch)), FILE_SCHEMA)
         self.batches = cut_batches(lambda: spooled(gaps), self.work.block_size, self._cluster, self._scratch)
         if early:
             self.batches[:0] = early.batches
@@ -174,7 +174,7 @@ class Scoring(Job):
     def _readable(self, gaps: pa.Table) -> pa.Table:
         is_gone = as_array(gaps["state"]) == State.GONE
         self._note_unread((os.fsdecode(path), _GONE) for path in gaps["path"].filter(is_gone).to_pylist())
-        return conformed(gaps.filter(~is_gone), FILES)
+        return conformed(gaps.filter(~is_gone), FILE_SCHEMA)
 
     def _note_unread(self, faults: Iterable[Fault]) -> None:
         for path, reason in islice(faults, max(MAX_NAMED_FAULTS - len(self._unread), 0)):

@@ -218,7 +218,7 @@ class Driver:
 
     def _shortlist(self, run: Run, results: Results, pool: Pool) -> Sifting:
         sifting = sift(run.store, run.model, self.choices.catalogue, pool, self.folder.sifted_chunks)
-        changed = changes(run, sifting.shortlist, pool.map)
+        changed = changes(run, sifting.shortlist, pool)
         disputed = results.write_shortlist(run, sifting, changed, self._labels(run, pool).verdicts())
         self.injections = Injections.of(run)
         table = completeness(run, sifting, self.injections)
@@ -230,7 +230,7 @@ class Driver:
         """The run's labels, with those of the runs that are merged into it. Any that have no candidate are told of."""
         for other in self.planner.runs:
             try:
-                merged = carry_labels(run, other.path, pool.map)
+                merged = carry_labels(run, other.path, pool)
             except UsageError as error:
                 self.faults.append(f"the labels of {other.path} were not merged: {error}")
                 continue
@@ -238,7 +238,7 @@ class Driver:
                 say(f"Note: {remark}")
             if merged.added or merged.updated:
                 say(f"Added {counted(merged.added, 'label')} from {merged.path}, and updated {merged.updated:,}")
-        labels = RunLabels.if_readable(run, pool.map)
+        labels = RunLabels.if_readable(run, pool)
         labels.remember_ids()
         if orphans := describe_orphans(labels.orphans()):
             say(f"Note: {orphans}")

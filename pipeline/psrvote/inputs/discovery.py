@@ -27,7 +27,7 @@ from psrvote.formats import holds_candidate
 from psrvote.formats.names import companion_of, is_never_candidate, may_be_candidate, suffixes
 from psrvote.inputs.files import (
     ARCHIVE_SUFFIXES,
-    FILES,
+    FILE_SCHEMA,
     MISSING,
     NOT_A_FILE,
     UNREACHABLE,
@@ -56,7 +56,7 @@ _STATS_AT_ONCE = 64
 _WITHOUT_COMPANION = (b".phcx.gz", b".pfd")  # The commonest names, for which asking would slow the walk.
 
 
-class Listing(NamedTuple):
+class FolderContent(NamedTuple):
     parts: list[bytes | pa.Array]
     """In order: the paths of folders, and runs of those of candidates and archives.
 
@@ -79,7 +79,7 @@ class Listing(NamedTuple):
         return self.others.total() + sum(1 if isinstance(part, bytes) else len(part) for part in self.parts)
 
 
-Listings = dict[bytes, Listing | OSError]
+FolderContents = dict[bytes, FolderContent | OSError]
 
 
 class Discovery:
@@ -184,7 +184,7 @@ class Discovery:
         if path != other:
             self.same_folders[path] = other
 
-    def _walk(self, folder: bytes, real: str, known: Listings) -> Iterator[_Stretch]:
+    def _walk(self, folder: bytes, real: str, known: FolderContents) -> Iterator[_Stretch]:
         """The files under a folder. `known` has the listings that are at hand, of it and of others below it."""
         listing = (known or explore(folder))[folder]
         if isinstance(listing, OSError):
@@ -208,7 +208,7 @@ class Discovery:
                 yield from self._walk(part, inner[part], known if part in known else next(explored)[1])
 
 
-def _list_here(folders: Iterable[bytes]) -> Iterator[Listings]:
+def _list_here(folders: Iterable[bytes]) -> Iterator[FolderContents]:
     return (listings for _, listings in overlapped(explore, folders))
 
 
@@ -263,14 +263,14 @@ def _sure_endings() -> tuple[bytes, ...]:
     return tuple(map(os.fsencode, (*suffixes(), *ARCHIVE_SUFFIXES)))
 
 
-def explore(folder: bytes, enough: int = 0) -> Listings:
+def explore(folder: bytes, enough: int = 0) -> FolderContents:
     """A folder's listing, and those of the real folders below it until they hold `enough` entries."""
-    listings: Listings = {}
+    listings: FolderContents = {}
     waiting = [folder]
     while waiting and (enough > 0 or not listings):
         folder = waiting.pop()
         listings[folder] = listing = _list(folder)
-        if isinstance(listing, Listing):
+        if isinstance(listing, FolderContent):
             waiting += [inner for inner in reversed(listing.folders) if inner not in listing.links]
             enough -= listing.size
     return listings
@@ -282,12 +282,12 @@ def versions_of(paths: pa.Array) -> pa.Table:
     some = iter(lambda: list(islice(remaining, _STATS_AT_ONCE)), [])
     stated = overlapped(partial(_stat, companions=cache(_mtime_if_readable)), some)  # A beam's archives share theirs.
     found = [file for _, files in stated for file in files]
-    schema = pa.schema(map(FILES.field, VERSION))
+    schema = pa.schema(map(FILE_SCHEMA.field, VERSION))
     return pa.table(list(zip(*found, strict=True)), schema) if found else schema.empty_table()
 
 
-def _list(folder: bytes) -> Listing | OSError:
-    listing, paths, endings = Listing([], set(), Counter()), [], _sure_endings()
+def _list(folder: bytes) -> FolderContent | OSError:
+    listing, paths, endings = FolderContent([], set(), Counter()), [], _sure_endings()
     try:
         with os.scandir(folder) as entries:
             for entry in entries:

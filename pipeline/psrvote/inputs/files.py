@@ -54,12 +54,12 @@ class InputFile(NamedTuple):
 VERSION = ("path", "size", "mtime_ns", "companion_mtime_ns")
 """The columns that tell one content of a file from another."""
 
-FILES = pa.schema({"path": pa.binary(), **dict.fromkeys(InputFile._fields[1:], pa.int64())})
+FILE_SCHEMA = pa.schema({"path": pa.binary(), **dict.fromkeys(InputFile._fields[1:], pa.int64())})
 
 
 def files_in(table: pa.Table) -> Iterator[InputFile]:
-    """The files in a table that has the first of the columns of `FILES`."""
-    for batch in table.select([name for name in FILES.names if name in table.column_names]).to_batches(2048):
+    """The files in a table that has the first of the columns of `FILE_SCHEMA`."""
+    for batch in table.select([name for name in FILE_SCHEMA.names if name in table.column_names]).to_batches(2048):
         paths, *others = (column.to_pylist() for column in batch.columns)
         yield from map(InputFile, map(os.fsdecode, paths), *others)
 

@@ -16,7 +16,7 @@ from psrvote.arrays import Floats
 from psrvote.errors import PsrvoteError, UsageError
 from psrvote.formats import ids
 from psrvote.inputs.files import InputFile, check_unchanged, explain
-from psrvote.inputs.scored import ENTRIES, Kind, Scored
+from psrvote.inputs.scored import SCORED_SCHEMA, Kind, Scored
 from psrvote.inputs.tables import is_parquet_name, open_table
 from psrvote.inputs.tables.columns import columns_held, named_columns, path_column
 from psrvote.inputs.tables.scores import ScoreTable, scores_for
@@ -68,7 +68,7 @@ def table_rows(number: int, file: InputFile, model: Model, width: int) -> Iterat
         kind, reason = Kind.of_error(error), explain(error)
     # A last entry tells of the error, or shows that a table with no further rows has been read.
     last = os.fsencode(file.path), "", kind, os.fsencode(reason), number, max(position, file.start)
-    entries = {name: [value] for name, value in zip(ENTRIES.names, last, strict=True)}
+    entries = {name: [value] for name, value in zip(SCORED_SCHEMA.names, last, strict=True)}
     yield Scored.of(entries, np.zeros((1, width), np.float32), {}, None)
 
 

@@ -39,7 +39,7 @@ class Kind(IntEnum):
         return cls.FAILED if error.errno in (None, errno.ENOENT, errno.ENOTDIR, errno.EACCES) else cls.UNREAD
 
 
-ENTRIES = pa.schema(
+SCORED_SCHEMA = pa.schema(
     {
         "path": pa.binary(),
         "id": pa.string(),
@@ -54,7 +54,7 @@ ENTRIES = pa.schema(
 @dataclass(frozen=True)
 class Scored:
     table: pa.Table = field(repr=False)
-    """The columns of `ENTRIES`, `scores`, each of `FACTS`, and `panels` where they were kept."""
+    """The columns of `SCORED_SCHEMA`, `scores`, each of `FACTS`, and `panels` where they were kept."""
 
     @classmethod
     def of(
@@ -63,7 +63,7 @@ class Scored:
         """`panels` may be None, and `facts` may lack some."""
         absent = np.full(len(scores), np.nan)
         columns = {
-            **{name: pa.array(entries[name], ENTRIES.field(name).type) for name in ENTRIES.names},
+            **{name: pa.array(entries[name], SCORED_SCHEMA.field(name).type) for name in SCORED_SCHEMA.names},
             "scores": as_column(scores),
             **{name: facts.get(name, absent) for name in FACTS},
             "panels": pa.array(panels, pa.large_binary()) if panels else pa.nulls(len(scores), pa.large_binary()),

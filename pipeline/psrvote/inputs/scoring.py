@@ -21,7 +21,7 @@ from psrvote.images.panels import panel_images
 from psrvote.inputs.archives import PassedOver
 from psrvote.inputs.files import ending_of, explain
 from psrvote.inputs.reading import Entry
-from psrvote.inputs.scored import ENTRIES, Kind, Scored
+from psrvote.inputs.scored import SCORED_SCHEMA, Kind, Scored
 from psrvote.kernels.products import LANES
 from psrvote.nets import LARGEST_SCORE, Model
 from psrvote.refining import Refined, refine
@@ -81,7 +81,7 @@ class Scorer:
                 self._measure(waiting)
                 waiting, size = [], 0
         self._measure(waiting)
-        columns = {name: [entry[place] for entry in self._entries] for place, name in enumerate(ENTRIES.names)}
+        columns = {name: [entry[place] for entry in self._entries] for place, name in enumerate(SCORED_SCHEMA.names)}
         facts = dict(zip(FACTS, np.concatenate(self._facts).T.copy(), strict=True))
         panels = self._panels and [self._panels.pop(row, None) for row in range(len(self._entries))]
         scored = Scored.of(columns, np.concatenate(self._scores), facts, panels)

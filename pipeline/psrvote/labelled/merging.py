@@ -19,7 +19,7 @@ from psrvote.inputs.files import absolute, is_there
 from psrvote.inputs.tables.cells import RESULT_COLUMNS, plain_name
 from psrvote.inputs.tables.columns import SCORE_PREFIX, score_set_of
 from psrvote.inputs.tables.text import TextTable
-from psrvote.job import Map, here
+from psrvote.job import HERE, Workers
 from psrvote.labelled.label_file import COLUMNS, LabelFile, Note, cells_in, latest_opinions
 from psrvote.labelled.labels import Label, LabelReader, Opinion, as_typed, both_texts, comparable, verdict_of
 from psrvote.labelled.listings import Listing, open_labels
@@ -55,10 +55,10 @@ def merge_labels(run: Run, labelled: Path, author: str | None = None) -> Merged:
 
     Those with no author become `author`'s, or are signed with the name of their file or run.
     """
-    return _Merge(run, labelled, author, is_carried=False).save(here)
+    return _Merge(run, labelled, author, is_carried=False).save(HERE)
 
 
-def carry_labels(run: Run, other_run: Path, map: Map = here) -> Merged:
+def carry_labels(run: Run, other_run: Path, workers: Workers = HERE) -> Merged:
     """Bring along the labels of a run that is being merged into `run`.
 
     Only what is new since the last time is taken, so what has been changed or removed in `run` stays so.
@@ -66,7 +66,7 @@ def carry_labels(run: Run, other_run: Path, map: Map = here) -> Merged:
     """
     if not (path := other_run / LABELS).is_file() or not path.stat().st_size:
         return Merged(str(path), [])
-    return _Merge(run, path, None, is_carried=True).save(map)
+    return _Merge(run, path, None, is_carried=True).save(workers)
 
 
 class _Merge:
@@ -83,18 +83,18 @@ class _Merge:
         self._said_before: dict[str, str] = {}
         self._said_now: dict[str, str] = {}
 
-    def save(self, map: Map) -> Merged:
+    def save(self, workers: Workers) -> Merged:
         """Merge the labels into the run's file."""
         labels = [
             label
             for label in self._listing.labels
             if label.opinion.verdict or label.opinion.comment or label.line in self._notes
         ]
-        located = list(_located(self._run, self._listing, labels, map))
+        located = list(_located(self._run, self._listing, labels, workers))
         with self._file.changing():
             history = read_json(self._run.path / _HISTORY, dict) or {}
             self._said_before = self._last_merge(history)
-            keys_of_row = self._keys_by_row(map)
+            keys_of_row = self._keys_by_row(workers)
             for given, present, row in located:
                 if row is not None:
                     self._take(given, present, [present.key, *keys_of_row[row]])
@@ -107,10 +107,10 @@ class _Merge:
             write_json(self._run.path / _HISTORY, history | {str(self._source): self._said_now})
         return self._merged
 
-    def _keys_by_row(self, map: Map) -> dict[int, list[str]]:
+    def _keys_by_row(self, workers: Workers) -> dict[int, list[str]]:
         """The keys that each candidate's labels go by in the run's own file."""
         keys = defaultdict(list)
-        for key, rows in rows_of_labels(self._run, self._file.keys(), map).items():
+        for key, rows in rows_of_labels(self._run, self._file.keys(), workers).items():
             for row in rows:
                 keys[row].append(key)
         return keys
@@ -210,13 +210,15 @@ def _verdict_digest(label: Label) -> str:
     return _digest(label, "verdict", label.opinion.verdict, label.opinion.tier)
 
 
-def _located(run: Run, listing: Listing, labels: list[Label], map: Map) -> Iterator[tuple[Label, Label, int | None]]:
+def _located(
+    run: Run, listing: Listing, labels: list[Label], workers: Workers
+) -> Iterator[tuple[Label, Label, int | None]]:
     """Each label as it was given; the same with its candidate's present path and id; and its row, if the run has it.
 
     A label of a folder or an archive comes once for each candidate there.
     """
-    named = list(zip(labels, _in_own_run(listing, labels, map), strict=True))
-    rows = rows_of_labels(run, {label.key for pair in named for label in pair}, map)
+    named = list(zip(labels, _in_own_run(listing, labels, workers), strict=True))
+    rows = rows_of_labels(run, {label.key for pair in named for label in pair}, workers)
     found, of_file = [], defaultdict(list)
     for given, own in named:
         # An id that the label's own run has pinned decides, though the label gives only a path.
@@ -225,7 +227,7 @@ def _located(run: Run, listing: Listing, labels: list[Label], map: Map) -> Itera
             found.append((given, own, matches))
         else:  # The run may still have a candidate whose file is gone.
             of_file[files[0] if files else absolute(own.path, Path(listing.path).parent)].append(given)
-    found += _by_files(run, of_file, map)
+    found += _by_files(run, of_file, workers)
 
     found.sort(key=lambda match: match[0].line)
     names = present_names(run, {place: matches for place, (_, _, matches) in enumerate(found)})
@@ -233,21 +235,21 @@ def _located(run: Run, listing: Listing, labels: list[Label], map: Map) -> Itera
         yield given, renamed(own, names.get(place)), matches[0] if place in names else None
 
 
-def _in_own_run(listing: Listing, labels: list[Label], map: Map) -> list[Label]:
+def _in_own_run(listing: Listing, labels: list[Label], workers: Workers) -> list[Label]:
     """The labels with the paths and ids that their candidates have in the run where the table lies, if it does."""
     pinned, names = pinned_ids(Path(listing.path).parent), {}
     if run := run_around(listing.path):
-        names = present_names(run, rows_of_labels(run, {label.key for label in labels}, map))
+        names = present_names(run, rows_of_labels(run, {label.key for label in labels}, workers))
     return [renamed(label._replace(id=pinned.get(label.key, label.id)), names.get(label.key)) for label in labels]
 
 
-def _by_files(run: Run, of_file: dict[str, list[Label]], map: Map) -> Iterator[tuple[Label, Label, list[int]]]:
+def _by_files(run: Run, of_file: dict[str, list[Label]], workers: Workers) -> Iterator[tuple[Label, Label, list[int]]]:
     """Match labels through the files that they name: by path or, as for copies in a folder of pulsars, by content."""
-    rows = rows_of_labels(run, of_file, map)
+    rows = rows_of_labels(run, of_file, workers)
     unknown = {path for path in of_file if path not in rows and is_there(path)}
     candidates = read_candidates(sorted(unknown)) if unknown else ()
     ids = {path: candidate.id for path, candidate in candidates if isinstance(candidate, Candidate)}
-    rows |= rows_of_labels(run, [*ids, *ids.values()], map)
+    rows |= rows_of_labels(run, [*ids, *ids.values()], workers)
     unmatched = dict(of_file)
     for path, id_ in ids.items():
         for named in unknown.intersection([path, *parents_of(path)]):

@@ -15,7 +15,7 @@ from psrvote.formats.ids import lasting_id
 from psrvote.inputs.files import absolute
 from psrvote.inputs.tables import is_table_name, open_table
 from psrvote.inputs.tables.columns import is_export
-from psrvote.job import Map, here
+from psrvote.job import HERE, Workers
 from psrvote.labelled.label_file import LabelFile, latest_opinions
 from psrvote.labelled.labels import VERDICTS, Label, some, verdict_of
 from psrvote.run import Run, open_run
@@ -32,7 +32,7 @@ def pinned_ids(run_folder: Path) -> dict[str, str]:
     return read_json(RunFolder(run_folder).label_ids, dict) or {}
 
 
-def rows_of_labels(run: Run, keys: Iterable[str], map: Map = here) -> dict[str, list[int]]:
+def rows_of_labels(run: Run, keys: Iterable[str], workers: Workers = HERE) -> dict[str, list[int]]:
     """By `Label.key`, the rows of the labels' candidates. A key that is no candidate's is absent.
 
     An id decides. A path is used only until an id has been pinned to it, since another candidate may lie there later.
@@ -48,7 +48,7 @@ def rows_of_labels(run: Run, keys: Iterable[str], map: Map = here) -> dict[str, 
         else:
             tries[key] = [key, absolute(key, run.path)]
     found = defaultdict(list)
-    for name, row in run.rows_of({name for names in tries.values() for name in names}, map):
+    for name, row in run.rows_of({name for names in tries.values() for name in names}, workers):
         found[name].append(row)
     return {key: rows for key, names in tries.items() if (rows := found.get(names[0]) or found.get(names[-1]))}
 
@@ -97,16 +97,16 @@ class RunLabels:
     """From `rows_of_labels`."""
 
     @classmethod
-    def of(cls, run: Run, map: Map = here) -> "RunLabels":
+    def of(cls, run: Run, workers: Workers = HERE) -> "RunLabels":
         file = LabelFile(run.path)
         file.refresh()
-        return cls(run, file.labels_of(file.keys()), rows_of_labels(run, file.keys(), map))
+        return cls(run, file.labels_of(file.keys()), rows_of_labels(run, file.keys(), workers))
 
     @classmethod
-    def if_readable(cls, run: Run, map: Map = here) -> "RunLabels":
+    def if_readable(cls, run: Run, workers: Workers = HERE) -> "RunLabels":
         """With a warning and no labels, if they cannot be read. It is for review and training to insist."""
         try:
-            return cls.of(run, map)
+            return cls.of(run, workers)
         except UsageError as error:
             _log.warning("%s; so no verdicts are given", error)
             return cls(run, [], {})

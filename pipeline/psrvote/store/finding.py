@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from psrvote.columns import as_array, with_columns
 from psrvote.formats.ids import lasting_id
-from psrvote.job import Map
+from psrvote.job import Workers
 from psrvote.store.candidates import Store
 from psrvote.store.marks import id_marks
 from psrvote.store.record import CANDIDATES, ENTRIES, UNCOUNTED
@@ -36,14 +36,14 @@ class _Sighting(NamedTuple):
     """The row that counts for it, or -1 if it is not among the latest inputs."""
 
 
-def rows_of(store: Store, keys: Collection[str], map: Map) -> dict[str, list[int]]:
+def rows_of(store: Store, keys: Collection[str], workers: Workers) -> dict[str, list[int]]:
     """For each id or path that leads to a candidate that counts, its row. A path may lead to several.
 
     A candidate is followed when its file moves, and when its id changes though it is the same fold.
     """
     ids = [key for key in keys if lasting_id(key)]
-    by_id = _sightings(store, "id", ids, map)
-    by_path = _sightings(store, "path", [os.fsencode(key) for key in keys if not lasting_id(key)], map)
+    by_id = _sightings(store, "id", ids, workers)
+    by_path = _sightings(store, "path", [os.fsencode(key) for key in keys if not lasting_id(key)], workers)
     seen = by_id | {os.fsdecode(path): sightings for path, sightings in by_path.items()}
     rows = {key: _rows(sightings) for key, sightings in seen.items()}
     last_seen = {key: seen[key][-1] for key in seen if not rows[key]}
@@ -53,14 +53,14 @@ def rows_of(store: Store, keys: Collection[str], map: Map) -> dict[str, list[int
         lost = {key: last for key, last in last_seen.items() if not rows[key] and getattr(last, column)}
         if column == "fold_mark":
             lost = {key: last for key, last in lost.items() if last.stand_in}
-        alike = _sightings(store, column, [getattr(last, column) for last in lost.values()], map)
+        alike = _sightings(store, column, [getattr(last, column) for last in lost.values()], workers)
         for key, last in lost.items():
             found = _rows(alike[getattr(last, column)])
             rows[key] = found if len(found) == 1 else []
 
     # Or its header has been edited, so that it has another id at the same path.
     lost = {key: last for key, last in last_seen.items() if not rows[key]}
-    at_path = _sightings(store, "path", [last.path for last in lost.values()], map)
+    at_path = _sightings(store, "path", [last.path for last in lost.values()], workers)
     for key, last in lost.items():
         rows[key] = _rows(later for later in at_path[last.path] if _is_same_fold(last, later))
     return {key: found for key, found in rows.items() if found}
@@ -74,7 +74,7 @@ def _is_same_fold(one: _Sighting, other: _Sighting) -> bool:
     return math.isclose(one.file_period_s, other.file_period_s, rel_tol=_SAME_PERIOD)
 
 
-def _sightings(store: Store, column: str, values: list[Any], map: Map) -> dict[Any, list[_Sighting]]:
+def _sightings(store: Store, column: str, values: list[Any], workers: Workers) -> dict[Any, list[_Sighting]]:
     """By value, earliest first, the entries that have ever had one of these values."""
     found: dict[Any, list[_Sighting]] = defaultdict(list)
     if not values or not store.length(ENTRIES):
@@ -83,7 +83,7 @@ def _sightings(store: Store, column: str, values: list[Any], map: Map) -> dict[A
         search = partial(_search, store, "id_mark", pa.array(id_marks(pa.array(values, pa.string()))))
     else:
         search = partial(_search, store, column, pa.array(values, pa.binary() if column == "path" else pa.uint64()))
-    entries = pa.concat_tables(map("sift", search, store.numbers(ENTRIES)))
+    entries = pa.concat_tables(workers.map("sift", search, store.numbers(ENTRIES)))
 
     copies = store.read(UNCOUNTED, ["entry", "row"])
     as_copy = copies["row"].take(pc.index_in(entries["entry"], copies["entry"].combine_chunks()))

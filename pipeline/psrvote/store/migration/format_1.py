@@ -21,7 +21,7 @@ from zarr.storage import ZipStore
 
 from psrvote.columns import as_array, as_column, with_columns
 from psrvote.formats.ids import ids_of
-from psrvote.inputs.files import END, FILES, is_archive_name
+from psrvote.inputs.files import END, FILE_SCHEMA, is_archive_name
 from psrvote.inputs.scored import Kind, Scored
 from psrvote.inputs.tables import holds_annotations, is_table_name
 from psrvote.nets.loading import shipped_images
@@ -37,7 +37,7 @@ Json = dict[str, Any]
 _ID_PREFIX = "v1"
 """Begins the ids that its candidates are given. No id that comes from a file's content has the digit 1."""
 
-_NO_FILES = FILES.empty_table()
+_NO_FILES = FILE_SCHEMA.empty_table()
 
 
 def read_run(folder: RunFolder, new: RunFolder) -> OldRun:
