@@ -59,7 +59,7 @@ def main():
 
         def next_pieces():
             with plan.compared_with(stored, work) as db:
-                db.keep("gaps", ledger.gaps())
+                db.count(ledger.gaps())
                 return sum(map(len, db.pages(ledger.next_pieces())))
 
         print("| Question | Rows of its answer | Seconds | Peak so far, MiB |\n|---|--:|--:|--:|")

@@ -125,6 +125,9 @@ def test_a_run_remembers_its_model_and_its_settings_until_they_are_given_again(s
     shutil.rmtree(model)
     assert f"As before: --model {fingerprint} --min-votes 3 --images all" in psrvote(*command).stderr
     assert outcome(run) == before and not rows_of(run / "changes.csv")
+    (run / "store" / "settings.json").write_bytes(b"")
+    psrvote(*command)
+    assert outcome(run) == before
     psrvote(*command, "--model", "shipped", "--min-votes", 10, "--images", "voted")
     psrvote(*command)
     psrvote("run", tmp_path / "in", "--out", tmp_path / "fresh", "--workers", 1)
@@ -218,3 +221,31 @@ def test_a_taped_candidate_outlasts_the_merging_of_a_run_that_has(survey, tmp_pa
         psrvote(*theirs, "--forget-missing")
     psrvote(*ours, tmp_path / "theirs")
     assert ids <= set(open_run(tmp_path / "ours").to_pandas().id)
+
+
+def test_merging_a_run_again_takes_what_it_has_seen_replaced_or_withdrawn(survey, tmp_path):
+    (first, second), table = copy_of(survey, tmp_path / "in", 2), tmp_path / "table.csv"
+    night, whole = tmp_path / "night", tmp_path / "whole"
+    table.write_text(f"path,ra,dec\n{first},10,10\n{second},,\n")
+    psrvote("run", table, "--out", night, *QUICK)
+    psrvote("run", night, "--out", whole, *QUICK)
+    shutil.copy(next(path for path in candidates_in(survey)[2:] if path.suffix == second.suffix), second)
+    os.utime(second, (1, 1))
+    table.write_text(f"path\n{first}\n{second}\n")
+    psrvote("run", table, "--out", night)
+    for _ in range(2):
+        psrvote("run", whole, night, "--out", whole)
+        assert exported(whole) == exported(night)
+
+
+def test_a_store_of_many_chunks_that_grew_out_of_order_gives_what_one_command_gives(survey, tmp_path, monkeypatch):
+    files, table = candidates_in(survey), tmp_path / "table.csv"
+    table.write_text("path,beam,note\n" + "".join(f"{path},{n % 7},n{n}\n" for n, path in enumerate(files)))
+    psrvote("run", table, "--out", tmp_path / "whole", "--images", "all")
+    monkeypatch.setattr("psrvote.store.candidates.CHUNK", 32)
+    for night in files[2::3], files[1::3], [table]:
+        psrvote("run", *night, "--out", tmp_path / "run", "--images", "all", "--block-size", 45)
+    assert len(open_run(tmp_path / "run").blocks) == 10 and outcome(tmp_path / "run") == outcome(tmp_path / "whole")
+    for run in "whole", "run":
+        psrvote("inject", tmp_path / run, "--count", 40)
+    assert (tmp_path / "run" / "injections.csv").read_bytes() == (tmp_path / "whole" / "injections.csv").read_bytes()

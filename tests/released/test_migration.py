@@ -4,15 +4,18 @@
 and a note, a copy, a file on tape, a forgotten one, and two that its last command left out. Both lay in /srv.
 """
 
+import os
 import shutil
 import signal
 import tarfile
 from pathlib import Path
 
+import pyarrow.compute as pc
 import pytest
 import xarray
 
 from psrvote import open_run, read
+from psrvote.store import chunk_files
 from running import candidates_in, exported, finish, psrvote, rows_of, start, with_fault
 
 
@@ -92,3 +95,36 @@ def test_a_damaged_store_gives_what_it_still_has_and_is_kept(old):
     assert (old / "run" / "store" / "before-migration" / "candidates.zarr" / "id" / "c.0").exists()
     psrvote("run", old / "survey", "--out", old / "run")
     assert sum(open_run(old / "run").counts) == 6
+
+
+@release("0.2.0")
+def test_damage_to_one_fact_costs_no_candidate_whose_file_is_gone(old):
+    (old / "run" / "candidates.zarr" / "telescope" / "c.0").unlink()
+    assert table_of(exported(old / "run")) == table_of(old / "export.csv")
+    assert (old / "run" / "store" / "before-migration").is_dir()
+
+
+@release("0.2.0")
+def test_the_files_that_a_table_names_are_read_again_so_that_a_cleared_position_gives_way(old, monkeypatch):
+    """The run is given today's paths, as if it had not moved."""
+    read_chunk, folder = chunk_files.read_chunk, os.fsencode(old)
+
+    def moved(path, kind, *others):
+        cells = read_chunk(path, kind, *others)
+        return pc.replace_substring(cells, "/srv", folder) if kind == "binary" else cells
+
+    record = old / "run" / "candidates.zarr" / "record" / "zarr.json"
+    record.write_text(record.read_text().replace("/srv", str(old)))
+    with monkeypatch.context() as patch:
+        patch.setattr(chunk_files, "read_chunk", moved)
+        stored = open_run(old / "run").store.read("files", ["path", "size", "mtime_ns", "state"]).to_pylist()
+    for file in stored:
+        if Path(os.fsdecode(file["path"])).exists():  # A tar keeps only whole seconds.
+            os.utime(file["path"], ns=(file["mtime_ns"], file["mtime_ns"]))
+    wrong = next(row for row in rows_of(exported(old / "run")) if row["note"] == "wrong")
+    (old / "table.csv").write_text("path,ra,dec\nsurvey,,\n")
+    said = psrvote("run", old / "table.csv", "--out", old / "run").stderr
+    assert "0 new, 0 changed" in said and "Scored 7 candidates" in said
+    now = next(row for row in rows_of(exported(old / "run")) if row["id"] == wrong["id"])
+    assert (float(wrong["ra_deg"]), float(now["ra_deg"])) == (10, read(now["path"]).ra_deg)
+    assert "Scored 0 candidates" in psrvote("run", old / "table.csv", "--out", old / "run").stderr

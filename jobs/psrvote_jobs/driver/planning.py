@@ -132,7 +132,7 @@ class Planner:
         for store in merged:
             theirs = store.record.inputs.descriptions
             copy_descriptions(theirs, RunFolder(store.path.parent).descriptions, folder)
-            descriptions = superseded(descriptions, [], theirs)
+            descriptions = superseded(descriptions, store.record.inputs.tables, theirs)
         tables = list(dict.fromkeys(self._discovery.lists))
         return superseded(descriptions, tables, [list(filter(None, (describe(table, folder) for table in tables)))])
 

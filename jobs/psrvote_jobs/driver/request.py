@@ -12,6 +12,7 @@ from pathlib import Path
 
 from psrvote.errors import UsageError
 from psrvote.nets import Model
+from psrvote.nets.folder import CARD
 from psrvote.nets.loading import load_model
 from psrvote.sifting import Catalogue, load_catalogue
 from psrvote.store.folder import RunFolder
@@ -78,8 +79,7 @@ class Choices:
             before, min_votes=request.min_votes or before.min_votes, images=request.images or before.images
         )
         if request.model:
-            is_shipped = str(request.model) == "shipped" and model.fingerprint == load_model().fingerprint
-            remembered = replace(remembered, model=None if is_shipped else model.fingerprint)
+            remembered = replace(remembered, model=model.fingerprint if model_folder else None)
         if request.forget_catalogues:
             catalogues = {str(path.absolute()): path for path in request.catalogues}
         else:
@@ -126,6 +126,8 @@ class Choices:
 
 def _model_folder(request: Request, before: Remembered, folder: RunFolder) -> Path | None:
     """The folder of the model that is to vote. One that the run has used may be named by its fingerprint."""
+    if str(request.model) == "shipped" and not Path("shipped", CARD).exists():
+        return None
     if request.model:
         used = [copy for copy in folder.model("").glob("*") if copy.name.startswith(str(request.model))]
         return used[0] if len(used) == 1 and not request.model.exists() else request.model

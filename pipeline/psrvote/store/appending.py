@@ -70,8 +70,7 @@ class Appending:
     def write_pieces(self, store: Store, plan: Plan) -> Store:
         """The store with its new list of pieces, and with room for their entries."""
         with plan.compared_with(self._holders, self._pieces.parent) as db:
-            db.keep("gaps", ledger.gaps())
-            unread = db.count("SELECT DISTINCT path FROM gaps") + len(plan.inputs.faults)
+            unread = db.count(f"SELECT DISTINCT path FROM ({ledger.gaps()})") + len(plan.inputs.faults)
             spool(
                 self._pieces, (conformed(page, _NEXT_SCHEMA) for page in db.pages(ledger.next_pieces())), _NEXT_SCHEMA
             )

@@ -26,7 +26,6 @@ from psrvote.columns import as_array, as_unicode, in_rows_of, with_columns
 from psrvote.errors import UsageError
 from psrvote.inputs.lists import file_table
 from psrvote.inputs.plotted import ENDINGS
-from psrvote.scores.facts import extra_heading
 from psrvote.store.database import Database
 from psrvote.store.record import Description
 from psrvote.store.variables import CORRECTABLE, from_file
@@ -66,17 +65,10 @@ def describe(table: str, folder: Path) -> Description | None:
     """Keep what a table of files says, in `folder`. None if it has nothing but paths. Its faults are found here."""
     if (files := file_table(table)) is None or not files.says_more:
         return None
-    return keep_description(table, files.descriptions(), folder)
-
-
-def keep_description(table: str, pages: Iterable[pa.Table], folder: Path) -> Description | None:
-    """Keep rows of `key`, of some of the correctable columns, and of each extra one as text and as `NAME.number`."""
-    groups = in_rows_of(_ROW_GROUP, pages)
+    groups = in_rows_of(_ROW_GROUP, files.descriptions())
     if (first := next(groups, None)) is None:
         return None
-    extras = {
-        name: False for name in first.column_names if extra_heading(name) and f"{name}.number" in first.column_names
-    }
+    extras = dict.fromkeys(files.extras, False)
     folder.mkdir(exist_ok=True)
     unnamed = folder / os.urandom(8).hex()
     with (

@@ -29,11 +29,14 @@ def remembered_files() -> str:
     """Each version that the run has ever read, from its `held` pieces.
 
     Where a path has had several, those with the greatest `recency` are its present content. The newest in a block
-    comes before those of the last table, and they come before any that it left out.
+    comes before those of the last table, then come any that it left out, and last those that were replaced.
     """
     return f"""
         SELECT {VERSION}, min(state) AS state, max(score_count) AS score_count,
-               max(CASE WHEN NOT {COUNTS} THEN 0 WHEN in_block THEN 2 + abs(mtime_ns) ELSE 1 END) AS recency
+               max(CASE WHEN {COUNTS} AND in_block THEN 3 + abs(mtime_ns)
+                        WHEN {COUNTS} THEN 2
+                        WHEN state != {State.REPLACED} THEN 1
+                        ELSE 0 END) AS recency
         FROM held
         WHERE score_count != {UNREAD}
         GROUP BY {VERSION}
@@ -53,11 +56,17 @@ def found_files() -> str:
 def merged_files() -> str:
     """The files of the runs that are named, from their `merged` pieces, unless one was `found` at that path.
 
-    That another run has forgotten a file does not make this one forget it.
+    A version that one run has seen replaced gives way to any other. That another run has forgotten a file does not
+    make this one forget it.
     """
     return f"""
-        WITH wanted AS (
-            FROM merged WHERE {COUNTS}
+        WITH replaced AS (SELECT {VERSION} FROM merged WHERE state = {State.REPLACED}),
+        successors AS (
+            FROM (FROM merged SEMI JOIN replaced USING (path) WHERE {COUNTS}) ANTI JOIN replaced USING ({VERSION})
+        ),
+        wanted AS (
+            FROM (FROM merged WHERE {COUNTS})
+            ANTI JOIN (FROM replaced SEMI JOIN successors USING (path)) USING ({VERSION})
             UNION ALL
             FROM (FROM merged WHERE state = {State.FORGOTTEN}) ANTI JOIN remembered USING (path)
         )
@@ -100,7 +109,7 @@ def unnamed_files() -> str:
             FROM named SEMI JOIN unnamed USING (path) GROUP BY path
         )
         SELECT {VERSION}, state, score_count, listed_size,
-               coalesce(was_found OR latest_ns >= mtime_ns, false)
+               if(latest_ns IS NULL, false, was_found OR latest_ns >= mtime_ns OR state = {State.REPLACED})
                OR recency < max(recency) OVER (PARTITION BY path) AS is_replaced
         FROM unnamed LEFT JOIN faults USING (path) LEFT JOIN rivals USING (path)
         ORDER BY path
@@ -189,17 +198,13 @@ def gaps() -> str:
 
 
 def next_pieces() -> str:
-    """The store's next list of pieces: the `chosen` ones, and an empty one for a `planned` file that has none.
-
-    A version that has been replaced is let go of once its path has no `gaps`.
-    """
+    """The store's next list of pieces: the `chosen` ones, and an empty one for a `planned` file that has none."""
     return f"""
         SELECT {VERSION}, state, coalesce(holder, -1) AS holder,
                coalesce(start, 0) AS start, coalesce(stop, 0) AS stop,
                coalesce(first, 0) AS first, coalesce(entries, 0) AS entries, coalesce(outdated, false) AS outdated,
                coalesce(chosen.score_count, if(planned.score_count = {UNREAD}, {UNREAD}, {LOST})) AS score_count
         FROM planned LEFT JOIN chosen USING (file)
-        WHERE state != {State.REPLACED} OR path IN (SELECT path FROM gaps)
         ORDER BY file, start
     """
 

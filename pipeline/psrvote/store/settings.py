@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from psrvote.errors import Damaged
 from psrvote.store.folder import RunFolder
-from psrvote.store.record import read_json, write_json
+from psrvote.store.record import Record, Tally, read_json, write_json
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,24 @@ class Remembered:
 
     @classmethod
     def by(cls, folder: RunFolder) -> "Remembered":
-        return read_json(folder.settings, cls) or cls()
+        """A run's settings. If their file is lost, those of its last table are taken."""
+        if remembered := read_json(folder.settings, cls):
+            return remembered
+        with suppress(Damaged):
+            record = Record.read(folder.candidates)
+            return cls.of_table(record.model, record.tally)
+        return cls()
+
+    @classmethod
+    def of_table(cls, model: str, tally: Tally) -> "Remembered":
+        """The settings that a model's table was made with."""
+        is_shipped = tally["provenance"].get("model", "").endswith("(shipped)")
+        is_unanimous = tally["shortlist_votes"] == len(tally["counts"]) - 1
+        return cls(
+            model=None if is_shipped else model,
+            min_votes=None if is_unanimous else tally["shortlist_votes"],
+            images=tally["provenance"].get("images", cls.images),
+        )
 
     def joined_with(self, named: Sequence[Path], folder: RunFolder) -> dict[str, Path]:
         """By origin and in the order of reading, the run's catalogues and the `named` ones.
@@ -51,7 +69,8 @@ class Remembered:
             name = self._name_of(source) if source.parent.parent == folder.private else source.resolve().name
             name = f"{number:03}-{name}" if len(catalogues) > 1 else name
             _copy_catalogue(source, staging / name)
-            origins[name] = origin
+            if not Path(origin).is_relative_to(folder.private):
+                origins[name] = origin
         _put_in_place(folder)  # Those of a command that was killed here.
         staging.rename(folder.next_catalogues)
         write_json(folder.settings, replace(self, origins=origins))

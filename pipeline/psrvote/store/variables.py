@@ -34,7 +34,7 @@ class State(IntEnum):
     """The command did not name it."""
 
     REPLACED = 3
-    """Another version lies at its path. It is remembered until that one has been read."""
+    """Another version has been seen at its path."""
 
     FORGOTTEN = 4
     """It is gone, and the user has accepted that."""

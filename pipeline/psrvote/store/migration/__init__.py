@@ -4,6 +4,7 @@
 a new run.
 """
 
+import logging
 import os
 import shutil
 from collections.abc import Callable
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from psrvote.store.candidates import Store
 
 Sift = Callable[["Store"], "Store"]
+
+_log = logging.getLogger(__name__)
 
 
 def is_old(folder: RunFolder) -> bool:
@@ -101,6 +104,7 @@ def _swap(folder: RunFolder) -> None:
             path.replace(folder.path / path.relative_to(new.path))
         folder.create()
         if not about["is_whole"] and left.exists():  # Some of it was damaged, and may yet be of use.
-            left.rename(folder.private / "before-migration")
+            kept = left.rename(folder.private / "before-migration")
+            _log.warning("Part of %s was damaged, so its earlier files are kept in %s", folder.path, kept)
         (new.path / "migration.json").unlink()
     shutil.rmtree(new.path)

@@ -42,3 +42,4 @@ class OldRun:
     """The files and folders that the new run makes needless."""
 
     unfinished: OldCommand | None = None
+    is_damaged: bool = False

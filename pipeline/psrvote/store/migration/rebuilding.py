@@ -1,8 +1,9 @@
 """From an old run's blocks to a new run, by the reduce of every other command."""
 
+import re
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,7 @@ def rebuild(
     old = (format_1 if version == 1 else format_2).read_run(folder, new)
     if note_results and version == 1:
         format_1.note_results(folder, new)
-    is_whole = True
+    is_whole = not old.is_damaged
     for command in old.commands:
         work = new.new_work_folder()
         blocks = [block for block in old.blocks if block.scores.key == command.scores.key]
@@ -82,13 +83,10 @@ def _plan(command: OldCommand, blocks: Sequence[Block], path: Path) -> Plan:
 def _remembered(command: OldCommand) -> Remembered:
     """Earlier releases remembered nothing, so the last command's settings are taken."""
     tally = command.tallies[command.model]
-    is_shipped = tally["provenance"].get("model", "").endswith("(shipped)")
-    is_unanimous = tally["shortlist_votes"] == len(tally["counts"]) - 1
-    return Remembered(
-        model=None if is_shipped else command.model,
-        min_votes=None if is_unanimous else tally["shortlist_votes"],
-        images=tally["provenance"].get("images", Remembered.images),
-    )
+    remembered = Remembered.of_table(command.model, tally)
+    # A run's own model also voted unasked, where the shipped one needed newer scores.
+    was_chosen = re.search(r"--model[ =](?!shipped( |$))", tally["provenance"].get("command", ""))
+    return remembered if was_chosen else replace(remembered, model=None)
 
 
 @dataclass(frozen=True)
