@@ -249,3 +249,9 @@ def test_a_store_of_many_chunks_that_grew_out_of_order_gives_what_one_command_gi
     for run in "whole", "run":
         psrvote("inject", tmp_path / run, "--count", 40)
     assert (tmp_path / "run" / "injections.csv").read_bytes() == (tmp_path / "whole" / "injections.csv").read_bytes()
+
+
+def test_a_run_may_lie_in_a_folder_whose_name_is_not_utf_8(survey, tmp_path):
+    run = tmp_path / os.fsdecode(b"caf\xe9") / "run"
+    finish(start("run", *candidates_in(survey)[:5], "--out", run, "--workers", 1, errors="replace"))
+    assert len(open_run(run).to_pandas()) == 5

@@ -64,7 +64,7 @@ class Database:
 @contextmanager
 def database(work: Path) -> Iterator[Database]:
     """An empty one, which spills into the folder `work`."""
-    spill = tempfile.mkdtemp(dir=work)
+    spill = tempfile.mkdtemp(dir=work if str(work).isprintable() else None)  # DuckDB takes only paths in UTF-8.
     try:
         with duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as connection:
             try:

@@ -41,8 +41,6 @@ class RunFolder:
     def at(cls, path: str | os.PathLike[str]) -> "RunFolder":
         """A run, or a place where one may be made. Anything else is refused."""
         folder = cls(Path(path).absolute())
-        if os.fsencode(folder.path).decode(errors="replace") != str(folder.path):
-            raise UsageError(f"{str(folder.path)!a}: a run needs a folder whose path is UTF-8")
         if not folder.exists() and folder.path.exists():
             if not folder.path.is_dir():
                 raise UsageError(f"{path}: already there, and not a folder")
