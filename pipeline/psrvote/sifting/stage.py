@@ -71,6 +71,8 @@ def sift(
     with TemporaryDirectory() as scratch:
         workers.finish(job := _Matching(store, model, catalogue, parts or Path(scratch)))
         table, without_position, counts = _gather(job.results())
+    table = _reordered(table, best_first(table))
+    pa.default_memory_pool().release_unused()  # The chunks' rows, which would be a fifth of the driver's memory.
     named = pc.unique(table["known_pulsar"].drop_null()).to_pylist()
     other_names = catalogue.other_names if catalogue else {}
     return Sifting(
@@ -178,15 +180,14 @@ def _matches(signals: Signals, has_vote: Flags, catalogue: Catalogue) -> tuple[M
 
 
 def _gather(parts: Iterable[pa.Table]) -> tuple[pa.Table, int, Integers]:
-    """The chunks' rows, best first; how many candidates have no position; and their counts on the plane."""
+    """The chunks' rows; how many candidates have no position; and their counts on the plane."""
     tables, without_position, on_plane = [_SCHEMA.empty_table()], 0, np.zeros(plane.SHAPE, np.int64)
     for part in parts:
         cells, counts = np.frombuffer(part.schema.metadata[b"plane"], np.int32).reshape(2, -1)
         on_plane.flat[cells] += counts
         without_position += int(part.schema.metadata[b"without_position"])
         tables.append(part.replace_schema_metadata())
-    table = pa.concat_tables(tables)
-    return _reordered(table, best_first(table)), without_position, on_plane
+    return pa.concat_tables(tables), without_position, on_plane
 
 
 def _reordered(table: pa.Table, order: Integers) -> pa.Table:
