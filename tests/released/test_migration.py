@@ -10,12 +10,19 @@ import signal
 import tarfile
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 import xarray
 
 from psrvote import open_run, read
+from psrvote.columns import with_columns
+from psrvote.inputs.scored import Scored
 from psrvote.store import chunk_files
+from psrvote.store.block import Block
+from psrvote.store.migration.rebuilding import _unambiguous
+from psrvote.store.record import ScoreColumns
 from running import candidates_in, exported, finish, psrvote, rows_of, start, with_fault
 
 
@@ -128,3 +135,15 @@ def test_the_files_that_a_table_names_are_read_again_so_that_a_cleared_position_
     now = next(row for row in rows_of(exported(old / "run")) if row["id"] == wrong["id"])
     assert (float(wrong["ra_deg"]), float(now["ra_deg"])) == (10, read(now["path"]).ra_deg)
     assert "Scored 0 candidates" in psrvote("run", old / "table.csv", "--out", old / "run").stderr
+
+
+def test_beams_with_one_header_are_told_apart_by_their_names(tmp_path):
+    paths = [b"/a/beam1.ar", b"/a/beam2.ar", b"/a/x/same.ar", b"/a/y/same.ar"]
+    facts = {"file_period_s": np.ones(4), "file_dm": np.ones(4)}
+    entries = {"path": paths, "id": [f"v1{n:014}" for n in range(4)], "reason": [b""] * 4}
+    entries |= dict.fromkeys(("kind", "file", "position"), (0,) * 4)
+    rows = with_columns(Scored.of(entries, np.eye(4, dtype=np.float32), facts, None).table, stand_in=True)
+    block = Block.write(tmp_path, pa.table({"entries": [4]}), rows, ScoreColumns(None, None, "abcd"))
+    marks = _unambiguous([block], tmp_path)[0].entries(np.arange(4))
+    assert not any(marks["fold_mark"].to_pylist())
+    assert list(map(bool, marks["named_fold_mark"].to_pylist())) == [True, True, False, False]

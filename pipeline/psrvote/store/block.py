@@ -50,7 +50,7 @@ class Block:
         block = cls(folder / f"{os.urandom(8).hex()}.block", scores, image_nets, extras)
         counts = as_array(pieces["entries"])
         readings = as_readings(scored, len(scores.names))
-        entries = with_columns(scored, **marks_of(with_columns(readings, kind=scored["kind"])))
+        entries = with_columns(scored, **marks_of(with_columns(readings, kind=scored["kind"], path=scored["path"])))
         opinions = {name: scored[name] for name in scored.column_names if name.startswith(("outputs", "image_"))}
         members = {
             "pieces": serialised(

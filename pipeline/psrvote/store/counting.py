@@ -16,13 +16,14 @@ from psrvote.inputs.scored import Kind
 from psrvote.store import ledger
 from psrvote.store.candidates import Store
 from psrvote.store.database import Database
+from psrvote.store.marks import HEADER_MARKS
 from psrvote.store.record import CANDIDATES, ENTRIES, FILES, UNCOUNTED
 from psrvote.store.variables import ENTRY_SCHEMA, UNCOUNTED_SCHEMA, State, are_counted
 
 _PAGE = 1 << 18
 
 _INPUT_SCHEMA = pa.schema({"entry": pa.int64(), "place": pa.int64(), "gone": pa.bool_()})
-_MATCHED_BY = ("id", "path", "scores_mark", "fold_mark")
+_MATCHED_BY = ("id", "path", "scores_mark", *HEADER_MARKS)
 
 
 class Counted(NamedTuple):

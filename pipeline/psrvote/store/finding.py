@@ -15,7 +15,7 @@ from psrvote.columns import as_array, with_columns
 from psrvote.formats.ids import lasting_id
 from psrvote.job import Workers
 from psrvote.store.candidates import Store
-from psrvote.store.marks import id_marks
+from psrvote.store.marks import HEADER_MARKS, id_marks
 from psrvote.store.record import CANDIDATES, ENTRIES, UNCOUNTED
 
 _SAME_PERIOD = 1e-6
@@ -30,6 +30,7 @@ class _Sighting(NamedTuple):
     stand_in: bool
     scores_mark: int
     fold_mark: int
+    named_fold_mark: int
     file_period_s: float
 
     now: int
@@ -49,9 +50,9 @@ def rows_of(store: Store, keys: Collection[str], workers: Workers) -> dict[str, 
     last_seen = {key: seen[key][-1] for key in seen if not rows[key]}
 
     # It has moved; or it has been read again with the same scores; or it stood in for a file that has now been read.
-    for column in "id", "scores_mark", "fold_mark":
+    for column in "id", "scores_mark", *HEADER_MARKS:
         lost = {key: last for key, last in last_seen.items() if not rows[key] and getattr(last, column)}
-        if column == "fold_mark":
+        if column in HEADER_MARKS:
             lost = {key: last for key, last in lost.items() if last.stand_in}
         alike = _sightings(store, column, [getattr(last, column) for last in lost.values()], workers)
         for key, last in lost.items():
@@ -96,7 +97,7 @@ def _sightings(store: Store, column: str, values: list[Any], workers: Workers) -
 def _search(store: Store, column: str, values: pa.Array, number: int) -> pa.Table:
     span = store.span(ENTRIES, number)
     numbers = span.start + np.flatnonzero(pc.is_in(store.read(ENTRIES, [column], span)[0], values))
-    entries = store.read(ENTRIES, ["id", "path", "stand_in", "scores_mark", "fold_mark", "row"], numbers)
+    entries = store.read(ENTRIES, ["id", "path", "stand_in", "scores_mark", *HEADER_MARKS, "row"], numbers)
     entries = with_columns(entries, entry=numbers).filter(as_array(entries["row"]) >= 0)
     rows = store.read(CANDIDATES, ["entry", "file_period_s"], as_array(entries["row"]))
     now = np.where(as_array(rows["entry"]) == as_array(entries["entry"]), entries["row"], -1)

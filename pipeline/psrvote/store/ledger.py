@@ -234,16 +234,15 @@ def files_of_stand_ins() -> str:
 
     A stand-in's id does not come from its file, so it is known by its path, its scores or its header.
     """
-    return """
-        WITH pairs AS (
-            SELECT s.entry, f.entry AS fold, f.id, f.place FROM stand_ins s JOIN folds f USING (path)
-            UNION ALL
-            SELECT s.entry, f.entry, f.id, f.place FROM stand_ins s JOIN folds f USING (scores_mark)
-            UNION ALL
-            SELECT s.entry, f.entry, f.id, f.place FROM (FROM stand_ins WHERE fold_mark != 0) s
-            JOIN folds f USING (fold_mark)
-        )
-        SELECT entry, fold, id FROM pairs QUALIFY row_number() OVER (PARTITION BY entry ORDER BY place) = 1
+    pairs = " UNION ALL ".join(
+        f"""
+        SELECT stand_ins.entry, folds.entry AS fold, folds.id, folds.place
+        FROM stand_ins JOIN folds USING ({column}) WHERE {column} IS DISTINCT FROM {nothing}
+        """
+        for column, nothing in {"path": "NULL", "scores_mark": 0, "fold_mark": 0, "named_fold_mark": 0}.items()
+    )
+    return f"""
+        SELECT entry, fold, id FROM ({pairs}) QUALIFY row_number() OVER (PARTITION BY entry ORDER BY place) = 1
     """
 
 

@@ -19,6 +19,8 @@ from psrvote.store.variables import from_file
 
 Marks = NDArray[np.uint64]
 
+HEADER_MARKS = ("fold_mark", "named_fold_mark")
+
 _POSITION_DECIMALS = 2
 
 
@@ -26,7 +28,7 @@ def marks_of(entries: pa.Table) -> dict[str, Marks]:
     """From a block's entries with their readings. Those that are no candidate get none.
 
     `id_mark` is of the id, `reading_mark` of all that was read, `scores_mark` of the scores alone, and `fold_mark` of
-    the period, DM, start and position in the header.
+    the period, DM, start and position in the header. `named_fold_mark` is of those and the file's name.
     """
     is_candidate = as_array(entries["kind"]) == Kind.CANDIDATE
     ids = np.zeros(len(entries), np.uint64)
@@ -35,11 +37,13 @@ def marks_of(entries: pa.Table) -> dict[str, Marks]:
     scores = _mark_rows(as_array(entries["scores"]))
     facts = _mark_rows(np.array([as_array(entries[from_file(name)]) for name in FACTS]).T)
     texts = np.zeros(len(entries), np.uint64) if from_table.all() else _mark_texts(entries)
+    folds = np.zeros_like(ids) if from_table.all() else _fold_marks(entries) * (is_candidate & ~from_table)
     return {
         "id_mark": ids,
         "reading_mark": _mark_rows(np.column_stack([scores, facts, texts])) * is_candidate,
         "scores_mark": scores * is_candidate,
-        "fold_mark": np.zeros_like(ids) if from_table.all() else _fold_marks(entries) * (is_candidate & ~from_table),
+        "fold_mark": folds,
+        "named_fold_mark": _with_names(folds, entries["path"]),
     }
 
 
@@ -57,6 +61,15 @@ def _fold_marks(entries: pa.Table) -> Marks:
     header = [as_array(entries[name]) for name in ("file_period_s", "file_dm", "file_mjd")]
     header += [as_array(entries[name]).round(_POSITION_DECIMALS) for name in ("file_ra_deg", "file_dec_deg")]
     return _mark_rows(np.nan_to_num(np.column_stack(header)) + 0.0) * (header[0] > 0)
+
+
+def _with_names(marks: Marks, paths: pa.ChunkedArray) -> Marks:
+    if not marks.any():
+        return marks
+    names = (path.rpartition(b"/")[2] for path in paths.to_pylist())
+    return np.array(
+        [mark and xxh3_64_intdigest(name, mark) for name, mark in zip(names, marks.tolist(), strict=True)], np.uint64
+    )
 
 
 def _mark_texts(entries: pa.Table) -> Marks:

@@ -71,7 +71,7 @@ ENTRY_SCHEMA = pa.schema(
         "kind": pa.int8(),
         "reason": pa.binary(),
         "stand_in": pa.bool_(),  # Whether its values were not read from its file, as a table's row's are not.
-        **dict.fromkeys(("id_mark", "reading_mark", "scores_mark", "fold_mark"), pa.uint64()),  # See `marks`.
+        **dict.fromkeys(("id_mark", "reading_mark", "scores_mark", "fold_mark", "named_fold_mark"), pa.uint64()),
     }
 )
 """A store adds `row`, which is -1 for an entry that is no candidate."""

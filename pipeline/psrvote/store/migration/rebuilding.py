@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,14 +18,14 @@ from psrvote.store.candidates import Store
 from psrvote.store.committing import commit
 from psrvote.store.database import database
 from psrvote.store.folder import RunFolder
-from psrvote.store.marks import Marks
+from psrvote.store.marks import HEADER_MARKS, Marks
 from psrvote.store.migration import format_1, format_2
 from psrvote.store.migration.old_run import OldCommand
 from psrvote.store.plan import PLANNED_SCHEMA, Plan
 from psrvote.store.reduce import Reduction
 from psrvote.store.settings import Remembered
 from psrvote.store.spool import spool
-from psrvote.store.variables import State
+from psrvote.store.variables import ENTRY_SCHEMA, State
 from psrvote.store.voting import vote
 
 _FILES = f"""
@@ -33,9 +33,7 @@ _FILES = f"""
     FROM files GROUP BY {ledger.VERSION} ORDER BY {ledger.VERSION}
 """
 
-_SHARED_HEADERS = (
-    "SELECT fold_mark FROM entries WHERE stand_in GROUP BY fold_mark HAVING count(DISTINCT scores_mark) > 1"
-)
+_SHARED = "SELECT {0} FROM entries WHERE stand_in GROUP BY {0} HAVING count(DISTINCT scores_mark) > 1"
 
 
 def rebuild(
@@ -91,18 +89,23 @@ def _remembered(command: OldCommand) -> Remembered:
 
 @dataclass(frozen=True)
 class _BlockWithoutSharedHeaders(Block):
-    shared: Marks = field(default_factory=lambda: np.empty(0, np.uint64))
+    shared: dict[str, Marks]
 
     def entries(self, numbers: Integers) -> pa.Table:
         entries = super().entries(numbers)
-        marks = as_array(entries["fold_mark"])
-        return with_columns(entries, fold_mark=marks * ~(np.isin(marks, self.shared) & as_array(entries["stand_in"])))
+        for name, shared in self.shared.items():
+            is_shared = np.isin(entries[name], shared) & as_array(entries["stand_in"])
+            entries = with_columns(entries, **{name: as_array(entries[name]) * ~is_shared})
+        return entries
 
 
 def _unambiguous(blocks: Sequence[Block], work: Path) -> list[Block]:
-    """A candidate without an id is later known by its header. Not so where several have one header, as beams may."""
-    schema = pa.schema({"stand_in": pa.bool_(), "fold_mark": pa.uint64(), "scores_mark": pa.uint64()})
+    """The blocks without the marks that several candidates share.
+
+    A candidate with no id is later known by its header or, where beams have one header, by that and its name.
+    """
+    schema = pa.schema(map(ENTRY_SCHEMA.field, ("stand_in", "scores_mark", *HEADER_MARKS)))
     with database(work) as db:
         db.load("entries", schema, (block.every_entry() for block in blocks))
-        shared = as_array(db.table(_SHARED_HEADERS)["fold_mark"])
+        shared = {name: as_array(db.table(_SHARED.format(name))[0]) for name in HEADER_MARKS}
     return [_BlockWithoutSharedHeaders(**vars(block), shared=shared) for block in blocks]
