@@ -62,6 +62,14 @@ def in_rows_of(size: int, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield held
 
 
+def numbered(tables: Iterable[pa.Table], name: str) -> Iterator[pa.Table]:
+    """The same tables, with a column that counts their rows from 0."""
+    count = 0
+    for table in tables:
+        yield with_columns(table, **{name: np.arange(count, count + len(table))})
+        count += len(table)
+
+
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The columns of `schema`. A real that the table lacks is NaN, and anything else is empty, 0 or False."""
     columns = []

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from psrvote.arrays import Flags, Integers
-from psrvote.columns import as_array, in_rows_of, with_columns
+from psrvote.columns import as_array, in_rows_of, numbered, with_columns
 from psrvote.cores import in_threads
 from psrvote.inputs.scored import Kind
 from psrvote.store import ledger
@@ -55,8 +55,8 @@ def input_entries(store: Store, names: Sequence[str] = ()) -> Iterator[pa.Table]
     pieces = store.pages(FILES, ["first", "entries", "state"])
     counting = (page.filter(are_counted(page["state"])) for page in pieces)
 
-    def read(numbered: tuple[int, pa.Table]) -> pa.Table:
-        number, page = numbered
+    def read(task: tuple[int, pa.Table]) -> pa.Table:
+        number, page = task
         entry, gone = as_array(page["entry"]), as_array(page["state"]) == State.GONE
         place = np.arange(number * _PAGE, number * _PAGE + len(entry))
         return with_columns(store.read(ENTRIES, names, entry), entry=entry, place=place, gone=gone)
@@ -80,7 +80,7 @@ def load_namesakes(store: Store, db: Database) -> Flags:
 
     schema = pa.schema({"entry": pa.int64(), "id_mark": pa.uint64()})
     db.load("repeated_marks", pa.schema({"id_mark": pa.uint64()}), [pa.table({"id_mark": repeated})])
-    db.load("marks", schema, _numbered(store.pages(ENTRIES, ["id_mark"])) if len(repeated) else [])
+    db.load("marks", schema, numbered(store.pages(ENTRIES, ["id_mark"]), "entry") if len(repeated) else [])
     names = ["id", "reading_mark", "stand_in"]
     suspects = db.pages(ledger.namesakes())
     namesakes = (
@@ -176,10 +176,3 @@ def _with_causes(store: Store) -> Store:
         rejections=dict(sorted(causes[Kind.REJECTED].items())),
         passed_over=dict(passed_over.most_common()),
     )
-
-
-def _numbered(pages: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    count = 0
-    for page in pages:
-        yield with_columns(page, entry=np.arange(count, count + len(page)))
-        count += len(page)

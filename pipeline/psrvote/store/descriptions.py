@@ -106,11 +106,11 @@ def keep_only(descriptions: ByCommand, folder: Path) -> None:
         copy.unlink()
 
 
-def extras_of(descriptions: ByCommand, file_extras: dict[str, bool]) -> dict[str, bool]:
-    """The columns that files and tables have brought. One holds text if it does in any of them."""
-    extras = dict(file_extras)
-    for description in chain(*descriptions):
-        extras |= {name: is_text or extras.get(name, False) for name, is_text in description["extras"].items()}
+def joined_extras(sources: Iterable[dict[str, bool]]) -> dict[str, bool]:
+    """The columns that several files or tables have brought. One holds text if it does in any of them."""
+    extras: dict[str, bool] = {}
+    for source in sources:
+        extras |= {name: is_text or extras.get(name, False) for name, is_text in source.items()}
     return extras
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from psrvote.columns import with_columns
+from psrvote.columns import numbered, with_columns
 from psrvote.errors import Damaged
 from psrvote.store import ledger
 from psrvote.store.block import Block
@@ -91,17 +91,13 @@ class Plan:
     def compared_with(self, holders: Sequence[HasPieces], work: Path) -> Iterator[Database]:
         """A database with the ledger's tables `planned` and `chosen`. Holders go by their number."""
         with database(work) as db:
-            db.load("planned", PLANNED_SCHEMA.append(pa.field("file", pa.int64())), self._numbered_files())
+            db.load(
+                "planned", PLANNED_SCHEMA.append(pa.field("file", pa.int64())), numbered(spooled(self.files), "file")
+            )
             db.load("held", PIECE_SCHEMA.append(pa.field("holder", pa.int64())), self._held(holders))
             db.keep("chosen", ledger.chosen_pieces(self.needed))
             db.drop("held")
             yield db
-
-    def _numbered_files(self) -> Iterator[pa.Table]:
-        count = 0
-        for files in spooled(self.files):
-            yield with_columns(files, file=np.arange(count, count + len(files)))
-            count += len(files)
 
     def _held(self, holders: Sequence[HasPieces]) -> Iterator[pa.Table]:
         changed = pa.array(map(os.fsencode, self.changed), pa.binary())

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,7 @@ from psrvote.store.appending import STORED_ENTRY_SCHEMA, Appending, Arrivals
 from psrvote.store.candidates import Store
 from psrvote.store.counting import Counted, count_entries, load_namesakes
 from psrvote.store.database import Database, database
-from psrvote.store.descriptions import Descriptions, extras_of
+from psrvote.store.descriptions import Descriptions, joined_extras
 from psrvote.store.folder import RunFolder
 from psrvote.store.plan import Holder, Plan
 from psrvote.store.record import CANDIDATES, ENTRIES, FILES, SIFTED, Record, Tally
@@ -60,7 +60,8 @@ class Reduction:
         with database(self._work) as db:
             opens_row = self._appending.assign_rows(store, load_namesakes(store, db), db)
             rows = self._old.length(CANDIDATES) + int(opens_row.sum())
-            extras = extras_of(self._plan.inputs.descriptions, store.file_extras)
+            tables = chain(*self._plan.inputs.descriptions)
+            extras = joined_extras([store.file_extras, *(table["extras"] for table in tables)])
             store = store.with_table(CANDIDATES, candidate_schema(store.record, extras), rows)
             store, counted = count_entries(store, db)
         with database(self._work) as db:
@@ -103,11 +104,7 @@ class Reduction:
                 tallies |= giver.record.tallies
         tallies |= others
         tallies.pop(self._plan.model, None)
-        file_extras: dict[str, bool] = {}
-        for giver in givers:
-            file_extras |= {
-                name: is_text or file_extras.get(name, False) for name, is_text in giver.file_extras.items()
-            }
+        file_extras = joined_extras(giver.file_extras for giver in givers)
         return store.changed(tallies=tallies | {self._plan.model: self._plan.tally}, file_extras=file_extras)
 
     def _updates(self, store: Store, counted: Counted, opens_row: Flags, db: Database) -> Iterator["_ChunkUpdate"]:
