@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,9 @@ from psrvote.errors import BadCandidate
 from psrvote.kernels.compiled import kernel
 
 Panel = NDArray[np.float32]
+
+Spin = tuple[float, float, float]
+"""A period or a frequency, and its first two derivatives."""
 
 DISPERSION = 1 / 0.000241
 """Delay in seconds at 1 MHz for a DM of 1 pc cm⁻³, by the convention of pulsar software."""
@@ -114,6 +119,12 @@ class Candidate:
     epoch: float = 0.5
     """When the period and its derivatives hold, from 0 at the observation's start to 1 at its end."""
 
+    subint_spans: NDArray[np.float64] | None = field(default=None, kw_only=True, repr=False)
+    """When each sub-integration starts and ends, on the scale of `epoch`. None if they share the time evenly."""
+
+    lost_ephemeris: bool = field(default=False, kw_only=True)
+    """It was folded with an ephemeris that is not at hand, so its period is known at `epoch` alone."""
+
     frame: Frame = field(default=Frame.TOPOCENTRIC, kw_only=True)
     """Whose clock the period and the start are on."""
 
@@ -143,9 +154,44 @@ class Candidate:
             raise BadCandidate(f"corrupt: the period is {self.period_s}")
 
     @property
+    def spans(self) -> NDArray[np.float64]:
+        """`subint_spans`, or even ones if there are none. A copy that was given other rows has none."""
+        given, rows = self.subint_spans, len(self.subints)
+        return given if given is not None and given.shape == (rows, 2) else even_spans(rows)
+
+    @property
     def acceleration_m_s2(self) -> float | None:
         """The acceleration along the line of sight and away from us, if that is what changes the period."""
         return None if self.p_dot is None else LIGHT_M_S * self.p_dot / self.period_s
+
+
+@cache
+def even_spans(rows: int) -> NDArray[np.float64]:
+    return (np.arange(rows)[:, None] + np.arange(2)) / rows
+
+
+def inverse_spin(spin: Spin) -> Spin:
+    """The frequency and its derivatives from the period's, or the reverse. As in PRESTO, a second of 0 stays 0."""
+    value, first, second = spin
+    return 1 / value, -first / value**2, (2 * first**2 / value - second) / value**2 if second else 0.0
+
+
+def spin_after(frequencies: Spin, seconds: Any) -> tuple[Any, Any, float]:
+    """The frequency and its derivatives so much later: at one time, or at an array of them."""
+    f0, f1, f2 = frequencies
+    return f0 + seconds * (f1 + seconds * f2 / 2), f1 + seconds * f2, f2
+
+
+@kernel
+def spin_through(times_s: NDArray[np.float64], frequencies_hz: NDArray[np.float64], at: int) -> Spin:
+    """The frequency and its derivatives at one of these times, by the parabola through it that fits the others best."""
+    t2 = t3 = t4 = ft = ft2 = 0.0
+    for row in range(len(times_s)):
+        t, change = times_s[row] - times_s[at], frequencies_hz[row] - frequencies_hz[at]
+        t2, t3, t4, ft, ft2 = t2 + t * t, t3 + t**3, t4 + t**4, ft + change * t, ft2 + change * t * t
+    curvature = (t2 * ft2 - t3 * ft) / (t2 * t4 - t3 * t3) if len(times_s) > 2 else 0.0
+    slope = (ft - curvature * t3) / t2
+    return (frequencies_hz[at], slope, 2 * curvature) if np.isfinite(slope) else (frequencies_hz[at], 0.0, 0.0)
 
 
 @kernel

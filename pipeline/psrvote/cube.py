@@ -40,14 +40,17 @@ class Cube:
         return f"Cube(shape={self.profiles.shape})"
 
     @classmethod
-    def aligned(cls, stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals) -> "Cube":
+    def aligned(
+        cls, stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals, owed: Reals | float = 0.0
+    ) -> "Cube":
         """The cube `stored[i, s, k + subband_shifts[s] - subint_shifts[i]]`, with each shift rounded to whole bins.
 
-        A profile that is not numbers counts for nothing.
+        A profile that is not numbers counts for nothing. `owed` are the bins that `subint_shifts` fall short by.
         """
         arrays, sound = _align(stored, subint_shifts, subband_shifts)
         if not sound:
             raise BadCandidate(_NOT_NUMBERS)
+        arrays[2][:] -= owed / stored.shape[2]
         return cls(*arrays)
 
     @classmethod

@@ -3,7 +3,7 @@ import pytest
 from click.testing import CliRunner
 from matplotlib.image import imread
 
-from psrvote.candidate import DISPERSION
+from psrvote.candidate import DISPERSION, even_spans
 from psrvote.show.report.curves import dm_curve, growth_curve, spin_plane
 from psrvote_jobs.cli import main
 
@@ -27,7 +27,7 @@ def test_the_dm_curve_peaks_at_the_signals_own_dm(true_dm):
 
 def test_a_pulse_that_comes_later_and_later_asks_for_a_longer_period_and_a_bent_one_for_a_derivative():
     times = (np.arange(32) + 0.5) / 16 - 1
-    plane = spin_plane(pulses(0.5 * times / 2 - 0.25 * times**2), snr=9)
+    plane = spin_plane(pulses(0.5 * times / 2 - 0.25 * times**2), even_spans(len(times)), snr=9)
     bend, drift = np.linspace(-1, 1, len(plane))[list(np.unravel_index(plane.argmax(), plane.shape))]
     assert (drift, bend) == pytest.approx((0.5, -0.25))
 
@@ -35,7 +35,7 @@ def test_a_pulse_that_comes_later_and_later_asks_for_a_longer_period_and_a_bent_
 def test_the_snr_grows_as_the_root_of_time_until_the_pulsar_goes_off():
     subints = pulses(np.zeros(32))
     subints[16:] = np.random.default_rng(2).normal(size=(16, 64))
-    curve = growth_curve(subints, 0.05, snr=10)
+    curve = growth_curve(subints, even_spans(len(subints)), 0.05, snr=10)
     assert curve.snr[[4, 16, 32]] == pytest.approx([10 / 2**0.5, 10 * 2**0.5, 10], rel=0.15)
 
 

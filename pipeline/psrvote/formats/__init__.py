@@ -9,7 +9,7 @@ from pathlib import Path
 
 from psrvote.candidate import Candidate
 from psrvote.errors import BadCandidate, NoCandidate
-from psrvote.formats import compression, psrchive
+from psrvote.formats import compression, pfd, psrchive
 from psrvote.formats.ids import id_of
 from psrvote.formats.names import (
     BUILT_IN,
@@ -103,7 +103,10 @@ def _parse_as(module: Format, data: bytes, origin: str, companion: bytes | None)
         raise BadCandidate("empty: the file holds no data")
     if len(data) > module.MAX_BYTES:  # Its name may have promised a format with a higher limit.
         raise _oversized(f"{len(data):,} bytes", module)
-    candidate = psrchive.parse(data, origin, companion) if module is psrchive else module.parse(data, origin)
+    if module is psrchive or module is pfd:
+        candidate = module.parse(data, origin, companion)  # type: ignore[call-arg]
+    else:
+        candidate = module.parse(data, origin)
     _check_physical(candidate)
     return candidate if module in BUILT_IN else _completed(candidate, data, origin)
 

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Protocol
 
 from psrvote.candidate import Candidate
-from psrvote.formats import compression, pfd, phcx, psrchive, riptide
+from psrvote.formats import compression, pfd, phcx, polycos, psrchive, riptide
 from psrvote.formats.psrchive import pulsarx
 from psrvote.plugins import plugins
 
@@ -13,6 +13,8 @@ _OTHERS = """png jpg jpeg gif ps eps pdf svg html bestprof polycos inf par tim t
 csv tsv arff parquet pq cands yaml yml xml py sh npy npz pkl h5 fil dat fft dada tar zip tgz tbz2 txz"""
 _NEVER_CANDIDATES = tuple(f".{kind}{packed}" for kind in _OTHERS.split() for packed in ("", *compression.ENDINGS))
 """What pipelines leave beside their folds, as in X.pfd.bestprof."""
+
+COMPANION_SUFFIXES = (pulsarx.SUFFIX, ".pfd" + polycos.SUFFIX)
 
 _COMPRESSED = f"({'|'.join(map(re.escape, compression.ENDINGS))})?"
 
@@ -81,8 +83,11 @@ def format_by_name(name: str) -> Format | None:
 
 
 def companion_of(path: str) -> str | None:
-    """The other file, present or not, on which a candidate depends: PulsarX's table of its beam."""
-    return pulsarx.table_of(path) if format_by_name(path) is psrchive else None
+    """The other file, present or not, on which a candidate depends: PulsarX's table, or prepfold's polycos."""
+    module = format_by_name(path)
+    if module is psrchive:
+        return pulsarx.table_of(path)
+    return pfd.polycos_of(path) if module is pfd else None
 
 
 @cache

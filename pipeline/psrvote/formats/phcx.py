@@ -92,6 +92,18 @@ class Phcx:
             raise BadCandidate(f"corrupt: <DmIndex> is not a list of up to {MAX_ROWS:,} numbers") from None
         return dms if len(dms) else None
 
+    def acceleration_m_s2(self) -> float | None:
+        # HTRU1, the dialect with a SpectralSnr, has a meaningless one in its optimised section.
+        return self.number("SearchAccn" if self.text("SpectralSnr") else "Accn")
+
+    def as_seen(self) -> tuple[Reals, Reals] | None:
+        """Some times from the start, and the frequency that the telescope saw at each by the fold's own values."""
+        period, duration = self.number("TopoPeriod") or 0.0, self.number("ObservationLength") or 0.0
+        if period <= 0 or duration <= 0:
+            return None
+        times = np.linspace(0, duration, 65)
+        return times, (1 - (self.acceleration_m_s2() or 0) / LIGHT_M_S * (times - duration / 2)) / period
+
     def _decoded(self, start: int, end: int) -> Floats:
         """The values of a block of hexadecimal digits."""
         digits = self._data[start:end]
@@ -132,8 +144,7 @@ def parse(data: bytes, origin: str) -> Candidate:
         if bandwidth < 0:
             subbands = subbands[::-1].copy()
     ra, dec = on_the_sky(ra, dec)
-    # HTRU1, the dialect with a SpectralSnr, has a meaningless acceleration in its optimised section.
-    acceleration = document.number("SearchAccn" if document.text("SpectralSnr") else "Accn")
+    acceleration = document.acceleration_m_s2()
 
     return Candidate(
         subints=subints,

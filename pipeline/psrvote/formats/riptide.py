@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from psrvote.candidate import Candidate, Frame, check_panel_shape
+from psrvote.candidate import Candidate, Frame, check_panel_shape, even_spans
 from psrvote.errors import BadCandidate
 from psrvote.formats.ids import id_of
 from psrvote.sky import beam_in_path, on_the_sky
@@ -38,11 +38,14 @@ def parse(data: bytes, origin: str) -> Candidate:
         duration = _number(observation, "tobs")
         is_barycentred = observation.get("barycentered") or observation.get("barycentric")  # PRESTO's, and SIGPROC's.
         profile = subints.sum(axis=0, dtype=np.float64)
+        period, spans = _number(values, "period") or 0.0, None
+        if duration and 0 < period <= duration:  # It folds only whole turns.
+            spans = even_spans(len(subints)) * (duration // period * period / duration)
         return Candidate(
             subints=subints,
             subbands=profile[None].astype(np.float32),
             profile=profile,
-            period_s=_number(values, "period") or 0.0,
+            period_s=period,
             dm=_number(values, "dm"),
             ra_deg=ra,
             dec_deg=dec,
@@ -50,6 +53,7 @@ def parse(data: bytes, origin: str) -> Candidate:
             duration_s=duration if duration and duration > 0 else None,
             telescope=str(observation.get("telescope") or "")[:80] or None,
             origin=origin,
+            subint_spans=spans,
             frame=Frame.BARYCENTRED if is_barycentred else Frame.TOPOCENTRIC,
             snr=_number(values, "snr"),
             beam=beam_in_path(origin),

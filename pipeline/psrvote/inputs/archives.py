@@ -15,8 +15,7 @@ import numpy as np
 from psrvote.errors import BadArchive, BadCandidate
 from psrvote.formats import MAX_COMPANION_BYTES, check_size
 from psrvote.formats.compression import Reader, is_compressed, read_up_to
-from psrvote.formats.names import may_be_candidate
-from psrvote.formats.psrchive import pulsarx
+from psrvote.formats.names import COMPANION_SUFFIXES, may_be_candidate
 from psrvote.inputs.files import InputFile, ending_of, is_archive_name
 from psrvote.inputs.members import Member, tar_members, zip_members
 
@@ -126,7 +125,7 @@ def _entries(
 
 
 def _is_companion(member: Member) -> bool:
-    return member.name.endswith(pulsarx.SUFFIX) and member.size <= MAX_COMPANION_BYTES and member.link is None
+    return member.name.endswith(COMPANION_SUFFIXES) and member.size <= MAX_COMPANION_BYTES and member.link is None
 
 
 def _content(member: Member, archive: str) -> bytes | BadCandidate:

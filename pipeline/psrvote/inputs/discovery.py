@@ -323,7 +323,8 @@ def _stat(paths: list[bytes], companions: Callable[[str | None], int]) -> list[t
             if error.errno != errno.ELOOP:
                 found.append((path, MISSING if error.errno == errno.ENOENT else UNREACHABLE, 0, 0))
             continue
-        beside = 0 if path.endswith(_WITHOUT_COMPANION) else companions(companion_of(os.fsdecode(path)))
+        is_alone = path.endswith(_WITHOUT_COMPANION) and b"_PSR_" not in path
+        beside = 0 if is_alone else companions(companion_of(os.fsdecode(path)))
         found.append((path, status.st_size if stat.S_ISREG(status.st_mode) else NOT_A_FILE, status.st_mtime_ns, beside))
     return found
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psrvote.arrays import Floats, Reals, as_floats
-from psrvote.candidate import DISPERSION, MIN_BINS, Candidate, Panel
+from psrvote.candidate import DISPERSION, MIN_BINS, Candidate, Panel, inverse_spin, spin_after
 from psrvote.kernels.compiled import kernel
 from psrvote.refining.search import (
     BEND,
@@ -20,6 +20,7 @@ from psrvote.refining.search import (
     lit_rows,
     search_cleaned,
     search_panels,
+    timing_shapes,
 )
 from psrvote.refining.snr import measure_snr
 from psrvote.refining.spectra import MIN_ROWS, PanelSpectra, harmonics_in, power_of
@@ -136,6 +137,8 @@ def refine(candidate: Candidate) -> Refined:
         candidate.origin,
         id=candidate.id,
         frame=candidate.frame,
+        subint_spans=candidate.subint_spans,
+        lost_ephemeris=candidate.lost_ephemeris,
         beam=candidate.beam,
         extras=candidate.extras,
         snr=snr,
@@ -176,11 +179,13 @@ def as_it_is(candidate: Candidate) -> Refined:
 
 def _align(candidate: Candidate, dispersion: Dispersion | None) -> Alignment:
     """Search the cube, or the two panels where there is none."""
+    shapes = timing_shapes(candidate.spans)
     if candidate.cube is None:
-        search: Search = partial(search_panels, as_floats(candidate.subints), as_floats(candidate.subbands), dispersion)
+        panels = as_floats(candidate.subints), as_floats(candidate.subbands)
+        search: Search = partial(search_panels, *panels, shapes, dispersion)
         found = search(None)
     else:
-        search, found = search_cleaned(candidate.cube, dispersion)
+        search, found = search_cleaned(candidate.cube, shapes, dispersion)
     # A pulsar that is seldom on is plain across the band alone. It is timed again, in the rows that show it.
     if found.timing and found.sweep and found.timing.snr < PLAIN_SNR < found.sweep.snr - found.timing.snr / 2:
         lit = lit_rows(found.subints, found.sweep)
@@ -232,27 +237,32 @@ def _spin(candidate: Candidate, timing: Track | None) -> _Spin:
     period, p_dot, p_dot_dot, duration = candidate.period_s, candidate.p_dot, candidate.p_dot_dot, candidate.duration_s
     if duration is None or duration < _FEWEST_TURNS * period:
         return _Spin(period, p_dot, p_dot_dot)
-    to_middle_s = (0.5 - candidate.epoch) * duration
-    if p_dot is not None and to_middle_s:
-        lengthening = to_middle_s * (p_dot + to_middle_s * (p_dot_dot or 0) / 2)
-        if not abs(lengthening) < period / _FEWEST_TURNS:
+    frequencies = inverse_spin((period, p_dot or 0.0, p_dot_dot or 0.0))
+    if p_dot and candidate.epoch != 0.5:
+        frequencies = spin_after(frequencies, (0.5 - candidate.epoch) * duration)
+        if not abs(frequencies[0] * period - 1) < 1 / _FEWEST_TURNS:
             return _Spin(period)
-        period, p_dot = period + lengthening, p_dot + to_middle_s * (p_dot_dot or 0)
+        period, p_dot, _ = inverse_spin(frequencies)
     if timing is None or timing.best is None or timing.covariance is None:
         return _Spin(period, p_dot, p_dot_dot)
 
-    # A pulse that comes a turn later over the observation has a period that is longer by this.
-    per_turn = period * period / duration
     (drift, bend, jerk), covariance = timing.best.tolist(), timing.covariance.tolist()
     variance = covariance[DRIFT][DRIFT]
     if jerk:  # Its shape slopes in the middle.
         drift -= 1.2 * jerk
         variance += 1.2 * (1.2 * covariance[JERK][JERK] - 2 * covariance[DRIFT][JERK])
-        p_dot_dot = (p_dot_dot or 0) + 48 * jerk * per_turn / duration**2
+    f0, f1, f2 = frequencies
+    period, p_dot, curve = inverse_spin(
+        (f0 - drift / duration, f1 - 8 * bend / duration**2, f2 - 48 * jerk / duration**3)
+    )
+    if candidate.lost_ephemeris:  # What it did to the period after the start is unknown, and may be large.
+        return _Spin(period)
+    # A pulse that comes a turn later over the observation has a period that is longer by this.
+    per_turn = period * period / duration
     return _Spin(
-        period_s=1 / (1 / period - drift / duration),
-        p_dot=(p_dot or 0) + 8 * bend * per_turn / duration,
-        p_dot_dot=p_dot_dot,
+        period_s=period,
+        p_dot=p_dot,
+        p_dot_dot=curve or p_dot_dot,
         period_sigma_s=per_turn * math.sqrt(variance),
         p_dot_sigma=8 * math.sqrt(covariance[BEND][BEND]) * per_turn / duration,
     )

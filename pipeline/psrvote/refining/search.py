@@ -14,7 +14,7 @@ from psrvote.arrays import Flags, Floats, Reals
 from psrvote.candidate import Panel
 from psrvote.cube import Cube, turned_rows, turned_sum, weighted_sums
 from psrvote.refining import cleaning
-from psrvote.refining.grid import STEP, low_basis, search_cube, search_panel, without_undispersed
+from psrvote.refining.grid import STEP, low_basis, scan, search_cube, search_panel, without_undispersed
 from psrvote.refining.snr import measure_snr
 from psrvote.refining.spectra import HARMONICS, MIN_ROWS, harmonics_in, standard_rows
 from psrvote.refining.track import LEAST_GAIN, PLAIN_SNR, SECURE_SNR, WORTH_A_SCAN, LiveRows, Track
@@ -30,6 +30,15 @@ _PULSE_LIKE = 0.7
 
 _JERK_SIGMAS, _JERK_ROWS = 4.0, 8
 _JERKS = (-1.0, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1.0)
+
+_LONG_GAP = 8
+"""So many times the least step between two rows."""
+
+_SHORT_SCAN = 1 / 3
+"""The share of the observation under which the usual search covers too little drift within a scan."""
+
+_SURE_TURNS = 1 / 6
+"""The error at which the nearest whole number of turns is the right one at 3σ."""
 
 _LIT_SNR = 4.2
 """Noise reaches this at some phase in about one row in a thousand."""
@@ -75,10 +84,9 @@ Search = Callable[[Flags | None], Alignment]
 """A fold's search. It takes the sub-integrations to time the pulse in, or None for all."""
 
 
-@cache
-def timing_shapes(parts: int) -> Reals:
+def timing_shapes(spans: Reals) -> Reals:
     """How late each sub-integration is for one turn of drift, of bend and of jerk. None moves the mean phase."""
-    times = (2 * np.arange(parts) + 1) / parts - 1
+    times = spans[:, 0] + spans[:, 1] - 1
     return np.array([times / 2, times**2 - 1 / 3, times**3 - 0.6 * times])
 
 
@@ -87,9 +95,9 @@ def no_lags(rows: int) -> Reals:
     return np.zeros(rows)
 
 
-def find_timing(subints: Panel, lags: Reals, lit: Flags | None) -> Track | None:
+def find_timing(subints: Panel, shapes: Reals, lags: Reals, lit: Flags | None) -> Track | None:
     """The drift, bend and jerk of the time–phase panel, or of its `lit` rows. None if it cannot be searched."""
-    rows = LiveRows.of(subints if lit is None else subints * lit[:, None], timing_shapes(len(subints)), lags)
+    rows = LiveRows.of(subints if lit is None else subints * lit[:, None], shapes, lags)
     if rows is None:
         return None
     home = rows.at(np.zeros(3))  # At the file's values.
@@ -100,12 +108,38 @@ def find_timing(subints: Panel, lags: Reals, lit: Flags | None) -> Track | None:
         and abs(drift - track.offsets[DRIFT]) + abs(bend - track.offsets[BEND]) > STEP
     ):
         track = rows.better(track, np.array([drift, bend, 0]), terms=2)
+    within = _within_scans(rows.shapes[DRIFT])
+    if 0 < np.ptp(within) < _SHORT_SCAN * np.ptp(rows.shapes[DRIFT]):
+        return _across_gaps(rows, track, home, within)
     if track.snr < SECURE_SNR or len(track.spectra) < _JERK_ROWS:
         return track
     bent = rows.scanned(track, BEND, terms=2)
     if bent is not track:
         track = rows.scanned(bent, DRIFT, terms=2)
     return _with_jerk(rows, track, home, statistic)
+
+
+def _within_scans(times: Reals) -> Reals:
+    """Each row's time from the middle of its scan, which is a run of rows with no long gap."""
+    steps = np.diff(times)
+    scans = np.append(0, np.cumsum(steps > _LONG_GAP * steps.min()))
+    return times - (np.bincount(scans, times) / np.bincount(scans))[scans]
+
+
+def _across_gaps(rows: LiveRows, track: Track, home: Track, within: Reals) -> Track:
+    """The track through short scans that lie far apart. A small slope in each is many turns between them."""
+    length = np.ptp(within)
+    _, slope = scan(home.spectra, home.weights, within / length)
+    guess = rows.at(np.array([slope / length, 0, 0]))
+    _, step = scan(guess.spectra, home.weights, rows.shapes[DRIFT])
+    track = rows.better(track, np.array([slope / length + step, 0, 0]), terms=2)
+    if track.covariance is None:
+        return track
+    # Unless the scans' own slope counts the turns between them, the period is known only as well as that slope.
+    alone = track.covariance[DRIFT, DRIFT] * rows.shapes[DRIFT].var() / within.var()
+    if alone > _SURE_TURNS**2:
+        track.covariance[DRIFT, DRIFT] = alone
+    return track
 
 
 def _with_jerk(rows: LiveRows, track: Track, home: Track, statistic: float) -> Track:
@@ -172,12 +206,14 @@ def lit_rows(subints: Panel, sweep: Track) -> Flags:
     return np.isin(np.arange(len(subints)), numbers[snr > _LIT_SNR])
 
 
-def search_panels(subints: Panel, subbands: Panel, dispersion: Dispersion | None, lit: Flags | None) -> Alignment:
+def search_panels(
+    subints: Panel, subbands: Panel, shapes: Reals, dispersion: Dispersion | None, lit: Flags | None
+) -> Alignment:
     """Search a fold that has no cube. Each panel is straightened, and refocused as far as the other's error allows."""
-    timing = find_timing(subints, no_lags(len(subints)), lit)
+    timing = find_timing(subints, shapes, no_lags(len(subints)), lit)
     time_focus = band_focus = 1.0
     if timing and timing.moved:
-        turns = timing.offsets @ timing_shapes(len(subints))
+        turns = timing.offsets @ shapes
         subints = turned_rows(subints, turns)
         subbands, band_focus = _refocused(subbands, turns if lit is None else turns[lit], timing.width)
     sweep = find_sweep(subbands, no_lags(len(subbands)), dispersion, 0.0, timing)
@@ -208,18 +244,18 @@ def _refocused(panel: Panel, turns: Reals, width: float) -> tuple[Panel, float]:
     return refocused, float(np.sqrt(np.average(np.abs(smear[1:]) ** 2, weights=power)))
 
 
-def search_cleaned(cube: Cube, dispersion: Dispersion | None) -> tuple[Search, Alignment]:
+def search_cleaned(cube: Cube, shapes: Reals, dispersion: Dispersion | None) -> tuple[Search, Alignment]:
     """The search of a cube with its final weights, and what that finds."""
     weights, bursts, any_loud, burst_snr = cleaning.first_weights(cube.profiles, cube.variances)
     panels = weighted_sums(cube.profiles, weights) if any_loud else (cube.subints, cube.subbands)
-    search = _CubeSearch(cube, weights, dispersion, *panels)
+    search = _CubeSearch(cube, weights, shapes, dispersion, *panels)
     found = search.run(None)
     if burst_snr < _NEGLIGIBLE_SNR:
         return search.run, found
     steady = any(track and track.snr >= SECURE_SNR for track in (found.timing, found.sweep))
     turns = search.subint_turns(found.timing), search.subband_turns(_turns_of(found.sweep))
     weights = cleaning.final_weights(cube, weights, bursts, *turns, steady)
-    search = _CubeSearch(cube, weights, dispersion, *weighted_sums(cube.profiles, weights))
+    search = _CubeSearch(cube, weights, shapes, dispersion, *weighted_sums(cube.profiles, weights))
     return search.run, search.run(None)
 
 
@@ -229,6 +265,7 @@ class _CubeSearch:
 
     cube: Cube
     weights: Floats
+    shapes: Reals
     dispersion: Dispersion | None
 
     subints: Panel
@@ -250,7 +287,7 @@ class _CubeSearch:
                 turns, subints = turns + step, panel
                 break
             # A true DM sharpens the pulse in time too. What only the sub-bands share is interference.
-            retimed = find_timing(panel, self.cube.subint_lags, lit)
+            retimed = find_timing(panel, self.shapes, self.cube.subint_lags, lit)
             if timing.snr >= SECURE_SNR and not (retimed and retimed.snr > _KEPT_IN_TIME * timing.snr):
                 if sweep:
                     sweep = sweep._replace(offsets=np.array([turns]), best=None, covariance=None, snr=0.0)
@@ -264,12 +301,12 @@ class _CubeSearch:
 
     def _first_timing(self, lit: Flags | None) -> tuple[float, Panel, Track | None]:
         """The sweep to start from, the time–phase panel at that sweep, and its timing."""
-        timing = find_timing(self.subints, self.cube.subint_lags, lit)
+        timing = find_timing(self.subints, self.shapes, self.cube.subint_lags, lit)
         # With both period and DM wrong, neither panel need show anything.
         guess = self._sweep_from_grid() if timing and timing.snr < PLAIN_SNR else 0.0
         if timing and guess and (timing.snr < SECURE_SNR or abs(guess) <= _SAME_SIGNAL_TURNS):
             panel = self._subints(guess)
-            rival = find_timing(panel, self.cube.subint_lags, lit)
+            rival = find_timing(panel, self.shapes, self.cube.subint_lags, lit)
             if rival and rival.snr >= max(SECURE_SNR, timing.snr + LEAST_GAIN):
                 return guess, panel, rival
         return 0.0, self.subints, timing
@@ -278,7 +315,7 @@ class _CubeSearch:
         """How far to move each sub-integration. At the file's values they stay where its format has put them."""
         lags = self.cube.subint_lags
         if timing and timing.moved:
-            return lags + timing.offsets @ timing_shapes(len(lags))
+            return lags + timing.offsets @ self.shapes
         return no_lags(len(lags))
 
     def subband_turns(self, sweep: float) -> Reals:
@@ -297,10 +334,10 @@ class _CubeSearch:
 
     def _sweep_from_grid(self) -> float:
         """The sweep of the best trial of period and DM together, or 0 if it could be noise or interference."""
-        parts, bands, bins = self.cube.profiles.shape
+        _, bands, bins = self.cube.profiles.shape
         if self.dispersion is None or bands < MIN_ROWS:
             return 0.0
-        times, basis = timing_shapes(parts)[DRIFT], low_basis(bins)
+        times, basis = self.shapes[DRIFT], low_basis(bins)
         statistic, sweep = search_cube(self.cube.profiles, self.weights, times, self.dispersion.shares, basis)
         undispersed = abs(self.dispersion.file_sweep + sweep) <= STEP / 2
         return sweep if statistic > _WORTH_A_LOOK_IN_CUBE and not undispersed else 0.0

@@ -46,6 +46,9 @@ class Observation:
     detrending: float = 0
     """The share of the fundamental that a running baseline takes away."""
 
+    subint_times: tuple[float, ...] = ()
+    """The `times` of a real fold, which may have gaps."""
+
     @cached_property
     def frequencies_mhz(self) -> Reals:
         """The centre of each sub-band, lowest first."""
@@ -54,7 +57,7 @@ class Observation:
     @cached_property
     def times(self) -> Reals:
         """The middle of each sub-integration, from −1 to 1."""
-        return (2 * np.arange(self.parts) + 1) / self.parts - 1
+        return np.array(self.subint_times) if self.subint_times else (2 * np.arange(self.parts) + 1) / self.parts - 1
 
     @cached_property
     def delays_s(self) -> Reals:

@@ -1,7 +1,7 @@
 """What PSRFITS and Timer files both hold, and the candidate that it makes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.arrays import Floats, Reals
-from psrvote.candidate import DISPERSION, Candidate, check_panel_shape
+from psrvote.candidate import DISPERSION, Candidate, check_panel_shape, inverse_spin, spin_through
 from psrvote.cube import Cube
 from psrvote.errors import BadCandidate
 from psrvote.formats.psrchive import dedispersion
-from psrvote.sky import beam_in_path, on_the_sky
+from psrvote.sky import DAY_S, beam_in_path, on_the_sky
 
 MAX_PROFILES = 1 << 21
 """Sub-integrations × channels."""
@@ -24,6 +24,12 @@ _FAULTS = {
     dedispersion.ALL_ZAPPED: "empty: every channel is zapped",
     dedispersion.NO_FREQUENCY: "corrupt: a channel in use has no valid frequency",
 }
+
+_BY_SUBINT = (
+    *("samples", "scales", "offsets", "weights", "frequencies_mhz"),
+    *("periods_s", "times_s", "lengths_s", "auxiliary_dms"),
+)
+_SLACK_S = 0.01
 
 _NOT_YET = np.empty(0)
 """In place of a profile that has still to be worked out."""
@@ -57,8 +63,10 @@ class StoredFold:
     periods_s: Reals
     """Topocentric, for each sub-integration."""
 
-    span_s: float
-    """From the middle of the first sub-integration to that of the last."""
+    times_s: Reals
+    """From `mjd` to the middle of each."""
+
+    lengths_s: Reals
 
     reference_mhz: float | None
     """The frequency whose pulse stays where it is."""
@@ -67,12 +75,46 @@ class StoredFold:
     is_dedispersed: bool
     position: tuple[float, float] | None
     mjd: float | None
-    duration_s: float
     telescope: str
     beam: str = ""
 
+    auxiliary_dms: Reals | None = None
+    """Each sub-integration's further DM, such as the ionosphere's. Its delays count from infinite frequency."""
+
     by_pulsarx: bool = False
     """It puts the dispersion back in whole bins from the highest channel, which can be undone exactly."""
+
+    duration_s: float = field(init=False)
+    """From the start of the first sub-integration to the end of the last, with any gaps. It is 0 if unknown."""
+
+    def __post_init__(self) -> None:
+        """Put the sub-integrations in the order of time, and start the observation with the first."""
+        if not (self.lengths_s >= 0).all():
+            self.lengths_s = np.zeros(len(self.lengths_s))
+        if not (np.diff(self.times_s) > 0).all():
+            self._put_in_order()
+        start_s = self.times_s.item(0) - self.lengths_s.item(0) / 2
+        # A row's time is rounded to that of a pulse, so a start that is near the header's is the header's.
+        if abs(start_s) > min(self.period_s, self.lengths_s.item(0) / 2) + _SLACK_S:
+            self.times_s = self.times_s - start_s
+            self.mjd = self.mjd and self.mjd + start_s / DAY_S
+        end_s = self.times_s.item(-1) + self.lengths_s.item(-1) / 2
+        observed_s = sum(self.lengths_s.tolist())
+        self.duration_s = observed_s if abs(end_s - observed_s) < min(self.period_s, observed_s / 100) else end_s
+
+    def _put_in_order(self) -> None:
+        """Sort the sub-integrations or, if their times cannot be right, lay them end to end."""
+        order = np.argsort(self.times_s)
+        if not (np.diff(self.times_s[order]) > 0).all():
+            self.times_s = np.cumsum(self.lengths_s) - self.lengths_s / 2
+            return
+        for name in _BY_SUBINT:
+            if (values := getattr(self, name)) is not None:
+                setattr(self, name, values[order])
+
+    def as_seen(self) -> tuple[Reals, Reals]:
+        """Some times from the start, and the frequency that the telescope saw at each by the fold's own values."""
+        return self.times_s, 1 / self.periods_s
 
     @property
     def period_s(self) -> float:
@@ -81,7 +123,6 @@ class StoredFold:
     def candidate(self, origin: str, id_: str, listed: dict[str, Any]) -> Candidate:
         """The fold as a candidate. `listed` are those of its fields that a table beside the file knows better."""
         cube, frequencies = self._cube()
-        parts = len(self.periods_s)
         ra, dec = on_the_sky(*self.position) if self.position else (None, None)
         values: dict[str, Any] = {
             "period_s": self.period_s,
@@ -89,11 +130,9 @@ class StoredFold:
             "ra_deg": ra,
             "dec_deg": dec,
             "mjd": self.mjd,
-            "duration_s": self.duration_s if 0 < self.duration_s < math.inf else None,
             "telescope": self.telescope.strip("*") or None,
-            "p_dot": (self.periods_s.item(-1) - self.periods_s.item(0)) / self.span_s if self.span_s > 0 else None,
-            "epoch": (parts // 2 + 0.5) / parts,
             "beam": self.beam or None,
+            **self._timing(),
         } | listed
         if not values.get("extras"):
             values["beam"] = beam_in_path(origin) or values["beam"]
@@ -108,6 +147,23 @@ class StoredFold:
             id=id_,
             **values,
         )
+
+    def _timing(self) -> dict[str, Any]:
+        """The candidate's fields that say when it was observed, and how its period changed."""
+        if not 0 < self.duration_s < math.inf:
+            return {}
+        middle, size = len(self.times_s) // 2, dedispersion.group_size(len(self.times_s))
+        starts, ends = self.times_s - self.lengths_s / 2, self.times_s + self.lengths_s / 2
+        last_of_each = np.minimum(np.arange(size, len(ends) + size, size), len(ends)) - 1
+        timing = {
+            "duration_s": self.duration_s,
+            "epoch": self.times_s.item(middle) / self.duration_s,
+            "subint_spans": np.stack([starts[::size], ends[last_of_each]], axis=1).clip(0, self.duration_s)
+            / self.duration_s,
+        }
+        if len(self.times_s) > 1:
+            _, timing["p_dot"], timing["p_dot_dot"] = inverse_spin(spin_through(*self.as_seen(), middle))
+        return timing
 
     def profile(self, cube: Cube) -> Reals:
         """The weighted mean as PSRCHIVE gives it, with channels turned by fractions of a bin."""
@@ -146,7 +202,13 @@ class StoredFold:
     def _delays(self, centres: Reals) -> Reals:
         reference = centres.max() if self.by_pulsarx else self.reference_mhz or centres.mean()
         sweep = 0.0 if self.is_dedispersed else DISPERSION * (self.dm or 0.0) * self.samples.shape[3]
-        return dedispersion.delays_in_bins(self.frequencies_mhz, self.periods_s, float(reference), sweep)
+        delays = dedispersion.delays_in_bins(self.frequencies_mhz, self.periods_s, float(reference), sweep)
+        if self.auxiliary_dms is not None and self.auxiliary_dms.any():
+            sweep = DISPERSION * self.samples.shape[3]
+            delays += dedispersion.delays_in_bins(
+                self.frequencies_mhz, self.periods_s / self.auxiliary_dms, np.inf, sweep
+            )
+        return delays
 
 
 class _LazyCandidate(Candidate):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from psrvote.arrays import Floats, Reals
 from psrvote.errors import BadCandidate
+from psrvote.formats.polycos import MAX_TERMS, Polycos, nearest
 from psrvote.formats.psrchive.fits import BinaryTable, Header, fortran_number, tables_in
 from psrvote.formats.psrchive.fold import StoredFold, check_shape
 from psrvote.sky import DAY_S, parse_position
@@ -17,7 +18,6 @@ FOLD_FIRST = "fold it first, with dspsr or PulsarX's psrfold_fil"
 
 _TOTAL_INTENSITY_FIRST = ("IQUV", "STOKE", "INTEN", "AA+BB")
 
-MAX_PREDICTOR_TERMS = 64
 MAX_SEGMENTS = 1024
 MAX_POLYCO_BLOCKS = 1 << 20
 _MAX_TEXT_BYTES = 4 << 20
@@ -37,6 +37,7 @@ def read_fold(data: bytes) -> StoredFold:
     reference = primary.number("OBSFREQ") or subint.header.number("REFFREQ")
     mjd, times, lengths = _start_mjd(primary), subint.scalars("OFFS_SUB"), subint.scalars("TSUBINT")
     times = np.zeros(parts) if times is None else times
+    lengths = np.zeros(parts) if lengths is None else lengths
     beam = primary.text("IBEAM").strip("*")
     by_pulsarx = _is_by_pulsarx(primary, tables, beam)
     return StoredFold(
@@ -48,13 +49,14 @@ def read_fold(data: bytes) -> StoredFold:
         periods_s=_folding_periods(
             tables, (mjd or 0) + times / DAY_S, reference or float(np.fmax.reduce(frequencies, axis=None))
         ),
-        span_s=times.item(-1) - times.item(0),
+        times_s=times,
+        lengths_s=lengths,
         reference_mhz=reference,
         dm=_dispersion_measure(primary, tables),
-        is_dedispersed=_is_dedispersed(tables),
+        is_dedispersed=_is_corrected(tables, "DEDISP"),
+        auxiliary_dms=None if _is_corrected(tables, "AUX_DM_C") else subint.scalars("AUX_DM"),
         position=parse_position(primary.text("RA"), primary.text("DEC")),
         mjd=mjd,
-        duration_s=0.0 if lengths is None else sum(lengths.tolist()),
         telescope=primary.text("TELESCOP"),
         beam="" if by_pulsarx else beam,
         by_pulsarx=by_pulsarx,
@@ -119,8 +121,8 @@ def _channel_frequencies(primary: Header, subint: BinaryTable, parts: int, chann
     return np.tile(centre + bandwidth * ((np.arange(channels) + 0.5) / channels - 0.5), (parts, 1))
 
 
-def _is_dedispersed(tables: Tables) -> bool:
-    flags = tables["HISTORY"].numbers("DEDISP") if "HISTORY" in tables else None
+def _is_corrected(tables: Tables, flag: str) -> bool:
+    flags = tables["HISTORY"].numbers(flag) if "HISTORY" in tables else None
     return flags is not None and flags[-1, 0] == 1
 
 
@@ -180,27 +182,14 @@ def _numbers_after(words: list[str], key: str) -> list[float]:
     return numbers
 
 
-def _nearest(epochs: Reals, mjds: Reals) -> NDArray[np.intp]:
-    """For each time, the index of the closest epoch."""
-    order = np.argsort(epochs)
-    ordered = epochs[order]
-    return order[np.searchsorted((ordered[1:] + ordered[:-1]) / 2, mjds)]
-
-
 def _from_polyco(table: BinaryTable, mjds: Reals) -> Reals | None:
-    """The periods by a TEMPO polyco, whose phase is 60·F0·t + Σ cᵢ·tⁱ, with t in minutes from the block's epoch."""
     epochs, f0, terms = table.scalars("REF_MJD"), table.scalars("REF_F0"), table.numbers("COEFF")
-    if epochs is None or f0 is None or terms is None or terms.shape[1] > MAX_PREDICTOR_TERMS:
+    if epochs is None or f0 is None or terms is None or terms.shape[1] > MAX_TERMS:
         return None
-    used = table.scalars("NCOEF")
-    block = _nearest(epochs, mjds)
-    minutes = (mjds - epochs[block]) * (DAY_S / 60)
-    rate = np.zeros(len(mjds))
-    for power in range(terms.shape[1] - 1, 0, -1):
+    if (used := table.scalars("NCOEF")) is not None:
         # The column is as wide as the longest polynomial, and padded with anything.
-        term = terms[block, power] if used is None else np.where(power < used[block], terms[block, power], 0)
-        rate = rate * minutes + power * term
-    return 1 / (f0[block] + rate / 60)
+        terms = np.where(np.arange(terms.shape[1]) < used[:, None], terms, 0)
+    return 1 / Polycos(epochs, f0, terms).frequencies_hz(mjds)
 
 
 def _from_chebyshev(table: BinaryTable, mjds: Reals, centre_mhz: float) -> Reals | None:
@@ -214,14 +203,14 @@ def _from_chebyshev(table: BinaryTable, mjds: Reals, centre_mhz: float) -> Reals
     if not 0 < segments <= MAX_SEGMENTS or not len(times) == len(bands) == 2 * segments == 2 * len(band_orders):
         return None
     orders = np.concatenate((time_orders, band_orders))
-    if orders.min() < 1 or orders.max() > MAX_PREDICTOR_TERMS or (orders % 1).any():
+    if orders.min() < 1 or orders.max() > MAX_TERMS or (orders % 1).any():
         return None
     ends = np.cumsum(time_orders * band_orders).astype(int)
     if ends[-1] != len(terms):
         return None
 
     (starts, stops), (lows, highs) = times.reshape(-1, 2).T, bands.reshape(-1, 2).T
-    chosen = _nearest((starts + stops) / 2, mjds)
+    chosen = nearest((starts + stops) / 2, mjds)
     periods = np.empty(len(mjds))
     for at, series in enumerate(np.split(terms, ends[:-1])):
         if not (rows := chosen == at).any():

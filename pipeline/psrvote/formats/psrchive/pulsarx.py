@@ -28,7 +28,7 @@ _NUMBERS = {
     **{name: name for name in ("maxdm_ymw16", "dist_ymw16")},
 }
 _TEXTS = {"source_name": "source_name", "filename": "filterbank_path"}
-_USED = {*_NUMBERS, *_TEXTS, "f0_new", "f1_new", "dm_new", "acc_new", "s/n_new", "ra", "dec", "beam", "pepoch"}
+_HEADINGS = {*_NUMBERS, *_TEXTS, "ra", "dec", "beam", "pepoch", "telescope"}
 
 _log = logging.getLogger(__name__)
 
@@ -57,8 +57,10 @@ def listed_values(table: bytes, archive: str, fold: StoredFold) -> dict[str, Any
     epoch = 0.5
     if row.epoch_mjd and fold.mjd and fold.duration_s:
         epoch = (row.epoch_mjd - fold.mjd) * DAY_S / fold.duration_s
-    # One that lies outside the observation is on the barycentre's clock or is the search's, and the middle is nearer.
-    return row.values | {"epoch": epoch if -0.01 <= epoch <= 1.01 else 0.5}
+    if -0.01 <= epoch <= 1.01:
+        return row.values | {"epoch": epoch}
+    # As in a segmented search. The archive's own periods are this spin, carried into the fold with every digit.
+    return {name: value for name, value in row.values.items() if name not in ("period_s", "p_dot")}
 
 
 @lru_cache(maxsize=16)
@@ -78,7 +80,7 @@ def parse(data: bytes) -> dict[int, CandsRow]:
         if "f0_new" in line.lower():
             columns = list(map(str.lower, fields))
         elif line.startswith("#"):
-            if len(fields) > 1 and fields[0].lower() in _USED:
+            if len(fields) > 1 and fields[0].lower() in _HEADINGS:
                 heading[fields[0].lower()] = " ".join(fields[1:])
         elif columns and fields:
             number += 1
@@ -107,6 +109,7 @@ def _row_of(cells: dict[str, str]) -> CandsRow | None:
         "ra_deg": ra,
         "dec_deg": dec,
         "beam": cells.get("beam"),
+        "telescope": cells.get("telescope", "").strip("-")[:80] or None,
         "extras": {ours: numbers[theirs] for theirs, ours in _NUMBERS.items() if theirs in numbers} | texts,
     }
     return CandsRow({name: value for name, value in values.items() if value is not None}, numbers.get("pepoch"))

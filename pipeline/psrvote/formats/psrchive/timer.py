@@ -77,8 +77,6 @@ def read_fold(data: bytes) -> StoredFold:
     periods = subints["period"].astype(np.float64)
     if not 0 < periods.min() <= periods.max() < math.inf:
         periods[:] = header["period"]
-    (first_day, first, *_), (last_day, last, *_) = subints[0].item(), subints[-1].item()
-    span = (last_day - first_day + last - first) * DAY_S
     mjd = header["day"] + header["day_fraction"]
     return StoredFold(
         samples=profiles["samples"],
@@ -87,13 +85,13 @@ def read_fold(data: bytes) -> StoredFold:
         weights=profiles["weight"][:, 0].astype(np.float32),
         frequencies_mhz=profiles["frequency"][:, 0].astype(np.float64),
         periods_s=periods,
-        span_s=span if math.isfinite(span) else 0,
+        times_s=((subints["day"] - float(header["day"])) + (subints["day_fraction"] - header["day_fraction"])) * DAY_S,
+        lengths_s=subints["duration"].astype(np.float64),
         reference_mhz=header["centre_mhz"],
         dm=header["dm"] if math.isfinite(header["dm"]) else None,
         is_dedispersed=bool(header["corrections"] & _DEDISPERSED),
         position=_position(header),
         mjd=mjd if 0 < mjd < math.inf else None,
-        duration_s=sum(subints["duration"].tolist()),
         telescope=_TEXT.match(header["telescope"])[0].decode().strip(),  # type: ignore[index]
         beam=str(header["beam"]) if header["beam"] > 0 else "",
     )

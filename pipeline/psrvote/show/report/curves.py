@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.arrays import Floats, Reals
-from psrvote.candidate import DISPERSION
+from psrvote.candidate import DISPERSION, even_spans
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.vectors import WIDTH, largest, load, maximum, spread, store
 
 _TRIALS, _PLANE_TRIALS = 81, 25
+_TIME_STEPS = 480
 _FEWEST_BINS, _MOST_BINS = 64, 256
 _MIN_TURNS, _MAX_TURNS = 0.5, 2.0  # The smear across a panel at either end of a curve.
 
@@ -43,16 +44,16 @@ def dm_curve(
     return Curve(dm + offsets, _snr_when_shifted(subbands, np.outer(offsets, turns_per_dm), snr))
 
 
-def spin_plane(subints: NDArray[np.number], snr: float) -> Reals | None:
+def spin_plane(subints: NDArray[np.number], spans: Reals, snr: float) -> Reals | None:
     """The S/N with a row for each bend and a column for each drift, from −1 to 1 turn. None for under three rows."""
     if (parts := len(subints)) < 3:
         return None
-    times, turns = (2 * np.arange(parts) + 1) / parts - 1, np.linspace(-1, 1, _PLANE_TRIALS)
+    times, turns = spans.sum(axis=1) - 1, np.linspace(-1, 1, _PLANE_TRIALS)
     delays = turns[:, None, None] * times**2 + turns[:, None] * times / 2
     return _snr_when_shifted(subints, delays.reshape(-1, parts), snr).reshape(_PLANE_TRIALS, -1)
 
 
-def growth_curve(subints: NDArray[np.number], duty_cycle: float, snr: float) -> Curve | None:
+def growth_curve(subints: NDArray[np.number], spans: Reals, duty_cycle: float, snr: float) -> Curve | None:
     """The S/N so far, against the share of the observation. A steady pulsar's follows the square root."""
     rows, bins = standardised(subints), subints.shape[1]
     if len(rows) < 2:
@@ -61,7 +62,19 @@ def growth_curve(subints: NDArray[np.number], duty_cycle: float, snr: float) -> 
     sums = np.cumsum(np.hstack([rows, rows[:, :width]]), axis=1)
     boxcars = sums[:, width:] - sums[:, :-width]
     so_far = np.cumsum(boxcars[:, boxcars.sum(axis=0).argmax()]) / np.sqrt(np.cumsum(rows.any(axis=1)).clip(1))
-    return Curve(np.linspace(0, 1, len(rows) + 1), np.append(0, so_far) * (snr / so_far[-1] if so_far[-1] > 0 else 1))
+    grown = np.append(0, so_far) * (snr / so_far[-1] if so_far[-1] > 0 else 1)
+    return Curve(spans.ravel(), np.repeat(grown, 2)[1:-1])  # It stays level across a gap.
+
+
+def along_time(rows: NDArray[np.floating], spans: Reals, blank: float) -> NDArray[np.floating]:
+    """The rows, repeated so that each takes its own share of the observation, with `blank` in the gaps."""
+    if np.allclose(spans, even_spans(len(rows)), atol=0.1 / len(rows)):
+        return rows
+    times = (np.arange(_TIME_STEPS) + 0.5) / _TIME_STEPS
+    row = np.searchsorted(spans[:, 0], times).clip(1) - 1
+    # Rows' times are rounded to a pulse, which leaves slivers between them.
+    in_gap = times > spans[row, 1] + np.median(np.ptp(spans, axis=1)) / 4
+    return np.where(in_gap[:, None], blank, rows[row])
 
 
 def _snr_when_shifted(panel: NDArray[np.number], delays_turns: Reals, snr: float) -> Reals:

@@ -22,7 +22,7 @@ from psrvote.refining import Refined, refine
 from psrvote.scores import score
 from psrvote.scores.facts import FACTS, TEXTS, facts_of
 from psrvote.show.report.cards import Values, facts
-from psrvote.show.report.curves import Curve, dm_curve, growth_curve, spin_plane, standardised
+from psrvote.show.report.curves import Curve, along_time, dm_curve, growth_curve, spin_plane, standardised
 from psrvote.show.report.sheets import Box, Pixels, Sheet, Target, Vectors
 
 _MAX_WORKERS = 16  # Login nodes are shared.
@@ -92,11 +92,11 @@ def _draw_fold(sheet: Sheet, candidate: Refined) -> None:
     steps = Curve(np.repeat(np.arange(2 * bins + 1), 2)[1:-1] / bins, np.repeat(profile, 2))
     _Axes.of_curve(sheet, (70, 48, 350, 190), steps).framed("", "").curve(steps)
     panels = (
-        (candidate.subints, (70, 220, 350, 700), _times(candidate)),
-        (candidate.subbands, (425, 220, 705, 700), _band(candidate)),
+        (along_time(_inks(candidate.subints), candidate.spans, 0), (70, 220, 350, 700), _times(candidate)),
+        (_inks(candidate.subbands), (425, 220, 705, 700), _band(candidate)),
     )
-    for panel, box, (span, label) in panels:
-        sheet.image(box, np.tile(np.roll(_inks(panel), centring, axis=1), 2))
+    for inks, box, (span, label) in panels:
+        sheet.image(box, np.tile(np.roll(inks, centring, axis=1), 2))
         _Axes(sheet, box, (0, 2), span).framed("Phase", label)
 
 
@@ -111,11 +111,12 @@ def _draw_trials(sheet: Sheet, candidate: Refined, snr: float) -> None:
     ):
         axes = _Axes.of_curve(sheet, (425, 48, 705, 170), curve).framed("DM (pc cm⁻³)", "S/N")
         axes.upright(0).upright(dm).curve(curve)
-    if curve := growth_curve(candidate.subints, candidate.duty_cycle, snr):
+    if curve := growth_curve(candidate.subints, candidate.spans, candidate.duty_cycle, snr):
         grown = Curve(curve.trials * times[1], curve.snr)
         axes = _Axes.of_curve(sheet, (770, 390, 1080, 490), grown).framed(time_label, "S/N so far")
-        axes.curve(Curve(grown.trials, snr * np.sqrt(curve.trials)), _GUIDE).curve(grown)
-    if (plane := spin_plane(candidate.subints, snr)) is None:
+        observed = np.repeat(np.append(0, np.ptp(candidate.spans, axis=1).cumsum()), 2)[1:-1]
+        axes.curve(Curve(grown.trials, snr * np.sqrt(observed / (observed[-1] or 1))), _GUIDE).curve(grown)
+    if (plane := spin_plane(candidate.subints, candidate.spans, snr)) is None:
         return
     box = (770, 545, 910, 700)
     sheet.image(box, ((plane - plane.min()) / (np.ptp(plane) or 1)) ** 1.5)
@@ -137,7 +138,7 @@ def _draw_cleaning(sheet: Sheet, candidate: Refined) -> None:
         weights = np.outer(*(np.ptp(panel, axis=1) > 0 for panel in (candidate.subints, candidate.subbands)))
     removed = 1 - np.clip(weights.T.astype(float), 0, 1)
     box = (965, 545, 1080, 700)
-    sheet.image(box, 0.04 + 0.9 * removed)
+    sheet.image(box, along_time(0.04 + 0.9 * removed.T, candidate.spans, 0).T)
     (times, time_label), (band, _) = _times(candidate), _band(candidate)
     _Axes(sheet, box, times, band).framed(time_label, " ")
     sheet.text(1080, 535, f"Cleaned away: {removed.mean():.1%}", 12, _INK, "right")

@@ -48,6 +48,7 @@ def observation_of(host: Candidate, channels: int | None, sample_time_s: float) 
         parts=len(host.subints),
         bands=bands,
         bins=host.subints.shape[1],
+        subint_times=tuple(host.spans.sum(axis=1) - 1),
     )
 
 
@@ -128,7 +129,15 @@ class Background:
         profile = subints.sum(axis=0, dtype=np.float64)
         dm = None if host.dm is None else fold.dm
         return Candidate(
-            subints, subbands, profile, fold.period_s, dm, host.frequencies_mhz, duration_s=host.duration_s, cube=cube
+            subints,
+            subbands,
+            profile,
+            fold.period_s,
+            dm,
+            host.frequencies_mhz,
+            duration_s=host.duration_s,
+            cube=cube,
+            subint_spans=host.subint_spans,
         )
 
     def _in_bins(self, signal: Signal) -> Floats:
