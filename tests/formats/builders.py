@@ -52,20 +52,29 @@ def small_phcx(seed=0, **options):
     return phcx(stretched(cube.sum(1)), stretched(cube.sum(0)), stretched(cube.sum((0, 1))), **options)
 
 
-def pfd(cube, *, period=0.1, folded_period=None, dm=30.0, order="<", position=(b"12:30:00", b"-00:30:00")):
-    """A topocentric fold of 10 s sub-integrations, in sub-bands of one 2 MHz channel from 300 MHz up."""
+def pfd(cube, *, period=0.1, folded_period=None, dm=30.0, order="<", position=(b"12:30:00", b"-00:30:00"), **other):
+    """A topocentric fold of 10 s sub-integrations, in sub-bands of one 2 MHz channel from 300 MHz up.
+
+    `other` replaces any of the values that are named below.
+    """
     parts, bands, bins = cube.shape
+    values = {
+        **{"name": b"ACCEL_Cand_1", "samples": 10_000.0, "mjds": (58000.25, 0), "orbit": np.zeros(7)},
+        **{"topo": (0, period, 0, 0), "bary": (0, 0, 0, 0), "fold": (0, 1 / (folded_period or period), 0, 0)},
+        **other,
+    }
     dms = np.linspace(dm - 20, dm + 20, 5 if bands > 1 else 0)
-    statistics = np.tile([10_000.0, 0, 1, bins, 0, 1, 1], (parts, bands, 1))
+    statistics = np.tile([0.0, 0, 1, bins, 0, 1, 1], (parts, bands, 1))
+    statistics[:, :, 0] = np.reshape(values["samples"], (-1, 1))
     header = struct.pack(order + "12i", len(dms), 1, 1, bands, parts, bins, bands, 1, 2, 2, 3, 2)
-    for text in (b"beam.fil", b"ACCEL_Cand_1", b"GMRT", b"plot.ps/CPS"):
+    for text in (b"beam.fil", values["name"], b"GMRT", b"plot.ps/CPS"):
         header += struct.pack(order + "i", len(text)) + text
     if position:
         header += struct.pack("16s16s", *position)
-    header += struct.pack(order + "9d", 1e-3, 0, 1, 58000.25, 0, 0, 300, 2, dm)
-    for spin in (period, 0, 1 / (folded_period or period)):
-        header += struct.pack(order + "f4x3d", 0, spin, 0, 0)
-    reals = np.concatenate((np.zeros(7), dms, [period, 0], cube.ravel(), statistics.ravel()))
+    header += struct.pack(order + "9d", 1e-3, 0, 1, *values["mjds"], 0, 300, 2, dm)
+    for spin in ("topo", "bary", "fold"):
+        header += struct.pack(order + "f4x3d", *values[spin])
+    reals = np.concatenate((values["orbit"], dms, [period, 0], cube.ravel(), statistics.ravel()))
     return header + reals.astype(order + "f8").tobytes()
 
 
@@ -150,17 +159,20 @@ def pulsarx(cube, period, dm, acceleration=0, constant=DELAY_S):
     return psrfits(late[:, None], band, periods, primary={"OBSFREQ": 815.0}, cards={"TBIN": 0, "DM": dm})
 
 
-def timer(cube, frequencies, periods, dm=30.0):
+def timer(cube, frequencies, periods, dm=30.0, edges_s=None):
     """What `psrfits` would hold, as a Timer archive."""
     parts, polarisations, channels, bins = cube.shape
+    edges_s = 60 * np.arange(parts + 1) if edges_s is None else edges_s
     header = bytearray(b" ".ljust(32, b"\0") * 2 + bytes(960))
     fields = {104: ("di", 0.5, 60000), 136: ("2s", b"05"), 160: ("dd", np.pi / 2, -0.01), 184: ("df", periods[0], dm)}
     fields |= {208: ("i", bins), 232: ("i", parts), 248: ("i", channels), 296: ("i", 5), 336: ("d", 1400)}
+    fields |= {264: ("16s", b"GMRT")}
     for offset, (layout, *values) in (fields | {396: ("i", polarisations), 684: ("i", 1)}).items():
         struct.pack_into(">" + layout, header, offset, *values)
     pieces = [header, b"poly\n"]
     for part in range(parts):
-        pieces.append(struct.pack(">12xid8xd32xd48x", 60000, 0.5 + (part + 0.5) / 1440, periods[part], 60))
+        start, end = edges_s[part : part + 2]
+        pieces.append(struct.pack(">12xid8xd32xd48x", 60000, 0.5 + (start + end) / 172_800, periods[part], end - start))
         pieces.append(bytes(4 * channels + 8 * channels * polarisations))
         for (polarisation, channel), low in np.ndenumerate(cube[part].min(axis=-1)):
             steps = 65535 / (np.ptp(profile := cube[part, polarisation, channel]) or 1)
@@ -169,10 +181,10 @@ def timer(cube, frequencies, periods, dm=30.0):
     return b"".join(pieces)
 
 
-def riptide_json(panel, **position):
+def riptide_json(panel, period=1.5, tsmeta=(), **position):
     array = {"data": base64.b64encode(panel.astype("<f4")).decode(), "dtype": "float32", "shape": panel.shape}
-    observation = {"skycoord": {"rajd": 10.0, "decjd": -20.0} | position, "mjd": 59000.1, "tobs": 600.0}
-    values = {"period": 1.5, "dm": 30.0, "ducy": 0.02, "snr": 9.0}
+    observation = {"skycoord": {"rajd": 10.0, "decjd": -20.0} | position, "mjd": 59000.1, "tobs": 600.0} | dict(tsmeta)
+    values = {"period": period, "dm": 30.0, "ducy": 0.02, "snr": 9.0}
     return json.dumps({"params": values, "tsmeta": observation, "subints": array}, indent=4).encode()
 
 

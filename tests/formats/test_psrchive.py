@@ -8,6 +8,7 @@ import pytest
 
 from formats import builders
 from psrvote import read, score
+from psrvote.formats.psrchive import fits
 from psrvote.nets.loading import load_model
 from psrvote.sky import parse_position
 
@@ -122,3 +123,36 @@ def test_pulsarx_archives_are_still_undone_exactly_once_psrchive_has_zapped_them
     psrchive("paz", "-z", "3", "-e", "zap", path)
     before, after = (read(tmp_path / name).subbands for name in ("a.ar", "a.zap"))
     np.testing.assert_allclose(after[:20] * 31, before[:20] * 32, atol=1e-3)
+
+
+@pytest.mark.parametrize("steps", [[], ["-D"], ["-a Timer"], ["-D", "-a Timer"]], ids=" ".join)
+def test_a_falling_band_gives_psrchives_profile(assert_agrees, psrchive, steps, tmp_path):
+    band = builders.BAND[::-1]
+    cube = builders.dispersed(band, builders.PERIODS) + np.random.default_rng(0).normal(0, 0.1, (3, 1, 8, 64))
+    options = {"primary": {"OBSBW": -400.0}, "cards": {"CHAN_BW": -50.0}}
+    (path := tmp_path / "a.ar").write_bytes(builders.psrfits(cube, band, builders.PERIODS, **options))
+    for step in steps:
+        psrchive("pam", "-m", *step.split(), path)
+    assert_agrees(path)
+    assert set(read(path).subbands.argmax(axis=1)) <= {15, 16, 17}
+
+
+@pytest.mark.parametrize("steps", [[], ["-D"], ["-D", "-f 2"]], ids=" ".join)
+def test_each_rows_auxiliary_dm_is_removed_as_psrchive_removes_it(assert_agrees, psrchive, steps, tmp_path):
+    extra = np.array([0.0, 1.0, 2.0])
+    delays = builders.DELAY_S * (30 * (builders.BAND**-2 - 1400**-2) + extra[:, None] * builders.BAND**-2)
+    cube = builders.pulse(64, 0.25 + delays / 0.01, 0.04)[:, None]
+    (path := tmp_path / "a.ar").write_bytes(builders.psrfits(cube, builders.BAND, builders.PERIODS))
+    psrchive("pam", "-m", "-r", "0", path)
+    # PSRCHIVE takes the column only where its own history names a model.
+    content = bytearray(path.read_bytes())
+    tables = fits.tables_in(bytes(content), fits.Header(bytes(content)))
+    tables["SUBINT"].data = content
+    tables["SUBINT"].numbers("AUX_DM")[:, 0] = extra
+    at = tables["HISTORY"].header.end + tables["HISTORY"].columns["DM_MODEL"][0]
+    content[at : at + 4] = b"mine"
+    path.write_bytes(content)
+    for step in steps:
+        psrchive("pam", "-m", *step.split(), path)
+    assert_agrees(path)
+    assert set(read(path).cube.profiles.argmax(axis=2).ravel()) <= {15, 16, 17}

@@ -36,7 +36,9 @@ def test_the_snr_grows_as_the_root_of_time_until_the_pulsar_goes_off():
     subints = pulses(np.zeros(32))
     subints[16:] = np.random.default_rng(2).normal(size=(16, 64))
     curve = growth_curve(subints, even_spans(len(subints)), 0.05, snr=10)
-    assert curve.snr[[4, 16, 32]] == pytest.approx([10 / 2**0.5, 10 * 2**0.5, 10], rel=0.15)
+    assert np.interp([1 / 8, 1 / 2, 1], curve.trials, curve.snr) == pytest.approx(
+        [10 / 2**0.5, 10 * 2**0.5, 10], rel=0.15
+    )
 
 
 def test_files_of_one_name_get_a_plot_each_and_a_bad_one_is_named(field, tmp_path):

@@ -73,8 +73,8 @@ def export(
 
         written, lacking = ephemerides.export(run, out, min_votes)
         told = f"Wrote {written:,} par files and {ephemerides.COMMANDS} to {out}"
-        if lacking:
-            told += f"; {lacking:,} groups have no position or no date, and got only the commands"
+        for reason, groups in lacking.items():
+            told += f"\n{groups:,} groups got only the commands: {reason}"
     else:
         from psrvote.inputs.tables import is_parquet_name
         from psrvote.show.export.table import write_export

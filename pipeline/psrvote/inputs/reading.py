@@ -96,9 +96,7 @@ class _Companions:
     def keep(self, path: str, data: bytes) -> None:
         if path not in self._by_path:
             if self._size + len(data) > _MAX_COMPANIONS_BYTES:
-                raise OSError(
-                    f"oversized: over {_MAX_COMPANIONS_BYTES >> 20} MiB of .cands or .polycos; split it"
-                )
+                raise OSError(f"oversized: over {_MAX_COMPANIONS_BYTES >> 20} MiB of .cands or .polycos; split it")
             self._by_path[path], self._size = data, self._size + len(data)
 
     def of(self, member: str, alive: Callable[[str], object]) -> bytes | None:
