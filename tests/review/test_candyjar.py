@@ -11,7 +11,7 @@ from psrvote.run import open_run
 from psrvote.show.export import candyjar
 from psrvote.sky import parse_position, to_galactic
 
-TEXT_COLUMNS = re.compile(r".*_(name|path)|ra|dec|utc_start|known_pulsar|status|group")
+TEXT_COLUMNS = re.compile(r".*_(name|path)|ra|dec|utc_start|known_pulsar|status|position_fault|group")
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,7 @@ from psrvote.store.record import SIFTED
 MATCH_COLUMNS = ("known_pulsar", "harmonic", "chance", "weak_match")
 GROUP_COLUMNS = ("group", "group_size", "group_best", "group_harmonic", "many_beams")
 
-_ABSENT_TOGETHER = (*MATCH_COLUMNS, "in_its_beam"), (*GROUP_COLUMNS, "group_days"), ("status",)
+_ABSENT_TOGETHER = (*MATCH_COLUMNS, "in_its_beam"), (*GROUP_COLUMNS, "group_days"), ("status",), ("position_fault",)
 _MOST_NAMED = 5
 
 
@@ -47,7 +47,11 @@ class Sifting:
     """What is known of the candidates that have a vote, match a known pulsar or are liked by the image nets."""
 
     table: pa.Table
-    """A row for each, best first. `row` is its place in the store; null stands for absent."""
+    """A row for each, best first. `row` is its place in the store; null stands for absent.
+
+    A row with a `known_pulsar` has the catalogue's `pulsar_ra_deg`, `pulsar_dec_deg` and `pulsar_position_error_deg`.
+    If the match shows `ra_deg` and `dec_deg` to be wrong, `position_fault` says how.
+    """
 
     shortlist_votes: int
 
@@ -131,7 +135,7 @@ class Sifting:
         stored, order = self._by_row
         at = np.searchsorted(stored, rows)
         picks = pa.array(order[at], mask=stored[at] != rows)
-        names = (*(MATCH_COLUMNS if self.catalogue else ()), *GROUP_COLUMNS, "status", "group_days")
+        names = (*(MATCH_COLUMNS if self.catalogue else ()), *GROUP_COLUMNS, "status", "group_days", "position_fault")
         return {name: self.table[name].take(picks).combine_chunks() for name in names}
 
     @cached_property
@@ -172,6 +176,8 @@ class Sifting:
                 f"Known pulsars: {outcomes[KEPT]:,} kept, {outcomes[TURNED_DOWN]:,} turned down{names}; "
                 f"see known_pulsars.csv"
             )
+            if misplaced := pc.count(self.table["position_fault"]).as_py():
+                lines.append(f"Candidates whose known pulsar shows their position to be wrong: {misplaced:,}")
             if self.without_position:
                 lines.append(f"Candidates with no position, which cannot be called new: {self.without_position:,}")
         return lines

@@ -25,6 +25,7 @@ from psrvote.sifting import plane
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.groups import find_groups
 from psrvote.sifting.known import SECURE_CHANCE, Matches, match_known
+from psrvote.sifting.misplaced import position_faults
 from psrvote.sifting.outcome import Sifting, best_first
 from psrvote.sifting.signals import Signals
 from psrvote.sifting.status import NEW, UNCHECKED, days_seen, statuses
@@ -51,6 +52,8 @@ _SCHEMA = pa.schema(
         "weak_match": pa.bool_(),
         "separation_deg": pa.float64(),
         "in_its_beam": pa.bool_(),
+        **dict.fromkeys(("pulsar_ra_deg", "pulsar_dec_deg", "pulsar_position_error_deg"), pa.float64()),
+        "position_fault": pa.string(),
     }
 )
 
@@ -151,6 +154,10 @@ def _sift_chunk(chunk: Chunk, catalogue: Catalogue | None) -> pa.Table:
             "weak_match": pa.array((matches.chance > SECURE_CHANCE) | ~matches.is_whole),
             "separation_deg": pa.array(matches.separation_deg, from_pandas=True),
             "in_its_beam": pa.array(in_its_beam),
+            "pulsar_ra_deg": pa.array(catalogue.ra_deg[matches.pulsar]),
+            "pulsar_dec_deg": pa.array(catalogue.dec_deg[matches.pulsar]),
+            "pulsar_position_error_deg": pa.array(catalogue.position_error_deg[matches.pulsar]),
+            "position_fault": position_faults(signals, matches, catalogue),
         }
         columns |= {name: values.take(picks) for name, values in found.items()}
     arrays = [

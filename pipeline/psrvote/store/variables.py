@@ -161,6 +161,7 @@ _MEANINGS = {
     "panels": ("Time-phase and frequency-phase plots; all 0 where they were not kept", ""),
     "row": ("Its place along the dimension candidate", ""),
     "known_pulsar": ("The catalogued pulsar that it matches", ""),
+    "position_fault": ("How that match shows the position to be wrong: lost sign, rounded or too far", ""),
     "group": ("The id of the earliest detection of its signal", ""),
 }
 

@@ -234,6 +234,7 @@ def _describe_pointing(
             **{name: repr(value) if math.isfinite(value) else "NaN" for name, value in _numbers(values).items()},
             "known_pulsar": _plain(values.get("known_pulsar") or "None"),
             "status": _plain(values.get("status") or "None").replace("%20", "_"),
+            "position_fault": (values.get("position_fault") or "None").replace(" ", "_"),
             "group": values.get("group") or "None",
             "png_path": values["png"],
             "metafile_path": metafile,

@@ -47,6 +47,7 @@ _LAST = _SECOND | {
     "status": pa.string(),
     "group_days": pa.int32(),
     "verdict": pa.string(),
+    "position_fault": pa.string(),
 }
 """With those that the store does not hold."""
 

@@ -33,12 +33,13 @@ _LINES = (
     ("P-dot", "p_dot", "{p_dot:.3g}"),
     ("Acceleration", "acceleration_m_s2", "{acceleration_m_s2:.3g} m/s²"),
     ("DM", "dm", "{dm:.2f} pc cm⁻³"),
-    ("Galaxy's DM", "max_galactic_dm", "{max_galactic_dm:.0f} at most"),
+    ("Galaxy's DM", "max_galactic_dm", "about {max_galactic_dm:.0f} (YMW16)"),
     ("Distance", "distance_kpc", "{distance_kpc:.2g} kpc"),
     ("S/N", "snr", "{snr:.1f}"),
     ("Duty cycle", "duty_cycle", "{duty_cycle:.1%}"),
     ("RA", "ra", "{ra}"),
     ("Dec", "dec", "{dec}"),
+    ("Position", "position_fault", "wrong: {position_fault}"),
     ("MJD", "mjd", "{mjd:.5f}"),
     ("Beam", "beam", "{beam}"),
     ("Telescope", "telescope", "{telescope}"),
@@ -46,6 +47,8 @@ _LINES = (
     ("Chance", "chance", "{chance:.2g}"),
     ("Offset", "separation_deg", "{separation_deg:.2f}°"),
     ("Image nets", "image_probability", "{image_probability:.3f}"),
+    ("Pulsar's RA", "pulsar_ra", "{pulsar_ra}"),
+    ("Pulsar's Dec", "pulsar_dec", "{pulsar_dec}"),
 )
 
 
@@ -102,6 +105,8 @@ def facts(values: Values) -> list[tuple[str, str]]:
         sight = along_sight_lines(known["ra_deg"], known["dec_deg"], known.get("dm", math.nan))
         known |= {name: column.item() for name, column in sight.items() if is_given(column.item())}
         known["ra"], known["dec"] = format_position(known["ra_deg"], known["dec_deg"])
+    if "position_fault" in known and "pulsar_ra_deg" in known:
+        known["pulsar_ra"], known["pulsar_dec"] = format_position(known["pulsar_ra_deg"], known["pulsar_dec_deg"])
     if "period_s" in known:
         known["period_ms"] = 1000 * known["period_s"]
     if known.get("file_pulses", 1) > 1:

@@ -14,7 +14,10 @@ GALACTIC_COLUMNS = ("gl_deg", "gb_deg", "max_galactic_dm", "distance_kpc")
 
 
 def along_sight_lines(ra_deg: ArrayLike, dec_deg: ArrayLike, dm: ArrayLike) -> dict[str, Reals]:
-    """The `GALACTIC_COLUMNS` of some candidates. A DM beyond the Galaxy's has no distance."""
+    """The `GALACTIC_COLUMNS` of some candidates. A DM beyond the model's greatest has no distance.
+
+    Such a DM says nothing against a candidate: a fifth of the known pulsars at high latitudes have one.
+    """
     ra, dec, dms = (np.array(values, np.float64, ndmin=1) for values in (ra_deg, dec_deg, dm))
     columns, placed = np.full((4, len(ra)), np.nan), np.isfinite(ra + dec)
     if placed.any():

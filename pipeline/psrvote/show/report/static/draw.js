@@ -183,6 +183,7 @@ function tags(card) {
     const chance = card.chance < 0.001 ? card.chance.toExponential(0) : card.chance;
     tag(card.weak_match ? "known weak" : "known", `${card.known_pulsar}${harmonic} (chance ${chance})`);
   }
+  if (card.position_fault) tag("known weak", `header's position is wrong: ${card.position_fault}`);
   if (card.many_beams) tag("interference", "seen in many beams");
   if (card.group_size > 1) tag("noise", `group of ${count(card.group_size)}`);
   return made;
