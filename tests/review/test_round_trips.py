@@ -54,7 +54,7 @@ class Prediction:
 def predict(psrchive, par, site, folder):
     with chdir(folder):
         psrchive(
-            "tempo2", "-f", par, "-polyco", f"{START_MJD - 0.02} {START_MJD + 0.07} 20 12 12 {site} 1400", "-tempo1"
+            "tempo2", "-f", par, "-polyco", f"{START_MJD - 0.02} {START_MJD + 0.07} 60 15 12 {site} 1400", "-tempo1"
         )
         return Prediction(Path("polyco_new.dat").read_text())
 

@@ -32,7 +32,7 @@ _JERK_SIGMAS, _JERK_ROWS = 4.0, 8
 _JERKS = (-1.0, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1.0)
 
 _LONG_GAP = 8
-"""So many times the least step between two rows."""
+"""So many times the usual step between two rows."""
 
 _SHORT_SCAN = 1 / 3
 """The share of the observation under which the usual search covers too little drift within a scan."""
@@ -122,7 +122,7 @@ def find_timing(subints: Panel, shapes: Reals, lags: Reals, lit: Flags | None) -
 def _within_scans(times: Reals) -> Reals:
     """Each row's time from the middle of its scan, which is a run of rows with no long gap."""
     steps = np.diff(times)
-    scans = np.append(0, np.cumsum(steps > _LONG_GAP * steps.min()))
+    scans = np.append(0, np.cumsum(steps > _LONG_GAP * np.median(steps)))
     return times - (np.bincount(scans, times) / np.bincount(scans))[scans]
 
 

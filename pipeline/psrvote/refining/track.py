@@ -140,10 +140,10 @@ class LiveRows:
         rival = self.fitted(self.at(offsets), terms)
         if rival.snr < max(SECURE_SNR, track.snr + LEAST_GAIN):
             return track
-        if track.snr >= SECURE_SNR:
+        if track.snr >= _FAINTEST_SNR:
             turns = (rival.offsets - track.offsets) @ self.shapes
             remainder = _snr_without(rival.spectra, rival.mean, rival.weights, turns, track.mean, track.weights)
-            if remainder > max(SECURE_SNR, 0.75 * track.snr):
+            if remainder > max(_FAINTEST_SNR, 0.75 * track.snr):
                 return track
         return rival
 

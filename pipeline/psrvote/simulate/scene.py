@@ -160,12 +160,13 @@ def _pfd_bytes(cube: Floats, fold: Folding, position: tuple[float, float], mjd: 
     setup = (observation.sample_time_s, 0, 1, mjd, mjd, 0, lowest_mhz, channel_mhz, fold.dm)
     best, folded_at = (0, fold.period_s, 0, 0), (0, 1 / fold.period_s, 0, 0)
     arrays = (trial_dms, trial_periods, trial_derivatives, stored, statistics)
+    no_orbit = [0.0] * len(pfd.Orbit._fields)
     return b"".join(
         [
             struct.pack("<" + pfd.COUNTS_LAYOUT, *counts),
             *(struct.pack("<i", len(text)) + text for text in texts),
             struct.pack(pfd.POSITION_LAYOUT, *(text.encode() for text in format_position(*position))),
-            struct.pack("<" + pfd.VALUES_LAYOUT, *setup, *best, *best, *folded_at),
+            struct.pack("<" + pfd.VALUES_LAYOUT, *setup, *best, *best, *folded_at, *no_orbit),
             *(np.ascontiguousarray(array, "<f8").data for array in arrays),
         ]
     )

@@ -91,26 +91,19 @@ class StoredFold:
         """Put the sub-integrations in the order of time, and start the observation with the first."""
         if not (self.lengths_s >= 0).all():
             self.lengths_s = np.zeros(len(self.lengths_s))
-        if not (np.diff(self.times_s) > 0).all():
-            self._put_in_order()
-        start_s = self.times_s.item(0) - self.lengths_s.item(0) / 2
-        # A row's time is rounded to that of a pulse, so a start that is near the header's is the header's.
-        if abs(start_s) > min(self.period_s, self.lengths_s.item(0) / 2) + _SLACK_S:
-            self.times_s = self.times_s - start_s
-            self.mjd = self.mjd and self.mjd + start_s / DAY_S
-        end_s = self.times_s.item(-1) + self.lengths_s.item(-1) / 2
-        observed_s = sum(self.lengths_s.tolist())
-        self.duration_s = observed_s if abs(end_s - observed_s) < min(self.period_s, observed_s / 100) else end_s
-
-    def _put_in_order(self) -> None:
-        """Sort the sub-integrations or, if their times cannot be right, lay them end to end."""
-        order = np.argsort(self.times_s)
-        if not (np.diff(self.times_s[order]) > 0).all():
-            self.times_s = np.cumsum(self.lengths_s) - self.lengths_s / 2
-            return
-        for name in _BY_SUBINT:
-            if (values := getattr(self, name)) is not None:
-                setattr(self, name, values[order])
+        if (np.diff(self.times_s) < 0).any():
+            order = np.argsort(self.times_s, kind="stable")
+            for name in _BY_SUBINT:
+                if (values := getattr(self, name)) is not None:
+                    setattr(self, name, values[order])
+        # A row's stated time is rounded to that of a pulse, so their lengths place rows that follow each other better.
+        end_to_end, rounding_s = np.cumsum(self.lengths_s) - self.lengths_s / 2, self.period_s + _SLACK_S
+        late = self.times_s - end_to_end
+        start_s = late.item(0) if rounding_s < abs(late.item(0)) < math.inf and self.times_s.any() else 0.0
+        has_gaps = rounding_s < np.ptp(late) < math.inf and np.ptp(self.times_s) > 0
+        self.times_s = self.times_s - start_s if has_gaps else end_to_end
+        self.mjd = self.mjd and self.mjd + start_s / DAY_S
+        self.duration_s = self.times_s.item(-1) + self.lengths_s.item(-1) / 2
 
     def as_seen(self) -> tuple[Reals, Reals]:
         """Some times from the start, and the frequency that the telescope saw at each by the fold's own values."""

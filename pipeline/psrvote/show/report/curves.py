@@ -73,7 +73,8 @@ def along_time(rows: NDArray[np.floating], spans: Reals, blank: float) -> NDArra
     times = (np.arange(_TIME_STEPS) + 0.5) / _TIME_STEPS
     row = np.searchsorted(spans[:, 0], times).clip(1) - 1
     # Rows' times are rounded to a pulse, which leaves slivers between them.
-    in_gap = times > spans[row, 1] + np.median(np.ptp(spans, axis=1)) / 4
+    ends_scan = np.append(spans[1:, 0], 1) - spans[:, 1] > np.median(np.ptp(spans, axis=1)) / 4
+    in_gap = ends_scan[row] & (times > spans[row, 1])
     return np.where(in_gap[:, None], blank, rows[row])
 
 
