@@ -6,9 +6,9 @@ import tarfile
 from collections import defaultdict
 
 import numpy as np
-from common import REAL_DATA
 
 import psrvote
+from common import REAL_DATA
 from psrvote.candidate import Frame
 from psrvote.formats import parse
 from psrvote.observatories import site_of, speed_towards

@@ -80,12 +80,18 @@ def page(browser):
 
 
 @pytest.fixture(scope="session")
-def psrchive():
+def psrchive(tmp_path_factory):
     """Runs one of PSRCHIVE's programs, or tempo2."""
     pam = shutil.which("pam")
     if not (prefix := os.environ.get("PSRVOTE_TEST_PSRCHIVE") or (pam and Path(pam).parents[1])):
         pytest.skip("PSRCHIVE is not on PATH; or set PSRVOTE_TEST_PSRCHIVE to its prefix")
-    defaults = {"TEMPO2": f"{prefix}/share/tempo2", "PSRFITSDEFN": f"{prefix}/share/psrheader.fits"}
+    # tempo2 takes seconds to read all its clock files, and the others correct only microseconds.
+    shared, tempo2 = Path(prefix, "share/tempo2"), tmp_path_factory.mktemp("tempo2")
+    (tempo2 / "clock").mkdir()
+    clocks = [shared / "clock" / name for name in ("utc2tai.clk", "tai2tt_tai.clk", "leap.sec", "ut1.dat")]
+    for path in {*shared.iterdir(), *clocks} - {shared / "clock"}:
+        (tempo2 / path.relative_to(shared)).symlink_to(path)
+    defaults = {"TEMPO2": str(tempo2), "PSRFITSDEFN": f"{prefix}/share/psrheader.fits"}
 
     def run(program, *arguments):
         command = [f"{prefix}/bin/{program}", *map(str, arguments)]

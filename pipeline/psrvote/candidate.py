@@ -170,10 +170,12 @@ def even_spans(rows: int) -> NDArray[np.float64]:
     return (np.arange(rows)[:, None] + np.arange(2)) / rows
 
 
+@kernel
 def inverse_spin(spin: Spin) -> Spin:
     """The frequency and its derivatives from the period's, or the reverse. As in PRESTO, a second of 0 stays 0."""
     value, first, second = spin
-    return 1 / value, -first / value**2, (2 * first**2 / value - second) / value**2 if second else 0.0
+    slope, curve = -first / value**2, (2 * first**2 / value - second) / value**2 if second else 0.0
+    return (1 / value, slope, curve) if np.isfinite(slope + curve) else (1 / value, 0.0, 0.0)
 
 
 def spin_after(frequencies: Spin, seconds: Any) -> tuple[Any, Any, float]:
@@ -191,7 +193,7 @@ def spin_through(times_s: NDArray[np.float64], frequencies_hz: NDArray[np.float6
         t2, t3, t4, ft, ft2 = t2 + t * t, t3 + t**3, t4 + t**4, ft + change * t, ft2 + change * t * t
     curvature = (t2 * ft2 - t3 * ft) / (t2 * t4 - t3 * t3) if len(times_s) > 2 else 0.0
     slope = (ft - curvature * t3) / t2
-    return (frequencies_hz[at], slope, 2 * curvature) if np.isfinite(slope) else (frequencies_hz[at], 0.0, 0.0)
+    return frequencies_hz[at], slope, 2 * curvature
 
 
 @kernel

@@ -1,5 +1,11 @@
 """Rows that are uneven, deleted, joined or out of order."""
 
+import re
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -91,3 +97,16 @@ def test_an_injected_pulsar_drifts_through_its_hosts_gaps_as_a_real_one_would(da
         found = refine(injected)
         errors.append(abs(found.period_s - period_s) / (found.period_sigma_s or np.nan))
     assert np.nanmedian(errors) < 1.5
+
+
+def test_the_searched_pulsars_periods_and_dms_lie_within_their_errors(data):
+    benchmark = Path(__file__).parents[2] / "benchmarks" / "searched.py"
+    table = subprocess.run([sys.executable, benchmark], capture_output=True, text=True, check=True).stdout
+    for within, fitted in re.findall(r"(\d+) of (\d+)", table.splitlines()[-1]):
+        assert int(within) >= 0.95 * int(fitted) > 5
+
+
+def test_a_faint_pulsar_is_not_left_for_a_bright_neighbours_harmonic(data):
+    with tarfile.open(data / "searched.tar.xz") as tar:
+        found = refine(parse(tar.extractfile("searched/riptide/p4f033.json").read(), "a.json"))
+    assert found.period_s == pytest.approx(3.47211, abs=3 * found.period_sigma_s)

@@ -11,7 +11,7 @@ from psrvote import read
 from psrvote.candidate import Frame
 from psrvote.formats.pfd import Pfd
 from psrvote.run import open_run
-from psrvote.show.export.ephemerides import par_file
+from psrvote.show.export.par import par_file
 from psrvote.sifting import load_catalogue
 from psrvote.sifting.galaxy import along_sight_lines
 
@@ -70,14 +70,16 @@ def test_every_export_takes_every_real_format(data, tmp_path):
         running.psrvote("export", run, "--out", tmp_path / kind, "--format", kind)
     leaders = open_run(run).to_pandas(1).query("group_best")
     assert (tmp_path / "par" / "refold.txt").read_text().count("\ndspsr ") == len(leaders)
-    assert len(load_catalogue(tmp_path / "par").names) == len(leaders.dropna(subset=["ra_deg", "mjd"])) > 5
+    # Ter5 A was folded only with an ephemeris.
+    assert len(load_catalogue(tmp_path / "par").names) == len(leaders.dropna(subset=["ra_deg", "mjd"])) - 1 > 5
 
 
 @pytest.mark.parametrize("frame", [*Frame, None])
 @pytest.mark.parametrize(("p_dot", "error"), [(None, None), (0, None), (1e-11, 1e-10), (1e-9, 1e-10)])
 def test_a_par_file_has_an_f1_only_if_it_is_significant(frame, p_dot, error):
     values = defaultdict(type(None), period_s=0.5, ra_deg=10, dec_deg=-20, mjd=59_000, telescope="MeerKAT")
-    text = par_file(values | {"frame": frame, "p_dot": p_dot, "p_dot_sigma": error})
+    values |= {"path": b"a.ar", "duration_s": 600}
+    text = par_file(values | {"frame": frame, "p_dot": p_dot, "p_dot_sigma": error}, None)
     assert float(re.search(r"F1 +(\S+)", text)[1]) == pytest.approx(-4e-9 * (p_dot == 1e-9), rel=0.1)
 
 

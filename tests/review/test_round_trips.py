@@ -251,8 +251,7 @@ def test_a_par_file_predicts_its_folds_pulse_to_a_twentieth_of_a_turn(exported, 
     truths, pars = exported
     (par,) = (par for name, par in pars.items() if re.match(rf"{make.__name__}(\.|_0|_PSR)", name))
     site, terms = FOLDS[make]
-    print(make.__name__, worst := worst_turns(predict(psrchive, par, site, tmp_path), truths[make]))
-    assert worst < 0.05
+    assert worst_turns(predict(psrchive, par, site, tmp_path), truths[make]) < 0.05
     assert ("\nF1       0\n" in par.read_text()) == (not terms or make is pfd_with_an_orbit)
 
 

@@ -104,7 +104,7 @@ def _parse_as(module: Format, data: bytes, origin: str, companion: bytes | None)
     if len(data) > module.MAX_BYTES:  # Its name may have promised a format with a higher limit.
         raise _oversized(f"{len(data):,} bytes", module)
     if module is psrchive or module is pfd:
-        candidate = module.parse(data, origin, companion)  # type: ignore[call-arg]
+        candidate = module.parse(data, origin, companion)
     else:
         candidate = module.parse(data, origin)
     _check_physical(candidate)

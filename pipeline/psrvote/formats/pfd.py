@@ -132,7 +132,7 @@ class Pfd:
         mjd, orbit = topocentric_mjd or barycentric_mjd, None
         if values[21] > 0 and values[23] > 0 and math.isfinite(sum(values[21:])):
             # A fold of events has the seconds since periastron in place of its date.
-            orbit = Orbit(*values[21:25], values[25] if lowest > 0 else mjd - values[25] / DAY_S)
+            orbit = Orbit._make([*values[21:25], values[25] if lowest > 0 else mjd - values[25] / DAY_S])
         # With polycos prepfold barycentres nothing, so it has either one period or the same one twice.
         has_one_period = values[10] > 0 and values[14] in (0, values[10])
         follows_polycos = name.startswith(b"PSR_") and has_one_period and not orbit and not any(values[19:21])

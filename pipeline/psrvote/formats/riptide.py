@@ -39,7 +39,7 @@ def parse(data: bytes, origin: str) -> Candidate:
         is_barycentred = observation.get("barycentered") or observation.get("barycentric")  # PRESTO's, and SIGPROC's.
         profile = subints.sum(axis=0, dtype=np.float64)
         period, spans = _number(values, "period") or 0.0, None
-        if duration and 0 < period <= duration:  # It folds only whole turns.
+        if duration and 1e-6 < period <= duration < 1e9:  # It folds only whole turns.
             spans = even_spans(len(subints)) * (duration // period * period / duration)
         return Candidate(
             subints=subints,

@@ -60,7 +60,8 @@ def listed_values(table: bytes, archive: str, fold: StoredFold) -> dict[str, Any
     if -0.01 <= epoch <= 1.01:
         return row.values | {"epoch": epoch}
     # As in a segmented search. The archive's own periods are this spin, carried into the fold with every digit.
-    return {name: value for name, value in row.values.items() if name not in ("period_s", "p_dot")}
+    own = ("period_s", "p_dot") if len(fold.periods_s) > 1 else ("period_s",)
+    return {name: value for name, value in row.values.items() if name not in own}
 
 
 @lru_cache(maxsize=16)

@@ -48,7 +48,7 @@ def _ephemerides(run: Run, min_votes: int) -> list[tuple[Values, str | NoEphemer
     chosen = (sifting.array("votes") >= min_votes) & (periods > 0)
     leaders = np.flatnonzero(sifting.best_of_each_group(chosen))
     found = dict(_attempts(run, leaders))
-    failed = [place for place in leaders if isinstance(found[place][1], NoEphemeris) and groups[place]]
+    failed = [place for place in found if isinstance(found[place][1], NoEphemeris) and groups[place]]
     leader_of = np.full(groups.max(initial=0) + 1, -1)
     leader_of[groups[failed]] = failed
     # A member with no position or no date has nothing to add, and its file need not be opened.
@@ -57,7 +57,7 @@ def _ephemerides(run: Run, min_votes: int) -> list[tuple[Values, str | NoEphemer
     for place, attempt in sorted(_attempts(run, np.flatnonzero(others)), key=lambda tried: tried[0], reverse=True):
         if isinstance(attempt[1], str):
             found[leader_of[groups[place]]] = attempt
-    return [found[place] for place in leaders]
+    return [found[place] for place in sorted(found)]
 
 
 def _attempts(run: Run, places: np.ndarray) -> Iterator[tuple[int, tuple[Values, str | NoEphemeris]]]:
