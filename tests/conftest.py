@@ -91,4 +91,5 @@ def psrchive():
         command = [f"{prefix}/bin/{program}", *map(str, arguments)]
         return subprocess.run(command, env=defaults | os.environ, capture_output=True, text=True, check=True).stdout
 
+    run.tempo2_data = defaults["TEMPO2"]
     return run
