@@ -11,7 +11,7 @@ import pytest
 import xarray
 
 from formats import builders
-from psrvote import BadCandidate, open_run, read
+from psrvote import BadCandidate, open_run
 from psrvote.errors import UsageError
 from psrvote.formats import parse
 from psrvote.inputs.discovery import Discovery
@@ -150,16 +150,3 @@ def test_pulsarx_tarballs_go_in_by_candyjars_table_and_come_out_with_their_real_
     assert (set(jar.beam_name), set(jar.beam_id), set(jar.pointing_id)) == ({"cfbf00012"}, {12}, {0})
     assert jar.sn_fft.max() == 20 and "beam.fil" in set(jar.filterbank_path)
     assert jar.filter(regex="^(f0|f1|acc|dm)_|pepoch|tobs").notna().all(axis=None)
-
-
-def test_the_tables_of_pics_have_every_file_and_its_score(survey, tmp_path):
-    files, run = copy_of(survey, tmp_path / "in", 6), tmp_path / "run"
-    copy = shutil.copy(files[0], tmp_path / "in" / f"z{files[0].name}")
-    psrvote("run", tmp_path / "in", "--out", run, *QUICK)
-    probability = dict(open_run(run).to_pandas()[["id", "probability"]].values)
-    expected = {str(path): pytest.approx(probability[read(path).id], abs=1e-6) for path in (*files, copy)}
-    for name in "clfresult.txt", "pics_scores.txt":
-        psrvote("export", run, "--out", tmp_path / name)
-    lines = (tmp_path / "clfresult.txt").read_text().split("\n")
-    assert {path: float(score) for path, score in map(str.split, lines)} == expected
-    assert dict(pd.read_csv(tmp_path / "pics_scores.txt")[["arfile", "psrvote"]].values) == expected

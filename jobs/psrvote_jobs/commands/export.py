@@ -22,7 +22,9 @@ _BY_NAME = {"clfresult.txt": "clfresult", "pics_scores.txt": "pics-scores"}
 @options.run_folder
 @options.out(metavar="FILE", help="The table; for candyjar and par, a folder.")
 @options.min_votes(
-    type=click.IntRange(0), help="Only candidates with this many votes.  [default: every one; for par, the shortlist]"
+    type=click.IntRange(0),
+    help="Only candidates with this many votes; in pics-scores, the others score 0.  "
+    "[default: every one; for par, the shortlist]",
 )
 @click.option(
     "--format",
@@ -32,6 +34,11 @@ _BY_NAME = {"clfresult.txt": "clfresult", "pics_scores.txt": "pics-scores"}
 )
 @options.model(help="An earlier model's votes: its folder, its fingerprint from `status`, or shipped.")
 @click.option("--scores", is_flag=True, help="Add a column for each score.")
+@click.option(
+    "--columns",
+    metavar="NAME,...",
+    help="For pics-scores, the columns that your script reads. Each holds the score.  [default: psrvote]",
+)
 @click.option(
     "--add-to",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -48,6 +55,7 @@ def export(
     kind: str | None,
     model: str | None,
     scores: bool,
+    columns: str | None,
     add_to: Path | None,
     config: Path | None,
     cluster: str | None,
@@ -57,6 +65,7 @@ def export(
 
     --config, --cluster and --workers say where the plots for CandyJar are drawn.
     """
+    from psrvote.inputs.tables import is_parquet_name
     from psrvote.run import open_run
 
     run = open_run(folder, model)
@@ -64,6 +73,9 @@ def export(
         raise UsageError(f"--min-votes is {min_votes}, but the model has {run.nets} nets")
     if add_to and (kind or scores or min_votes):
         raise UsageError("--add-to keeps every row of its table, and takes no --format, --scores or --min-votes")
+    kind = kind or _BY_NAME.get(out.name, "parquet" if is_parquet_name(out.name) else "csv")
+    if columns is not None and (add_to or kind != "pics-scores"):
+        raise UsageError("--columns is only for --format pics-scores")
     if add_to:
         told = _add_columns(run, add_to, out)
     elif kind == "candyjar":
@@ -76,16 +88,25 @@ def export(
         if lacking:
             told += f"; {lacking:,} groups have no position or no date, and got only the commands"
     else:
-        from psrvote.inputs.tables import is_parquet_name
-        from psrvote.show.export.table import write_export
-
-        by_name = _BY_NAME.get(out.name, "parquet" if is_parquet_name(out.name) else "csv")
-        with _replacing(run, out) as new:
-            write_export(run, new, kind or by_name, min_votes or 0, scores)
-        told = f"Wrote {sum(run.counts[min_votes or 0 :]):,} candidates to {out}"
+        told = f"Wrote {_write_table(run, out, kind, min_votes or 0, scores, columns)} to {out}"
     click.echo(told, err=True)
     if not run.complete:
         raise PsrvoteError(f"the run is incomplete, and so is this export; `psrvote status {folder}` says why")
+
+
+def _write_table(run: "Run", out: Path, kind: str, min_votes: int, scores: bool, columns: str | None) -> str:
+    """Returns what it wrote, in words."""
+    from psrvote.inputs.tables import write_table
+    from psrvote.show.export import pics
+    from psrvote.show.export.table import exported
+
+    with _replacing(run, out) as new:
+        if kind == "pics-scores":
+            return f"the scores of {pics.write_scores(run, new, min_votes, columns):,} files"
+        if kind == "clfresult":
+            return f"the scores of {pics.write_clfresult(run, new, min_votes):,} files"
+        write_table(new, *exported(run, min_votes, scores), parquet=kind == "parquet")
+    return f"{sum(run.counts[min_votes:]):,} candidates"
 
 
 @contextmanager

@@ -1,7 +1,6 @@
-"""A run's candidates as a table: the columns of the shortlist and of exports, and what scripts around PICS read."""
+"""A run's candidates as a table: the columns of the shortlist and of exports."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,8 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from psrvote.columns import as_array, as_unicode, with_columns
-from psrvote.inputs.scored import Kind
-from psrvote.inputs.tables import write_csv, write_table
 from psrvote.inputs.tables.cells import RESULT_COLUMNS, plain_name
 from psrvote.inputs.tables.columns import SCORE_PREFIX
 from psrvote.labelled.reviewed import RunLabels
@@ -18,7 +15,6 @@ from psrvote.run import Run
 from psrvote.scores.facts import FROM_REFINING, extra_heading
 from psrvote.sifting.galaxy import GALACTIC_COLUMNS, along_sight_lines
 from psrvote.sifting.outcome import Sifting
-from psrvote.store.counting import uncounted_entries
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -113,37 +109,3 @@ def _with_nulls(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     if column.type == pa.string() and pc.min(pc.binary_length(column)).as_py() == 0:
         return pc.if_else(pc.equal(column, ""), None, column)
     return column
-
-
-def write_export(run: Run, out: Path, kind: str, min_votes: int, scores: bool) -> None:
-    """Write the candidates as `csv` or `parquet`, or their nets' mean output as `clfresult` or `pics-scores`."""
-    if kind == "clfresult":
-        _write_clfresult(run, out, min_votes)
-    elif kind == "pics-scores":  # As TRAPUM's pipeline writes it: `arfile`, and then a column for each model.
-        write_csv(out, ("arfile", "psrvote"), _pics_scores(run, min_votes))
-    else:
-        write_table(out, *exported(run, min_votes, scores), parquet=kind == "parquet")
-
-
-def _write_clfresult(run: Run, out: Path, min_votes: int) -> None:
-    """Write as quickclf does: a path, a space and a score on each line, with no header and no newline at the end."""
-    with out.open("wb") as file:
-        separator = b""
-        for table in filter(len, _pics_scores(run, min_votes)):
-            paths = pc.replace_substring(pc.replace_substring(table["arfile"], "\n", r"\n"), "\r", r"\r").to_pylist()
-            lines = (b"%s %.6f" % cells for cells in zip(paths, table["psrvote"].to_pylist(), strict=True))
-            file.write(separator + b"\n".join(lines))
-            separator = b"\n"
-
-
-def _pics_scores(run: Run, min_votes: int) -> Iterator[pa.Table]:
-    """The candidates' paths and scores, and then those of their copies, since a script looks up every file."""
-    for table in run.candidates(["path", "probability"], min_votes):
-        yield _pics_table(table["path"], table["probability"])
-    for copies in uncounted_entries(run.store, Kind.CANDIDATE, ["path"]):
-        votes, probability = run.read(["votes", "probability"], as_array(copies["row"])).columns
-        yield _pics_table(copies["path"], probability).filter(as_array(votes) >= min_votes)
-
-
-def _pics_table(paths: pa.ChunkedArray, probability: pa.ChunkedArray) -> pa.Table:
-    return pa.table({"arfile": paths, "psrvote": np.round(as_array(probability).astype(float), 6)})
