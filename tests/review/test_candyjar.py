@@ -2,10 +2,14 @@ import json
 import re
 from datetime import datetime, timedelta
 
+import numpy as np
 import pytest
 from matplotlib.image import imread
 
+from psrvote import read
+from psrvote.candidate import Frame
 from psrvote.errors import UsageError
+from psrvote.formats.pfd import Pfd
 from psrvote.labelled import load_examples
 from psrvote.run import open_run
 from psrvote.show.export import candyjar
@@ -95,3 +99,30 @@ def test_an_export_that_was_cut_short_draws_only_the_plots_that_it_lacks(field, 
         candyjar.export(run, tmp_path)
     count = candyjar.export(run, tmp_path)
     assert len(drawn) == count + 2 and set(drawn) == set((tmp_path / "plots").iterdir())
+
+
+def test_the_spin_is_the_telescopes_whatever_the_folds_frame(data, psrvote, tmp_path):
+    """Ter5 N, folded from raw data, from a topocentric and from barycentred time series. The first has both frames."""
+    presto = data / "formats" / "presto"
+    both = Pfd.of((presto / "Ter5_080912_short2bits_8.66ms_Cand.pfd").read_bytes())
+    folds = [path for path in presto.glob("*.pfd") if 0.008 < read(path).period_s < 0.009]
+    assert {read(path).frame for path in folds} == set(Frame)
+    psrvote("run", *folds, "--out", tmp_path / "run", "--images", "none", "--workers", 1)
+    psrvote("export", tmp_path / "run", "--out", tmp_path / "jar", "--format", "candyjar")
+    stored = open_run(tmp_path / "run").to_pandas().set_index("path")
+    (seen_s, seen_dot, _), (period_s, p_dot, _) = both.topocentric, both.barycentric
+    for row in rows_of(tmp_path / "jar"):
+        f0, f1, acceleration, start, pepoch, seconds = (
+            float(row[name]) for name in ("f0_opt", "f1_opt", "acc_opt", "mjd_start", "pepoch", "tobs")
+        )
+        assert (start - both.mjd) * 86_400 == pytest.approx(0, abs=0.5)  # The dispersion delay is 0.17 s.
+        at_start = f0 - f1 * (pepoch - start) * 86_400  # As the button for prepfold has it.
+        times = np.linspace(0, seconds, 20)
+        turns = (at_start - 1 / seen_s) * times + (f1 + seen_dot / seen_s**2) * times**2 / 2
+        assert np.ptp(turns) < 0.1 and abs(float(row["f0_user"]) - f0) * seconds < 0.5
+        assert acceleration == pytest.approx(-f1 / f0 * 299_792_458)
+        ours = stored.loc[row["candidate_tarball_path"]]
+        if read(ours.name).frame != Frame.TOPOCENTRIC:  # PRESTO's own correction, carried to the middle.
+            ratio = (period_s + p_dot * seconds / 2) / (seen_s + seen_dot * seconds / 2)
+            assert f0 * ours.period_s == pytest.approx(ratio, abs=2e-9)
+            assert -f1 / f0**2 - ours.p_dot == pytest.approx(seen_dot - p_dot, rel=0.05)

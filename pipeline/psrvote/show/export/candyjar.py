@@ -28,7 +28,9 @@ from psrvote.inputs.tables.cells import plain_name
 from psrvote.job import HERE, Job, Workers
 from psrvote.refining import as_it_is
 from psrvote.run import Run
-from psrvote.scores.facts import FACTS, extra_heading
+from psrvote.scores.facts import FACTS, TEXTS, extra_heading
+from psrvote.show.export.raw_data import RawFinder
+from psrvote.show.export.spin import AtTelescope
 from psrvote.show.report.cards import Values, is_given
 from psrvote.show.report.plots import save_plot, unique_stem
 from psrvote.sifting.galaxy import along_sight_lines
@@ -74,7 +76,7 @@ def export(run: Run, folder: Path, min_votes: int | None = None, workers: Worker
 
 def _candidates(run: Run, min_votes: int) -> list[Values]:
     """Each row, best first, with its plot's name, its `rank`, and as `listed` the cells that came with it."""
-    names = ["id", "path", "votes", "probability", "image_probability", *FACTS, "beam", *run.extras]
+    names = ["id", "path", "votes", "probability", "image_probability", *FACTS, *TEXTS, *run.extras]
     if not (tables := [table for table in run.candidates(names, min_votes) if len(table)]):
         return []
     table = pa.concat_tables(tables)
@@ -101,7 +103,11 @@ def _write_paths(folder: Path, candidates: list[Values]) -> None:
 
 def _write_tables(folder: Path, candidates: list[Values]) -> None:
     """Write candidates.csv, and a metafile for each pointing."""
-    texts, rows = {}, []
+    texts, rows, finder = {}, [], RawFinder()
+    for values in candidates:
+        values["seen"] = AtTelescope.of(values)
+        if (raw := finder.find(values, values["seen"])) and raw.is_found:
+            values["listed"]["filterbank_path"] = raw.paths[0]  # Its buttons take that file's whole folder.
     for number, (start, members) in enumerate(_pointings(candidates).items()):
         metafile = f"metafiles/{start.isoformat()}.meta"
         texts[metafile], pointings_rows = _describe_pointing(number, start, metafile, members)
@@ -185,7 +191,7 @@ def _pointings(candidates: list[Values]) -> dict[datetime, list[Values]]:
 
 
 def _mjd(values: Values) -> float:
-    return values["mjd"] if 0 < values["mjd"] < 1e6 else 0
+    return values["seen"].start_mjd or 0
 
 
 def _beams(candidates: list[Values], positions: list[tuple[str, str]]) -> list[tuple[int, str]]:
@@ -249,15 +255,20 @@ def _listed_text(values: Values, name: str, otherwise: str) -> str:
 
 
 def _numbers(values: Values) -> dict[str, float]:
-    """A row's cells of numbers. The refold buttons cannot take NaN, so an unknown derivative or error is 0."""
+    """A row's cells of numbers.
+
+    The refold buttons fold topocentrically. They cannot take NaN, so an unknown derivative or error is 0.
+    """
     listed = {name: value for name, value in values["listed"].items() if not isinstance(value, str)}
     distance_kpc = min(_FURTHEST_KPC, values["distance_kpc"]) if values["gl_deg"] >= 0 else math.nan
-    frequency, folded = 1 / values["period_s"], 1 / values["file_period_s"]
-    p_dot, file_p_dot = _or_zero(values["p_dot"]), _or_zero(values["file_p_dot"])
+    seen: AtTelescope = values["seen"]
+    opt = seen.spin(values["period_s"], _or_zero(values["p_dot"]))
+    user = seen.spin(values["file_period_s"], _or_zero(values["file_p_dot"]))
+    frequency = opt.f0
     as_folded = {
-        "f0_user": folded,
-        "f1_user": -file_p_dot * folded**2 + 0,
-        "acc_user": file_p_dot * folded * LIGHT_M_S,
+        "f0_user": user.f0,
+        "f1_user": user.f1,
+        "acc_user": user.acceleration_m_s2,
         "dm_user": _or_zero(values["file_dm"]),
         "maxdm_ymw16": round(values["max_galactic_dm"], 1),
         "dist_ymw16": round(1000 * distance_kpc, 1),
@@ -272,11 +283,11 @@ def _numbers(values: Values) -> dict[str, float]:
     return {
         "gl": round(values["gl_deg"], 4),
         "gb": round(values["gb_deg"], 4),
-        "mjd_start": values["mjd"],
-        "pepoch": values["mjd"] + _or_zero(values["duration_s"]) / 2 / DAY_S,
-        "f0_opt": frequency,
-        "f1_opt": -p_dot * frequency**2 + 0,
-        "acc_opt": p_dot * frequency * LIGHT_M_S,
+        "mjd_start": seen.start_mjd or math.nan,
+        "pepoch": seen.middle_mjd or math.nan,
+        "f0_opt": opt.f0,
+        "f1_opt": opt.f1,
+        "acc_opt": opt.acceleration_m_s2,
         "dm_opt": _or_zero(values["dm"]),
         **{name: listed.get(name, value) for name, value in as_folded.items()},
         **{name: error if math.isfinite(error) else listed.get(name, 0.0) for name, error in errors.items()},

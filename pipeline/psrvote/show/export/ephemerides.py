@@ -11,6 +11,7 @@ from psrvote.atomic import write_atomically
 from psrvote.candidate import Frame
 from psrvote.observatories import barycentric_delay_s, site_of, speed_towards
 from psrvote.run import Run
+from psrvote.show.export.raw_data import RawFinder
 from psrvote.show.export.refold import COMMANDS, refold_commands
 from psrvote.show.report.cards import Values
 from psrvote.sky import DAY_S, format_position
@@ -30,13 +31,13 @@ def export(run: Run, folder: Path, min_votes: int | None) -> tuple[int, int]:
     groups = [values for values in run.with_extras(run.sifting.table.filter(chosen)).to_pylist() if values["period_s"]]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / COMMANDS).touch()  # An export that is interrupted can then be repeated.
-    commands, written = [], 0
+    commands, written, finder = [], 0, RawFinder()
     for values in groups:
         name = None
         if None not in (values["ra_deg"], values["dec_deg"], values["mjd"]):
             name = _write_par(folder, f"{_pulsar_name(values)}_{values['id']}", par_file(values))
             written += 1
-        commands.append(refold_commands(values, name))
+        commands.append(refold_commands(values, name, finder))
     written_in(folder).write({folder / COMMANDS: os.fsencode("\n".join(commands))})
     return written, len(groups) - written
 
