@@ -85,8 +85,8 @@ def export(
 
         written, lacking = ephemerides.export(run, out, min_votes)
         told = f"Wrote {written:,} par files and {ephemerides.COMMANDS} to {out}"
-        if lacking:
-            told += f"; {lacking:,} groups have no position or no date, and got only the commands"
+        for reason, groups in lacking.items():
+            told += f"\n{groups:,} groups got only the commands: {reason}"
     else:
         told = f"Wrote {_write_table(run, out, kind, min_votes or 0, scores, columns)} to {out}"
     click.echo(told, err=True)

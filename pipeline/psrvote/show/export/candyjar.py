@@ -30,7 +30,7 @@ from psrvote.refining import as_it_is
 from psrvote.run import Run
 from psrvote.scores.facts import FACTS, TEXTS, extra_heading
 from psrvote.show.export.raw_data import RawFinder
-from psrvote.show.export.spin import AtTelescope
+from psrvote.show.export.topocentric import AtTelescope
 from psrvote.show.report.cards import Values, is_given
 from psrvote.show.report.plots import save_plot, unique_stem
 from psrvote.sifting.galaxy import along_sight_lines
@@ -240,6 +240,7 @@ def _describe_pointing(
             **{name: repr(value) if math.isfinite(value) else "NaN" for name, value in _numbers(values).items()},
             "known_pulsar": _plain(values.get("known_pulsar") or "None"),
             "status": _plain(values.get("status") or "None").replace("%20", "_"),
+            "position_fault": (values.get("position_fault") or "None").replace(" ", "_"),
             "group": values.get("group") or "None",
             "png_path": values["png"],
             "metafile_path": metafile,

@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 
@@ -19,19 +19,11 @@ from psrvote.inputs.tables import is_table_name, write_csv
 from psrvote.inputs.tables.cells import PATH_COLUMNS, plain_name
 from psrvote.run import Run
 from psrvote.store.counting import present_entries
-from psrvote.store.database import Database, database
+from psrvote.store.database import database
 from psrvote.store.record import FILES
 from psrvote.store.variables import State
 
 _SCHEMA = pa.schema({"path": pa.binary(), "score": pa.float64(), "counted": pa.bool_()})
-
-# A file is there twice if a table of scores has a row for it too.
-_EACH_FILE = """
-    SELECT path, score FROM files WHERE counted
-    UNION ALL
-    SELECT path, max(score) FROM (FROM files WHERE NOT counted) ANTI JOIN (FROM files WHERE counted) USING (path)
-    GROUP BY path
-"""
 
 
 def write_scores(run: Run, out: Path, min_votes: int, columns: str | None) -> int:
@@ -41,11 +33,17 @@ def write_scores(run: Run, out: Path, min_votes: int, columns: str | None) -> in
     or with too few votes gets 0.
     """
     path_column, *score_columns = header = _header(columns)
-    with _files(run, out, min_votes) as db:
-        pages = db.pages(f"SELECT path, coalesce(score, 0) FROM ({_EACH_FILE}) ORDER BY ALL")
-        tables = (pa.table({path_column: page[0], **dict.fromkeys(score_columns, page[1])}) for page in pages)
-        write_csv(out, header, tables)
-        return db.count(_EACH_FILE)
+    written = 0
+
+    def tables(pages: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        nonlocal written
+        for page in pages:
+            written += len(page)
+            yield pa.table({path_column: page["path"], **dict.fromkeys(score_columns, page["score"].fill_null(0))})
+
+    with closing(_files(run, out, min_votes)) as pages:
+        write_csv(out, header, tables(pages))
+    return written
 
 
 def write_clfresult(run: Run, out: Path, min_votes: int) -> int:
@@ -54,8 +52,8 @@ def write_clfresult(run: Run, out: Path, min_votes: int) -> int:
     Its viewer opens each file that is named, so only candidates and their copies are there.
     """
     written = 0
-    with _files(run, out, min_votes) as db, out.open("wb") as file:
-        for page in db.pages(f"FROM ({_EACH_FILE}) WHERE score IS NOT NULL ORDER BY ALL"):
+    with closing(_files(run, out, min_votes)) as pages, out.open("wb") as file:
+        for page in filter(len, map(pa.Table.drop_null, pages)):
             paths = pc.replace_substring(pc.replace_substring(page["path"], "\n", r"\n"), "\r", r"\r").to_pylist()
             lines = (b"%s %.6f" % cells for cells in zip(paths, page["score"].to_pylist(), strict=True))
             file.write((b"\n" if written else b"") + b"\n".join(lines))
@@ -73,14 +71,18 @@ def _header(columns: str | None) -> list[str]:
     return names
 
 
-@contextmanager
-def _files(run: Run, out: Path, min_votes: int) -> Iterator[Database]:
-    """A database with the table `files`. It has to sort them, since an archive's members come in any order."""
+def _files(run: Run, out: Path, min_votes: int) -> Generator[pa.Table, None, None]:
+    """Each file's `path` and its `score` or null, in name order. An archive's members come in any, so DuckDB sorts."""
     is_pipe = out.exists() and not out.is_file()
     with database(Path(tempfile.gettempdir()) if is_pipe else out.parent) as db:
         db.load("files", _SCHEMA, chain(_read_files(run, min_votes), _unread_files(run)))
         run.store.check_unrevised()
-        yield db
+        last = b""
+        for page in db.pages("FROM files ORDER BY path, counted DESC, score"):
+            # A file is there a second time, uncounted, if a table of scores has a row for it too.
+            before = pa.chunked_array([[last], *page["path"][:-1].chunks], pa.binary())
+            last = page["path"][-1].as_py()
+            yield page.filter(pc.or_(page["counted"], pc.not_equal(page["path"], before)))
 
 
 def _read_files(run: Run, min_votes: int) -> Iterator[pa.Table]:

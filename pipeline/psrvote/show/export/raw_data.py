@@ -20,7 +20,7 @@ from psrvote.formats.psrchive import fits
 from psrvote.inputs.files import absolute, archive_above
 from psrvote.inputs.tables.cells import plain_name
 from psrvote.scores.facts import extra_heading
-from psrvote.show.export.spin import AtTelescope
+from psrvote.show.export.topocentric import AtTelescope
 from psrvote.show.report.cards import Values
 from psrvote.sky import DAY_S
 

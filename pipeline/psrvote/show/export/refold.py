@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from psrvote.observatories import site_of
 from psrvote.show.export.raw_data import RawData, RawFinder
-from psrvote.show.export.spin import AtTelescope
+from psrvote.show.export.topocentric import AtTelescope
 from psrvote.show.report.cards import Values
 from psrvote.sky import DAY_S
 

@@ -1,73 +1,105 @@
-"""A candidate's spin as its telescope saw it, which is what programs need to fold raw data without an ephemeris."""
+"""A fold's spin at the barycentre, as the fewest derivatives that follow its pulse from start to end."""
 
-from functools import lru_cache
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy.special import factorial
 
-from psrvote.candidate import LIGHT_M_S, Frame
-from psrvote.observatories import barycentric_delay_s, site_of, speed_towards
-from psrvote.show.report.cards import Values, is_given
+from psrvote.arrays import Reals
+from psrvote.candidate import Candidate, Frame, inverse_spin, spin_after
+from psrvote.observatories import Site, barycentric_delay_s, speed_towards
 from psrvote.sky import DAY_S
 
-_STEP_S = 30
+Position = tuple[float, float]
+
+CLOSE_TURNS = 0.015
+"""How near the series must keep to the fold. It leaves most of a twentieth of a turn to the fold's own errors."""
+
+_MOST_DERIVATIVES = 12  # tempo2's limit.
+_SAMPLES = 65
 
 
-class Spin(NamedTuple):
-    """A frequency in Hz, and its derivative."""
+@dataclass(frozen=True)
+class SpinHistory:
+    """The pulse's frequency through an observation."""
 
-    f0: float
-    f1: float
-
-    @property
-    def acceleration_m_s2(self) -> float:
-        """Away from us, as PulsarX and PSRCHIVE count it."""
-        return -self.f1 / self.f0 * LIGHT_M_S + 0  # Adding 0 makes −0 plain.
-
-
-class AtTelescope(NamedTuple):
-    """An observation by the telescope's clock, and how its candidates' periods become the telescope's."""
-
-    start_mjd: float | None
-    duration_s: float
-
-    is_topocentric: bool = True
-    """False if a barycentric period has to stay so, for want of a position or a date."""
-
-    speed: float = 0
-    """The v/c that the stored period has been corrected for, at the middle."""
-
-    speed_per_s: float = 0
+    start_mjd: float
+    times_s: Reals
+    frequencies_hz: Reals
+    frame: Frame
 
     @classmethod
-    def of(cls, values: Values) -> "AtTelescope":
-        """From a run's row. A period whose frame nobody gave is taken to be barycentric, as in par files."""
-        names = "mjd", "duration_s", "ra_deg", "dec_deg", "frame"
-        mjd, duration_s, ra, dec, frame = (values[name] if is_given(values[name]) else None for name in names)
-        if mjd is None or not 0 < mjd < 1e6:
-            return cls(None, duration_s or 0, frame == Frame.TOPOCENTRIC)
-        if frame == Frame.TOPOCENTRIC or ra is None or dec is None:
-            return cls(mjd, duration_s or 0, frame == Frame.TOPOCENTRIC)
-        return _from_barycentre(values["telescope"], mjd, duration_s or 0, ra, dec, frame == Frame.BARYCENTRED)
+    def of(
+        cls, period_s: float, p_dot: float, p_dot_dot: float, mjd: float, duration_s: float, frame: Frame
+    ) -> "SpinHistory":
+        """From the values at the middle of the observation."""
+        times = np.linspace(0, duration_s, _SAMPLES if duration_s else 1)
+        spin = inverse_spin((period_s, p_dot, p_dot_dot))
+        return cls(mjd, times, spin_after(spin, times - duration_s / 2)[0], frame)
 
-    @property
-    def middle_mjd(self) -> float | None:
-        return None if self.start_mjd is None else self.start_mjd + self.duration_s / 2 / DAY_S
+    @classmethod
+    def as_seen(cls, fold: Candidate, refined: Candidate, mjd: float) -> "SpinHistory | None":
+        """What the telescope saw, if the file says: that has all of any ephemeris, and nobody's barycentring."""
+        seen = fold.native.as_seen() if hasattr(fold.native, "as_seen") and fold.duration_s else None
+        if seen is None:
+            return None
+        times, frequencies = seen
+        pulses = round(fold.period_s / refined.period_s)
+        moved = _frequencies_hz(refined, times) - pulses * _frequencies_hz(fold, times)
+        return cls(mjd, times, pulses * frequencies + moved, Frame.TOPOCENTRIC)
 
-    def spin(self, period_s: float, p_dot: float) -> Spin:
-        """The spin at the middle, from a stored period and its derivative."""
-        f0 = (1 + self.speed) / period_s
-        return Spin(f0, -p_dot * f0**2 + self.speed_per_s / period_s + 0)
+    def at_telescope(self, site: Site | None, position: Position) -> "SpinHistory":
+        """This history, without the barycentring that was done for `position`."""
+        if self.frame == Frame.TOPOCENTRIC:
+            return self
+        times = self.times_s
+        for _ in range(2 if self.frame == Frame.BARYCENTRED else 0):  # The delay depends on the time that is sought.
+            times = self.times_s - barycentric_delay_s(site, self.start_mjd + times / DAY_S, *position)
+        doppler = 1 + speed_towards(site, self.start_mjd + times / DAY_S, *position)
+        return SpinHistory(self.start_mjd, times, self.frequencies_hz * doppler, Frame.TOPOCENTRIC)
+
+    def at_barycentre(self, site: Site | None, position: Position) -> "SpinHistory":
+        """This topocentric history, for a pulsar at `position`."""
+        mjds = self.start_mjd + self.times_s / DAY_S
+        return replace(
+            self,
+            times_s=self.times_s + barycentric_delay_s(site, mjds, *position),
+            frequencies_hz=self.frequencies_hz / (1 + speed_towards(site, mjds, *position)),
+            frame=Frame.BARYCENTRED,
+        )
+
+    def series(self, derivatives: int, middle_s: float) -> "Series":
+        """The series with so many derivatives that fits best, about `middle_s`."""
+        times, mean = self.times_s - middle_s, self.frequencies_hz.mean()
+        if len(times) == 1:
+            return Series(np.array([mean]), 0.0)
+        turns = Chebyshev.fit(times, self.frequencies_hz - mean, min(_MOST_DERIVATIVES + 4, len(times) // 2)).integ()
+        fitted = Chebyshev.fit(times, turns(times), min(derivatives + 1, len(times) - 1))
+        terms = np.zeros(derivatives + 1)
+        powers = fitted.deriv().convert(kind=Polynomial).coef
+        terms[: len(powers)] = powers * factorial(np.arange(len(powers)))
+        terms[0] += mean
+        return Series(terms, float(np.ptp(turns(times) - fitted(times)) / 2))
+
+    def shortest_series(self, middle_s: float) -> "Series":
+        """The first that keeps within `CLOSE_TURNS`, from one derivative up; or else the longest."""
+        for derivatives in range(1, _MOST_DERIVATIVES + 1):
+            if (series := self.series(derivatives, middle_s)).error_turns < CLOSE_TURNS:
+                break
+        return series
 
 
-@lru_cache(maxsize=1024)
-def _from_barycentre(
-    telescope: str | None, mjd: float, duration_s: float, ra_deg: float, dec_deg: float, is_barycentred: bool
-) -> AtTelescope:
-    site = site_of(telescope)
-    if is_barycentred:
-        nearly = mjd - barycentric_delay_s(site, mjd, ra_deg, dec_deg) / DAY_S
-        mjd -= float(barycentric_delay_s(site, nearly, ra_deg, dec_deg)) / DAY_S
-    times = mjd + (duration_s / 2 + np.array([-_STEP_S, 0, _STEP_S])) / DAY_S
-    before, speed, after = speed_towards(site, times, ra_deg, dec_deg).tolist()
-    return AtTelescope(mjd, duration_s, True, speed, (after - before) / (2 * _STEP_S))
+class Series(NamedTuple):
+    terms: Reals
+    """F0, F1 and so on."""
+
+    error_turns: float
+    """The furthest that it strays from the pulse."""
+
+
+def _frequencies_hz(candidate: Candidate, times_s: Reals) -> Reals:
+    """By its period and two derivatives alone."""
+    spin = inverse_spin((candidate.period_s, candidate.p_dot or 0.0, candidate.p_dot_dot or 0.0))
+    return spin_after(spin, times_s - candidate.epoch * (candidate.duration_s or 0.0))[0]
