@@ -102,11 +102,11 @@ def test_an_export_that_was_cut_short_draws_only_the_plots_that_it_lacks(field, 
 
 
 def test_the_spin_is_the_telescopes_whatever_the_folds_frame(data, psrvote, tmp_path):
-    """Ter5 N, folded from raw data, from a topocentric and from barycentred time series. The first has both frames."""
+    """Ter5 N, folded from raw data and from a barycentred time series. The first file has both frames."""
     presto = data / "formats" / "presto"
     both = Pfd.of((presto / "Ter5_080912_short2bits_8.66ms_Cand.pfd").read_bytes())
-    folds = [path for path in presto.glob("*.pfd") if 0.008 < read(path).period_s < 0.009]
-    assert {read(path).frame for path in folds} == set(Frame)
+    folds = list(presto.glob("Ter5*Cand*.pfd"))
+    assert {read(path).frame for path in folds} == {Frame.BARYCENTRIC, Frame.BARYCENTRED}
     psrvote("run", *folds, "--out", tmp_path / "run", "--images", "none", "--workers", 1)
     psrvote("export", tmp_path / "run", "--out", tmp_path / "jar", "--format", "candyjar")
     stored = open_run(tmp_path / "run").to_pandas().set_index("path")
@@ -122,7 +122,6 @@ def test_the_spin_is_the_telescopes_whatever_the_folds_frame(data, psrvote, tmp_
         assert np.ptp(turns) < 0.1 and abs(float(row["f0_user"]) - f0) * seconds < 0.5
         assert acceleration == pytest.approx(-f1 / f0 * 299_792_458)
         ours = stored.loc[row["candidate_tarball_path"]]
-        if read(ours.name).frame != Frame.TOPOCENTRIC:  # PRESTO's own correction, carried to the middle.
-            ratio = (period_s + p_dot * seconds / 2) / (seen_s + seen_dot * seconds / 2)
-            assert f0 * ours.period_s == pytest.approx(ratio, abs=2e-9)
-            assert -f1 / f0**2 - ours.p_dot == pytest.approx(seen_dot - p_dot, rel=0.05)
+        ratio = (period_s + p_dot * seconds / 2) / (seen_s + seen_dot * seconds / 2)  # PRESTO's, at the middle.
+        assert f0 * ours.period_s == pytest.approx(ratio, abs=2e-9)
+        assert -f1 / f0**2 - ours.p_dot == pytest.approx(seen_dot - p_dot, rel=0.05, abs=0)

@@ -205,4 +205,6 @@ def test_the_exports_lead_from_a_pulsarx_tarball_to_its_raw_data(shell, data, tm
     assert Path(prepfold[1]).is_file() and psrfold_fil.files() == files
     assert psrfold_fil.number("--frac") == pytest.approx(0.5, abs=0.001)
     running.psrvote("export", tmp_path / "run", "--out", tmp_path / "jar", "--format", "candyjar")
-    assert running.rows_of(tmp_path / "jar" / "candidates.csv")[0]["filterbank_path"].endswith("/caf%E9%201/beam00.fil")
+    (row,) = running.rows_of(tmp_path / "jar" / "candidates.csv")
+    assert row["filterbank_path"].endswith("/caf%E9%201/beam00.fil")
+    assert float(row["f0_opt"]) == pytest.approx(500, abs=1e-4)  # It is topocentric as it stands.
