@@ -122,7 +122,8 @@ def test_our_own_folder_for_candyjar_takes_the_columns(scored, tmp_path):
     assert all(read(row["candidate_tarball_path"]).id == row["psrvote_id"] for row in rows)
 
 
-def test_the_tables_of_pics_have_copies_last_and_no_rejected_namesake(scored, tmp_path):
+def test_the_tables_of_pics_give_a_rejected_file_no_namesakes_score(scored, tmp_path):
     psrvote("export", scored[0] / "run", "--out", tmp_path / "pics_scores.txt")
     scores = {row["arfile"].split("/")[-2]: row["psrvote"] for row in rows_of(tmp_path / "pics_scores.txt")}
-    assert list(scores) == ["copied", "south", "north"] and scores["copied"] == scores["north"]
+    assert list(scores) == ["copied", "north", "rejected", "south"]
+    assert scores["copied"] == scores["north"] != scores["rejected"] == "0"
