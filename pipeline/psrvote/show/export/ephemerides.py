@@ -12,6 +12,7 @@ from psrvote.atomic import write_atomically
 from psrvote.candidate import Candidate
 from psrvote.run import Run
 from psrvote.show.export.par import NoEphemeris, par_file, pulsar_name
+from psrvote.show.export.raw_data import RawFinder
 from psrvote.show.export.refold import COMMANDS, refold_commands
 from psrvote.show.report.cards import Values
 from psrvote.written import check_export_folder, written_in
@@ -28,7 +29,7 @@ def export(run: Run, folder: Path, min_votes: int | None) -> tuple[int, Counter[
     check_export_folder(folder, COMMANDS)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / COMMANDS).touch()  # An export that is interrupted can then be repeated.
-    commands, written, lacking = [], 0, Counter[str]()
+    commands, written, lacking, finder = [], 0, Counter[str](), RawFinder()
     for values, text in _ephemerides(run, run.shortlist_votes if min_votes is None else max(min_votes, 1)):
         name = None
         if isinstance(text, NoEphemeris):
@@ -36,7 +37,7 @@ def export(run: Run, folder: Path, min_votes: int | None) -> tuple[int, Counter[
         else:
             name = _write_par(folder, f"{pulsar_name(values)}_{values['id']}", text)
             written += 1
-        commands.append(refold_commands(values, name))
+        commands.append(refold_commands(values, name, finder))
     written_in(folder).write({folder / COMMANDS: os.fsencode("\n".join(commands))})
     return written, lacking
 
