@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import platform
 import socket
 import ssl
 import subprocess
@@ -50,6 +51,58 @@ def test_workers_that_start_at_once_with_nowhere_to_write_compile_once_and_a_dam
     assert compilations(tmp_path, 4, **homeless) == 1
     next((tmp_path / "spare").rglob("*.nbc")).write_bytes(b"damaged")
     assert compilations(tmp_path, 2, **homeless) == 1
+
+
+ON_SOME_CPU = """
+import errno, fcntl, sys
+from numba.extending import intrinsic
+from numba import int64
+from psrvote.kernels.compiled import kernel
+
+def refuse(*_):
+    raise OSError(errno.ENOSYS, "as on Lustre without locks")
+
+@intrinsic
+def has_avx2(_):
+    return int64(), lambda target, *_: target.get_constant(int64, target.codegen().magic_tuple()[2].count("+avx2"))
+
+@kernel
+def built_for(number):
+    return number + has_avx2()
+
+if sys.argv[2] == "no locks":
+    fcntl.lockf = refuse
+print(built_for(eval(sys.argv[1])), sum(built_for.stats.cache_misses.values()))
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the CPUs that it names are x86-64")
+@pytest.mark.parametrize(
+    ("other", "its_result", "locks"),
+    [
+        (("haswell", "+avx2", "10"), "11", "no locks"),
+        (("x86-64", "+avx2", "10"), "11", "locks"),
+        (("x86-64", "", "0.5"), "0.5", "no locks"),
+    ],
+)
+def test_two_cpus_or_signatures_that_race_for_one_cache_each_get_their_own_code(tmp_path, locks, other, its_result):
+    (tmp_path / "kernel.py").write_text(ON_SOME_CPU)
+
+    def run(cache, cpu, features, number):
+        env = {"NUMBA_CACHE_DIR": str(tmp_path / cache), "NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+        command = [sys.executable, tmp_path / "kernel.py", number, locks]
+        return subprocess.check_output(command, env=os.environ | env, text=True).split()
+
+    plain = "x86-64", "", "10"
+    assert run("home", *plain) == ["10", "1"] and run("unseen", *other) == [its_result, "1"]
+    # Each found the cache empty. One's index was the last to be written, and the other's code.
+    for file in (tmp_path / "unseen").rglob("*.nb?"):
+        shared = tmp_path / "home" / file.relative_to(tmp_path / "unseen")
+        if file.suffix == ".nbc" or not shared.exists():
+            shared.parent.mkdir(exist_ok=True)
+            shared.write_bytes(file.read_bytes())
+    assert run("home", *plain) == ["10", "0"] and run("home", *other) == [its_result, "0"]
+    assert len({file.parent for file in (tmp_path / "home").rglob("*.nbc")}) == len({plain[:2], other[:2]})
 
 
 def test_a_kernel_is_compiled_again_when_one_that_it_imports_has_changed(tmp_path):

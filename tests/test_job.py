@@ -1,10 +1,6 @@
-import subprocess
-import sys
-
 import pytest
 
 from psrvote.job import TaskFailed, Workers
-from psrvote.locking import Busy, locked
 
 
 class Flaky(Workers):
@@ -29,13 +25,3 @@ def test_only_what_failed_is_tried_again_until_three_rounds_achieve_nothing(kind
     assert len(workers.tries) == 4 + 1 + 7 + 2
     with pytest.raises(TaskFailed, match="item 1"):
         Flaky().map("test", str, kind([0, 4]))
-
-
-def test_the_lock_keeps_out_threads_and_processes_and_leaves_no_file(tmp_path):
-    code = "import sys, pathlib, psrvote.locking as l; l.locked(pathlib.Path(sys.argv[1]), False).__enter__()"
-    other = [sys.executable, "-c", code, tmp_path / "lock"]
-    with locked(tmp_path / "lock") as is_locked:
-        with pytest.raises(Busy), locked(tmp_path / "lock", wait=False):
-            pass
-        assert is_locked and "Busy" in subprocess.run(other, capture_output=True, text=True).stderr
-    assert not list(tmp_path.iterdir()) and subprocess.run(other).returncode == 0

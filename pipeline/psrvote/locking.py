@@ -4,13 +4,16 @@ import errno
 import fcntl
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-# A POSIX lock belongs to a whole process, so its threads need one of their own.
+# A POSIX lock belongs to a whole process, so its threads need one of their own. Only the thread that has that
+# opens the file, since closing any descriptor of it would drop the process's lock.
 _thread_locks: dict[str, threading.Lock] = {}
+os.register_at_fork(after_in_child=_thread_locks.clear)  # Nobody in the child would release them.
 
 
 class Busy(Exception):
@@ -46,17 +49,22 @@ def locked(path: Path, wait: bool = True) -> Iterator[bool]:
 
 
 def _take(file: IO[str], wait: bool) -> bool:
-    try:
-        fcntl.lockf(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno in (errno.EACCES, errno.EAGAIN):
-            raise Busy(file.name) from None
-        return False
-    return True
+    while True:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.EAGAIN):
+                raise Busy(file.name) from None
+            if error.errno != errno.EDEADLK:
+                return False
+        time.sleep(0.02)  # The kernel sees a deadlock where one thread holds a lock and another waits for a second.
 
 
 def _is_at(path: Path, file: IO[str]) -> bool:
     try:
         return os.path.samestat(path.stat(), os.fstat(file.fileno()))
-    except FileNotFoundError:
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ESTALE):  # The latter, if another node removed it.
+            raise
         return False

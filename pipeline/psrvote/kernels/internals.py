@@ -4,12 +4,14 @@ pyproject.toml bounds numba's version, and tests/test_internals.py fails when an
 
 By itself, numba lets a hundred workers all compile, lets their writes race, and fails on import if it finds no
 folder that it may write to. It also runs stale code after an upgrade that changes only what a kernel imports.
+It numbers a kernel's files as they come, so that where locks fail, one CPU's index can point at another's code.
 """
 
 import errno
 import fcntl
 import hashlib
 import os
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -21,7 +23,7 @@ import numba
 import numpy as np
 from numba.core import cgutils as cgutils
 from numba.core import event
-from numba.core.caching import FunctionCache, NullCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.registry import cpu_target
 
 _LOCK_WAIT_S = 120
@@ -34,11 +36,16 @@ class _SharedCache(FunctionCache):
 
     def __init__(self, function: Any) -> None:
         super().__init__(function)
-        self._lock = Path(self.cache_path, f"{function.__module__}.{function.__name__}.lock")
+        self._folder = Path(self.cache_path, _kind_of_cpu())
+        with suppress(OSError):
+            self._folder.mkdir()
+            shutil.copymode(self.cache_path, self._folder)  # Teammates who share the cache write here too.
+        self._lock = Path(self._folder, f"{function.__module__}.{function.__name__}.lock")
         self._held = ExitStack()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()  # It is slow the first time, and needs no lock.
+        self._choose_files(signature)
         for mode in (fcntl.LOCK_SH, fcntl.LOCK_EX):
             self._take(mode)
             with suppress(Exception):  # A damaged file is only a miss.
@@ -48,6 +55,7 @@ class _SharedCache(FunctionCache):
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
+        self._choose_files(signature)
         with self._held, suppress(OSError):  # On a full disk, the kernel still runs.
             try:
                 super().save_overload(signature, compiled)
@@ -56,6 +64,12 @@ class _SharedCache(FunctionCache):
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return (*super()._index_key(signature, codegen), _ingredients(self._py_func), _OPTIONS)
+
+    def _choose_files(self, signature: Any) -> None:
+        """Name the files by all that their code depends on, so that writers who race write the same."""
+        depends_on = repr((signature, _ingredients(self._py_func), _OPTIONS, numba.__version__))
+        name = f"{self._impl.filename_base}-{_short_hash(depends_on)}"
+        self._cache_file = IndexDataCacheFile(str(self._folder), name, self._impl.locator.get_source_stamp())
 
     def _take(self, mode: int) -> None:
         """Take the kernel's lock. Where locks do not work, or their holder has stalled, go on without."""
@@ -71,6 +85,16 @@ class _SharedCache(FunctionCache):
                     if error.errno not in (errno.EACCES, errno.EAGAIN):
                         raise
                 time.sleep(0.02)
+
+
+def _kind_of_cpu() -> str:
+    """A folder's name for the CPU that numba compiles for. Those of one name may differ in their features."""
+    triple, name, features = cpu_target.target_context.codegen().magic_tuple()
+    return f"{name}-{_short_hash(f'{triple} {features}')}"
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 @cache
