@@ -1,13 +1,22 @@
 import contextlib
+import gzip
 import math
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import running
 from psrvote.errors import UsageError
+from psrvote.run import open_run
 from psrvote.sifting import load_catalogue
+from psrvote.simulate import draw
+from psrvote.store.folder import RunFolder
 
 DATABASE = """\
 # CATALOGUE 9.9
@@ -169,3 +178,151 @@ def test_real_catalogues_give_b_names_and_nothing_else_as_other_names(data, name
     others = load_catalogue(data / "catalogues" / name).other_names
     assert others["J0835-4510"] == "B0833-45" and len(others) > 500
     assert all(each.startswith("B") for each in others.values())
+
+
+PAR = "PSRJ J0102-0030\nRAJ 01:02:00.0\nDECJ -00:30:00\nF0 2.0\nDM 30.5\n"
+
+PRINTED = """\
+--------------------------------------------------------------------------------------------
+#     PSRJ               RAJ                   DECJ               P0                DM
+                         (hms)                 (dms)              (s)               (cm^-3 pc)
+--------------------------------------------------------------------------------------------
+1     J0102-0030  abc    01:02:00.0   5  abc   -00:30:00  2  abc  0.5000   3  abc   30.5   2.5e-01  abc
+
+2     J0900+10    abc    09:00        0  abc   +10        0  abc  *        0  *     12     0        abc
+--------------------------------------------------------------------------------------------
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "PSRJ;RAJ;DECJ;P0;DM\nJ0102-0030;01:02:00,0;-00:30:00,0;0,5;30,5\n",
+        'PSRJ,RAJ,DECJ,P0,DM\nJ0102-0030,"01:02:00,0",-00:30,"5,0E-01","30,5"\n',
+        "PSRJ\tRAJ\tDECJ\tP0\tP1\tDM\nJ0102\u22120030\t01 02 00\t\u221200 30 00\t0,5\tN/A\t30,5\n",
+        "PSRJ RAJ DECJ P0 DM\nJ0102-0030 01:02:00,0 -00:30:00,0 0,5 30,5\n",
+        "PSRJ;RAJ;DECJ;P0;DM\nJ0102-0030;15,5;-0,5;0,5;30,5\n#J0900+10;135;10;1;12\n",
+        EXPORT.replace(".", ","),
+        PRINTED,
+    ],
+    ids=["semicolons", "quoted", "from a paper", "spaces", "degrees", "export", "as psrcat prints"],
+)
+def test_tables_with_the_atnfs_headings_give_the_same_pulsar(tmp_path, text):
+    catalogue = load(tmp_path, text)
+    assert (catalogue.names, catalogue.problems) == (("J0102-0030",), ())
+    found = catalogue.ra_deg[0], catalogue.dec_deg[0], catalogue.frequency_hz[0], catalogue.dm[0]
+    assert found == pytest.approx((15.5, -0.5, 2, 30.5))
+
+
+@pytest.mark.parametrize("header", ["PSRJ,RAJ,DECJ,P0,DM", "name,ra,dec,period,dm"])
+def test_decimal_commas_among_commas_are_refused(tmp_path, header):
+    with pytest.raises(UsageError, match=r"line 2: more cells than headings.*semicolons"):
+        load(tmp_path, f"{header}\nJ0102-0030,01:02:00,-00:30:00,1,5,30,5\n")
+
+
+@pytest.mark.parametrize("header", ["PSRJ;RAJ;DECJ;P0;DM", "name;ra;dec;period;dm"])
+@pytest.mark.parametrize(
+    ("cells", "dm"),
+    [
+        ("3.76;1,778", 1778),
+        ("3,76;1.778", 1778),
+        ("3,76;1 778,5", 1778.5),
+        ("3,76;1,778", 1.778),
+        ("3.76;1.778", 1.778),
+    ],
+)
+def test_the_other_numbers_tell_whether_a_dm_is_in_thousands(tmp_path, header, cells, dm):
+    assert load(tmp_path, f"{header}\nJ1745-2900;17:45:40.2;-29:00:30;{cells}\n").dm.tolist() == [dm]
+
+
+def test_a_binary_of_unknown_kind_is_a_binary(tmp_path):
+    rows = "".join(f"J{number};01:02;-00:3{number};0,5;{kind}\n" for number, kind in enumerate(["?", "*", "N/A"]))
+    assert load(tmp_path, "PSRJ;RAJ;DECJ;P0;BINARY\n" + rows).orbital_doppler.tolist() == [0, 0, 1e-3]
+
+
+def filled(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+def packed(folder, form):
+    """Under a name that does not tell its form, as a second download has."""
+    return Path(shutil.make_archive(folder, form, folder)).rename(folder.with_name("psrcat_pkg.tar.gz.1"))
+
+
+@pytest.fixture
+def package(tmp_path):
+    """A folder with the ATNF's package unpacked in it."""
+    others = {"glitch.db": "J0102-0030 J0102-0030 55000(1) 2.0 *\n", "psrcat.c": "int main;", "._psrcat.db": b"\0\5"}
+    return filled(tmp_path / "unpacked" / "psrcat_tar", {"psrcat.db": DATABASE, "makeit": "gcc *.c", **others}).parent
+
+
+@pytest.mark.parametrize("form", ["gztar", "tar", "xztar", "zip", "psrcat_tar", "."])
+def test_the_atnfs_package_is_read_packed_or_not(package, form):
+    catalogue = load_catalogue(package / form if (package / form).exists() else packed(package, form))
+    assert (catalogue.names, catalogue.problems) == (("J0102-0030", "J0600+2326"), ())
+    assert catalogue.source.endswith("(version 9.9)")
+
+
+def test_a_compressed_file_is_read_and_par_files_prevail_over_the_database_beside_them(tmp_path):
+    files = {"psrcat.db.gz": gzip.compress(DATABASE.encode()), "a.eph": PAR.replace("30.5", "31"), "old/z.par": PAR}
+    assert load_catalogue(filled(tmp_path, files) / "psrcat.db.gz").dm.tolist() == [30.5, 10]
+    assert load_catalogue(tmp_path).dm.tolist() == [31, 10]
+
+
+@pytest.mark.parametrize("form", ["gztar", "tar", "zip"])
+def test_a_download_that_was_cut_short_is_refused(package, form):
+    path = packed(package, form)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 3])
+    with pytest.raises(UsageError, match="truncated"):
+        load_catalogue(path)
+
+
+@pytest.mark.parametrize("form", ["gztar", "zip"])
+def test_an_archive_that_holds_too_much_or_no_catalogue_is_refused(tmp_path, form):
+    with pytest.raises(UsageError, match="at most 64 MiB"):
+        load_catalogue(packed(filled(tmp_path / "large", {f"{name}.par": b"#" * (33 << 20) for name in "ab"}), form))
+    with pytest.raises(UsageError, match=r"holds no psrcat\.db"):
+        load_catalogue(packed(filled(tmp_path / "other", {"sheet1.xml": "<x/>"}), form))
+
+
+@pytest.fixture
+def pars(tmp_path):
+    unusable = {"empty.par": "", "binary.par": b"\0\1", "cut.par": PAR[:32], "lost.par": PAR.replace("RAJ", "#")}
+    folder = filled(tmp_path / "pars", {"good.par": PAR, "._good.par": b"\0\5", "notes.txt": "F0 2", **unusable})
+    (folder / "gone.par").symlink_to("nowhere")
+    return folder
+
+
+@pytest.mark.parametrize("form", [None, "gztar"])
+def test_unusable_par_files_are_named_and_the_others_count(pars, form):
+    catalogue = load_catalogue(packed(pars, form) if form else pars)
+    assert catalogue.names == ("J0102-0030",) and "J0102-0030: it has no position" in catalogue.problems[-1]
+    named = [re.search(r"(\w+)\.par", problem)[1] for problem in catalogue.problems]
+    assert named == ["binary", "cut", "empty", "gone", "lost"]
+
+
+def test_a_folder_with_no_usable_par_file_or_a_spoilt_database_is_refused(pars):
+    with pytest.raises(UsageError, match=r"psrcat\.db is not"):
+        load_catalogue(filled(pars, {"psrcat.db": "<html>404</html>"}))
+    for name in "psrcat.db", "good.par":
+        (pars / name).unlink()
+    with pytest.raises(UsageError, match="none of its 5 par files"):
+        load_catalogue(pars)
+
+
+def test_a_run_keeps_its_own_copies_of_packages_and_folders(package, pars, tmp_path):
+    (tmp_path / "a.pfd").write_bytes(replace(draw(3, 0, 1), suffix=".pfd").file_bytes())
+    (pars / "new.par").write_text(PAR.replace("J0102-0030", "J0102-0031"))
+    named = [packed(package, "gztar"), package, pars]
+    options = "--out", tmp_path / "run", "--images", "none", *(f"--catalogue={path}" for path in named)
+    assert f"Skipped {pars / 'cut.par'}" in running.psrvote("run", tmp_path / "a.pfd", *options).output
+    copies = RunFolder(tmp_path / "run").kept_catalogues()
+    assert [load_catalogue(copy).names for copy in copies] == [load_catalogue(path).names for path in named]
+    for folder in package, pars:
+        shutil.rmtree(folder)
+    named[0].unlink()
+    running.psrvote("run", "--out", tmp_path / "run")
+    assert open_run(tmp_path / "run").sifting.catalogue.count("(version 9.9)") == 2

@@ -29,7 +29,8 @@ from psrvote_jobs import options
     multiple=True,
     type=options.PATH,
     metavar="FILE",
-    help="Known pulsars, besides the run's: psrcat.db, a table, a par file or a folder of them. It may be repeated.",
+    help="Known pulsars, besides the run's: psrcat.db, a table, a par file, or a folder or archive with psrcat.db or "
+    "par files. It may be repeated.",
 )
 @click.option("--forget-catalogues", is_flag=True, help="Drop the run's catalogues, but for any that are named now.")
 @click.option(

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -13,10 +14,9 @@ import numpy as np
 
 from psrvote.arrays import Reals
 from psrvote.errors import UsageError
+from psrvote.inputs.catalogues import CatalogueFile, catalogue_files, name_of_par
 from psrvote.sifting.records import NAME_KEYS, NUMBER, Quantity, Record, last_digit, records_in
 from psrvote.sky import DAY_S, parse_position
-
-MAX_BYTES = 64 << 20
 
 _OBLIQUITY = math.radians(23.4392911)
 _UNKNOWN_ORBIT = 1e-3  # v/c in all but the tightest orbits
@@ -33,7 +33,7 @@ class Catalogue:
     """The files, with their versions where they give them."""
 
     problems: tuple[str, ...]
-    """A line for each bad record, which was skipped."""
+    """A line for each bad record or par file, which was skipped."""
 
     names: tuple[str, ...]
 
@@ -82,17 +82,16 @@ class _Catalogued(NamedTuple):
 
 
 def load_catalogue(*paths: str | os.PathLike[str]) -> Catalogue:
-    """Read files of any form, or folders of par files. Of a pulsar that several have, the last record counts.
+    """Read files of any form, or folders or archives with psrcat.db or par files. A pulsar's last record counts.
 
-    A pulsar with no period is left out, and a bad record is named in `problems`.
+    A pulsar with no period is left out, and a bad record or an unusable par file among several is named in `problems`.
     """
     pulsars: dict[str, list[_Catalogued]] = defaultdict(list)
     j_names: dict[str, str] = {}
     sources, problems = [], list[str]()
     for path in map(Path, paths):
         source = str(path.resolve())
-        for file in files_of_catalogue(path):
-            found, bad, version = _read(file)
+        for found, text in _usable_files(path, problems):
             # A par file may have the B name alone. Discoveries in one beam have one name, but not one period.
             for pulsar in found:
                 name, frequency = j_names.get(pulsar.name, pulsar.name), pulsar.frequency_hz
@@ -104,24 +103,12 @@ def load_catalogue(*paths: str | os.PathLike[str]) -> Catalogue:
             for pulsar in found:
                 pulsars[j_names.get(pulsar.name, pulsar.name)].append(pulsar)
                 j_names[pulsar.other_name] = pulsar.name
-            problems += bad
-            if version:
-                source += f" (version {version})"
+            if version := _VERSION.search(text, 0, 1000):
+                source += f" (version {version[1]})"
         sources.append(source)
     names, others, *numbers = zip(*sorted(chain(*pulsars.values()), key=lambda pulsar: pulsar.dec_deg), strict=True)
     other_names = {name: other for name, other in zip(names, others, strict=True) if other}
     return Catalogue(", ".join(sources), tuple(problems), names, other_names, *np.array(numbers))
-
-
-def files_of_catalogue(path: Path) -> list[Path]:
-    """The file itself, or a folder's par files."""
-    if path.is_file():
-        return [path]
-    if not path.is_dir():
-        raise UsageError(f"{path}: there is no such catalogue file")
-    if not (files := sorted(path.glob("*.[pP][aA][rR]"))):
-        raise UsageError(f"{path}: the folder has no .par files")
-    return files
 
 
 def _with_letter(name: str) -> str:
@@ -131,15 +118,28 @@ def _with_letter(name: str) -> str:
     return name
 
 
-def _read(path: Path) -> tuple[list[_Catalogued], list[str], str | None]:
-    """A file's pulsars, a line for each of its bad records, and its version."""
-    if path.stat().st_size > MAX_BYTES:
-        raise UsageError(f"{path}: a catalogue may have at most {MAX_BYTES >> 20} MiB")
-    text, pulsars, problems = path.read_text(encoding="utf-8-sig", errors="replace"), [], []
-    unnamed = path.stem if path.suffix.lower() == ".par" else ""
-    for line, record in records_in(text, str(path)):
+def _usable_files(path: Path, problems: list[str]) -> Iterator[tuple[list[_Catalogued], str]]:
+    """The pulsars and the text of each file of one catalogue. What is skipped is added to `problems`."""
+    files, faults = catalogue_files(path), []
+    for file in files:
+        try:
+            yield _pulsars_in(file, problems), file.text
+        except UsageError as error:
+            # Without the ATNF's file, thousands of known pulsars would be called new.
+            if len(files) == 1 or not name_of_par(file.path):
+                raise
+            faults.append(str(error))
+    if len(faults) == len(files):
+        raise UsageError(f"{path}: none of its {len(files):,} par files can be used; the first: {faults[0]}")
+    problems += [f"Skipped {fault}" for fault in faults]
+
+
+def _pulsars_in(file: CatalogueFile, problems: list[str]) -> list[_Catalogued]:
+    """A file's pulsars. A line for each of its bad records is added to `problems`, unless the file is refused."""
+    pulsars, bad = [], []
+    for line, record in records_in(file.text, str(file.path)):
         names = [re.sub(r"(?i)^PSR[\s_]*", "", record[key].text) for key in NAME_KEYS if key in record]
-        name = _with_letter(names[0] if names else unnamed)
+        name = _with_letter(names[0] if names else name_of_par(file.path))
         b_names = (other for other in map(_with_letter, names) if other != name and re.match(r"B\d{4}", other))
         try:
             if not name:
@@ -147,12 +147,18 @@ def _read(path: Path) -> tuple[list[_Catalogued], list[str], str | None]:
             if "F0" in record or "P0" in record:
                 pulsars.append(_Catalogued(name, next(b_names, ""), *_values(record)))
         except ValueError as error:
-            problems.append(f"{path}, line {line}: skipped {name[:40] or 'a record'}: {error}")
-    if len(pulsars) <= len(problems) and (len(problems) > 10 or not pulsars):
-        cause = f"most records are bad; the first: {problems[0]}" if problems else "it lists no pulsar's period"
-        raise UsageError(f"{path} is not psrcat.db, a par file or a table of name, ra, dec, period and dm: {cause}")
-    version = _VERSION.search(text, 0, 1000)
-    return pulsars, problems, version and version[1]
+            bad.append(f"line {line}: skipped {name[:40] or 'a record'}: {error}")
+    if len(pulsars) <= len(bad) and (len(bad) > 10 or not pulsars):
+        cause = bad[0].replace("skipped ", "", 1) if bad else file.fault or "it lists no pulsar's period"
+        if len(bad) > 1:
+            cause = f"most records are bad; the first: {cause}"
+        if name_of_par(file.path):
+            raise UsageError(f"{file.path}: {cause}")
+        raise UsageError(
+            f"{file.path} is not psrcat.db, a par file or a table of name, ra, dec, period and dm: {cause}"
+        )
+    problems += [f"{file.path}, {fault}" for fault in bad]
+    return pulsars
 
 
 def _values(record: Record) -> tuple[float, ...]:

@@ -3,10 +3,11 @@
 import csv
 import re
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import NamedTuple
 
 from psrvote.errors import UsageError
-from psrvote.sky import position_in
+from psrvote.sky import parse_position, position_in
 
 NAME_KEYS = ("PSRJ", "JNAME", "NAME", "PSR", "PSRB")
 """The best first. In the ATNF catalogue's exports, PSR is a pulsar's type."""
@@ -27,6 +28,9 @@ _PLAIN = {
 }
 _PLAIN_KEYS = {heading: key for key, headings in _PLAIN.items() for heading in headings.split()}
 _HEADING = re.compile(r"#?\s*(.*?)(?:[\s_]*[(\[](.*)[)\]]|[\s_](m?s|deg|hz))?")
+_UNKNOWN = ("", "nan", "na", "n/a", "#n/a", "null", "none")  # Not "?": the ATNF has that for an unsolved binary.
+_DECIMAL = re.compile(r"[+-]?(?![1-9]\d?[.,]\d{3}$)\d+([.,])\d+")  # 1,778 may be either.
+_IN_THOUSANDS = ("DM", "PEPOCH")
 _LONGEST_PERIOD_S = 200
 _UNTIMED_POSITION_DEG = 0.1
 
@@ -44,13 +48,15 @@ Record = dict[str, Quantity]
 
 def records_in(text: str, origin: str) -> Iterator[tuple[int, Record]]:
     """The records in a catalogue of any form, each with the number of its line."""
-    lines = text.split("\n")
+    lines = re.sub("[\u2212\u2013]", "-", text).split("\n")  # Papers and web pages have other minus signs.
     for number, line in enumerate(lines[:50]):
         for separator in ";", ",", "\t", "|", None:
             names = [name.strip(' "').upper() for name in line.split(separator)]
             has_atnf_names = {*names} & {*NAME_KEYS} and {*names} & {"RAJ", "RAJD", "ELONG"} and {*names} & {"F0", "P0"}
             if separator and has_atnf_names:
                 return _export_records(lines, number, separator, origin)
+            if has_atnf_names and names[0] == "#" and any(re.match(r"\d+ ", row) for row in lines[number:][:4]):
+                return _printed_records(lines, number)
             keys = {_plain_heading(cell)[0] for cell in _cells(line, separator)}
             if {"NAME", "RA", "DEC"} <= keys and keys & {"P0", "F0"}:
                 return _plain_records(lines, number, separator, origin)
@@ -104,17 +110,61 @@ def _export_records(lines: list[str], first: int, separator: str, origin: str) -
     except csv.Error as error:
         raise UsageError(f"{origin}: {error}") from None
     names = [re.sub(r"UNNAMED: \d+", "", name.strip().upper()) for name in header]
-    rows = [[cell.strip() for cell in row] + [""] * (len(names) + 1 - len(row)) for row in rows]
+    for number, row in enumerate(rows, first + 2):
+        _check_commas(row, len(names), separator, f"{origin}, line {number}")
+    thousands = _thousands_mark(rows)
+    rows = [
+        [_as_meant(cell, key, thousands) for cell, key in zip_longest(row, [*names, ""], fillvalue="")] for row in rows
+    ]
     step = _side_of_errors(names, rows, origin)
     columns = [(at, name, step if _is_unnamed(names, at + step) else 0) for at, name in enumerate(names) if name]
     for number, cells in enumerate(rows, first + 2):
         record = {
             name: Quantity(cells[at], _size_or_zero(cells[at + error]) if error else 0.0)
             for at, name, error in columns
-            if cells[at] not in ("", "*")
+            if cells[at]
         }
-        if _is_a_pulsar(record):
+        if record.keys() >= {"RAJ", "DECJ"}:
+            ra, dec = record["RAJ"].text, record["DECJ"].text
+            if ":" not in ra or not parse_position(ra, dec):  # People put degrees under these headings too.
+                del record["RAJ"], record["DECJ"]
+                record |= _plain_position(ra, dec)
+        if _is_a_pulsar(record) and not cells[0].startswith("#"):
             yield number, record
+
+
+def _printed_records(lines: list[str], first: int) -> Iterator[tuple[int, Record]]:
+    """Read the table that psrcat and its web page print. A value begins under its heading, and its error follows."""
+    starts = {heading[0].upper(): heading.start() for heading in re.finditer(r"\S+", lines[first])}
+    ends = [*list(starts.values())[1:], None]
+    for number, line in enumerate(lines[first + 1 :], first + 2):
+        fields = {key: line[start:end].split() for (key, start), end in zip(starts.items(), ends, strict=True)}
+        record = {
+            key: Quantity(cell[0], _error(cell, False)) for key, cell in fields.items() if cell and cell[0] != "*"
+        }
+        if line[:1].isdecimal():
+            yield number, record
+
+
+def _thousands_mark(rows: list[list[str]]) -> str:
+    """The mark that a table's numbers show not to be their decimal one. Empty if they use both, or do not tell."""
+    cells = (cell.strip() for row in rows[:200] for cell in row)
+    marks = {match[1] for cell in cells if (match := _DECIMAL.fullmatch(cell))}
+    return "".join({".", ","} - marks) if marks else ""
+
+
+def _as_meant(cell: str, key: str, thousands: str) -> str:
+    """A table's cell with a decimal point, and empty if it stands for unknown."""
+    cell = cell.strip()
+    if key in _IN_THOUSANDS:
+        cell = re.sub(rf"^([1-9]\d?)[\s{thousands}](?=\d{{3}}\b)", r"\1", cell)
+    return "" if cell.lower().strip("-*") in _UNKNOWN else cell.replace(",", ".")
+
+
+def _check_commas(cells: list[str], width: int, separator: str | None, where: str) -> None:
+    """Refuse a row whose decimal commas cannot be told from those between its cells."""
+    if separator == "," and any(cells[width:]) and any(map(str.isdecimal, cells[1:])) and cells[0][:1] != "#":
+        raise UsageError(f"{where}: more cells than headings; with decimal commas, put semicolons between the cells")
 
 
 def _is_unnamed(names: list[str], at: int) -> bool:
@@ -146,13 +196,12 @@ def _plain_records(lines: list[str], first: int, separator: str | None, origin: 
     is_scrapers = {"psr", "p", "survey"} <= {cell.lower() for cell in cells}
     next_line = _cells("".join(lines[first + 1 : first + 2]), separator)  # It may be one of units.
     in_ms = units == "ms" if units else is_scrapers or "ms" in next_line
+    thousands = _thousands_mark([_cells(line, separator) for line in lines[first:][:200]])
     for number, line in enumerate(lines[first + 1 :], first + 2):
-        row = dict(enumerate(_cells(line, separator)))
-        texts = {
-            key: row[place].replace(",", ".")
-            for key, place in at.items()
-            if row.get(place, "").strip("-*") and row[place].lower() != "nan"
-        }
+        row = _cells(line, separator)
+        _check_commas(row, len(cells), separator, f"{origin}, line {number}")
+        row += [""] * len(cells)
+        texts = {key: text for key, place in at.items() if (text := _as_meant(row[place], key, thousands))}
         record = {key: Quantity(text, 0) for key, text in texts.items() if key not in ("RA", "DEC")}
         if line.startswith("#") or not _is_a_pulsar(record):
             continue

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from psrvote.errors import Damaged
+from psrvote.inputs.catalogues import copy_catalogue
 from psrvote.store.folder import RunFolder
 from psrvote.store.record import Record, Tally, read_json, write_json
 
@@ -68,7 +69,7 @@ class Remembered:
         for number, (origin, source) in enumerate(catalogues.items(), 1):
             name = self._name_of(source) if source.parent.parent == folder.private else source.resolve().name
             name = f"{number:03}-{name}" if len(catalogues) > 1 else name
-            _copy_catalogue(source, staging / name)
+            copy_catalogue(source, staging / name)
             if not Path(origin).is_relative_to(folder.private):
                 origins[name] = origin
         _put_in_place(folder)  # Those of a command that was killed here.
@@ -89,12 +90,3 @@ def _put_in_place(folder: RunFolder) -> None:
         with suppress(FileNotFoundError):
             shutil.rmtree(folder.catalogues)
         folder.next_catalogues.rename(folder.catalogues)
-
-
-def _copy_catalogue(source: Path, copy: Path) -> None:
-    if not source.is_dir():
-        shutil.copyfile(source, copy)
-        return
-    copy.mkdir()
-    for par_file in source.glob("*.[pP][aA][rR]"):
-        shutil.copyfile(par_file, copy / par_file.name)
