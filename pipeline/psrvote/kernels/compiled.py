@@ -8,6 +8,7 @@ from llvmlite import ir
 from numba import extending
 
 from psrvote.kernels.internals import cache_on_disk
+from psrvote.kernels.linking import Kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,9 +25,9 @@ def kernel(function: Function) -> Function:
     A kernel releases the GIL, so that a worker's heartbeat goes on, and divides as numpy does.
     It does not check its indices: its caller checks every size that a file claims.
     """
-    # Without inlining, a process that has just compiled a kernel rounds otherwise than one that loads it.
-    compiler = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy", forceinline=True)
-    return cast(Function, cache_on_disk(compiler(function)))
+    if numba.config.DISABLE_JIT:
+        return function
+    return cast(Function, cache_on_disk(Kernel(function, nogil=True, fastmath=_FAST_MATH, error_model="numpy")))
 
 
 def broadcast(builder: ir.IRBuilder, number: ir.Value, lanes: int) -> ir.Value:

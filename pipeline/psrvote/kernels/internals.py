@@ -27,7 +27,9 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.registry import cpu_target
 
 _LOCK_WAIT_S = 120
-_OPTIONS = hashlib.sha256(Path(__file__).with_name("compiled.py").read_bytes()).digest()
+_OPTIONS = [
+    hashlib.sha256(Path(__file__).with_name(name).read_bytes()).digest() for name in ("compiled.py", "linking.py")
+]
 _SPARE = "PSRVOTE_SPARE_KERNEL_CACHE"  # In the environment, so that child processes have it too.
 
 
@@ -63,7 +65,7 @@ class _SharedCache(FunctionCache):
                 self.flush()  # A damaged index would otherwise stay for ever.
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return (*super()._index_key(signature, codegen), _ingredients(self._py_func), _OPTIONS)
+        return (*super()._index_key(signature, codegen), _ingredients(self._py_func), *_OPTIONS)
 
     def _choose_files(self, signature: Any) -> None:
         """Name the files by all that their code depends on, so that writers who race write the same."""
@@ -146,8 +148,7 @@ class _DeferredCache(NullCache):
 
 def cache_on_disk(kernel: Any) -> Any:
     """Keep a numba function's code in NUMBA_CACHE_DIR, beside its source or in the user's cache folder."""
-    if hasattr(kernel, "py_func"):  # Not so under NUMBA_DISABLE_JIT.
-        kernel._cache = _DeferredCache(kernel.py_func)
+    kernel._cache = _DeferredCache(kernel.py_func)
     return kernel
 
 
