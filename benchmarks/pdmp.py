@@ -17,7 +17,7 @@ import psrvote
 from common import real_pulsars
 from psrfits import run, seconds
 from psrvote.candidate import DISPERSION
-from psrvote.refining import as_it_is
+from psrvote.scores.examining import as_it_is
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from spoiling import Change, delayed, spoilt_pfd

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from psrvote.inputs import score_inputs as score_inputs
     from psrvote.nets.loading import load_model as load_model
     from psrvote.refining import Refined as Refined
-    from psrvote.refining import refine as refine
     from psrvote.run import open_run as open_run
     from psrvote.scores import score as score
+    from psrvote.scores.examining import refine as refine
 
 # Imported on first use, so that `psrvote --help` does not wait for numba.
 _HOMES = {
@@ -24,7 +24,7 @@ _HOMES = {
     "load_model": "nets.loading",
     "open_run": "run",
     "read": "formats",
-    "refine": "refining",
+    "refine": "scores.examining",
     "score": "scores",
     "score_inputs": "inputs",
 }

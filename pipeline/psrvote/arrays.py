@@ -23,5 +23,15 @@ def aligned_zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
 
 
 def as_floats(values: NDArray[Any]) -> Floats:
-    """The array as kernels take it: contiguous, and in single precision. It is copied only if it is not so already."""
-    return np.ascontiguousarray(values, np.float32)
+    """The array as kernels take it: contiguous, writable and in single precision. It is copied only if it must be.
+
+    numba would compile a kernel all over again for an array that is read-only.
+    """
+    array = np.ascontiguousarray(values, np.float32)
+    return array if array.flags.carray else array.copy()
+
+
+def as_reals(values: NDArray[Any]) -> Reals:
+    """The same in double precision."""
+    array = np.ascontiguousarray(values, np.float64)
+    return array if array.flags.carray else array.copy()

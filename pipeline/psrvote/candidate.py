@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from psrvote.cube import Cube
@@ -178,6 +179,7 @@ def inverse_spin(spin: Spin) -> Spin:
     return (1 / value, slope, curve) if np.isfinite(slope + curve) else (1 / value, 0.0, 0.0)
 
 
+@register_jitable
 def spin_after(frequencies: Spin, seconds: Any) -> tuple[Any, Any, float]:
     """The frequency and its derivatives so much later: at one time, or at an array of them."""
     f0, f1, f2 = frequencies

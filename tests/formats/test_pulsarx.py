@@ -14,7 +14,7 @@ from formats.builders import CANDS, pulsarx
 from psrvote import load_model, read, score, score_inputs
 from psrvote.formats import parse
 from psrvote.inputs import read_candidates
-from psrvote.refining import as_it_is
+from psrvote.scores.examining import as_it_is
 
 
 def test_its_own_files_reach_their_aligned_cubes_snr_before_any_refining(data):

@@ -20,7 +20,7 @@ from psrvote.inputs.scored import Kind, Scored
 from psrvote.inputs.scoring import Scorer
 from psrvote.inputs.tables import is_table_name
 from psrvote.kernels.products import LANES
-from psrvote.nets import Model
+from psrvote.nets import Model, Votes
 from psrvote.scores import get_score_set
 from psrvote.store.block import Block
 from psrvote.store.folder import RunFolder
@@ -87,9 +87,10 @@ class ScoreTask:
             raise UsageError("a worker has other scores than the driver; was psrvote upgraded during the run?")
         is_unpacked = unpacked_of(batch).exists()
         entries = _unpacked(batch) if is_unpacked else self._entries(files, watch, trail_of(batch))
+        on_scores = model if model.input == "scores" else None
         ahead = list(islice(entries, 1))  # A list, so that no name keeps a large entry alive once it is scored.
         while ahead:
-            scorer = Scorer(score_set, self.all_panels or model, watch.advance, 1 if self.careful else LANES)
+            scorer = Scorer(score_set, on_scores, self.all_panels, watch.advance, 1 if self.careful else LANES)
             scored = scorer.score(chain(_emptying(ahead), islice(entries, self.block_size - 1)))
             ahead.extend(islice(entries, 1))
             yield scored, ahead[0].file if ahead else None
@@ -136,10 +137,13 @@ class ScoreTask:
         kinds = as_array(scored.table["kind"])
         is_candidate, was_read = kinds == Kind.CANDIDATE, kinds < Kind.UNREAD
         outputs = np.full((len(kinds), model.size), np.nan, np.float32)
-        if is_candidate.any():
-            votes = model.vote(scored.scores if model.input == "scores" else scored.panels)
-            outputs[is_candidate] = votes.outputs
-            receipt.counts = (receipt.counts + np.bincount(votes.votes, minlength=model.size + 1)).tolist()
+        if "outputs" in scored.table.column_names:  # They have voted already, to choose whose panels to keep.
+            outputs[is_candidate] = as_array(scored.candidates["outputs"])
+            scored = Scored(scored.table.drop_columns("outputs"))
+        elif is_candidate.any():
+            outputs[is_candidate] = model.outputs(scored.scores if model.input == "scores" else scored.panels)
+        votes = Votes.count(outputs[is_candidate]).votes
+        receipt.counts = (receipt.counts + np.bincount(votes, minlength=model.size + 1)).tolist()
         if was_read.any():
             scores = as_array(scored.table["scores"]).astype(np.float32, copy=False)
             entries = with_columns(scored.table, scores=as_column(scores), from_table=from_table, stand_in=from_table)

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from psrvote import refining
 from psrvote.arrays import Flags, Reals, as_floats
 from psrvote.candidate import Candidate, Panel
 from psrvote.kernels.compiled import kernel
+from psrvote.scores import examining
 
 Images = NDArray[np.uint8]
 
@@ -33,9 +33,13 @@ def panel_images(candidate: Candidate, refine: bool = True) -> Images:
     the pulse lies in `PULSE_COLUMN`. No row's gain or offset changes them.
     """
     if refine:
-        candidate = refining.refine(candidate)
+        candidate = examining.refine(candidate)
+    return images_of(candidate.subints, candidate.subbands)
+
+
+def images_of(subints: Panel, subbands: Panel) -> Images:
     images = np.empty(PANEL_SHAPE, np.uint8)
-    _draw_both(as_floats(candidate.subints), as_floats(candidate.subbands), images)
+    _draw_both(as_floats(subints), as_floats(subbands), images)
     return images
 
 

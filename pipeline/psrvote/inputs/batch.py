@@ -117,4 +117,4 @@ def _chunks(inputs: Inputs) -> Iterator[list[InputFile | Entry]]:
 
 def _score(chunk: list, scores: str, keep_panels: bool) -> Scored:
     entries = entries_of(enumerate(chunk)) if isinstance(chunk[0], InputFile) else chunk
-    return Scorer(get_score_set(scores), keep_panels).score(entries)
+    return Scorer(get_score_set(scores), all_panels=keep_panels).score(entries)

@@ -54,7 +54,7 @@ SCORED_SCHEMA = pa.schema(
 @dataclass(frozen=True)
 class Scored:
     table: pa.Table = field(repr=False)
-    """The columns of `SCORED_SCHEMA`, `scores`, each of `FACTS`, and `panels` where they were kept."""
+    """The columns of `SCORED_SCHEMA`, `scores`, each of `FACTS`, `panels` where they were kept, and any model's `outputs`."""
 
     @classmethod
     def of(

@@ -2,165 +2,153 @@
 
 import heapq
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numba import NumbaError
 
-from psrvote.arrays import Reals
-from psrvote.candidate import Candidate
-from psrvote.columns import with_columns
+from psrvote.arrays import Floats
+from psrvote.columns import as_column, with_columns
 from psrvote.errors import BadCandidate, NoCandidate
 from psrvote.formats import parse
-from psrvote.images.panels import panel_images
+from psrvote.images.panels import images_of
 from psrvote.inputs.archives import PassedOver
 from psrvote.inputs.files import ending_of, explain
 from psrvote.inputs.reading import Entry
-from psrvote.inputs.scored import SCORED_SCHEMA, Kind, Scored
+from psrvote.inputs.scored import Kind, Scored
 from psrvote.kernels.products import LANES
-from psrvote.nets import LARGEST_SCORE, Model
-from psrvote.refining import Refined, refine
-from psrvote.scores.facts import FACTS, TEXTS, extra_column, facts_of
+from psrvote.nets import LARGEST_SCORE, Model, Votes
+from psrvote.refining.values import VALUES
+from psrvote.scores import PHYSICAL
+from psrvote.scores.examining import NO_SCORES, Straightened, as_refined, examine
+from psrvote.scores.facts import FACTS, TEXTS, extra_column
 from psrvote.scores.score_set import ScoreSet
 
 NEAR_MISSES, _ROWS_TO_A_NEAR_MISS = 100, 40
 """So many without a vote keep their panels too, and one more for so many rows. A new model's votes fall on them."""
 
-_BYTES_AT_ONCE = 16 << 20
+_FIRST_ROOM = 512
+_PANEL_BYTES_AT_ONCE = 16 << 20
 _LARGEST_EXACT_INTEGER = 2**53
 
 Cell = float | str | None
-_Read = tuple[Refined, Reals | None]
-"""A refined candidate, with its scores if they are taken from the file's own fold."""
 
 
 @dataclass
 class Scorer:
-    """Scores one block, and decides as it goes whose panels to keep, so that no file is opened twice."""
+    """Scores one block. The nets vote as it goes and so decide whose panels to keep, and no file is opened twice."""
 
     score_set: ScoreSet
 
-    keep_panels: Model | bool = False
-    """For all, for none, or for those that this model votes for or nearly does."""
+    model: Model | None = None
+    """One that reads these scores. Its `outputs` become a column."""
+
+    all_panels: bool = False
+    """Otherwise only those are kept that the model votes for, or nearly does."""
 
     on_progress: Callable[[int], None] = lambda _: None
     """Told of every few candidates that have been dealt with."""
 
     at_once: int = LANES
-    """Enough to spread the cost of a vote, and few enough to stay in the cache."""
+    """Enough to spread the cost of a vote, and few enough for their panels to stay in the cache."""
 
-    _entries: list[list[Any]] = field(default_factory=list, init=False)
-    _scores: list[Reals] = field(default_factory=list, init=False)
-    _facts: list[Reals] = field(default_factory=list, init=False)
+    _places: list[tuple[str, int, int]] = field(default_factory=list, init=False)
+    """Each entry's path, file and position."""
+
+    _said: dict[int, tuple[str, Cell, Cell, Mapping[str, Cell] | None]] = field(default_factory=dict, init=False)
+    """By row, each candidate's id, `TEXTS` and extras."""
+
+    _faults: dict[int, tuple[Kind, str]] = field(default_factory=dict, init=False)
     _panels: dict[int, bytes] = field(default_factory=dict, init=False)
-
-    _said: dict[int, dict[str, Cell]] = field(default_factory=dict, init=False)
-    """By row, each candidate's `TEXTS` and its extras, under the names of their columns."""
+    _outputs: list[Floats] = field(default_factory=list, init=False)
 
     _near_misses: list[tuple[float, int]] = field(default_factory=list, init=False)
     """A heap of probability and row."""
 
+    def __post_init__(self) -> None:
+        self._values = np.zeros(_FIRST_ROOM, VALUES)
+        self._scores = np.zeros((_FIRST_ROOM, len(self.score_set.columns)))
+
     def score(self, entries: Iterable[Entry]) -> Scored:
-        waiting: list[_Read | None] = []
-        size = 0
-        for path, content, file, position, companion in entries:
-            self._entries.append([os.fsencode(path), "", Kind.CANDIDATE, b"", file, position])
-            if isinstance(content, bytes):
-                size += len(content)
-                waiting.append(self._attempt(-1, self._read, content, path, companion))
-            else:
-                waiting.append(None)
-                self._note(-1, content)
+        remaining = iter(entries)
+        while self._score_some(remaining):
+            pass
+        return self._as_scored()
+
+    def _score_some(self, entries: Iterator[Entry]) -> bool:
+        """Score the next few entries and vote on them. Returns whether there were any."""
+        first, size = len(self._places), 0
+        if first + self.at_once > len(self._values):
+            self._values = np.concatenate([self._values, np.zeros(first + self.at_once, VALUES)])
+            self._scores = np.concatenate([self._scores, np.zeros((first + self.at_once, self._scores.shape[1]))])
+        waiting: dict[int, Straightened] = {}
+        for row, (path, content, file, position, companion) in enumerate(islice(entries, self.at_once), first):
+            self._places.append((path, file, position))
+            if not isinstance(content, bytes):
+                self._note(row, content)
+                continue
+            try:
+                waiting[row] = arrays = self._examine(row, content, path, companion)
+                size += arrays.subints.nbytes + arrays.subbands.nbytes
+            except (ImportError, NumbaError):  # It would fail with every file.
+                raise
+            except Exception as error:
+                self._note(row, error)
             del content  # It may be large, and the next is about to be read.
-            if len(waiting) == self.at_once or size > _BYTES_AT_ONCE:
-                self._measure(waiting)
-                waiting, size = [], 0
-        self._measure(waiting)
-        columns = {name: [entry[place] for entry in self._entries] for place, name in enumerate(SCORED_SCHEMA.names)}
-        facts = dict(zip(FACTS, np.concatenate(self._facts).T.copy(), strict=True))
-        panels = self._panels and [self._panels.pop(row, None) for row in range(len(self._entries))]
-        scored = Scored.of(columns, np.concatenate(self._scores), facts, panels)
-        return Scored(with_columns(scored.table, **self._said_columns())) if self._said else scored
+            if size > _PANEL_BYTES_AT_ONCE:
+                break
+        if len(self._places) > first:
+            self._vote(waiting, first)
+        return len(self._places) > first
 
-    def _said_columns(self) -> dict[str, pa.Array]:
-        rows = [self._said.get(row, {}) for row in range(len(self._entries))]
-        names = dict.fromkeys(name for said in rows for name in said)
-        return {name: _column([said.get(name) for said in rows], is_text=name in TEXTS) for name in names}
-
-    def _read(self, data: bytes, path: str, companion: bytes | None) -> _Read:
-        """Do all that needs a file's bytes or its cube, so that the next is read into memory that is still cached.
-
-        The rest is quicker when many follow each other.
-        """
+    def _examine(self, row: int, data: bytes, path: str, companion: bytes | None) -> Straightened:
         candidate = parse(data, path, companion)
-        scores = None if self.score_set.refined else self.score_set.row(candidate)
-        return refine(candidate), scores
+        if self.score_set is PHYSICAL:
+            arrays = examine(candidate, self._values, self._scores, row)
+        else:
+            arrays = examine(candidate, self._values, NO_SCORES, row)
+            scored = as_refined(candidate, self._values[row], arrays) if self.score_set.refined else candidate
+            self._scores[row] = self.score_set.row(scored)
+        extras = candidate.extras and {str(heading): _cell(value) for heading, value in candidate.extras.items()}
+        self._said[row] = candidate.id, _cell(candidate.beam), _cell(candidate.telescope), extras
+        return arrays
 
-    def _finish(self, row: int, read: _Read, scores: Reals, facts: Reals) -> Refined:
-        """Fill in a candidate's `scores` and `facts`, and note what else it says."""
-        refined, own_scores = read
-        if own_scores is None:
-            own_scores = self.score_set.row(refined)
-        self._said[row] = _said_of(refined)
-        facts[:] = facts_of(refined)
-        scores[:] = own_scores
-        return refined
-
-    def _measure(self, waiting: list[_Read | None]) -> None:
-        """Finish the latest entries."""
-        first = len(self._entries) - len(waiting)
-        scores, facts = np.zeros((len(waiting), len(self.score_set.columns))), np.zeros((len(waiting), len(FACTS)))
-        refined = {}
-        for place, read in enumerate(waiting):
-            row = first + place
-            if read and (done := self._attempt(row, self._finish, row, read, scores[place], facts[place])):
-                refined[place] = done
+    def _vote(self, waiting: dict[int, Straightened], first: int) -> None:
+        """Let the nets vote on the entries from `first` on, and keep the panels that are wanted."""
+        scores = self._scores[first : len(self._places)]
         for place in np.flatnonzero(~(np.abs(scores) < LARGEST_SCORE).all(axis=1)).tolist():
             self._note(first + place, BadCandidate("corrupt: its values are too large to score"))
-            scores[place] = 0
-            del refined[place]
-        for place, candidate in refined.items():
-            self._entries[first + place][1] = candidate.id
-        self._scores.append(scores)
-        self._facts.append(facts)
-        if self.keep_panels:
-            self._keep_panels(refined, scores, first)
-        self.on_progress(len(refined))
+            del waiting[first + place]
+        wanted = list(waiting) if self.all_panels else []
+        if self.model:
+            votes = self.model.vote(scores)
+            self._outputs.append(votes.outputs)
+            wanted = wanted or self._voted_or_nearly(votes, waiting, first)
+        for row in wanted:
+            self._panels[row] = images_of(waiting[row].subints, waiting[row].subbands).tobytes()
+        self.on_progress(len(waiting))
 
-    def _keep_panels(self, refined: dict[int, Candidate], scores: Reals, first: int) -> None:
-        votes = self.keep_panels.vote(scores) if isinstance(self.keep_panels, Model) else None
-        counts, probabilities = (votes.votes.tolist(), votes.probability.tolist()) if votes else ([], [])
-        room = NEAR_MISSES + first // _ROWS_TO_A_NEAR_MISS
-        for place, candidate in refined.items():
-            if votes and not counts[place] and not self._admit_near_miss(probabilities[place], first + place, room):
-                continue
-            if (panels := self._attempt(first + place, panel_images, candidate)) is not None:
-                self._panels[first + place] = panels.tobytes()
-
-    def _admit_near_miss(self, probability: float, row: int, room: int) -> bool:
-        """Whether a candidate is among the `room` nearest misses so far. The one that it displaces loses its panels."""
-        if len(self._near_misses) < room:
-            heapq.heappush(self._near_misses, (probability, row))
-        elif probability > self._near_misses[0][0]:
-            _, displaced = heapq.heapreplace(self._near_misses, (probability, row))
-            self._panels.pop(displaced, None)
-        else:
-            return False
-        return True
-
-    def _attempt(self, row: int, step: Callable[..., Any], *arguments: Any) -> Any:
-        """What a step returns, or None if it fails. That costs no other file, unless it would fail with all."""
-        try:
-            return step(*arguments)
-        except (ImportError, NumbaError):
-            raise
-        except Exception as error:
-            return self._note(row, error)
+    def _voted_or_nearly(self, votes: Votes, rows: Iterable[int], first: int) -> list[int]:
+        """Those with a vote, and those among the nearest misses so far. One that is displaced loses its panels."""
+        counts, probabilities = votes.votes.tolist(), votes.probability.tolist()
+        room, misses, wanted = NEAR_MISSES + first // _ROWS_TO_A_NEAR_MISS, self._near_misses, {}
+        for row in rows:
+            probability = probabilities[row - first]
+            if counts[row - first]:
+                wanted[row] = True
+            elif len(misses) < room:
+                wanted[row] = True
+                heapq.heappush(misses, (probability, row))
+            elif probability > misses[0][0]:
+                wanted[row] = True
+                _, displaced = heapq.heapreplace(misses, (probability, row))
+                wanted.pop(displaced, None)
+                self._panels.pop(displaced, None)
+        return list(wanted)
 
     def _note(self, row: int, fault: PassedOver | Exception) -> None:
         """Note why an entry is no candidate."""
@@ -168,7 +156,7 @@ class Scorer:
             case PassedOver():
                 kind, reason = Kind.PASSED_OVER, fault.ending
             case NoCandidate():
-                kind, reason = Kind.PASSED_OVER, ending_of(os.fsdecode(self._entries[row][0]))
+                kind, reason = Kind.PASSED_OVER, ending_of(self._places[row][0])
             case BadCandidate():
                 kind, reason = Kind.REJECTED, str(fault)
             case OSError():
@@ -178,18 +166,27 @@ class Scorer:
             case _:
                 kind, reason = Kind.FAILED, f"crashed: {type(fault).__name__}: {fault}"
         self._said.pop(row, None)
-        self._entries[row][1:4] = "", kind, os.fsencode(reason)
+        self._faults[row] = kind, reason
+        self._values[row], self._scores[row] = 0, 0
 
-
-def _said_of(candidate: Candidate) -> dict[str, Cell]:
-    """A candidate's texts and extras, by the names of their columns."""
-    said = {name: _cell(getattr(candidate, name)) for name in TEXTS}
-    for heading, value in (candidate.extras or {}).items():
-        said[_extra_column(str(heading))] = _cell(value)
-    return said
-
-
-_extra_column = lru_cache(maxsize=1024)(extra_column)
+    def _as_scored(self) -> Scored:
+        rows = range(len(self._places))
+        paths, files, positions = zip(*self._places, strict=True) if rows else ((), (), ())
+        said = [self._said.get(row, ("", None, None, None)) for row in rows]
+        ids, *texts, extras = zip(*said, strict=True) if rows else ((), (), (), ())
+        kinds, reasons = np.full(len(rows), Kind.CANDIDATE, np.int8), [b""] * len(rows)
+        for row, (kind, reason) in self._faults.items():
+            kinds[row], reasons[row] = kind, os.fsencode(reason)
+        entries = {"path": list(map(os.fsencode, paths)), "id": ids, "kind": kinds, "reason": reasons}
+        facts = {name: self._values[name][: len(rows)].copy() for name in FACTS}
+        panels = self._panels and [self._panels.pop(row, None) for row in rows]
+        scored = Scored.of(entries | {"file": files, "position": positions}, self._scores[: len(rows)], facts, panels)
+        columns = {name: _column(list(cells), is_text=True) for name, cells in zip(TEXTS, texts, strict=True)}
+        for heading in dict.fromkeys(heading for cells in extras if cells for heading in cells):
+            columns[extra_column(heading)] = _column([cells.get(heading) if cells else None for cells in extras], False)
+        if self._outputs:
+            columns["outputs"] = as_column(np.concatenate(self._outputs))
+        return Scored(with_columns(scored.table, **columns))
 
 
 def _cell(value: object) -> Cell:

@@ -1,5 +1,8 @@
-"""Cleaning and refining, for every format. Start at `refined.py`; docs/reference/refining.md has the method."""
+"""Cleaning and refining, for every format, as kernels. `psrvote.scores.examining` calls them.
 
-from psrvote.refining.refined import Refined, as_it_is, refine
+Start at `search.py`; docs/reference/refining.md has the method.
+"""
 
-__all__ = ["Refined", "as_it_is", "refine"]
+from psrvote.refining.refined import Refined
+
+__all__ = ["Refined"]

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from psrvote.arrays import Floats, Reals
-from psrvote.cube import Cube, turned_rows, turned_sum
+from psrvote.cube import turned_rows, turned_sum
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.vectors import WIDTH, below, load_some, spread, total
 
@@ -48,32 +48,77 @@ def first_weights(profiles: Floats, variances: Floats) -> tuple[Floats, Floats, 
     return weights, bursts, any_loud, burst_snr
 
 
+@kernel
 def final_weights(
-    cube: Cube, weights: Floats, bursts: Floats, subint_turns: Reals, subband_turns: Reals, steady: bool
+    profiles: Floats, weights: Floats, bursts: Floats, subint_turns: Reals, subband_turns: Reals, steady: bool
 ) -> Floats:
     """The weights with the pulsar's bursts in full, and the others as loud cells. `steady`: a pulse has been found."""
-    is_burst = bursts > 0
+    parts, bands, bins = profiles.shape
+    final = np.empty((parts, bands), np.float32)
+    for part in range(parts):
+        for band in range(bands):
+            final[part, band] = bursts[part, band] > 0
+    own = _aligned_subints(profiles, bursts, subint_turns, subband_turns)
+    everything = _aligned_subints(profiles, weights, subint_turns, subband_turns)
+    in_full = _aligned_subints(profiles, final, subint_turns, subband_turns)
 
-    def subints(cell_weights: Floats) -> Reals:
-        panel = turned_rows(turned_sum(cube.profiles, cell_weights, subband_turns, 1), subint_turns)
-        return panel - panel.mean(axis=1, keepdims=True, dtype=np.float64)
-
-    own, everything, in_full = subints(bursts), subints(weights), subints(is_burst.astype(np.float32))
-    confirmed = np.maximum(_likeness(own, own), _likeness(own, everything)) > _LIKENESS
+    like_bursts, like_all = _likeness(own, own), _likeness(own, everything)
+    confirmed, brightest, its_power = np.empty(parts, np.bool_), 0, -1.0
+    for part in range(parts):
+        confirmed[part], power = max(like_bursts[part], like_all[part]) > _LIKENESS, 0.0
+        for k in range(bins):
+            power += in_full[part, k] ** 2
+        if power > its_power:
+            brightest, its_power = part, power
     # One sub-integration that outshines all the others is a spike, unless there is nothing else to see.
-    brightest = np.argmax(np.linalg.norm(in_full, axis=1))
-    others = everything + confirmed[:, None] * (in_full - own)
-    if np.linalg.norm(in_full[brightest]) > _OUTSHINING * np.linalg.norm(others.sum(axis=0) - others[brightest]):
+    their_power = 0.0
+    for k in range(bins):
+        others = 0.0
+        for part in range(parts):
+            if part != brightest:
+                others += everything[part, k] + (in_full[part, k] - own[part, k] if confirmed[part] else 0.0)
+        their_power += others * others
+    if its_power > _OUTSHINING**2 * their_power:
         confirmed[brightest] = not steady
-    burst_weights = np.where(confirmed[:, None], np.float32(1), bursts**2)
-    return np.where(is_burst, burst_weights, weights)
+
+    for part in range(parts):
+        for band in range(bands):
+            if not bursts[part, band] > 0:
+                final[part, band] = weights[part, band]
+            elif not confirmed[part]:
+                final[part, band] = bursts[part, band] * bursts[part, band]
+    return final
 
 
+@kernel
+def _aligned_subints(profiles: Floats, weights: Floats, subint_turns: Reals, subband_turns: Reals) -> Reals:
+    """The time–phase panel that these weights give, with each row about 0."""
+    panel = turned_rows(turned_sum(profiles, weights, subband_turns, 1), subint_turns)
+    centred, bins = np.empty(panel.shape), panel.shape[1]
+    for part in range(len(panel)):
+        mean = 0.0
+        for k in range(bins):
+            mean += panel[part, k] / bins
+        for k in range(bins):
+            centred[part, k] = panel[part, k] - mean
+    return centred
+
+
+@kernel
 def _likeness(rows: Reals, panel: Reals) -> Reals:
     """Each row's correlation with the sum of the panel's other rows."""
-    others = panel.sum(axis=0) - panel
-    sizes = np.linalg.norm(rows, axis=1) * np.linalg.norm(others, axis=1)
-    return (rows * others).sum(axis=1) / np.where(sizes > 0, sizes, 1)
+    parts, bins = panel.shape
+    profile, likeness = np.zeros(bins), np.empty(parts)
+    for part in range(parts):
+        for k in range(bins):
+            profile[k] += panel[part, k]
+    for part in range(parts):
+        crossed = own = theirs = 0.0
+        for k in range(bins):
+            value, others = rows[part, k], profile[k] - panel[part, k]
+            crossed, own, theirs = crossed + value * others, own + value * value, theirs + others * others
+        likeness[part] = crossed / math.sqrt(own * theirs) if own * theirs > 0 else 0.0
+    return likeness
 
 
 @kernel

@@ -9,7 +9,6 @@ only a sine, and both serve a trial and its opposite: a quarter of the work.
 """
 
 import math
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,7 +72,6 @@ def search_panel(spectra: Floats, weights: Floats, times: Reals) -> tuple[float,
     return _search_plane(slots, _EVERY_HARMONIC)
 
 
-@lru_cache(maxsize=16)
 def low_basis(bins: int) -> Floats:
     """The grid's harmonics of a spike in each bin: the real parts, and then the imaginary."""
     count = min(harmonics_in(bins), _ORDERS)

@@ -6,10 +6,10 @@ is exact, and each harmonic can be weighed by its own noise.
 """
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from psrvote.arrays import Floats, Reals, aligned_zeros
 from psrvote.candidate import Panel
@@ -31,12 +31,12 @@ _COSINE = np.array([(-1) ** n / math.factorial(2 * n) for n in range(6, -1, -1)]
 _SINE = np.array([(-1) ** n / math.factorial(2 * n + 1) for n in range(6, -1, -1)], np.float32)
 
 
+@register_jitable
 def harmonics_in(bins: int) -> int:
     """How many harmonics are used. The Nyquist one is not: it has no phase, and holds only artefacts of sampling."""
     return min((bins - 1) // 2, HARMONICS)
 
 
-@lru_cache(maxsize=16)
 def fourier_basis(bins: int) -> Floats:
     """The real and the imaginary harmonics of a spike in each bin of the first half turn."""
     count, half = harmonics_in(bins), bins // 2 + 1
@@ -57,16 +57,12 @@ class PanelSpectra(NamedTuple):
     places: Reals
     """The number of each row in the panel, or the mean of those that were added up in it."""
 
-    @classmethod
-    def of(cls, panel: Panel, most: int) -> "PanelSpectra":
-        """The panel's spectra, with neighbouring rows added up until no more than `most` are left."""
-        return cls(panel, *_spectra_and_places(panel, most, fourier_basis(panel.shape[1])))
-
 
 @kernel
-def _spectra_and_places(panel: Panel, most: int, basis: Floats) -> tuple[Floats, Reals]:
+def spectra_of(panel: Panel, most: int, basis: Floats) -> PanelSpectra:
+    """The panel's spectra, with neighbouring rows added up until no more than `most` are left."""
     rows, places = standard_rows(panel, most)
-    return _to_spectra(rows, basis), places
+    return PanelSpectra(panel, _to_spectra(rows, basis), places)
 
 
 @kernel

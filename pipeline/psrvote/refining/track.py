@@ -1,13 +1,11 @@
 """A pulse's track down one panel, and the least-squares fit of its offsets to the pulse's time in each row."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from psrvote.arrays import Floats, Reals
-from psrvote.candidate import Panel
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.vectors import WIDTH, load, spread, store, total
 from psrvote.refining.grid import scan
@@ -23,6 +21,14 @@ from psrvote.refining.spectra import (
     mean_and_weights,
     power_of,
 )
+
+DRIFT, BEND, JERK = range(3)
+"""The offsets of a track in time. One across the band has only the first, which is its sweep."""
+
+Offsets = tuple[float, float, float]
+"""In turns, one for each shape."""
+
+UNMOVED = (0.0, 0.0, 0.0)
 
 SECURE_SNR = 6.0
 """Noise seldom reaches this anywhere in the search, so it takes as much to leave the file's values."""
@@ -55,14 +61,20 @@ _NOMINAL_ROWS = 2
 """The scatter that noise alone would give counts as much as this many rows' own."""
 
 
+class Fit(NamedTuple):
+    """The offsets that suit the rows best. Where nothing was fitted they are the track's own, and the rest is NaN."""
+
+    offsets: Offsets
+    variances: Offsets
+
+    drift_with_jerk: float
+    """Their covariance."""
+
+
 class Track(NamedTuple):
     """A panel's rows, moved by some offsets, and the pulse that they then add up to."""
 
-    source: PanelSpectra
-
-    offsets: Reals
-    """In turns, one for each shape."""
-
+    offsets: Offsets
     spectra: Floats
     mean: Floats
 
@@ -78,110 +90,153 @@ class Track(NamedTuple):
     dip: float
     """The best negative boxcar's S/N over the best positive one's. It is near 1 for a sinusoid or a jumble."""
 
-    best: Reals | None = None
-    """The fitted offsets. They lie too near the others to be worth moving the rows again."""
-
-    covariance: Reals | None = None
-
-    @property
-    def moved(self) -> bool:
-        return any(self.offsets.tolist())
+    fit: Fit
+    """Its offsets lie too near the others to be worth moving the rows again."""
 
 
-@dataclass(slots=True)
-class LiveRows:
+class LiveRows(NamedTuple):
     """A panel's rows that are not zapped, and the shapes that a pulse's track down them can have.
 
     A track is a sum of these shapes, each times an offset. `terms` says how many of the offsets are to be fitted.
     """
 
-    source: PanelSpectra
+    spectra: Floats
     shapes: Reals
     lags: Reals
     harmonics: int
 
-    @classmethod
-    def of(cls, panel: Panel, shapes: Reals, lags: Reals) -> "LiveRows | None":
-        """The panel's live rows, or None if too few to search. `lags` are the turns by which each is late already."""
-        source = PanelSpectra.of(panel, len(panel))
-        if len(source.places) < MIN_ROWS:
-            return None
-        if len(source.places) < len(panel):
-            live = source.places.astype(np.intp)
-            shapes, lags = shapes.take(live, axis=1), lags[live]
-        return cls(source, shapes, lags, harmonics_in(panel.shape[1]))
 
-    def at(self, offsets: Reals) -> Track:
-        """The track that has these offsets."""
-        pulse = _moved(self.source.spectra, self.shapes, self.lags, offsets, self.harmonics)
-        return Track(self.source, offsets, *pulse)
-
-    def fitted(self, track: Track, terms: int) -> Track:
-        """The track at the top of the peak that it is on. One that is too faint to fit stays as it is."""
-        if track.snr < (_FAINTEST_RIVAL_SNR if track.moved else _FAINTEST_SNR):
-            return track
-        for steps in range(_MAX_STEPS + 1):
-            best, covariance, sigmas = self.fit(track, terms)
-            if sigmas < (_SETTLED_SIGMAS if track.moved else _MOVING_SIGMAS) or steps == _MAX_STEPS:
-                break
-            track = self.at(best)
-        return Track(*track[:-2], best=best, covariance=covariance)  # `_replace` is slower.
-
-    def fit(self, track: Track, terms: int) -> tuple[Reals, Reals, float]:
-        """One step of the fit: better offsets, their covariance, and the step in standard deviations."""
-        return _fit_lags(track.spectra, track.mean, track.weights, track.width, self.shapes[:terms], track.offsets)
-
-    def stray(self, track: Track) -> bool:
-        """Whether the rows hold some pulse that is off this track."""
-        return _left_over(track.spectra, track.mean, track.weights) > _STRAY_SIGMAS * math.sqrt(2 * self.harmonics)
-
-    def better(self, track: Track, offsets: Reals, terms: int) -> Track:
-        """The peak near these offsets if it is the same signal as `track`'s and clearly stronger, else `track`."""
-        rival = self.fitted(self.at(offsets), terms)
-        if rival.snr < max(SECURE_SNR, track.snr + LEAST_GAIN):
-            return track
-        if track.snr >= _FAINTEST_SNR:
-            turns = (rival.offsets - track.offsets) @ self.shapes
-            remainder = _snr_without(rival.spectra, rival.mean, rival.weights, turns, track.mean, track.weights)
-            if remainder > max(_FAINTEST_SNR, 0.75 * track.snr):
-                return track
-        return rival
-
-    def scanned(self, track: Track, term: int, terms: int, spectra: Floats | None = None) -> Track:
-        """The better of `track` and the best trial of one term. `spectra` may stand in for the track's."""
-        gain, step = scan(track.spectra if spectra is None else spectra, track.weights, self.shapes[term])
-        if gain < (WORTH_A_SCAN if track.snr < SECURE_SNR else WORTH_A_SCAN / 3):
-            return track
-        offsets = track.offsets.copy()
-        offsets[term] += step
-        return self.better(track, offsets, terms)
+@kernel
+def live_rows(source: PanelSpectra, shapes: Reals, lags: Reals) -> LiveRows:
+    """`lags` are the turns by which each row of the panel is late already."""
+    count, harmonics = len(source.places), harmonics_in(source.panel.shape[1])
+    if count == len(source.panel):
+        return LiveRows(source.spectra, shapes, lags, harmonics)
+    live_shapes, live_lags = np.empty((len(shapes), count)), np.empty(count)
+    for row in range(count):
+        live_lags[row] = lags[int(source.places[row])]
+        for term in range(len(shapes)):
+            live_shapes[term, row] = shapes[term, int(source.places[row])]
+    return LiveRows(source.spectra, live_shapes, live_lags, harmonics)
 
 
 @kernel
-def _moved(
-    spectra: Floats, shapes: Reals, lags: Reals, offsets: Reals, harmonics: int
-) -> tuple[Floats, Floats, Floats, float, float, float]:
-    """The fields of a `Track` from `spectra` to `dip`, for rows that are moved by these offsets."""
-    moved, phasor = spectra, np.empty(2 * HARMONICS, np.float32)
-    for row in range(len(spectra)):
-        turns = lags[row]
+def no_track() -> Track:
+    """What a panel gives that cannot be searched. Its S/N is 0."""
+    nothing = np.empty(0, np.float32)
+    return Track(UNMOVED, nothing.reshape(0, 0), nothing, nothing, 0.0, 0.0, 0.0, unfitted(UNMOVED))
+
+
+@kernel
+def was_searched(track: Track) -> bool:
+    return len(track.spectra) >= MIN_ROWS
+
+
+@kernel
+def has_moved(offsets: Offsets) -> bool:
+    return offsets[DRIFT] != 0 or offsets[BEND] != 0 or offsets[JERK] != 0
+
+
+@kernel
+def unfitted(offsets: Offsets) -> Fit:
+    return Fit(offsets, (math.nan, math.nan, math.nan), math.nan)
+
+
+@kernel
+def is_fitted(fit: Fit) -> bool:
+    return not math.isnan(fit.variances[0])
+
+
+@kernel
+def with_fit(track: Track, fit: Fit) -> Track:
+    return Track(track.offsets, track.spectra, track.mean, track.weights, track.snr, track.width, track.dip, fit)
+
+
+@kernel
+def turns_along(shapes: Reals, offsets: Offsets, lags: Reals) -> Reals:
+    """How late each row is on the track that has these offsets."""
+    turns = np.empty(len(lags))
+    for row in range(len(lags)):
+        turns[row] = lags[row]
         for term in range(len(shapes)):
-            turns += offsets[term] * shapes[term, row]
-        if turns:
-            if moved is spectra:
-                moved = spectra.copy()
-            delay_spectrum(-turns, phasor)
-            for h in range(0, HARMONICS, WIDTH):
-                real, imaginary = load(spectra, (row, h)), load(spectra, (row, HARMONICS + h))
-                cos, sin = load(phasor, (h,)), load(phasor, (HARMONICS + h,))
-                store(moved, (row, h), real * cos - imaginary * sin)
-                store(moved, (row, HARMONICS + h), real * sin + imaginary * cos)
+            turns[row] += offsets[term] * shapes[term, row]
+    return turns
+
+
+@kernel
+def track_at(rows: LiveRows, offsets: Offsets) -> Track:
+    moved = _moved(rows.spectra, turns_along(rows.shapes, offsets, rows.lags))
+    count, harmonics = len(moved), rows.harmonics
     mean, weights = mean_and_weights(moved, harmonics)
-    pulse = find_pulse(mean, weights, len(moved))
+    pulse = find_pulse(mean, weights, count)
     # No boxcar fits several pulses, nor a very bright one. Their power tells, beyond what noise could give.
-    power = len(moved) * inner(mean, mean, weights) * (1 - 1 / len(moved)) - 2 * harmonics - 8 * math.sqrt(harmonics)
-    snr, width = max(pulse.snr, 0.9 * math.sqrt(max(power, 0))), max(pulse.duty_cycle, 0.5 / harmonics)
-    return moved, mean, weights, snr, width, pulse.dip_snr / (pulse.snr + 1e-9)
+    power = count * inner(mean, mean, weights) * (1 - 1 / count) - 2 * harmonics - 8 * math.sqrt(harmonics)
+    snr, width = max(pulse.snr, 0.9 * math.sqrt(max(power, 0.0))), max(pulse.duty_cycle, 0.5 / harmonics)
+    return Track(offsets, moved, mean, weights, snr, width, pulse.dip_snr / (pulse.snr + 1e-9), unfitted(offsets))
+
+
+@kernel
+def fitted(rows: LiveRows, track: Track, terms: int) -> Track:
+    """The track at the top of the peak that it is on. One that is too faint to fit stays as it is."""
+    if track.snr < (_FAINTEST_RIVAL_SNR if has_moved(track.offsets) else _FAINTEST_SNR):
+        return track
+    steps = 0
+    while True:
+        fit, sigmas = fit_step(rows, track, terms)
+        if sigmas < (_SETTLED_SIGMAS if has_moved(track.offsets) else _MOVING_SIGMAS) or steps == _MAX_STEPS:
+            return with_fit(track, fit)
+        track, steps = track_at(rows, fit.offsets), steps + 1
+
+
+@kernel
+def strays(track: Track, harmonics: int) -> bool:
+    """Whether the rows hold some pulse that is off this track."""
+    return _left_over(track.spectra, track.mean, track.weights) > _STRAY_SIGMAS * math.sqrt(2 * harmonics)
+
+
+@kernel
+def better(rows: LiveRows, track: Track, offsets: Offsets, terms: int) -> Track:
+    """The peak near these offsets if it is the same signal as `track`'s and clearly stronger, else `track`."""
+    rival = fitted(rows, track_at(rows, offsets), terms)
+    if rival.snr < max(SECURE_SNR, track.snr + LEAST_GAIN):
+        return track
+    if track.snr >= _FAINTEST_SNR:
+        (drift, bend, jerk), own = rival.offsets, track.offsets
+        apart = drift - own[DRIFT], bend - own[BEND], jerk - own[JERK]
+        turns = turns_along(rows.shapes, apart, np.zeros(len(rows.lags)))
+        remainder = _snr_without(rival.spectra, rival.mean, rival.weights, turns, track.mean, track.weights)
+        if remainder > max(_FAINTEST_SNR, 0.75 * track.snr):
+            return track
+    return rival
+
+
+@kernel
+def scanned(rows: LiveRows, track: Track, spectra: Floats, term: int, terms: int) -> Track:
+    """The better of `track` and the best trial of its drift or bend. `spectra` are its own, or stand in for them."""
+    gain, step = scan(spectra, track.weights, rows.shapes[term])
+    if gain < (WORTH_A_SCAN if track.snr < SECURE_SNR else WORTH_A_SCAN / 3):
+        return track
+    drift, bend, jerk = track.offsets
+    return better(rows, track, (drift + step, bend, jerk) if term == DRIFT else (drift, bend + step, jerk), terms)
+
+
+@kernel
+def _moved(spectra: Floats, turns: Reals) -> Floats:
+    """Each row made earlier by its `turns`. They are not copied if all of those are 0."""
+    still = 0
+    for row in range(len(turns)):
+        still += turns[row] == 0
+    if still == len(turns):
+        return spectra
+    moved, phasor = np.empty(spectra.shape, np.float32), np.empty(2 * HARMONICS, np.float32)
+    for row in range(len(spectra)):
+        delay_spectrum(-turns[row], phasor)
+        for h in range(0, HARMONICS, WIDTH):
+            real, imaginary = load(spectra, (row, h)), load(spectra, (row, HARMONICS + h))
+            cos, sin = load(phasor, (h,)), load(phasor, (HARMONICS + h,))
+            store(moved, (row, h), real * cos - imaginary * sin)
+            store(moved, (row, HARMONICS + h), real * sin + imaginary * cos)
+    return moved
 
 
 @kernel
@@ -213,14 +268,11 @@ def _snr_without(
 
 
 @kernel
-def _fit_lags(
-    spectra: Floats, mean: Floats, weights: Floats, width: float, shapes: Reals, offsets: Reals
-) -> tuple[Reals, Reals, float]:
-    """Better offsets for rows that have been moved by these, their covariance, and the step in standard deviations.
-
-    Only the first offsets are fitted, one for each of `shapes`.
-    """
-    rows, terms = len(spectra), len(shapes) + 1
+def fit_step(live: LiveRows, track: Track, offsets_to_fit: int) -> tuple[Fit, float]:
+    """One step of the fit of the first few offsets, and its size in standard deviations."""
+    offsets, spectra, mean, weights, _, width, _, _ = track
+    shapes = live.shapes[:offsets_to_fit]
+    rows, terms = len(spectra), offsets_to_fit + 1
     template, slope, response = _template(mean, weights, rows, width)
     size, slope_size = math.sqrt(inner(template, template, weights)), math.sqrt(inner(slope, slope, weights))
     strengths, lags = np.empty(rows), np.empty(rows)
@@ -260,13 +312,13 @@ def _fit_lags(
     scatter = squares / (max(freedom, 0) + _NOMINAL_ROWS)
     # Lags are in proportion to delays only within the pulse.
     trust = min(width / 3 / math.sqrt(gained / size + 1e-20), 1.0)
-    better, covariance, sigmas = offsets.copy(), np.empty((terms - 1, terms - 1)), 0.0
-    for term in range(terms - 1):
-        better[term] += trust * step[term]
-        sigmas += step[term] ** 2 / (normal[term, term] * scatter)
-        for other in range(terms - 1):
-            covariance[term, other] = normal[term, other] * scatter
-    return better, covariance, math.sqrt(sigmas)
+    moves, variances, sigmas = np.zeros(len(offsets)), np.zeros(len(offsets)), 0.0
+    for term in range(offsets_to_fit):
+        moves[term], variances[term] = trust * step[term], normal[term, term] * scatter
+        sigmas += step[term] ** 2 / variances[term]
+    best = offsets[DRIFT] + moves[DRIFT], offsets[BEND] + moves[BEND], offsets[JERK] + moves[JERK]
+    drift_with_jerk = normal[DRIFT, JERK] * scatter if offsets_to_fit > JERK else 0.0
+    return Fit(best, (variances[DRIFT], variances[BEND], variances[JERK]), drift_with_jerk), math.sqrt(sigmas)
 
 
 @kernel

@@ -5,16 +5,27 @@ from functools import cache
 
 import numpy as np
 
-from psrvote import refining
 from psrvote.candidate import Candidate
 from psrvote.errors import UsageError
 from psrvote.plugins import plugins
+from psrvote.refining import Refined
+from psrvote.refining.values import VALUES
+from psrvote.scores import examining, physical
 from psrvote.scores.classic.lyon import HTRU2, LYON8
 from psrvote.scores.classic.thornton import THORNTON22
-from psrvote.scores.physical import PHYSICAL
 from psrvote.scores.score_set import Scores, ScoreSet
 
 __all__ = ["PHYSICAL", "ScoreSet", "get_score_set", "score", "score_sets"]
+
+PHYSICAL = ScoreSet(
+    "physical",
+    1,
+    physical.COLUMNS,
+    examining.score_as_it_is,
+    facts=physical.facts_in,
+    refined=True,
+    first_size=physical.FIRST_SIZE,
+)
 
 
 @cache
@@ -37,7 +48,17 @@ def score(candidates: Iterable[Candidate], scores: str = PHYSICAL.name, refine: 
     As in a run, the physical scores are of the refined candidate, unless `refine` is False.
     """
     chosen = get_score_set(scores)
-    if refine and chosen.refined:
-        candidates = map(refining.refine, candidates)
-    row_type = np.dtype((np.float64, (len(chosen.columns),)))
-    return np.fromiter(map(chosen.row, candidates), row_type)
+    row_of = chosen.row
+    if refine and chosen is PHYSICAL:
+        row_of = _refined_and_scored
+    elif refine and chosen.refined:
+        candidates = map(examining.refine, candidates)
+    return np.fromiter(map(row_of, candidates), np.dtype((np.float64, (len(chosen.columns),))))
+
+
+def _refined_and_scored(candidate: Candidate) -> Scores:
+    if isinstance(candidate, Refined):
+        return PHYSICAL.row(candidate)
+    scores = np.empty((1, len(PHYSICAL.columns)))
+    examining.examine(candidate, np.empty(1, VALUES), scores, 0)
+    return scores[0]

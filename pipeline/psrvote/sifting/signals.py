@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from psrvote.arrays import Flags, Integers, Reals
 from psrvote.candidate import DISPERSION, Candidate
-from psrvote.refining import refine
+from psrvote.scores.examining import refine
 from psrvote.scores.facts import FACTS, facts_of
 from psrvote.sky import directions
 

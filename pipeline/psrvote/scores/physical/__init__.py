@@ -11,10 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from psrvote.arrays import Floats, Reals
-from psrvote.candidate import DISPERSION, Candidate, Panel
-from psrvote.errors import BadCandidate
+from psrvote.candidate import DISPERSION, Panel
 from psrvote.kernels.compiled import kernel
-from psrvote.refining import as_it_is
 from psrvote.refining.matched_filter import find_pulse
 from psrvote.refining.spectra import (
     HARMONICS,
@@ -24,8 +22,10 @@ from psrvote.refining.spectra import (
     harmonics_in,
     level_rows,
     mean_and_weights,
+    spectra_of,
     standard_rows,
 )
+from psrvote.refining.values import Values
 from psrvote.scores.physical.measures import (
     DispersionScores,
     NoiseScores,
@@ -40,7 +40,7 @@ from psrvote.scores.physical.measures import (
     texture_scores,
     white_level,
 )
-from psrvote.scores.score_set import Scores, ScoreSet
+from psrvote.scores.score_set import Scores
 
 _MOST_ROWS = 64
 
@@ -81,68 +81,49 @@ COLUMNS = (
 # The column at which each group of scores starts.
 _SHAPE, _TIME, _BAND, _DISPERSION = (COLUMNS.index(first) for first in ("dip", "time_rows", "band_rows", "sweep"))
 _TIME_TEXTURE, _BAND_TEXTURE, _REFINING = map(COLUMNS.index, ("time_broad_power", "band_broad_power", "profile_snr"))
+FIRST_SIZE = _TIME_TEXTURE
+"""How many columns the first release had."""
+
 _NOISE_SCORES = len(NoiseScores._fields)
 
 
-def _fill(candidate: Candidate, scores: Scores) -> None:
-    refined = as_it_is(candidate)
-    subints, subbands = _spectra(refined.subints, refined.spectra), _spectra(refined.subbands, refined.spectra)
-    lone_variance = 0.0
-    if len(subints.spectra) < MIN_ROWS and len(subbands.spectra) < MIN_ROWS:
-        # Without rows to compare, the only measure of noise is the profile's own.
-        lone = subints if len(subints.spectra) else subbands
-        if not len(lone.spectra):
-            raise BadCandidate("empty: every row of both panels is blank")
-        lone_variance = _off_pulse_variance(standard_rows(lone.panel, _MOST_ROWS)[0])
-    dm = math.nan if refined.dm is None else float(min(max(refined.dm, -_MAX_DM), _MAX_DM))
-    centres = np.zeros(len(refined.subbands)) if refined.frequencies_mhz is None else refined.frequencies_mhz
-    period, harmonics = float(refined.period_s), harmonics_in(refined.subints.shape[1])
-    _score(subints.spectra, subbands.spectra, subbands.places, centres, period, dm, harmonics, lone_variance, scores)
-    scores[_REFINING:] = RefiningScores(
-        refined.snr, math.log2(refined.file_pulses), refined.time_focus, refined.band_focus
-    )
-
-
-def _spectra(panel: Panel, at_hand: tuple[PanelSpectra, ...]) -> PanelSpectra:
+@kernel
+def spectra_to_score(panel: Panel, at_hand: PanelSpectra, basis: Floats) -> PanelSpectra:
     """A panel's spectra: those that refining has left, if they are still this panel's."""
-    for spectra in at_hand:
-        if spectra.panel is panel and len(panel) <= _MOST_ROWS:
-            return spectra
-    return PanelSpectra.of(panel, _MOST_ROWS)
+    return at_hand if at_hand.panel is panel and len(panel) <= _MOST_ROWS else spectra_of(panel, _MOST_ROWS, basis)
 
 
-def _off_pulse_variance(rows: Floats) -> float:
-    """One row's variance in a bin, from the mean row's median curvature, which a pulse hardly moves."""
-    profile = rows.mean(axis=0)
-    # Bins two apart, because neighbours may share samples.
-    curvature = np.roll(profile, 2) - 2 * profile + np.roll(profile, -2)
-    return len(rows) * float(1.4826 * np.median(np.abs(curvature))) ** 2 / 6 + NOISE_FLOOR
+def lone_variance(subints: Panel, subbands: Panel) -> float | None:
+    """One row's variance in a bin, for panels that have too few rows to compare. None if they are blank.
+
+    It comes from the mean row's median curvature, which a pulse hardly moves.
+    """
+    for panel in subints, subbands:
+        if len(rows := standard_rows(panel, _MOST_ROWS)[0]):
+            profile = rows.mean(axis=0)
+            # Bins two apart, because neighbours may share samples.
+            curvature = np.roll(profile, 2) - 2 * profile + np.roll(profile, -2)
+            return len(rows) * float(1.4826 * np.median(np.abs(curvature))) ** 2 / 6 + NOISE_FLOOR
+    return None
 
 
 @kernel
-def _score(
-    time_spectra: Floats,
-    band_spectra: Floats,
-    band_places: Reals,
-    band_centres: Reals,
-    period: float,
-    dm: float,
-    count: int,
-    lone_variance: float,
-    scores: Scores,
+def write_scores(
+    values: Values, in_time: PanelSpectra, in_band: PanelSpectra, band_centres: Reals, scores: Scores
 ) -> None:
-    """Write every score but the `RefiningScores`, from `count` harmonics. Those of a missing panel are 0.
-
-    `dm` is NaN if it is not known. `lone_variance` is 0, unless neither panel has rows enough to show its noise.
-    """
-    subints, subbands, frequencies = time_spectra.copy(), band_spectra.copy(), np.empty(len(band_places))
+    """Write every score. Those of a missing panel are 0. The spectra are used up."""
+    period, dm, count = values.period_s, values.dm, harmonics_in(in_time.panel.shape[1])
+    subints, subbands, band_places = in_time.spectra, in_band.spectra, in_band.places
     has_time, has_band = len(subints) >= MIN_ROWS, len(subbands) >= MIN_ROWS
+    lone_variance, frequencies = 0.0 if has_time or has_band else values.lone_variance, np.empty(len(band_places))
     for band, place in enumerate(band_places):
         under, over = band_centres[math.floor(place)], band_centres[math.ceil(place)]
         frequencies[band] = under + place % 1 * (over - under)
     for column in range(len(scores)):
         scores[column] = 0
-    has_dm = not math.isnan(dm)
+    refining = RefiningScores(values.snr, math.log2(values.file_pulses), values.time_focus, values.band_focus)
+    _put(scores, _REFINING, refining)
+    has_dm, dm = not math.isnan(dm), min(max(dm, -_MAX_DM), _MAX_DM)
     frequency = frequencies[len(frequencies) // 2] if has_band else 0.0
 
     # The time panel leads where there is one, since interference seldom agrees between sub-integrations.
@@ -212,12 +193,9 @@ def _put(scores: Scores, first: int, group: tuple[float, ...]) -> None:
         scores[first + place] = value
 
 
-def _facts(column: Callable[[str], Reals], names: Container[str]) -> dict[str, Reals]:
+def facts_in(column: Callable[[str], Reals], names: Container[str]) -> dict[str, Reals]:
     """The period, the DM and what else a table of these scores tells of its candidates."""
     facts = {"period_s": 10 ** column("log_period"), "dm": np.where(column("has_dm"), column("dm"), np.nan)}
     if "pulses" in names:
         facts |= {"snr": column("profile_snr"), "file_pulses": np.rint(2 ** column("pulses"))}
     return facts
-
-
-PHYSICAL = ScoreSet("physical", 1, COLUMNS, _fill, facts=_facts, refined=True, first_size=_TIME_TEXTURE)

@@ -26,8 +26,8 @@ from psrvote.inputs.plotted import PLOT_PATHS
 from psrvote.inputs.tables import open_table, write_rows
 from psrvote.inputs.tables.cells import plain_name
 from psrvote.job import HERE, Job, Workers
-from psrvote.refining import as_it_is
 from psrvote.run import Run
+from psrvote.scores.examining import as_it_is
 from psrvote.scores.facts import FACTS, TEXTS, extra_heading
 from psrvote.show.export.raw_data import RawFinder
 from psrvote.show.export.topocentric import AtTelescope

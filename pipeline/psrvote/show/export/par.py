@@ -6,7 +6,7 @@ import os
 from psrvote.candidate import Candidate, Frame
 from psrvote.formats.pfd import Orbit, polycos_of
 from psrvote.observatories import barycentric_delay_s, site_of
-from psrvote.refining import refine
+from psrvote.scores.examining import refine
 from psrvote.show.export.spin import Position, Series, SpinHistory
 from psrvote.show.report.cards import Values
 from psrvote.sky import DAY_S, format_position

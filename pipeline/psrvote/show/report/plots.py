@@ -18,8 +18,9 @@ from psrvote.arrays import Reals
 from psrvote.candidate import Candidate, Panel
 from psrvote.cores import on_cores
 from psrvote.nets.loading import load_model
-from psrvote.refining import Refined, refine
+from psrvote.refining import Refined
 from psrvote.scores import score
+from psrvote.scores.examining import refine
 from psrvote.scores.facts import FACTS, TEXTS, facts_of
 from psrvote.show.report.cards import Values, facts
 from psrvote.show.report.curves import Curve, along_time, dm_curve, growth_curve, spin_plane, standardised

@@ -10,9 +10,9 @@ from scipy import fft
 from psrvote.arrays import Floats, Integers, Reals
 from psrvote.candidate import Candidate
 from psrvote.cube import Cube, weighted_sums
-from psrvote.refining import refine
 from psrvote.refining.cleaning import first_weights
 from psrvote.refining.spectra import MIN_ROWS
+from psrvote.scores.examining import refine
 from psrvote.simulate.chance import Chance, Spectra
 from psrvote.simulate.fold import Folding, Observation, Signal, channel_width_mhz, to_cube
 from psrvote.simulate.scene import stretched_to_bytes

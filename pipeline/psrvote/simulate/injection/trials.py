@@ -15,9 +15,9 @@ from psrvote.columns import as_array, as_column, with_columns
 from psrvote.config import Settings
 from psrvote.errors import UsageError
 from psrvote.inputs.files import Fault, explain
-from psrvote.refining import refine
 from psrvote.run import Run
 from psrvote.scores import PHYSICAL
+from psrvote.scores.examining import refine
 from psrvote.simulate import interference
 from psrvote.simulate.chance import Chance
 from psrvote.simulate.fold import Observation

@@ -1,0 +1,72 @@
+"""The search of a frequency–phase panel for its sweep: the turns by which the lowest sub-band lags the highest."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from psrvote.arrays import Reals
+from psrvote.candidate import DISPERSION
+from psrvote.kernels.compiled import kernel
+from psrvote.refining.grid import without_undispersed
+from psrvote.refining.spectra import MIN_ROWS
+from psrvote.refining.track import SECURE_SNR, LiveRows, Track, fitted, is_fitted, no_track, scanned, strays, track_at
+
+_PULSE_LIKE = 0.7
+"""The deepest dip, against its peak, of a profile that is one positive pulse."""
+
+
+class Dispersion(NamedTuple):
+    """What the search needs to know of the band."""
+
+    shapes: Reals
+    """The one shape: how late each sub-band is for a turn of sweep, from ½ for the lowest to −½."""
+
+    dm_per_turn: float
+    """It is 0 if the DM cannot be searched."""
+
+    file_sweep: float
+    """The turns of sweep that the file's DM took out."""
+
+
+@kernel
+def dispersion_of(frequencies_mhz: Reals, period_s: float, dm: float) -> Dispersion:
+    """Frequencies that are not known are 0."""
+    lowest, highest = 1 / frequencies_mhz[0] ** 2, 1 / frequencies_mhz[-1] ** 2
+    shapes, sweep_s = np.zeros((1, len(frequencies_mhz))), DISPERSION * (lowest - highest)
+    if math.isnan(dm) or not 0 < sweep_s < math.inf:
+        return Dispersion(shapes, 0.0, 0.0)
+    for band in range(len(frequencies_mhz)):
+        shapes[0, band] = (1 / frequencies_mhz[band] ** 2 - highest) / (lowest - highest) - 0.5
+    return Dispersion(shapes, period_s / sweep_s, dm * sweep_s / period_s)
+
+
+@kernel
+def find_sweep(rows: LiveRows, dispersion: Dispersion, start: float, timing: Track) -> Track:
+    if not dispersion.dm_per_turn or len(rows.spectra) < MIN_ROWS:
+        return no_track()
+    home = track_at(rows, (start, 0.0, 0.0))
+    track = fitted(rows, home, 1)
+    if _is_drawn_to_zero(track, start, dispersion.file_sweep, timing):
+        track = home
+    dispersed = without_undispersed(track.spectra, rows.shapes[0], dispersion.file_sweep + track.offsets[0])
+    rival = scanned(rows, track, dispersed, 0, 1)
+    # A pulsar near zero DM has gone with the interference.
+    if rival.mean is track.mean and strays(track, rows.harmonics):
+        rival = scanned(rows, track, track.spectra, 0, 1)
+    return track if _is_drawn_to_zero(rival, start, dispersion.file_sweep, timing) else rival
+
+
+@kernel
+def _is_drawn_to_zero(sweep: Track, start: float, file_sweep: float, timing: Track) -> bool:
+    """Whether the sweep has left a pulsar for interference, which is strongest at zero DM or near it."""
+    if not is_fitted(sweep.fit):
+        return False
+    moved, left = abs(sweep.offsets[0] - start), abs(file_sweep + sweep.offsets[0])
+    in_time = timing.width if timing.snr >= SECURE_SNR else math.inf
+    if moved < min(sweep.width, in_time) / 2:
+        return False
+    # A pulse that was sharp in time at the old DM was not so far from its own.
+    if sweep.dip > _PULSE_LIKE or moved > 3 * in_time:
+        return left < max(moved if in_time == math.inf else moved / 5, sweep.width / 6)
+    return left < max(3 * math.sqrt(sweep.fit.variances[0]), sweep.width / 6)
