@@ -101,8 +101,29 @@ def turned_rows(panel: Floats, turns: Reals) -> Floats:
 
 @kernel
 def spacious(count: int) -> Floats:
-    """Room for rows that are written a vector at a time. What one writes past its end, the next overwrites."""
-    return np.empty(count + WIDTH, np.float32)
+    """Room for rows that are written a vector at a time. What one writes past its end, the next overwrites.
+
+    It starts on a cache line, since a vector that straddles two takes twice as long.
+    """
+    room = np.empty(count + 2 * WIDTH, np.float32)
+    first = -np.int64(room.ctypes.data) // 4 % WIDTH
+    return room[first : first + count + WIDTH]
+
+
+@kernel
+def padded_rows(rows: int, columns: int) -> Floats:
+    """Room for rows that each start on a cache line, and are a whole number of vectors long."""
+    columns = -(-columns // WIDTH) * WIDTH
+    return spacious(rows * columns)[: rows * columns].reshape(rows, columns)
+
+
+@kernel
+def cleared(rows: Floats) -> Floats:
+    """What `padded_rows` gave, filled with zeros."""
+    for row in range(len(rows)):
+        for k in range(0, rows.shape[1], WIDTH):
+            store(rows, (row, k), spread(0))
+    return rows
 
 
 @kernel
@@ -189,7 +210,7 @@ def _rounded(shifts: Reals, bins: int, sign: int) -> tuple[Integers, Reals]:
 def weighted_sums(profiles: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The time–phase and the frequency–phase panel."""
     parts, bands, bins = profiles.shape
-    subints, padded = spacious(parts * bins), np.zeros((bands, -(-bins // WIDTH) * WIDTH), np.float32)
+    subints, padded = spacious(parts * bins), cleared(padded_rows(bands, bins))
     for part in range(parts):
         for k in range(0, bins, WIDTH):
             sums = spread(0)

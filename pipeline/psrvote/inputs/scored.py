@@ -54,7 +54,7 @@ SCORED_SCHEMA = pa.schema(
 @dataclass(frozen=True)
 class Scored:
     table: pa.Table = field(repr=False)
-    """The columns of `SCORED_SCHEMA`, `scores`, each of `FACTS`, `panels` where they were kept, and any model's `outputs`."""
+    """The columns of `SCORED_SCHEMA`, `scores`, `FACTS`, the `panels` that were kept, and any model's `outputs`."""
 
     @classmethod
     def of(

@@ -113,7 +113,7 @@ class Scorer:
             arrays = examine(candidate, self._values, NO_SCORES, row)
             scored = as_refined(candidate, self._values[row], arrays) if self.score_set.refined else candidate
             self._scores[row] = self.score_set.row(scored)
-        extras = candidate.extras and {str(heading): _cell(value) for heading, value in candidate.extras.items()}
+        extras = {str(name): _cell(value) for name, value in candidate.extras.items()} if candidate.extras else None
         self._said[row] = candidate.id, _cell(candidate.beam), _cell(candidate.telescope), extras
         return arrays
 

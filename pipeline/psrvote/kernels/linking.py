@@ -9,14 +9,59 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from llvmlite.binding import Linkage
+from llvmlite import ir
+from llvmlite.binding import Linkage, parse_assembly
 from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
 
+_CACHE_LINE = 64
 
-class _PartCode(JITCodeLibrary):
+# numba counts an array's references with atomic instructions, which took a sixth of a candidate's time.
+# A kernel starts no threads, and each call has counts of its own for the arrays that Python gives it.
+_PLAIN_COUNTING = """
+declare void @NRT_MemInfo_call_dtor(ptr)
+
+define void @NRT_incref(ptr %counter) noinline {
+    %unowned = icmp eq ptr %counter, null
+    br i1 %unowned, label %done, label %count
+count:
+    %before = load i64, ptr %counter
+    %after = add i64 %before, 1
+    store i64 %after, ptr %counter
+    br label %done
+done:
+    ret void
+}
+
+define void @NRT_decref(ptr %counter) noinline {
+    %unowned = icmp eq ptr %counter, null
+    br i1 %unowned, label %done, label %count
+count:
+    %before = load i64, ptr %counter
+    %after = sub i64 %before, 1
+    store i64 %after, ptr %counter
+    %unused = icmp eq i64 %after, 0
+    br i1 %unused, label %free, label %done
+free:
+    call void @NRT_MemInfo_call_dtor(ptr %counter)
+    br label %done
+done:
+    ret void
+}
+"""
+
+
+class _Code(JITCodeLibrary):
+    def add_ir_module(self, module: ir.Module) -> None:
+        for value in module.global_values:
+            if value.name.startswith(".const.array.data"):  # A table, which is read a vector at a time.
+                value.align = _CACHE_LINE
+        super().add_ir_module(module)
+
+
+class _PartCode(_Code):
     """Code that is only ever linked into other code."""
 
     def _optimize_final_module(self) -> None:
@@ -26,12 +71,17 @@ class _PartCode(JITCodeLibrary):
         self._finalized = True
 
 
-class _WholeCode(JITCodeLibrary):
+class _WholeCode(_Code):
     def _optimize_final_module(self) -> None:
-        for function in self._final_module.functions:
+        module, counting = self._final_module, parse_assembly(_PLAIN_COUNTING)
+        counting.triple, counting.data_layout = module.triple, module.data_layout
+        module.link_in(counting)
+        for function in module.functions:
             if function.linkage == Linkage.linkonce_odr and not function.name.lower().startswith("nrt_"):
                 function.linkage = Linkage.internal
         super()._optimize_final_module()
+        for name in "NRT_incref", "NRT_decref":  # Only now, since numba's optimiser must find them as they were.
+            module.get_function(name).linkage = Linkage.internal
 
 
 class _WholeCompiler(Compiler):

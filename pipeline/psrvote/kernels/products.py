@@ -18,7 +18,10 @@ from psrvote.kernels.vectors import WIDTH
 LANES = 64
 """A product's number of columns is a multiple of this."""
 
-_ROWS, _NARROW_ROWS = 4, 8
+NARROW_ROWS = 8
+"""`multiply_narrow` is quickest for a multiple of so many rows."""
+
+_ROWS = 4
 
 
 @kernel
@@ -35,8 +38,8 @@ def multiply(left: Floats, right: Floats, product: Floats, floor: float) -> None
 @kernel
 def multiply_narrow(left: Floats, right: Floats, product: Floats) -> None:
     """The plain product, where it has just `WIDTH` columns."""
-    whole = len(left) - len(left) % _NARROW_ROWS
-    for row in range(0, whole, _NARROW_ROWS):
+    whole = len(left) - len(left) % NARROW_ROWS
+    for row in range(0, whole, NARROW_ROWS):
         _several_narrow_rows(left, right, product, row, 0, -math.inf)
     for row in range(whole, len(left)):
         _one_narrow_row(left, right, product, row, 0, -math.inf)
@@ -81,4 +84,4 @@ def _tile(rows: int, columns: int) -> Any:
 
 
 _several_rows, _one_row = _tile(_ROWS, LANES), _tile(1, LANES)
-_several_narrow_rows, _one_narrow_row = _tile(_NARROW_ROWS, WIDTH), _tile(1, WIDTH)
+_several_narrow_rows, _one_narrow_row = _tile(NARROW_ROWS, WIDTH), _tile(1, WIDTH)

@@ -166,6 +166,21 @@ def spread(_: Any, number: Any) -> Any:
     return _VECTOR(types.float32), lambda _, builder, __, arguments: broadcast(builder, arguments[0], WIDTH)
 
 
+def on_stack(count: int) -> Any:
+    """An intrinsic that gives so many zeros for next to nothing. They last only until its caller returns."""
+    kind = types.Array(types.float32, 1, "C")
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        numbers = cgutils.alloca_once(builder, ir.ArrayType(_SINGLES.element, count))
+        numbers.align, size, length = 4 * WIDTH, cgutils.intp_t(4), cgutils.intp_t(count)
+        cgutils.memset(builder, numbers, cgutils.intp_t(4 * count), 0)
+        array, first = context.make_array(kind)(context, builder), builder.gep(numbers, [_LANE(0), _LANE(0)])
+        context.populate_array(array, data=first, shape=[length], strides=[size], itemsize=size, meminfo=None)
+        return array._getvalue()
+
+    return intrinsic(lambda _: (kind(), emit))
+
+
 def _across(combine: Callable[..., Any]) -> Any:
     """An intrinsic that combines a vector's numbers into one, half by half."""
 

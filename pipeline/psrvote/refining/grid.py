@@ -14,10 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.arrays import Floats, Integers, Reals, aligned_zeros
+from psrvote.cube import cleared, padded_rows
 from psrvote.kernels.compiled import kernel
-from psrvote.kernels.products import multiply_narrow
+from psrvote.kernels.products import NARROW_ROWS, multiply_narrow
 from psrvote.kernels.vectors import WIDTH, largest, load, load_some, maximum, spread, store, total
-from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum, harmonics_in
+from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum, harmonics_in, spare_spectrum
 
 STEP = 0.125
 """In turns. Half a step leaves the eighth harmonic 40 % of its power, and a typical trial 90 % of all."""
@@ -29,7 +30,6 @@ _PENALTY = 4.0
 """What the H-test (de Jager et al. 1989) asks of each further harmonic."""
 
 _ORDERS = WIDTH // 2
-_WORTH_ADDING_FIRST = 2048  # Cells, which is two to a slot.
 _PLACES = (np.arange(WIDTH) + 0.5) / WIDTH
 _RADIANS = 2 * np.pi * STEP * np.arange(1, _ORDERS + 1)
 
@@ -62,7 +62,7 @@ _SCAN_PENALTY = 0.75 * _PENALTY  # Four counts are fewer trials than the H-test 
 @kernel
 def search_panel(spectra: Floats, weights: Floats, times: Reals) -> tuple[float, float, float]:
     """The best trial's H statistic, drift and bend, for rows at these times from −½ to ½."""
-    slots = np.zeros((WIDTH, 2 * WIDTH), np.float32)
+    slots = cleared(padded_rows(WIDTH, 2 * WIDTH))
     for row in range(len(spectra)):
         slot = _slot(times[row])
         for h in range(_ORDERS):
@@ -83,15 +83,8 @@ def low_basis(bins: int) -> Floats:
 @kernel
 def search_cube(profiles: Floats, weights: Floats, times: Reals, delays: Reals, basis: Floats) -> tuple[float, float]:
     """The best trial's H statistic and sweep. `delays` are the sub-bands' shares of a sweep, from −½ to ½."""
-    parts, bands, _ = profiles.shape
-    cells, band_slots = np.zeros((2 * WIDTH, 2 * WIDTH, WIDTH), np.float32), np.empty(bands, np.int64)
-    for band in range(bands):
-        band_slots[band] = _slot(delays[band])
-    if parts * bands > _WORTH_ADDING_FIRST:
-        _add_then_transform(profiles, weights, times, band_slots, basis, cells)
-    else:
-        _transform_then_add(profiles, weights, times, band_slots, basis, cells)
-    sums = np.empty((_REACH + 1, 2, 2 * WIDTH, WIDTH), np.float32)
+    cells = _in_slots(profiles, weights, times, delays, basis)
+    sums = padded_rows((_REACH + 1) * 4 * WIDTH, WIDTH).reshape(_REACH + 1, 2, 2 * WIDTH, WIDTH)
     for slot in range(2 * WIDTH):
         for pair in range(WIDTH):
             ahead, behind = load(cells, (slot, pair, 0)), load(cells, (slot, WIDTH + pair, 0))
@@ -106,7 +99,7 @@ def search_cube(profiles: Floats, weights: Floats, times: Reals, delays: Reals, 
             store(sums, (step, 1, slot, 0), odd)
 
     best, best_sweep = -np.inf, 0.0
-    by_harmonic, slots = np.empty((2, WIDTH, 2 * WIDTH), np.float32), np.empty((WIDTH, 2 * WIDTH), np.float32)
+    by_harmonic, slots = padded_rows(2 * WIDTH, 2 * WIDTH).reshape(2, WIDTH, 2 * WIDTH), padded_rows(WIDTH, 2 * WIDTH)
     for step in range(_REACH + 1):
         for slot in range(2 * WIDTH):
             for lane in range(WIDTH):
@@ -126,38 +119,34 @@ def search_cube(profiles: Floats, weights: Floats, times: Reals, delays: Reals, 
 
 
 @kernel
-def _transform_then_add(
-    profiles: Floats, weights: Floats, times: Reals, band_slots: Integers, basis: Floats, cells: Floats
-) -> None:
-    """Add each profile's harmonics to the cell of its two slots."""
-    spectra = np.empty((len(band_slots), WIDTH), np.float32)
-    for part in range(len(times)):
-        multiply_narrow(profiles[part], basis, spectra)
-        slot = _slot(times[part])
-        for band in range(len(band_slots)):
-            if weights[part, band]:
-                at = (slot, band_slots[band], 0)
-                store(cells, at, load(cells, at) + load(spectra, (band, 0)) * weights[part, band])
-
-
-@kernel
-def _add_then_transform(
-    profiles: Floats, weights: Floats, times: Reals, band_slots: Integers, basis: Floats, cells: Floats
-) -> None:
-    """Do as `_transform_then_add` does, but faster where many profiles share a cell."""
+def _in_slots(profiles: Floats, weights: Floats, times: Reals, delays: Reals, basis: Floats) -> Floats:
+    """The harmonics in each slot of time and of frequency. Profiles that share both are added up first."""
     parts, bands, bins = profiles.shape
-    sums = np.zeros((2 * WIDTH, -(-bins // WIDTH) * WIDTH), np.float32)
+    # Sub-bands are in order, so those of one slot follow each other, as do sub-integrations.
+    slots, places, used = np.empty(bands, np.int64), np.empty(bands, np.int64), 0
+    for band in range(bands):
+        if not used or _slot(delays[band]) != slots[used - 1]:
+            slots[used], used = _slot(delays[band]), used + 1
+        places[band] = used - 1
+    cells = cleared(padded_rows(4 * WIDTH * WIDTH, WIDTH)).reshape(2 * WIDTH, 2 * WIDTH, WIDTH)
+    room = -(-used // NARROW_ROWS) * NARROW_ROWS
+    sums, spectra, whole = cleared(padded_rows(room, bins)), padded_rows(room, WIDTH), bins - bins % WIDTH
     for part in range(parts):
         for band in range(bands):
-            for k in range(0, bins, WIDTH):
-                at = (band_slots[band], k)
-                weighted = load_some(profiles, (part, band, k), bins - k, 0) * weights[part, band]
-                store(sums, at, load(sums, at) + weighted)
-        if part == parts - 1 or _slot(times[part + 1]) != _slot(times[part]):
-            multiply_narrow(sums[:, :bins], basis, cells[_slot(times[part])])
-            for slot in range(2 * WIDTH):
-                for k in range(0, bins, WIDTH):
-                    store(sums, (slot, k), spread(0))
+            place, weight = places[band], weights[part, band]
+            for k in range(0, whole, WIDTH):
+                store(sums, (place, k), load(sums, (place, k)) + load(profiles, (part, band, k)) * weight)
+            if whole < bins:
+                rest = load_some(profiles, (part, band, whole), bins - whole, 0)
+                store(sums, (place, whole), load(sums, (place, whole)) + rest * weight)
+        slot = _slot(times[part])
+        if part + 1 == parts or _slot(times[part + 1]) != slot:
+            multiply_narrow(sums[:, :bins], basis, spectra)
+            cleared(sums)
+            for place in range(used):
+                at = (slot, slots[place], 0)
+                store(cells, at, load(cells, at) + load(spectra, (place, 0)))
+    return cells
 
 
 @kernel
@@ -185,8 +174,8 @@ def _search_plane(slots: Floats, counts: Integers) -> tuple[float, float, float]
 
     Each drift has a lane. The slots' sum has noise of unit variance in each part of each harmonic.
     """
-    bent = np.empty((_ORDERS, 4, WIDTH), np.float32)
-    peaks = np.empty((len(_BENDS), 2, WIDTH), np.float32)
+    bent = padded_rows(_ORDERS * 4, WIDTH).reshape(_ORDERS, 4, WIDTH)
+    peaks = padded_rows(len(_BENDS) * 2, WIDTH).reshape(len(_BENDS), 2, WIDTH)
     best, best_bend = -np.inf, 0
     for bend, count in enumerate(counts):
         if not count:
@@ -230,12 +219,13 @@ def _search_plane(slots: Floats, counts: Integers) -> tuple[float, float, float]
 def scan(spectra: Floats, weights: Floats, shape: Reals) -> tuple[float, float]:
     """The best multiple of `shape` to move the rows by, and what it adds to their H statistic."""
     rows = len(spectra)
-    steps, phasors = np.empty((rows, 2 * HARMONICS), np.float32), np.zeros((rows, 2 * HARMONICS), np.float32)
+    steps, phasors = padded_rows(rows, 2 * HARMONICS), padded_rows(rows, 2 * HARMONICS)
     for row in range(rows):
         delay_spectrum(-_SCAN_STEP * shape[row], steps[row])
         for h in range(0, 2 * WIDTH, WIDTH):
             store(phasors, (row, h), spread(1))
-    powers = np.empty((2, 2 * WIDTH), np.float32)
+            store(phasors, (row, HARMONICS + h), spread(0))
+    powers = padded_rows(2, 2 * WIDTH)
     best, best_step, unmoved = -np.inf, 0, 0.0
     for step in range(_SCAN_STEPS + 1):
         near = step <= _NEAR_STEPS
@@ -269,13 +259,15 @@ def scan(spectra: Floats, weights: Floats, shape: Reals) -> tuple[float, float]:
 @kernel
 def without_undispersed(spectra: Floats, shares: Reals, sweep: float) -> Floats:
     """Sub-bands less what they have in common at zero DM. Each has had its share of `sweep` taken out."""
-    tracks, common = np.empty(spectra.shape, np.float32), np.zeros(2 * HARMONICS, np.float32)
+    tracks, common = padded_rows(len(spectra), 2 * HARMONICS), spare_spectrum()
     for band in range(len(spectra)):
         delay_spectrum(-sweep * shares[band], tracks[band])
         add_product(common, spectra[band], tracks[band], -1.0)
     for j in range(2 * HARMONICS):
         common[j] /= -np.float32(len(spectra))
-    rest = spectra.copy()
+    rest = padded_rows(len(spectra), 2 * HARMONICS)
     for band in range(len(spectra)):
+        for j in range(0, 2 * HARMONICS, WIDTH):
+            store(rest, (band, j), load(spectra, (band, j)))
         add_product(rest[band], common, tracks[band], 1.0)
     return rest

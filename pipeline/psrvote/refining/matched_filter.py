@@ -7,9 +7,8 @@ import numpy as np
 
 from psrvote.arrays import Floats
 from psrvote.kernels.compiled import kernel
-from psrvote.kernels.products import multiply
-from psrvote.kernels.vectors import WIDTH, largest, load, maximum, spread, total
-from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum
+from psrvote.kernels.vectors import WIDTH, largest, load, load_reversed, maximum, on_stack, spread, store, total
+from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum, spare_spectrum
 
 PHASES = 256
 _HALF = PHASES // 2
@@ -21,6 +20,8 @@ _ORDERS = np.arange(1, HARMONICS + 1)
 _BOXCARS = (np.sin(np.pi * np.outer(_WIDTHS, _ORDERS) / PHASES) / np.sin(np.pi * _ORDERS / PHASES)).astype(np.float32)
 _ANGLES = 2 * np.pi * np.outer(_ORDERS, np.arange(_HALF) + 0.5) / PHASES
 _WAVES = np.array([np.cos(_ANGLES), np.sin(_ANGLES)], np.float32)
+
+spare_profile, _spare_sums = on_stack(PHASES), on_stack(PHASES + _HALF + 1)
 
 
 class Pulse(NamedTuple):
@@ -36,32 +37,39 @@ class Pulse(NamedTuple):
 
 
 @kernel
-def in_phase(spectrum: Floats, weights: Floats) -> tuple[Floats, float]:
-    """The weighted profile at `PHASES` phases, and the phase of the first.
+def in_phase(spectrum: Floats, weights: Floats, profile: Floats) -> float:
+    """Fill in the weighted profile at `PHASES` phases, and return the phase of the first.
 
     The grid is tied to the fundamental, so that it turns with the pulse.
     """
     origin = -math.atan2(spectrum[HARMONICS], spectrum[0]) / (2 * math.pi)
-    spike, turned = np.empty(2 * HARMONICS, np.float32), np.zeros(2 * HARMONICS, np.float32)
+    spike, turned = spare_spectrum(), spare_spectrum()
     delay_spectrum(origin, spike)
     add_product(turned, spectrum, spike, -1.0)
-    parts, halves = np.empty((2, HARMONICS), np.float32), np.empty((2, _HALF), np.float32)
-    for part in range(2):
+    for h in range(HARMONICS):
+        turned[h] *= weights[h]
+        turned[HARMONICS + h] *= weights[h]
+    for k in range(0, _HALF, 2 * WIDTH):  # Four sums at once, so that none waits for its last step.
+        even = odd = next_even = next_odd = spread(0)
         for h in range(HARMONICS):
-            parts[part, h] = weights[h] * turned[part * HARMONICS + h]
-        multiply(parts[part : part + 1], _WAVES[part], halves[part:], -np.inf)
-    profile = np.empty(PHASES, np.float32)
-    for k in range(_HALF):
-        even, odd = halves[0, k], halves[1, k]
-        profile[k], profile[PHASES - 1 - k] = even - odd, even + odd
-    return profile, origin + 0.5 / PHASES
+            even += load(_WAVES, (0, h, k)) * turned[h]
+            odd += load(_WAVES, (1, h, k)) * turned[HARMONICS + h]
+            next_even += load(_WAVES, (0, h, k + WIDTH)) * turned[h]
+            next_odd += load(_WAVES, (1, h, k + WIDTH)) * turned[HARMONICS + h]
+        store(profile, (k,), even - odd)
+        store(profile, (k + WIDTH,), next_even - next_odd)
+        store(spike, (k,), even + odd)
+        store(spike, (k + WIDTH,), next_even + next_odd)
+    for k in range(0, _HALF, WIDTH):
+        store(profile, (_HALF + k,), load_reversed(spike, (_HALF - 1 - k,), WIDTH))
+    return origin + 0.5 / PHASES
 
 
 @kernel
 def find_pulse(mean: Floats, weights: Floats, rows: int) -> Pulse:
     """The best boxcar on the mean of `rows` rows whose harmonics have these inverse variances."""
-    profile, origin = in_phase(mean, weights)
-    sums, running = np.zeros(PHASES + _HALF + 1, np.float32), np.float32(0)
+    profile, sums, running = spare_profile(), _spare_sums(), np.float32(0)
+    origin = in_phase(mean, weights, profile)
     for k in range(PHASES):
         running += profile[k]
         sums[k + 1] = running

@@ -219,7 +219,7 @@ def _lit_rows(subints: PanelSpectra, pulse: Floats, basis: Floats) -> tuple[Flag
             even = odd = 0.0
             for h in range(HARMONICS):
                 even, odd = even + product[h] * basis[0, k, h], odd + product[HARMONICS + h] * basis[1, k, h]
-            likeness = max(likeness, (even + abs(odd)) * (2 if 2 * k == bins else 1))
+            likeness = max(likeness, (even + abs(odd)) * (2 if 2 * (k + 1) == bins else 1))
         if likeness * bins / math.sqrt(2 * size) > _LIT_SNR:
             lit[int(subints.places[row])], count = True, count + 1
     return lit, count

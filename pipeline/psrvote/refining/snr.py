@@ -6,6 +6,7 @@ import numpy as np
 
 from psrvote.arrays import Floats, Reals
 from psrvote.candidate import Panel
+from psrvote.cube import cleared, padded_rows
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.vectors import WIDTH, below, largest, load, load_some, load_turned, maximum, spread, store, total
 from psrvote.refining.spectra import standard_rows
@@ -121,7 +122,7 @@ def _off_pulse(rows: Floats, start: int, width: int) -> tuple[Floats, int]:
     count, bins = rows.shape
     length = max(bins - 3 * width - 2, math.ceil(_LEAST_OFF_PULSE * bins), min(_FEWEST_BINS, bins))
     first = (start + width + (bins - width - length) // 2) % bins
-    stretches = np.zeros((count, length + 2 * WIDTH + _MAX_LAG), np.float32)
+    stretches = cleared(padded_rows(count, length + WIDTH + _MAX_LAG))
     for row in range(count):
         for k in range(0, length, WIDTH):
             store(stretches, (row, k), load_turned(rows, (row, k), first))
@@ -142,7 +143,7 @@ def _level_noise(off_pulse: Floats, length: int, floors: Reals, gains: Floats) -
     What a row shares with the others, such as an interpulse or a scattering tail, is not noise.
     """
     count = len(off_pulse)
-    shared, noise = np.zeros(length + WIDTH, np.float32), np.zeros(off_pulse.shape, np.float32)
+    shared, noise = np.zeros(length + WIDTH, np.float32), cleared(padded_rows(count, off_pulse.shape[1]))
     for k in range(0, length, WIDTH):
         sums = spread(0)
         for row in range(count):

@@ -13,9 +13,21 @@ from numba.extending import register_jitable
 
 from psrvote.arrays import Floats, Reals, aligned_zeros
 from psrvote.candidate import Panel
+from psrvote.cube import padded_rows, spacious
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.products import multiply
-from psrvote.kernels.vectors import WIDTH, largest, load, load_reversed, load_some, maximum, spread, store, total
+from psrvote.kernels.vectors import (
+    WIDTH,
+    largest,
+    load,
+    load_reversed,
+    load_some,
+    maximum,
+    on_stack,
+    spread,
+    store,
+    total,
+)
 
 HARMONICS = 64
 """Enough for a pulse of 1 % of the period."""
@@ -25,6 +37,9 @@ MIN_ROWS = 3
 
 NOISE_FLOOR = 1e-9
 """The least noise power in a harmonic of a row of unit power, for folds that have no noise at all."""
+
+spare_spectrum = on_stack(2 * HARMONICS)
+"""Zeros, for a kernel's own use."""
 
 # Taylor coefficients, highest first.
 _COSINE = np.array([(-1) ** n / math.factorial(2 * n) for n in range(6, -1, -1)], np.float32)
@@ -38,13 +53,13 @@ def harmonics_in(bins: int) -> int:
 
 
 def fourier_basis(bins: int) -> Floats:
-    """The real and the imaginary harmonics of a spike in each bin of the first half turn."""
+    """The real and the imaginary harmonics of a spike in each bin of the first half turn, with bin 0 last."""
     count, half = harmonics_in(bins), bins // 2 + 1
     basis = aligned_zeros(2 * half * HARMONICS, np.float32).reshape(2, half, HARMONICS)
-    angles = 2 * np.pi / bins * np.outer(np.arange(half), np.arange(1, count + 1))
+    angles = 2 * np.pi / bins * np.outer(np.arange(1, half + 1) % half, np.arange(1, count + 1))
     basis[:, :, :count] = math.sqrt(2 / bins) * np.stack([np.cos(angles), -np.sin(angles)])
     if bins % 2 == 0:
-        basis[:, -1] /= 2  # This bin is its own mirror image, so `_to_spectra` counts it twice.
+        basis[:, -2] /= 2  # This bin is its own mirror image, so `_to_spectra` counts it twice.
     return basis
 
 
@@ -70,16 +85,16 @@ def _to_spectra(rows: Floats, basis: Floats) -> Floats:
     """Each row's spectrum. Its even part gives the real parts and its odd part the imaginary, in half the work."""
     count, bins = rows.shape
     half = bins // 2 + 1
-    halves = np.empty((2, count, half + WIDTH), np.float32)
+    even, odd = padded_rows(count, half), padded_rows(count, half)
     for row in range(count):
-        halves[0, row, 0], halves[1, row, 0] = rows[row, 0], 0
         for k in range(1, half, WIDTH):
             ahead, behind = load_some(rows, (row, k), half - k, 0), load_reversed(rows, (row, bins - k), half - k)
-            store(halves, (0, row, k), ahead + behind)
-            store(halves, (1, row, k), ahead - behind)
-    spectra = np.empty((count, 2 * HARMONICS), np.float32)
-    for part in range(2):
-        multiply(halves[part, :, :half], basis[part], spectra[:, part * HARMONICS :], -np.inf)
+            store(even, (row, k - 1), ahead + behind)
+            store(odd, (row, k - 1), ahead - behind)
+        even[row, half - 1], odd[row, half - 1] = rows[row, 0], 0
+    spectra = padded_rows(count, 2 * HARMONICS)
+    multiply(even[:, :half], basis[0], spectra[:, :HARMONICS], -np.inf)
+    multiply(odd[:, :half], basis[1], spectra[:, HARMONICS:], -np.inf)
     return spectra
 
 
@@ -92,7 +107,7 @@ def standard_rows(panel: Panel, most: int) -> tuple[Floats, Reals]:
     count, bins = panel.shape
     group = -(-count // most)
     size = -(-count // group)
-    rows, kept, live = np.empty(size * bins + WIDTH, np.float32), np.zeros(size), 0
+    rows, kept, live = spacious(size * bins), np.zeros(size), 0
     for first in range(0, count, group):
         members = 0
         for row in range(first, min(first + group, count)):
@@ -144,7 +159,8 @@ def mean_and_weights(rows: Floats, count: int) -> tuple[Floats, Floats]:
     The scatter between rows is the one measure of noise that every format keeps. It takes in red noise
     and interference, so harmonics that these spoil count for little.
     """
-    mean, scatter = np.empty(2 * HARMONICS, np.float32), np.empty(2 * HARMONICS, np.float32)
+    both, scatter = spacious(3 * HARMONICS), spare_spectrum()
+    mean, weights = both[: 2 * HARMONICS], both[2 * HARMONICS : 3 * HARMONICS]
     for j in range(0, 2 * HARMONICS, WIDTH):
         sums = squares = spread(0)
         for row in range(len(rows)):
@@ -158,7 +174,7 @@ def mean_and_weights(rows: Floats, count: int) -> tuple[Floats, Floats]:
     # Few rows give a poor variance, so each harmonic borrows some rows' worth from its neighbours.
     own = np.float32(len(rows) / (len(rows) + 12))
     reach = 1 if len(rows) > 7 else 4
-    variances, held = np.zeros(HARMONICS + 2 * reach, np.float32), np.zeros(HARMONICS + 2 * reach, np.float32)
+    variances, held = spare_spectrum(), spare_spectrum()
     for h in range(count):
         variances[reach + h] = (scatter[h] + scatter[HARMONICS + h]) / np.float32(2 * max(len(rows) - 1, 1))
         held[reach + h] = 1
@@ -167,8 +183,8 @@ def mean_and_weights(rows: Floats, count: int) -> tuple[Floats, Floats]:
         for neighbour in range(h, h + 2 * reach + 1):
             nearby, neighbours = nearby + load(variances, (neighbour,)), neighbours + load(held, (neighbour,))
         blended = load(variances, (reach + h,)) * own + nearby / maximum(neighbours, 1) * (1 - own)
-        store(scatter, (h,), load(held, (reach + h,)) / (blended + NOISE_FLOOR))
-    return mean, scatter[:HARMONICS]
+        store(weights, (h,), load(held, (reach + h,)) / (blended + NOISE_FLOOR))
+    return mean, weights
 
 
 @kernel

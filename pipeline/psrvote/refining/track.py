@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psrvote.arrays import Floats, Reals
+from psrvote.cube import padded_rows
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.vectors import WIDTH, load, spread, store, total
 from psrvote.refining.grid import scan
@@ -20,6 +21,7 @@ from psrvote.refining.spectra import (
     inner,
     mean_and_weights,
     power_of,
+    spare_spectrum,
 )
 
 DRIFT, BEND, JERK = range(3)
@@ -228,7 +230,7 @@ def _moved(spectra: Floats, turns: Reals) -> Floats:
         still += turns[row] == 0
     if still == len(turns):
         return spectra
-    moved, phasor = np.empty(spectra.shape, np.float32), np.empty(2 * HARMONICS, np.float32)
+    moved, phasor = padded_rows(len(spectra), 2 * HARMONICS), spare_spectrum()
     for row in range(len(spectra)):
         delay_spectrum(-turns[row], phasor)
         for h in range(0, HARMONICS, WIDTH):
@@ -255,14 +257,15 @@ def _snr_without(
     rival: Floats, rival_mean: Floats, rival_weights: Floats, turns: Reals, mean: Floats, weights: Floats
 ) -> float:
     """What is left of a profile's S/N once the trace of a rival, whose rows lie `turns` later, is taken from it."""
-    smear, phasor = np.zeros(2 * HARMONICS, np.float32), np.empty(2 * HARMONICS, np.float32)
+    smear, phasor, rest = spare_spectrum(), spare_spectrum(), spare_spectrum()
     whole = len(rival) * inner(rival_mean, rival_mean, rival_weights)
     for row in range(len(rival)):
         share = np.float32(inner(rival[row], rival_mean, rival_weights) / whole)
         delay_spectrum(turns[row], phasor)
         for j in range(2 * HARMONICS):
             smear[j] -= share * phasor[j]
-    rest = mean.copy()
+    for j in range(2 * HARMONICS):
+        rest[j] = mean[j]
     add_product(rest, rival_mean, smear, 1.0)
     return find_pulse(rest, weights, len(rival)).snr
 

@@ -44,7 +44,7 @@ _BRIGHTEST_SNR = 1e8
 NO_SCORES = np.empty((0, 0))
 
 _NO_CUBE = np.empty((0, 0, 0), np.float32), np.empty((0, 0), np.float32), np.empty(0), np.empty(0)
-_AS_GIVEN = [member.name for member in fields(Candidate) if member.name not in ("cube", "native")]
+_AS_GIVEN = [member.name for member in fields(Candidate) if member.name not in ("cube", "native", "profile")]
 
 
 class Straightened(NamedTuple):
@@ -71,7 +71,9 @@ def as_it_is(candidate: Candidate) -> Refined:
         return candidate
     values = _unrefined(candidate)
     _from_stage(MEASURE, candidate, candidate.subints, candidate.subbands, values, NO_SCORES, 0)
-    return _refined(candidate, snr=values["snr"].item(), duty_cycle=values["duty_cycle"].item())
+    return _refined(
+        candidate, profile=candidate.profile, **{name: values[name].item() for name in ("snr", "duty_cycle")}
+    )
 
 
 def score_as_it_is(candidate: Candidate, scores: Scores) -> None:
@@ -100,9 +102,9 @@ def as_refined(candidate: Candidate, values: Values, arrays: Straightened) -> Re
 
 
 def _refined(candidate: Candidate, **changes: Any) -> Refined:
-    given = {name: getattr(candidate, name) for name in _AS_GIVEN if name not in changes}
-    files = {"file_period_s": candidate.period_s, "file_dm": candidate.dm, "file_snr": candidate.snr}
-    return Refined(**given, **changes, **files, file_p_dot=candidate.p_dot)
+    given = {name: getattr(candidate, name) for name in _AS_GIVEN}
+    given |= {f"file_{name}": given[name] for name in ("period_s", "dm", "snr", "p_dot")}
+    return Refined(**given | changes)
 
 
 def _unrefined(candidate: Candidate) -> NDArray[Any]:

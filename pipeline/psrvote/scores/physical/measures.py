@@ -9,9 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from psrvote.arrays import Floats, Reals
+from psrvote.cube import padded_rows
 from psrvote.kernels.compiled import kernel
-from psrvote.refining.matched_filter import PHASES, Pulse, find_pulse, in_phase
-from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum, inner, mean_and_weights, power_of
+from psrvote.kernels.vectors import WIDTH, load, spread, store
+from psrvote.refining.matched_filter import PHASES, Pulse, find_pulse, in_phase, spare_profile
+from psrvote.refining.spectra import (
+    HARMONICS,
+    add_product,
+    delay_spectrum,
+    inner,
+    mean_and_weights,
+    power_of,
+    spare_spectrum,
+)
 
 _BROAD, _BROADEST = 8, 4  # The harmonics that count as shading, and as streaks.
 
@@ -66,7 +76,7 @@ def _project(rows: Floats, weights: Floats, template: Floats) -> tuple[Reals, Re
 
     A row with S/N a, whose pulse is late by t turns, has a · t · steepness in the derivative.
     """
-    derivative = np.empty(2 * HARMONICS, np.float32)
+    derivative = spare_spectrum()
     for h in range(HARMONICS):
         order = np.float32(2 * math.pi * (h + 1))
         derivative[h], derivative[HARMONICS + h] = order * template[HARMONICS + h], -order * template[h]
@@ -169,12 +179,16 @@ def noise_scores(
     rows: Floats, mean: Floats, weights: Floats, count: int, pulse: Pulse, unevenness: float
 ) -> NoiseScores:
     # Stripes at any slant make each row's residual a turned copy of the last one's.
-    residuals, lagged = np.empty((2, 2 * HARMONICS), np.float32), np.zeros(2 * HARMONICS, np.float32)
-    for row in range(len(rows)):
-        for j in range(2 * HARMONICS):
-            residuals[row & 1, j] = rows[row, j] - mean[j]
-        if row:
-            add_product(lagged, residuals[row & 1], residuals[1 - (row & 1)], -1.0)
+    lagged = spare_spectrum()
+    for h in range(0, HARMONICS, WIDTH):
+        real = imaginary = last_x = last_y = spread(0)
+        for row in range(len(rows)):
+            x = load(rows, (row, h)) - load(mean, (h,))
+            y = load(rows, (row, HARMONICS + h)) - load(mean, (HARMONICS + h,))
+            real, imaginary = real + x * last_x + y * last_y, imaginary + y * last_x - x * last_y
+            last_x, last_y = x, y
+        store(lagged, (h,), real)
+        store(lagged, (HARMONICS + h,), imaginary)
     stripes, noisiest = 0.0, np.inf
     for h in range(count):
         stripes += power_of(lagged, h) * (np.float64(weights[h]) / 2) ** 2 / (len(rows) - 1)
@@ -233,7 +247,7 @@ class ShapeScores(NamedTuple):
 @kernel
 def template_of(mean: Floats, weights: Floats, rows: int, pulse: Pulse) -> Floats:
     """The boxcar, plus what else in the profile stands above the noise: an interpulse, a tail, a comb."""
-    template, rest = np.zeros(2 * HARMONICS, np.float32), np.empty(2 * HARMONICS, np.float32)
+    template, rest = np.zeros(2 * HARMONICS, np.float32), spare_spectrum()
     for j in range(2 * HARMONICS):
         rest[j] = mean[j] - pulse.spectrum[j]
     for h in range(HARMONICS):
@@ -255,7 +269,8 @@ def shape_scores(weights: Floats, rows: int, pulse: Pulse, template: Floats) -> 
         moment += power * (h + 1)
         if power > 1.0001 * top:  # Rounding must not decide between equals.
             top, top_order = power, h + 1
-    profile, _ = in_phase(template, weights)
+    profile = spare_profile()
+    in_phase(template, weights, profile)
     squares, cubes = 1e-30, 0.0
     for k in range(PHASES):
         value = np.float64(profile[k])
@@ -291,8 +306,8 @@ def remove_undispersed(rows: Floats, delays: Reals, count: int, template: Floats
     """
     bands = len(rows)
     mean, weights = mean_and_weights(rows, count)
-    tracks = np.empty((bands, 2 * HARMONICS), np.float32)
-    undispersed, overlap = np.zeros(2 * HARMONICS, np.float32), np.zeros(2 * HARMONICS, np.float32)
+    tracks = padded_rows(bands, 2 * HARMONICS)
+    undispersed, overlap = spare_spectrum(), spare_spectrum()
     for band in range(bands):
         delay_spectrum(-delays[band], tracks[band])
         add_product(undispersed, rows[band], tracks[band], -1.0)
@@ -321,7 +336,7 @@ def remove_undispersed(rows: Floats, delays: Reals, count: int, template: Floats
         at_dm += share * weights[h] * power_of(mean, h)
         at_zero += share * weights[h] * power_of(undispersed, h)
 
-    fitted = np.zeros(2 * HARMONICS, np.float32)
+    fitted = spare_spectrum()
     add_product(fitted, mean, overlap, -1.0)
     for h in range(HARMONICS):
         contrast = max(1 - power_of(overlap, h), _LEAST_CONTRAST)
