@@ -25,7 +25,7 @@ def kernel(function: Function) -> Function:
     A kernel releases the GIL, so that a worker's heartbeat goes on, and divides as numpy does.
     It does not check its indices: its caller checks every size that a file claims.
     """
-    if numba.config.DISABLE_JIT:
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         return function
     return cast(Function, cache_on_disk(Kernel(function, nogil=True, fastmath=_FAST_MATH, error_model="numpy")))
 

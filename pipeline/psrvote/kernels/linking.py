@@ -124,9 +124,9 @@ class Kernel(CPUDispatcher):
         self.typingctx._remove_global(self)
 
     @cached_property
-    def _part(self) -> _Part:
+    def _as_part(self) -> Any:
         return _Part(self.py_func, targetoptions=self.targetoptions, pipeline_class=_PartCompiler)
 
     @property
     def _numba_type_(self) -> Any:
-        return self._part._type
+        return self._as_part._type

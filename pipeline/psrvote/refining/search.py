@@ -227,7 +227,7 @@ def _lit_rows(subints: PanelSpectra, pulse: Floats, basis: Floats) -> tuple[Flag
 
 @kernel
 def _only_lit(subints: Panel, lit: Flags) -> Panel:
-    panel = np.empty(subints.shape, np.float32)
+    panel = np.empty_like(subints)
     for row in range(len(panel)):
         for k in range(panel.shape[1]):
             panel[row, k] = subints[row, k] if lit[row] else 0
