@@ -11,13 +11,33 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any
 
+import distributed.nanny
+import distributed.utils
 from dask.task_spec import Task
-from distributed import Client, Future
+from distributed import Client, Future, Scheduler
+from tornado.web import Application
+
+distributed.nanny.WorkerProcess._init_msg_interval = 0.005  # How often it looks whether a worker has started.
+distributed.utils._forkserver_preload_set = True  # Ours is. To choose its own, dask would import pandas.
 
 
 def submit_queued(client: Client, key: tuple[str, int], job: Callable[[], Any]) -> Future:
     """Marked as a producer, a task waits at the scheduler until a worker is free, however few there are."""
     return client.get({key: Task(key, job, _data_producer=True)}, key, sync=False)
+
+
+def add_panels_on_demand(scheduler: Scheduler) -> None:
+    """Add dask's dashboard when a page is first asked for that nothing else serves. Bokeh is slow to import."""
+    pages = scheduler.http_application
+
+    class Trigger(Application):
+        def find_handler(self, *_: Any, **__: Any) -> Any:
+            if pages.applications == [self]:
+                from distributed.dashboard.scheduler import connect
+
+                connect(pages, scheduler.http_server, scheduler)  # It comes after this one, and so is asked next.
+
+    pages.add_application(Trigger())
 
 
 def submitting_with(submit: Callable[[str], str]) -> Any:

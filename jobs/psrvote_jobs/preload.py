@@ -3,7 +3,7 @@
 import logging
 import signal
 
-from psrvote_jobs.clusters.forking import uncollected
+from psrvote_jobs.starting import importing
 
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches them all, and it is for the driver to stop them.
 
@@ -11,9 +11,8 @@ signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches them all, and it 
 for library in "tornado.application", "asyncio":
     logging.getLogger(library).disabled = True
 
-with uncollected():
-    import pandas  # noqa: F401 (Arrow would, on its first array)
-
+with importing():
+    import psrvote_jobs.cli
     import psrvote_jobs.driver.stages  # noqa: F401
     from psrvote.kernels.internals import load_compiler
 

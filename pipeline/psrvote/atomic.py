@@ -2,11 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PARTIAL = ".partial"
+
+_SYNCED_AT_ONCE = 8
 
 
 @contextmanager
@@ -36,6 +39,12 @@ def write_atomically(path: Path, sync: bool = True) -> Iterator[Path]:
 def sync_file(path: str | Path) -> None:
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
         os.fsync(file.fileno())
+
+
+def sync_files(paths: Iterable[Path]) -> None:
+    """Several at once, since a disk serves all who wait for it with one flush."""
+    with ThreadPoolExecutor(_SYNCED_AT_ONCE) as pool:
+        list(pool.map(sync_file, paths))
 
 
 def sync_folder(folder: Path) -> None:

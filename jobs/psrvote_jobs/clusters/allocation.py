@@ -40,10 +40,10 @@ class Allocation(Cluster):
 
     @contextmanager
     def start(self, blocks: int, settings: dict[str, Any]) -> Iterator[SpecCluster]:
-        options = {"host": self.driver_host(), "protocol": "tls://", "dashboard_address": self.dashboard_address}
+        options = {"host": self.driver_host(), "protocol": "tls://", **self.scheduler_options}
         self._env = environment(keep=["SLURM_JOB_ID"]) | worker_environment(settings)
         self._log = self.folder.logs / f"workers-{os.environ['SLURM_JOB_ID']}.log"
-        with SpecCluster(scheduler={"cls": Scheduler, "options": options | {"dashboard": True}}) as self._dask:
+        with SpecCluster(scheduler={"cls": Scheduler, "options": options}) as self._dask:
             try:
                 self._launch()
                 yield self._dask

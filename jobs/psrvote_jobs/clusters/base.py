@@ -6,7 +6,7 @@ import socket
 import sys
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 
 import dask.config
 import psutil
-from distributed import Client, Security, SpecCluster
+from distributed import Client, SpecCluster
 from distributed.scheduler import WorkerState
 
 from psrvote.cores import WORKER_ENVIRONMENT
@@ -22,6 +22,7 @@ from psrvote.errors import UsageError
 from psrvote.store.folder import RunFolder
 from psrvote_jobs import internals
 from psrvote_jobs.clusters.config import ClusterConfig
+from psrvote_jobs.clusters.key import new_key
 from psrvote_jobs.console import tunnel_directions
 
 LOOPBACK = "127.0.0.1"
@@ -69,9 +70,6 @@ class Cluster(ABC):
     limit: int | None = None
     """The most workers that the user wants."""
 
-    smallest_block = 16
-    """Blocks shrink to give every worker one, but not below what is worth a worker's start."""
-
     job_name = ""
     """The name of its jobs, by which the next driver can `cancel_jobs` that are left."""
 
@@ -79,6 +77,11 @@ class Cluster(ABC):
     @abstractmethod
     def capacity(self) -> int:
         """The most workers that it will have."""
+
+    @property
+    def smallest_block(self) -> int:
+        """Blocks shrink to give every worker one, but not below what is worth its start, unless it was asked for."""
+        return 16 if self.limit else 500
 
     @abstractmethod
     def describe(self, blocks: int) -> str:
@@ -99,16 +102,19 @@ class Cluster(ABC):
     def tend(self, jobs: int, finished: int) -> str:
         """Keep workers for `jobs` more jobs. Returns what it waits for, or raises if waiting is useless."""
 
+    def on_a_spare_core(self, call: Callable[[], None]) -> None:  # noqa: B027
+        """Begin a call that only saves time, if there is a core beside the workers'. It is not waited for."""
+
     @contextmanager
     def connected(self, blocks: int) -> Iterator[Client]:
         """Start the cluster and give its client. All traffic is under TLS, since even loopback may be shared."""
-        key = Security.temporary()
+        key, certificate = new_key()
         settings = {
             **_DASK_SETTINGS,
             "distributed.comm.require-encryption": True,
-            "distributed.comm.tls.ca-file": key.tls_ca_file,
-            **{f"distributed.comm.tls.{role}.key": key.tls_worker_key for role in ("scheduler", "worker", "client")},
-            **{f"distributed.comm.tls.{role}.cert": key.tls_ca_file for role in ("scheduler", "worker", "client")},
+            "distributed.comm.tls.ca-file": certificate,
+            **{f"distributed.comm.tls.{role}.key": key for role in ("scheduler", "worker", "client")},
+            **{f"distributed.comm.tls.{role}.cert": certificate for role in ("scheduler", "worker", "client")},
         }
         warnings.filterwarnings("ignore", r"Port \d+ is already in use")
         self.folder.logs.mkdir(exist_ok=True)
@@ -119,6 +125,7 @@ class Cluster(ABC):
             Client(cluster, set_as_default=False) as client,
         ):
             self._scheduler: Any = cluster.scheduler
+            internals.add_panels_on_demand(self._scheduler)
             yield client
 
     @property
@@ -127,8 +134,9 @@ class Cluster(ABC):
         return list(self._scheduler.workers.values())
 
     @property
-    def dashboard_address(self) -> str:
-        return f"{LOOPBACK}:{self.config.dashboard_port}"
+    def scheduler_options(self) -> dict[str, Any]:
+        """Its pages are served from the start, but dask's panels are added only for a browser that asks."""
+        return {"dashboard_address": f"{LOOPBACK}:{self.config.dashboard_port}", "dashboard": False}
 
     @property
     def worker_options(self) -> list[str]:

@@ -1,10 +1,7 @@
 """Local workers are forked from one process, which does their imports while the driver does its own."""
 
-import gc
 import multiprocessing.forkserver
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from psrvote.cores import WORKER_ENVIRONMENT
 
@@ -18,14 +15,3 @@ def prepare_workers() -> str:
     except OSError:  # TMPDIR is too long for the name of a socket.
         return "spawn"
     return "forkserver"
-
-
-@contextmanager
-def uncollected() -> Iterator[None]:
-    """Pause the garbage collector, for imports and planning, which make many objects and no garbage."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

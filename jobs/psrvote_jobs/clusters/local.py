@@ -1,11 +1,13 @@
 """Workers on this machine."""
 
 import logging
+import multiprocessing
+import os
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import dask.config
@@ -42,10 +44,11 @@ class Local(Cluster):
                 memory_limit=0,
                 host=LOOPBACK,
                 protocol="tls://",
-                dashboard_address=self.dashboard_address,
+                scheduler_kwargs=self.scheduler_options,
                 worker_dashboard_address=None,
                 silence_logs=logging.CRITICAL,
             ) as self._dask,
+            ExitStack() as self._spare,
         ):
             self._last_seen = time.monotonic()
             yield self._dask
@@ -58,6 +61,26 @@ class Local(Cluster):
         elif time.monotonic() - self._last_seen > min(self.config.start_seconds, 60):
             raise PsrvoteError(f"the workers died and did not come back; {tail_of(self.folder.logs / 'dask.log')}")
         return ""
+
+    def on_a_spare_core(self, call: Callable[[], None]) -> None:
+        if self.capacity > 1:
+            processes: Any = multiprocessing.get_context(prepare_workers())
+            with suppress(OSError):
+                (process := processes.Process(target=_quietly, args=(call,))).start()
+                self._spare.callback(process.kill)
+
+
+def _quietly(call: Callable[[], None]) -> None:
+    """Whatever is wrong, a worker will meet it too, and the driver will tell of it."""
+    driver: Any = multiprocessing.parent_process()
+
+    def end_with_driver() -> None:
+        driver.join()
+        os._exit(1)
+
+    with suppress(Exception):
+        threading.Thread(target=end_with_driver, daemon=True).start()
+        call()
 
 
 def _try_limits(processes: int) -> None:

@@ -71,7 +71,9 @@ class _Watched:
 class Queue(Cluster):
     """Submits worker jobs, replaces those that end, and gives up where SLURM will never run one."""
 
-    smallest_block = 1000
+    @property
+    def smallest_block(self) -> int:
+        return 1000
 
     def __post_init__(self) -> None:
         self._name = f"psrvote-{os.urandom(4).hex()}"  # One `scancel` finds all by it, even one not yet confirmed.
@@ -149,7 +151,7 @@ class Queue(Cluster):
         self._size_jobs(blocks)
         self._settings = settings
         self._answered = time.monotonic()
-        scheduler = {"host": self.driver_host(), "dashboard_address": self.dashboard_address}
+        scheduler = {"host": self.driver_host(), **self.scheduler_options}
         with (
             SLURMCluster(scheduler_options=scheduler, silence_logs=False, **self._job_options()) as self._dask,
             cancelled_whatever_happens(self.job_name),

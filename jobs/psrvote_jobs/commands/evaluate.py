@@ -8,6 +8,7 @@ import click
 
 from psrvote.errors import UsageError
 from psrvote_jobs import options
+from psrvote_jobs.starting import importing
 
 
 @click.command()
@@ -68,16 +69,17 @@ def evaluate(
     if json_file is not None:
         options.check_output(json_file, labelled)
 
-    from psrvote.evaluation.judgement import cross_validate, forgets, judge
-    from psrvote.evaluation.metrics import measure
-    from psrvote.evaluation.summaries import describe_figures, figures_as_json
-    from psrvote.inputs.tables.columns import OtherColumns
-    from psrvote.labelled import load_examples
-    from psrvote.labelled.reviewed import is_reviewed
-    from psrvote.nets.folder import MEMORY
-    from psrvote.nets.loading import NAMED, load_model
-    from psrvote.nets.memory import group_rows
-    from psrvote_jobs.console import announce
+    with importing():
+        from psrvote.evaluation.judgement import cross_validate, forgets, judge
+        from psrvote.evaluation.metrics import measure
+        from psrvote.evaluation.summaries import describe_figures, figures_as_json
+        from psrvote.inputs.tables.columns import OtherColumns
+        from psrvote.labelled import load_examples
+        from psrvote.labelled.reviewed import is_reviewed
+        from psrvote.nets.folder import MEMORY
+        from psrvote.nets.loading import NAMED, load_model
+        from psrvote.nets.memory import group_rows
+        from psrvote_jobs.console import announce
 
     if folds:
         from psrvote.training.sampling import assign_folds  # Only training imports torch.

@@ -11,6 +11,7 @@ import click
 from psrvote.errors import PsrvoteError, UsageError
 from psrvote.store.folder import RunFolder
 from psrvote_jobs import options
+from psrvote_jobs.starting import importing
 
 if TYPE_CHECKING:
     from psrvote.run import Run
@@ -57,7 +58,8 @@ def export(
 
     --config, --cluster and --workers say where the plots for CandyJar are drawn.
     """
-    from psrvote.run import open_run
+    with importing():
+        from psrvote.run import open_run
 
     run = open_run(folder, model)
     if (min_votes or 0) > run.nets:

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from psrvote_jobs import options
+from psrvote_jobs.starting import importing
 
 
 @click.command()
@@ -38,10 +39,11 @@ def inject(
     It writes injections.csv, and adds to completeness.csv and the report. No candidate file is changed,
     nor is the table of votes. The same command again does only the missing work.
     """
-    from psrvote.config import load
-    from psrvote.simulate.injection.trials import Injector, Population
-    from psrvote_jobs.clusters import cluster_for
-    from psrvote_jobs.driver.injecting import InjectedRun, Injection
+    with importing():
+        from psrvote.config import load
+        from psrvote.simulate.injection.trials import Injector, Population
+        from psrvote_jobs.clusters import cluster_for
+        from psrvote_jobs.driver.injecting import InjectedRun, Injection
 
     run = InjectedRun.open(folder)
     injector = Injector(load(population, Population) if population else Population(), seed)

@@ -8,6 +8,7 @@ import click
 
 from psrvote.errors import PsrvoteError
 from psrvote_jobs import options
+from psrvote_jobs.starting import importing
 
 _MAX_NAME_BYTES = 250
 
@@ -26,11 +27,12 @@ def plot(inputs: tuple[str, ...], out: Path, kind: str, folder: Path | None) -> 
 
     CANDIDATE is a candidate file, a folder, an archive, a path inside one, or a list of paths.
     """
-    from psrvote.candidate import Candidate
-    from psrvote.inputs import read_candidates
-    from psrvote.run import open_run
-    from psrvote.show.report.cards import looking_up_in
-    from psrvote.show.report.plots import Plot, draw_all, unique_stem
+    with importing():
+        from psrvote.candidate import Candidate
+        from psrvote.inputs import read_candidates
+        from psrvote.run import open_run
+        from psrvote.show.report.cards import looking_up_in
+        from psrvote.show.report.plots import Plot, draw_all, unique_stem
 
     look_up = looking_up_in(open_run(folder)) if folder else None
     taken: set[str] = set()

@@ -7,6 +7,7 @@ import click
 
 from psrvote.errors import UsageError
 from psrvote_jobs import options
+from psrvote_jobs.starting import importing
 
 
 @click.command()
@@ -28,11 +29,12 @@ def review(folder: Path, port: int, author: str | None, merged: tuple[Path, ...]
 
     The labels go to RUN/labels.csv, which `psrvote train` reads.
     """
-    from psrvote.labelled.reviewed import describe_orphans
-    from psrvote.run import open_run
-    from psrvote.show.review.server import ReviewServer
-    from psrvote.show.review.session import ReviewSession
-    from psrvote_jobs.console import tunnel_directions
+    with importing():
+        from psrvote.labelled.reviewed import describe_orphans
+        from psrvote.run import open_run
+        from psrvote.show.review.server import ReviewServer
+        from psrvote.show.review.session import ReviewSession
+        from psrvote_jobs.console import tunnel_directions
 
     if merged:
         _merge(folder, merged, author)

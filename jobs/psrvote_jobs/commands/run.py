@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from psrvote_jobs import options
+from psrvote_jobs.starting import importing
 
 
 @click.command()
@@ -51,13 +52,13 @@ def run(dry_run: bool, **request: Any) -> None:
     so that a new --model can vote on them even if the files are gone. A run remembers its --model,
     --min-votes, --images and catalogues until they are given again.
     """
-    from psrvote_jobs.clusters.forking import prepare_workers, uncollected
+    from psrvote_jobs.clusters.forking import prepare_workers
 
     # Arrow's own allocator keeps what it has freed, which would be a seventh of the driver's memory.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if not (dry_run or request["config"] or request["cluster"]):
         prepare_workers()
-    with uncollected():
+    with importing():
         from psrvote_jobs.driver.request import Request
         from psrvote_jobs.driver.stages import Driver
 

@@ -9,6 +9,7 @@ import click
 
 from psrvote.errors import PsrvoteError
 from psrvote_jobs import options
+from psrvote_jobs.starting import importing
 
 
 @click.command()
@@ -22,11 +23,12 @@ def score(inputs: tuple[str, ...], out: Path, score_set: str, workers: int | Non
     INPUT is a candidate file, a folder, an archive or a list of paths.
     Files that are rejected or cannot be read are named on standard error.
     """
-    import pyarrow as pa
+    with importing():
+        import pyarrow as pa
 
-    from psrvote.inputs import score_inputs
-    from psrvote.inputs.tables import is_parquet_name, write_table
-    from psrvote.scores import get_score_set
+        from psrvote.inputs import score_inputs
+        from psrvote.inputs.tables import is_parquet_name, write_table
+        from psrvote.scores import get_score_set
 
     columns = get_score_set(score_set).columns
     schema = pa.schema({"path": pa.binary(), **dict.fromkeys(columns, pa.float64())})

@@ -8,6 +8,7 @@ import click
 
 from psrvote.store.folder import LABELS, RunFolder
 from psrvote_jobs import options
+from psrvote_jobs.starting import importing
 
 
 @click.command()
@@ -33,10 +34,11 @@ def train(
     Otherwise LABELLED is a table of scores with a class column, a table of path and label, CandyJar's or SGAN's
     labels, or folders named pulsars and non-pulsars.
     """
-    from psrvote.nets.folder import check_destination
-    from psrvote.training.recipe import Recipe
-    from psrvote.training.trainer import Trainer
-    from psrvote_jobs.console import announce
+    with importing():
+        from psrvote.nets.folder import check_destination
+        from psrvote.training.recipe import Recipe
+        from psrvote.training.trainer import Trainer
+        from psrvote_jobs.console import announce
 
     check_destination(out)
     parent = out.resolve().parent

@@ -16,7 +16,7 @@ from psrvote.columns import as_array, with_columns
 from psrvote.inputs import archives, score_tables
 from psrvote.inputs.files import ARCHIVE_SUFFIXES, END, FILE_SCHEMA, InputFile, files_in, is_archive_name
 from psrvote.inputs.reading import entries_of
-from psrvote.inputs.tables import TABLE_SUFFIXES
+from psrvote.inputs.tables import TABLE_SUFFIXES, is_table_name
 from psrvote.store.spool import spool
 from psrvote_jobs.clusters.base import Cluster
 from psrvote_jobs.workers.score_task import unpacked_of
@@ -25,6 +25,7 @@ HOLDS_MANY = "(?i)(" + "|".join(map(re.escape, (*ARCHIVE_SUFFIXES, *TABLE_SUFFIX
 
 _BYTES_PER_MEMBER = 16_000
 _BYTES_PER_ROW = 64
+_LARGE_FILE_BYTES = 500_000  # Above this, the time that a candidate takes grows with its size.
 _BLOCKS_IN_A_SLICE = 20  # Of a table, whose blocks take a tenth of a second each.
 _ROUNDS_WORTH_EVENING = 4
 _WORTH_UNPACKING, _PART_BYTES = 8 << 20, 48 << 20
@@ -42,21 +43,23 @@ class Batch(NamedTuple):
     stream: InputFile | None = None
     """Its one file, if that is a large archive which can only be read from end to end."""
 
+    is_table: bool = False
+
 
 def cut_batches(
     files: Callable[[], Iterable[pa.Table]], block_size: int, cluster: Cluster, folder: Path
 ) -> list[Batch]:
     """Write the batches into `folder`. `files` gives the files anew at each call."""
-    count = candidates = 0
+    count = candidates = size = 0
     for page in _weighed(files(), block_size, END):
         count, candidates = count + len(page), candidates + as_array(page["weight"]).sum()
+        size += as_array(page["size"]).clip(0).sum()
     pages: Iterable[pa.Table] = _weighed(files(), block_size, slice_above=block_size)
     if count <= _ROUNDS_WORTH_EVENING * cluster.capacity:  # So few keep every worker busy only if archives are shared.
         pages = list(_weighed(files(), block_size, slice_above=0))
         candidates = sum(as_array(page["weight"]).sum() for page in pages)
-    return [
-        as_batch(files, block_size, folder) for files in _cut(pages, _even_size(int(candidates), block_size, cluster))
-    ]
+    even_size = _even_size(int(candidates), int(size), block_size, cluster)
+    return [as_batch(files, block_size, folder) for files in _cut(pages, even_size)]
 
 
 def as_batch(files: pa.Table, block_size: int, folder: Path) -> Batch:
@@ -64,7 +67,8 @@ def as_batch(files: pa.Table, block_size: int, folder: Path) -> Batch:
     weight, first = int(as_array(files["weight"]).sum()), next(files_in(files[:1]))
     is_whole = len(files) == 1 and first.stop == END and not first.offset
     is_stream = is_whole and is_archive_name(first.path) and first.size > _WORTH_UNPACKING
-    return Batch(path, weight, max(math.ceil(weight / block_size), 1), first if is_stream else None)
+    blocks = max(math.ceil(weight / block_size), 1)
+    return Batch(path, weight, blocks, first if is_stream else None, is_table_name(first.path))
 
 
 def unpack(archive: InputFile, block_size: int, folder: Path) -> Iterator[Batch]:
@@ -133,9 +137,10 @@ def _cut(pages: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
         yield held
 
 
-def _even_size(candidates: int, block_size: int, cluster: Cluster) -> int:
+def _even_size(candidates: int, total_bytes: int, block_size: int, cluster: Cluster) -> int:
     """With few blocks, a size that gives every worker the same number of them."""
     rounds = math.ceil(candidates / (block_size * cluster.capacity))
     if not 0 < rounds <= _ROUNDS_WORTH_EVENING or (rounds > 1 and block_size < _QUICK_BLOCK):
         return block_size
-    return min(block_size, max(math.ceil(candidates / (rounds * cluster.capacity)), cluster.smallest_block))
+    smallest = cluster.smallest_block / max(total_bytes / candidates / _LARGE_FILE_BYTES, 1)
+    return min(block_size, math.ceil(max(candidates / (rounds * cluster.capacity), smallest)))

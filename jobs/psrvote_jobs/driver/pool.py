@@ -1,6 +1,7 @@
 """Handing a job's tasks to dask's workers."""
 
 import errno
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -14,7 +15,7 @@ from distributed import Client, Future, KilledWorker, as_completed
 
 from psrvote.errors import Damaged, PsrvoteError, UsageError
 from psrvote.job import Job, TaskFailed, Workers
-from psrvote.kernels.internals import fall_back_to
+from psrvote.kernels.internals import fall_back_to, load_compiler
 from psrvote_jobs.clusters.base import Cluster, dashboard_directions
 from psrvote_jobs.console import Meter, say
 from psrvote_jobs.dashboard import showing
@@ -26,6 +27,7 @@ from psrvote_jobs.workers.watch import COMPILING_TOPIC, PROGRESS_TOPIC
 _TASKS_AHEAD, _MOST_AHEAD = 20, 2000
 _COMPILING = "Compiling code on its first use on this kind of machine, which takes up to a minute"
 _TICK_S = 0.2
+_SETTLED_S = 0.05  # By then the scheduler, which shares the GIL, has sent the tasks out.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
@@ -39,8 +41,12 @@ class Pool(Workers):
         self.progress: dict[str, int] = {}
         """For each task that reads files, by subject, how many candidates it has dealt with."""
 
+        self.rehearsal: Callable[[], None] | None = None
+        """What a spare core can compile, should the workers turn out to be compiling."""
+
         self._cluster = cluster
         self._client = client
+        self._is_compiling = threading.Event()
         self._numbers = count()
         self._finished = 0
         self._has_told_a_failure = False
@@ -48,8 +54,8 @@ class Pool(Workers):
         self._busy: list[Future] = []
         self._shown: list[Future] = []  # The dashboard's bars count only the tasks that someone holds.
         client.get_task_stream(count=1)  # It is recorded from now on, not only once a browser asks.
-        tell_once = cache(partial(say, _COMPILING))
-        client.subscribe_topic(COMPILING_TOPIC, lambda _: tell_once())
+        self._help_once, self._load_once = cache(self._help_to_compile), cache(load_compiler)
+        client.subscribe_topic(COMPILING_TOPIC, lambda _: self._is_compiling.set())
         client.subscribe_topic(PROGRESS_TOPIC, lambda event: self.progress.update([event[1]]))
 
     def hand_out(self, job: Job, tasks: Iterable[Any]) -> None:
@@ -77,6 +83,8 @@ class Pool(Workers):
                     meter.show(*job.progress() or (finished, finished + len(out), f"jobs done: {finished:,}"))
                     ticked = now
                 if not ended.has_ready():  # Waiting for one would leave the cluster untended.
+                    if now - heard > _SETTLED_S:  # The driver has kernels of its own to load later, and time now.
+                        self._load_once()
                     time.sleep(min(0.002 + (now - heard) / 20, _TICK_S / 4))
                     continue
                 future, result = next(ended)
@@ -141,6 +149,11 @@ class Pool(Workers):
         task = partial(_run, call, self._cluster.folder.compiled)
         return submit_queued(self._client, (name, next(self._numbers)), task)
 
+    def _help_to_compile(self) -> None:
+        say(_COMPILING)
+        if self.rehearsal:
+            self._cluster.on_a_spare_core(partial(_run, self.rehearsal, self._cluster.folder.compiled))
+
     def _count_busy(self) -> int:
         """How many tasks are under way outside any round."""
         self._busy = [future for future in self._busy if not future.done()]
@@ -150,6 +163,8 @@ class Pool(Workers):
         """Keep workers for the tasks outside any round, and for so many more."""
         # Letting go of a result that died with its worker keeps dask from making it again.
         self._shown = [future for future in self._shown if future.status == "finished"]
+        if self._is_compiling.is_set():
+            self._help_once()
         note = self._cluster.tend(tasks + self._count_busy(), self._finished)
         if note and not self.status.note:
             say(note[0].upper() + note[1:])

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from psrvote.errors import Damaged, PsrvoteError, UsageError
@@ -43,6 +44,7 @@ from psrvote_jobs.driver.results import Results
 from psrvote_jobs.driver.scoring import PARTS_AHEAD, Scoring
 from psrvote_jobs.driver.stopping import stoppable, was_requeued
 from psrvote_jobs.status import Status
+from psrvote_jobs.workers.rehearsal import rehearse
 from psrvote_jobs.workers.score_task import ScoreTask
 
 
@@ -97,6 +99,8 @@ class Driver:
                 self._begin(scoring.plan, results, work)
             say(f"{counted(sum(batch.blocks for batch in scoring.batches), 'block')} to score")
             pool = early.pool or workers.enter_context(self._pool(self._most_tasks(scoring)))
+            if not all(batch.is_table for batch in scoring.batches):
+                pool.rehearsal = partial(rehearse, scoring.work, self.choices.images != "none")
 
             store = self._score_and_reduce(scoring, pool, work)
             self.faults += summary.faults_of(store, scoring.unread)

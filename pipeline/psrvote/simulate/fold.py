@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from psrvote.arrays import Floats, Reals, as_floats
 from psrvote.candidate import DISPERSION
@@ -227,7 +227,7 @@ def to_cube(fold: Folding, noise: Spectra, signals: list[Signal], response: Real
     if response is None:
         response = fold.response
     noise[:, :, 1:] *= response[: noise.shape[2] - 1].astype(np.float32)
-    return fft.irfft(noise, fold.observation.bins, norm="ortho", overwrite_x=True)
+    return scipy.fft.irfft(noise, fold.observation.bins, norm="ortho", overwrite_x=True)
 
 
 @kernel

@@ -5,7 +5,7 @@ import struct
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from psrvote import formats
 from psrvote.arrays import Floats, Reals
@@ -143,7 +143,8 @@ def _pfd_bytes(cube: Floats, fold: Folding, position: tuple[float, float], mjd: 
     ramps = np.exp(-2j * np.pi * np.outer(fractions, np.arange(bins // 2 + 1))).astype(np.complex64)
     if bins % 2 == 0:
         ramps[:, -1] = 1  # The Nyquist term has no phase to turn.
-    stored = turned(fft.irfft(fft.rfft(cube) * ramps, bins), np.tile(-shifts, (parts, 1))) + _BASELINE * live
+    delayed = scipy.fft.irfft(scipy.fft.rfft(cube) * ramps, bins)
+    stored = turned(delayed, np.tile(-shifts, (parts, 1))) + _BASELINE * live
 
     steps = np.arange(_TRIALS) - _TRIALS // 2
     trial_dms = fold.dm + steps * bins / _TRIALS / bins_per_dm[0] if bands > 1 else np.empty(0)

@@ -14,6 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from psrvote.arrays import Flags, Integers
+from psrvote.atomic import sync_files
 from psrvote.columns import as_array, in_rows_of, with_columns
 from psrvote.cores import in_threads
 from psrvote.errors import Damaged, PsrvoteError
@@ -233,15 +234,20 @@ class Store:
             chunk_files.write_chunk(self._target(path), column, self.chunk_size(table), sync)
 
     def write_table(self, table: str, schema: pa.Schema, pages: Iterable[pa.Table]) -> "Store":
-        """The store with a table written anew."""
+        """The store with a table written anew. Either it is staged, or the saved record does not list that table."""
         store = self.with_table(table, schema, 0)
+        size = store.chunk_size(table)
 
         def write(numbered: tuple[int, pa.Table]) -> int:
             number, rows = numbered
-            store.write_chunk(table, number, rows.select(schema.names))
+            paths = [store._target(store._name(table, name, number)) for name in schema.names]
+            for name, path in zip(schema.names, paths, strict=True):
+                chunk_files.write_chunk(path, rows[name], size, sync=False)
+            if not store.staging:
+                sync_files(paths)
             return len(rows)
 
-        length = sum(in_threads(write, enumerate(in_rows_of(store.chunk_size(table), pages))))
+        length = sum(in_threads(write, enumerate(in_rows_of(size, pages))))
         return store.with_table(table, schema, length)
 
     def write_panels(self, number: int, panels: Iterable[bytes | None]) -> None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
 
-from psrvote.atomic import sync_file
+from psrvote.atomic import sync_files
 from psrvote.errors import Damaged
 from psrvote.store.candidates import Store
 from psrvote.store.folder import RunFolder
@@ -24,9 +24,8 @@ def commit(store: Store, folder: RunFolder, used_up: Iterable[Holder]) -> Store:
     assert store.staging
     used_up = [holder for holder in used_up if holder.path.is_relative_to(folder.path)]
     store.save()
-    for parent, _, names in os.walk(store.staging):  # The blocks are about to go.
-        for name in names:
-            sync_file(f"{parent}/{name}")
+    # The blocks are about to go.
+    sync_files(Path(parent, name) for parent, _, names in os.walk(store.staging) for name in names)
     store.staging.rename(folder.next_candidates)
     finish_commit(folder)
 

@@ -23,6 +23,7 @@ from psrvote.sifting.recovery import DOUBTFUL, KEPT, TURNED_DOWN
 from psrvote.sifting.status import INTERFERENCE, KNOWN, NEW, PROBABLY_KNOWN, STATUSES, UNCHECKED
 from psrvote.simulate.injection.completeness import AXES, SCOPE, Injections, completeness
 from psrvote.sky import format_position
+from psrvote.store.chunk import Chunk
 
 _PLOTS, _FEWEST_OTHERS = 24, 6
 _POINTS = 4000
@@ -81,9 +82,9 @@ def _ranked(sifting: Sifting, chosen: Flags, seen_again: Flags) -> Integers:
 
 def _cards(run: Run, sifting: Sifting, rows: Integers) -> list[Values]:
     cards = briefs(sifting, rows)
-    for card in cards:
+    for card, panels in zip(cards, Chunk(run.store, sifting.array("row")[rows], run.model).panels(), strict=True):
         place = card["ra_deg"], card["dec_deg"]
-        card["fold"] = fold_of(card, run.panels(card["row"]))
+        card["fold"] = fold_of(card, panels)
         card["position"] = None not in place and " ".join(format_position(*place))
     return cards
 

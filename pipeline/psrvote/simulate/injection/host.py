@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from psrvote.arrays import Floats, Integers, Reals
 from psrvote.candidate import Candidate
@@ -139,7 +139,7 @@ class Background:
         """The S/N of the best boxcar in the plain profile, once loud cells have been weighed down."""
         profile, bins = weighted_sums(cells, self._weights)[0].sum(axis=0), cells.shape[2]
         boxcars = _boxcars(bins)
-        heights = fft.irfft(boxcars * fft.rfft(profile), bins).max(axis=1)
+        heights = scipy.fft.irfft(boxcars * scipy.fft.rfft(profile), bins).max(axis=1)
         variances = 2 * np.abs(boxcars) ** 2 @ self._power.sum(axis=0) / bins**2
         return float(np.max(heights / np.sqrt(variances + 1e-300)))
 
@@ -154,7 +154,7 @@ class Background:
             rows = (self.cells * self._weights[:, :, None]).reshape(-1, self.cells.shape[2])
         else:
             rows = weighted_sums(self.cells, self._weights)[0]
-        return np.abs(fft.rfft(rows.astype(float))) ** 2
+        return np.abs(scipy.fft.rfft(rows.astype(float))) ** 2
 
     @cached_property
     def _response(self) -> Reals:
@@ -176,7 +176,7 @@ class Background:
 def _boxcars(bins: int) -> Spectra:
     """The spectra of boxcars of many widths, less their means."""
     widths = np.unique(np.geomspace(1, bins // 2, 24).astype(int))
-    return fft.rfft(np.arange(bins) < widths[:, None]) * (np.arange(bins // 2 + 1) > 0)
+    return scipy.fft.rfft(np.arange(bins) < widths[:, None]) * (np.arange(bins // 2 + 1) > 0)
 
 
 def _as_cube(cells: Floats) -> Cube:
@@ -193,8 +193,8 @@ def _scrambled(cells: Floats, band_shifts: Integers, chance: Chance) -> Floats:
     """The cells with each sub-integration turned at random: or each cell if those are few, or else each harmonic."""
     parts, bands, bins = cells.shape
     if parts * bands < MIN_ROWS:
-        spectra = fft.rfft(cells)
-        return fft.irfft(spectra * np.exp(2j * np.pi * chance.random(spectra.shape)), bins).astype(np.float32)
+        spectra = scipy.fft.rfft(cells)
+        return scipy.fft.irfft(spectra * np.exp(2j * np.pi * chance.random(spectra.shape)), bins).astype(np.float32)
     return turned(cells, chance.integers(bins, size=(parts, 1 if parts >= MIN_ROWS else bands)) + band_shifts)
 
 

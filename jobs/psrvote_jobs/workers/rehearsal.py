@@ -1,0 +1,28 @@
+"""A first run's workers all need the same kernel at once, so all but one wait. A spare process compiles others."""
+
+import numpy as np
+
+from psrvote.candidate import Candidate
+from psrvote.images.panels import SIDE, panel_images
+from psrvote.nets.loading import shipped_images
+from psrvote.scores import PHYSICAL, score
+from psrvote.scores.facts import FACTS
+from psrvote.show.report.curves import dm_curve
+from psrvote.sifting import Signals, find_groups
+from psrvote.sifting.galaxy import along_sight_lines
+from psrvote.store.voting import model_in
+from psrvote_jobs.workers.score_task import ScoreTask
+
+
+def rehearse(task: ScoreTask, with_images: bool) -> None:
+    """Take a made-up fold through all that follows reading and refining, which the workers are busy with."""
+    panel = np.random.default_rng(0).random((16, 64), np.float32)
+    fold = Candidate(panel, panel, np.ones(64), 1.0, 10.0, np.linspace(1200, 1500, 16))
+    images, model = panel_images(fold, refine=False), model_in(task.folder.model(task.model))
+    if model.score_set == PHYSICAL.name:
+        model.vote(score([fold], refine=False))
+    if with_images:
+        shipped_images().outputs(images[None])
+    find_groups(Signals.from_facts(np.ones((2, len(FACTS)))), np.ones(2, np.int8))
+    along_sight_lines(np.ones(2), np.ones(2), np.ones(2))
+    dm_curve(images[1], np.linspace(1200, 1500, SIDE), 1.0, 10.0, 1.0)
