@@ -13,7 +13,7 @@ demo/survey/labels.csv: | $(READY)
 	$(BIN)/psrvote simulate --out demo/survey --count 1000 --pulsar-share 0.03
 
 test: bytecode  ## Many tests wait for other processes, so there is one more of these than cores
-	$(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 8 --dist loadfile
+	$(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 
 # As an installed package has. Where Python may not write it, each of hundreds of commands would compile it again.
 bytecode: $(READY)

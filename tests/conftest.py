@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 from itertools import count
 from pathlib import Path
@@ -11,7 +12,14 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
+# A shell ignores Ctrl-C for what it starts in the background, and so would the commands that tests stop with it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 REAL_DATA = Path(os.environ.get("PSRVOTE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+# These files go first, or one worker would be left with them at the end. Those that mostly wait are spread out.
+LONGEST = ("test_slurm", "test_replacing", "test_shipped_committee", "test_faults", "test_growing", "test_store")
+LONGEST += ("test_reprocessing", "test_review", "test_other_sites", "test_released", "test_docs", "test_run")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -21,6 +29,10 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("PSRVOTE_TEST_NO_SKIPS") and "gpu" not in report.keywords:
         report.outcome, report.longrepr = "failed", f"skipped, but nothing may be: {report.longrepr[-1]}"
     return report
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: (*LONGEST, item.path.stem).index(item.path.stem))
 
 
 def pytest_runtest_setup(item):

@@ -2,23 +2,27 @@
 
 import csv
 import os
+import pickle
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from multiprocessing import forkserver
 from pathlib import Path
 from unittest.mock import patch
 
+import cloudpickle
 import numpy as np
 from click.testing import CliRunner
 
 from psrvote import read, score
 from psrvote.cores import WORKER_ENVIRONMENT
 from psrvote.formats.names import is_candidate_name
+from psrvote.job import Workers
 from psrvote.nets import Committee
 from psrvote.nets.folder import Card
 from psrvote.nets.loading import load_model
@@ -35,11 +39,32 @@ def start_warm_forkserver():
         forkserver.ensure_running()
 
 
+class OwnProcess(Workers):
+    """Does a run's tasks here, one by one. What would go to a worker, or come back, is pickled all the same."""
+
+    def __init__(self, cluster, _, status):
+        super().__init__(cluster.capacity)
+        self.status, self.progress = status, {}
+        self.start = self.if_idle = self.tend = lambda *_: None
+
+    def hand_out(self, job, tasks):
+        for task in tasks:
+            call = pickle.loads(cloudpickle.dumps(partial(job.work, task)))
+            job.succeeded(task, pickle.loads(cloudpickle.dumps(call())))
+
+
 def psrvote(*arguments, status=0):
-    """The command, in this process, which saves its imports. Workers are real processes all the same."""
+    """The command, in this process, which saves its imports.
+
+    With --workers, --cluster or --config, dask's workers are real processes. Otherwise there is no cluster to start.
+    """
     start_warm_forkserver()
     words = list(map(str, arguments))
-    with patch.dict(os.environ), patch("sys.argv", ["psrvote", *words]):
+    with patch.dict(os.environ), patch("sys.argv", ["psrvote", *words]), ExitStack() as patches:
+        if not {"--workers", "--cluster", "--config"} & {*words}:
+            for module in "stages", "pool":
+                name = f"psrvote_jobs.driver.{module}.pool_on"
+                patches.enter_context(patch(name, lambda *given: nullcontext(OwnProcess(*given))))
         result = CliRunner().invoke(main, words, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result

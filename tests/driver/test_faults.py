@@ -140,7 +140,8 @@ def parse(data, origin, parse=pfd.parse):
 pfd.parse = parse
 """
     (tmp_path / "local.yaml").write_text("cluster: local\nstall_seconds: 3\n")
-    command = ("run", tmp_path / "in", "--out", tmp_path / "run", "--config", tmp_path / "local.yaml", "--workers", 2)
+    options = ("--config", tmp_path / "local.yaml", "--workers", 2, "--block-size", 25)
+    command = ("run", tmp_path / "in", "--out", tmp_path / "run", *options)
     finish(start(*command, env=with_fault(tmp_path, code)), status=1)
     reasons = [row["reason"] for row in rows_of(tmp_path / "run" / "unread.csv")]
     assert [reason.partition(":")[0] for reason in reasons] == [*["crashed or hung"] * 3, "crashed"]
@@ -204,7 +205,7 @@ sys.addaudithook(expire)
 
 def test_a_failure_of_the_image_nets_loses_no_votes(survey, expected, tmp_path):
     code = "import psrvote.images.model as model; model.ImageCommittee.outputs = lambda *_: 1 / 0"
-    command = ("run", survey, "--out", tmp_path / "run", "--workers", 2)
+    command = ("run", survey, "--out", tmp_path / "run", "--workers", 2, "--block-size", 150)
     assert "images job" in finish(start(*command, env=with_fault(tmp_path, code)), status=1).splitlines()[-1]
     assert (tmp_path / "run" / "votes.csv").read_bytes() == expected[1]
     assert len(rows_of(exported(tmp_path / "run", status=1))) == 300
@@ -227,7 +228,8 @@ def test_the_export_of_a_run_killed_in_the_images_stage_says_that_it_is_incomple
 @pytest.mark.parametrize("files", [12, 24, 36])
 def test_a_limit_on_open_files_gets_one_line(survey, tmp_path, files):
     limit = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (files, files))
-    output = finish(start("run", survey, "--out", tmp_path / "run", "--workers", 8, preexec_fn=limit), status=1)
+    command = ("run", survey, "--out", tmp_path / "run", "--workers", 8, "--block-size", 30)
+    output = finish(start(*command, preexec_fn=limit), status=1)
     assert "ulimit -n" in output.splitlines()[-1] and "Traceback" not in output
 
 
@@ -252,3 +254,14 @@ def test_a_signal_during_a_query_of_the_ledger_stops_the_run_in_a_line(tmp_path)
     with pytest.raises(PsrvoteError, match="SIGTERM"), stoppable(folder, False), database(tmp_path) as db:
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGTERM)).start()
         db.table("SELECT max(hash(i)) FROM range(10_000_000_000) numbers(i)")
+
+
+def test_a_signal_that_arrives_in_a_finaliser_stops_the_run_all_the_same(tmp_path):
+    class Finalised:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    (folder := RunFolder(tmp_path)).create()
+    with pytest.raises(PsrvoteError, match="SIGTERM"), stoppable(folder, False):
+        Finalised()
+        time.sleep(10)

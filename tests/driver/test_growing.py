@@ -25,7 +25,7 @@ from running import (
     with_fault,
 )
 
-QUICK = ("--images", "none", "--workers", 1)
+QUICK = ("--images", "none")
 
 
 def test_a_dataset_that_is_open_stays_true_when_files_come_and_go(survey, tmp_path):
@@ -47,7 +47,7 @@ def test_a_dataset_that_is_open_stays_true_when_files_come_and_go(survey, tmp_pa
 
 @pytest.mark.parametrize("step", ["store/next.zarr", "candidates.zarr/id/c.0", "candidates.zarr/record/zarr.json"])
 def test_a_driver_killed_while_it_moves_chunks_into_the_store_loses_nothing(survey, expected, tmp_path, step):
-    psrvote("run", *candidates_in(survey)[100:], "--out", run := tmp_path / "run", "--workers", 1)
+    psrvote("run", *candidates_in(survey)[100:], "--out", run := tmp_path / "run")
     code = f"""
 import os, sys
 
@@ -119,7 +119,7 @@ def test_of_two_tables_the_later_decides_the_columns_that_it_has(survey, tmp_pat
 
 def test_a_run_remembers_its_model_and_its_settings_until_they_are_given_again(survey, tmp_path):
     copy_of(survey, tmp_path / "in", 30)
-    command, run = ("run", tmp_path / "in", "--out", tmp_path / "run", "--workers", 1), tmp_path / "run"
+    command, run = ("run", tmp_path / "in", "--out", tmp_path / "run"), tmp_path / "run"
     psrvote(*command, "--model", model := shifted_model(tmp_path / "model", 6), "--min-votes", 3, "--images", "all")
     before, fingerprint = outcome(run), load_model(model).fingerprint
     shutil.rmtree(model)
@@ -130,7 +130,7 @@ def test_a_run_remembers_its_model_and_its_settings_until_they_are_given_again(s
     assert outcome(run) == before
     psrvote(*command, "--model", "shipped", "--min-votes", 10, "--images", "voted")
     psrvote(*command)
-    psrvote("run", tmp_path / "in", "--out", tmp_path / "fresh", "--workers", 1)
+    psrvote("run", tmp_path / "in", "--out", tmp_path / "fresh")
     assert outcome(run) == outcome(tmp_path / "fresh")
 
 
@@ -244,7 +244,7 @@ def test_a_store_of_many_chunks_that_grew_out_of_order_gives_what_one_command_gi
     psrvote("run", table, "--out", tmp_path / "whole", "--images", "all")
     monkeypatch.setattr("psrvote.store.candidates.CHUNK", 32)
     for night in files[2::3], files[1::3], [table]:
-        psrvote("run", *night, "--out", tmp_path / "run", "--images", "all", "--block-size", 45)
+        psrvote("run", *night, "--out", tmp_path / "run", "--images", "all", "--block-size", 45, "--workers", 2)
     assert len(open_run(tmp_path / "run").blocks) == 10 and outcome(tmp_path / "run") == outcome(tmp_path / "whole")
     for run in "whole", "run":
         psrvote("inject", tmp_path / run, "--count", 40)

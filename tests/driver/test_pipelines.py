@@ -19,7 +19,7 @@ from psrvote.show.review.session import ReviewSession
 from psrvote.store.descriptions import describe
 from running import copy_of, exported, psrvote, rows_of
 
-QUICK = ("--images", "none", "--workers", 1)
+QUICK = ("--images", "none")
 
 
 def test_folds_are_found_under_the_names_that_pipelines_give_them(tmp_path):

@@ -17,7 +17,8 @@ def test_the_surveys_votes_spread_over_546_blocks_give_the_surveys_table(tmp_pat
     pq.write_table(pa.table({"merit": votes}), tmp_path / "survey.parquet")
     run = tmp_path / "run"
     model = counting_model(tmp_path / "model")
-    psrvote("run", tmp_path / "survey.parquet", "--out", run, "--model", model, "--block-size", 35_000 // THINNING)
+    options = ("--model", model, "--block-size", 35_000 // THINNING, "--workers", 2)
+    psrvote("run", tmp_path / "survey.parquet", "--out", run, *options)
     table = rows_of(run / "votes.csv")
     assert [int(row["candidates"]) for row in table] == expected
     assert [round(float(row["percent"]), 2) for row in table] == PERCENT

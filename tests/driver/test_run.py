@@ -18,6 +18,7 @@ from psrvote.images.opinion import disagreement
 from psrvote.nets.loading import load_model
 from psrvote.run import open_run
 from psrvote.scores import PHYSICAL
+from psrvote_jobs.clusters.base import Cluster
 from running import (
     BIN,
     candidates_in,
@@ -88,7 +89,8 @@ def test_results_do_not_depend_on_block_size_or_workers(survey, expected, tmp_pa
     assert outcome(tmp_path / "run") == expected
 
 
-def test_fewer_blocks_than_workers_are_cut_smaller(survey, tmp_path):
+def test_fewer_blocks_than_workers_are_cut_smaller(survey, tmp_path, monkeypatch):
+    monkeypatch.setattr(Cluster, "smallest_block", 16)
     printed = psrvote("run", survey, "--out", tmp_path / "run", "--workers", 4, "--dry-run").stdout
     assert "300 candidates in 4 blocks" in printed
     assert not (tmp_path / "run").exists()
@@ -148,7 +150,8 @@ def test_odd_names_survive_and_the_run_may_lie_among_its_inputs(survey, tmp_path
 
 
 @pytest.mark.parametrize("suffix", ["tar", "tar.gz"])
-def test_an_archive_gives_what_its_files_give(survey, expected, tmp_path, suffix):
+def test_an_archive_gives_what_its_files_give(survey, expected, tmp_path, suffix, monkeypatch):
+    monkeypatch.setattr(Cluster, "smallest_block", 16)
     archive = tmp_path / f"survey.{suffix}"
     with tarfile.open(
         archive, "w:gz" if "gz" in suffix else "w", **({"compresslevel": 1} if "gz" in suffix else {})
@@ -164,7 +167,7 @@ def test_an_archive_gives_what_its_files_give(survey, expected, tmp_path, suffix
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_a_table_of_scores_gives_the_votes_of_its_files(survey, expected, tmp_path, suffix):
     psrvote("score", survey, "--out", tmp_path / f"scores.{suffix}")
-    psrvote("run", tmp_path / f"scores.{suffix}", "--out", tmp_path / "run", "--block-size", 70)
+    psrvote("run", tmp_path / f"scores.{suffix}", "--out", tmp_path / "run", "--block-size", 70, "--workers", 2)
     columns = ("path", "votes", "probability", "snr")
     got, wanted = (
         [[row[name] for name in columns] for row in rows_of(each)] for each in (exported(tmp_path / "run"), expected[0])

@@ -73,7 +73,7 @@ def test_a_large_parquet_table_is_shared_by_its_row_groups_and_gives_what_one_re
     pq.write_table(pa.table({"merit": np.arange((1 << 20) + 5) % 997 // 996 * 10}), table, row_group_size=300_000)
     command = ("run", table, "--model", model, "--block-size", 10_000, "--out")
     assert [part.start for part, _ in slices(*Discovery([table], lambda _: True), 200_000)] == [0, 3e5, 6e5, 9e5]
-    psrvote(*command, tmp_path / "shared")
+    psrvote(*command, tmp_path / "shared", "--workers", 2)
     monkeypatch.setattr("psrvote.inputs.score_tables.slices", lambda *_: None)
     psrvote(*command, tmp_path / "alone")
     for name in "votes.csv", "shortlist.csv":

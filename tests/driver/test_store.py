@@ -21,7 +21,7 @@ from psrvote.labelled import load_examples
 from psrvote.scores import PHYSICAL
 from running import candidates_in, copy_of, exported, outcome, psrvote, rows_of, scores_of, shifted_model
 
-QUICK = ("--images", "none", "--workers", 1)
+QUICK = ("--images", "none")
 
 
 def column(name, table):
@@ -172,9 +172,9 @@ def test_changes_tell_a_new_model_from_a_new_threshold(run, tmp_path):
 
 def test_runs_are_merged_by_naming_them_though_their_files_are_gone(survey, tmp_path):
     files = copy_of(survey, tmp_path / "in", 30)
-    psrvote("run", tmp_path / "in", "--out", tmp_path / "whole", "--workers", 1)
+    psrvote("run", tmp_path / "in", "--out", tmp_path / "whole")
     psrvote("run", *files[:20], "--out", tmp_path / "a", *QUICK)
-    psrvote("run", *files[10:], "--out", tmp_path / "b", "--workers", 1)
+    psrvote("run", *files[10:], "--out", tmp_path / "b")
     shutil.rmtree(tmp_path / "in")
     psrvote("run", tmp_path / "a", tmp_path / "b" / "candidates.zarr", "--out", tmp_path / "merged", "--workers", 1)
     assert outcome(tmp_path / "merged") == outcome(tmp_path / "whole")

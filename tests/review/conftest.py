@@ -91,7 +91,7 @@ def field(tmp_path_factory, psrvote):
     """A folder with candidates/, psrcat.db, run/ and the run's log. Tests must not change it."""
     folder = tmp_path_factory.mktemp("field")
     write_field(folder / "candidates")
-    options = ("--catalogue", folder / "psrcat.db", "--block-size", 10, "--workers", 1, "--images", "none")
+    options = ("--catalogue", folder / "psrcat.db", "--block-size", 10, "--images", "none")
     log = psrvote("run", folder / "candidates", "--out", folder / "run", *options)
     (folder / "log").write_text(log, errors="surrogateescape")
     return folder

@@ -8,7 +8,7 @@ from formats import builders
 from psrvote import read
 from running import psrvote, rows_of
 
-QUICK = ("--images", "none", "--workers", 1)
+QUICK = ("--images", "none")
 SEEDS = {"north": 1, "south": 2, "copied": 1, "unnamed": 3}
 BEAMS = ("north", "south", "copied", "rejected", "unnamed", "missing")
 

@@ -18,7 +18,7 @@ from reviewing import press, shown
 
 HEADER = "path,label,verdict,time,format_version,id,author,tier,comment"
 NOON = "2027-01-02T12:00:00Z"
-QUICK = ("--images", "none", "--workers", 1)
+QUICK = ("--images", "none")
 
 
 @pytest.fixture(scope="module")

@@ -34,7 +34,7 @@ def test_names_of_files_and_pulsars_are_only_text(field, page):
 
 
 def test_a_run_with_no_votes_has_a_report_too(field, page, psrvote, tmp_path):
-    psrvote("run", field / "candidates" / "stray0.pfd", "--out", tmp_path / "run", "--workers", 1, "--images", "none")
+    psrvote("run", field / "candidates" / "stray0.pfd", "--out", tmp_path / "run", "--images", "none")
     page.goto((tmp_path / "run" / "report.html").as_uri())
     page.wait_for_selector("#plane canvas")
     assert "No candidate has a vote" in page.inner_text("main")

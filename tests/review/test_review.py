@@ -105,7 +105,7 @@ def test_the_pipelines_own_plot_is_shown_where_there_is_one(field, psrvote, tmp_
     (tmp_path / "beam").mkdir()
     shutil.copy(field / "candidates" / "a.pfd", tmp_path / "beam")
     Image.new("L", (123, 45)).save(tmp_path / "beam" / "a.pfd.png")
-    psrvote("run", tmp_path / "beam", "--out", tmp_path / "run", "--workers", 1, "--images", "none")
+    psrvote("run", tmp_path / "beam", "--out", tmp_path / "run", "--images", "none")
     page.goto(start_review(tmp_path / "run")[1])
     click(page, "#own-plot")
     assert page.evaluate("document.querySelector('#full-plot[open] img').naturalWidth") == 123
@@ -148,7 +148,7 @@ def test_labels_survive_a_crash_and_a_moved_survey_and_train_a_model(field, run,
     expect(page.locator("#alarm")).to_contain_text("does not answer")
 
     moved = shutil.copytree(field / "candidates", tmp_path / "moved")
-    psrvote("run", moved, "--out", run, "--workers", 1, "--images", "none")
+    psrvote("run", moved, "--out", run, "--images", "none")
     page.goto(start_review(run)[1])
     expect(page.locator("#place")).to_have_text("10 of 10")
     press(page, "5")

@@ -70,6 +70,9 @@ class Cluster(ABC):
     limit: int | None = None
     """The most workers that the user wants."""
 
+    smallest_block = 500
+    """Blocks shrink to give every worker one, but not below what is worth a worker's start."""
+
     job_name = ""
     """The name of its jobs, by which the next driver can `cancel_jobs` that are left."""
 
@@ -77,11 +80,6 @@ class Cluster(ABC):
     @abstractmethod
     def capacity(self) -> int:
         """The most workers that it will have."""
-
-    @property
-    def smallest_block(self) -> int:
-        """Blocks shrink to give every worker one, but not below what is worth its start, unless it was asked for."""
-        return 16 if self.limit else 500
 
     @abstractmethod
     def describe(self, blocks: int) -> str:

@@ -71,9 +71,7 @@ class _Watched:
 class Queue(Cluster):
     """Submits worker jobs, replaces those that end, and gives up where SLURM will never run one."""
 
-    @property
-    def smallest_block(self) -> int:
-        return 1000
+    smallest_block = 1000
 
     def __post_init__(self) -> None:
         self._name = f"psrvote-{os.urandom(4).hex()}"  # One `scancel` finds all by it, even one not yet confirmed.

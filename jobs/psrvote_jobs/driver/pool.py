@@ -15,7 +15,7 @@ from distributed import Client, Future, KilledWorker, as_completed
 
 from psrvote.errors import Damaged, PsrvoteError, UsageError
 from psrvote.job import Job, TaskFailed, Workers
-from psrvote.kernels.internals import fall_back_to, load_compiler
+from psrvote.kernels.internals import fall_back_to
 from psrvote_jobs.clusters.base import Cluster, dashboard_directions
 from psrvote_jobs.console import Meter, say
 from psrvote_jobs.dashboard import showing
@@ -27,7 +27,6 @@ from psrvote_jobs.workers.watch import COMPILING_TOPIC, PROGRESS_TOPIC
 _TASKS_AHEAD, _MOST_AHEAD = 20, 2000
 _COMPILING = "Compiling code on its first use on this kind of machine, which takes up to a minute"
 _TICK_S = 0.2
-_SETTLED_S = 0.05  # By then the scheduler, which shares the GIL, has sent the tasks out.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
@@ -54,7 +53,7 @@ class Pool(Workers):
         self._busy: list[Future] = []
         self._shown: list[Future] = []  # The dashboard's bars count only the tasks that someone holds.
         client.get_task_stream(count=1)  # It is recorded from now on, not only once a browser asks.
-        self._help_once, self._load_once = cache(self._help_to_compile), cache(load_compiler)
+        self._help_once = cache(self._help_to_compile)
         client.subscribe_topic(COMPILING_TOPIC, lambda _: self._is_compiling.set())
         client.subscribe_topic(PROGRESS_TOPIC, lambda event: self.progress.update([event[1]]))
 
@@ -83,8 +82,6 @@ class Pool(Workers):
                     meter.show(*job.progress() or (finished, finished + len(out), f"jobs done: {finished:,}"))
                     ticked = now
                 if not ended.has_ready():  # Waiting for one would leave the cluster untended.
-                    if now - heard > _SETTLED_S:  # The driver has kernels of its own to load later, and time now.
-                        self._load_once()
                     time.sleep(min(0.002 + (now - heard) / 20, _TICK_S / 4))
                     continue
                 future, result = next(ended)

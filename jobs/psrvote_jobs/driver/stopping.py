@@ -18,6 +18,7 @@ from psrvote_jobs.status import Status
 
 _MAX_IDLE_LIVES = 3
 _MARGIN_S = 120
+_AGAIN_S = 0.01
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
 
 
@@ -57,6 +58,15 @@ def _signals_raised(mind_walltime: bool) -> Iterator[None]:
             raised.append(Stopped(f"it was stopped by {signal.Signals(number).name}"))
         raise raised[0]
 
+    def stop_again(lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops what is raised while it collects garbage or runs a finaliser."""
+        if isinstance(lost.exc_value, Stopped):
+            signal.signal(signal.SIGALRM, stop)
+            signal.setitimer(signal.ITIMER_REAL, _AGAIN_S)
+        else:
+            tell_of_lost(lost)
+
+    tell_of_lost, sys.unraisablehook = sys.unraisablehook, stop_again
     for number, handler in before.items():
         if handler is not signal.SIG_IGN:  # As under nohup.
             signal.signal(number, stop)
@@ -72,6 +82,7 @@ def _signals_raised(mind_walltime: bool) -> Iterator[None]:
         signal.alarm(0)
         for number, handler in before.items():
             signal.signal(number, handler)
+        sys.unraisablehook = tell_of_lost
 
 
 def _seconds_left() -> int | None:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -23,6 +24,12 @@ def render(template: Path, **values: object) -> bytes:
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
         "img-src data: blob:; connect-src 'self'; frame-src 'self'; base-uri 'none'; form-action 'none'"
     )
+    text = _compiled(template).render(style=Markup(style), script=Markup(script), policy=policy, **values)
+    return text.encode(errors="replace")  # A file's name need not be valid UTF-8.
+
+
+@cache
+def _compiled(template: Path) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, _SHARED]),
         autoescape=True,
@@ -32,9 +39,7 @@ def render(template: Path, **values: object) -> bytes:
     )
     environment.filters["number"] = lambda value, spec=",": "" if value is None else format(value, spec)
     environment.filters["percent"] = percent
-    page = environment.get_template(template.name)
-    text = page.render(style=Markup(style), script=Markup(script), policy=policy, **values)
-    return text.encode(errors="replace")  # A file's name need not be valid UTF-8.
+    return environment.get_template(template.name)
 
 
 def _joined(*files: Path) -> str:
