@@ -61,7 +61,7 @@ def many_workers(work, workers):
 
     def seconds(out, **more):
         began = time.perf_counter()
-        command = [PSRVOTE, "run", work / "survey", "--out", out, "--workers", str(workers)]
+        command = [PSRVOTE, "run", work / "survey", "--out", out, "--workers", str(workers), "--block-size", "100"]
         subprocess.run(command, env=env | more, check=True, capture_output=True)
         return time.perf_counter() - began
 

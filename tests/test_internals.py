@@ -89,6 +89,11 @@ def test_numbas_cache_still_has_the_methods_that_we_override():
     assert {name: len(inspect.signature(getattr(FunctionCache, name)).parameters) for name in expected} == expected
 
 
+def test_dask_still_has_the_two_values_that_we_set():
+    code = "import distributed as d; d.nanny.WorkerProcess._init_msg_interval, d.utils._forkserver_preload_set"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 GO = threading.Event()
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import distributed.nanny
 import distributed.utils
 from dask.task_spec import Task
-from distributed import Client, Future, Scheduler
+from distributed import Client, Future
 from tornado.web import Application
 
 distributed.nanny.WorkerProcess._init_msg_interval = 0.005  # How often it looks whether a worker has started.
@@ -26,7 +26,7 @@ def submit_queued(client: Client, key: tuple[str, int], job: Callable[[], Any]) 
     return client.get({key: Task(key, job, _data_producer=True)}, key, sync=False)
 
 
-def add_panels_on_demand(scheduler: Scheduler) -> None:
+def add_panels_on_demand(scheduler: Any) -> None:
     """Add dask's dashboard when a page is first asked for that nothing else serves. Bokeh is slow to import."""
     pages = scheduler.http_application
 

@@ -66,8 +66,8 @@ class Local(Cluster):
         if self.capacity > 1:
             processes: Any = multiprocessing.get_context(prepare_workers())
             with suppress(OSError):
-                (process := processes.Process(target=_quietly, args=(call,))).start()
-                self._spare.callback(process.kill)
+                (process := processes.Process(target=_quietly, args=(call,), daemon=True)).start()
+                self._spare.callback(lambda: process.is_alive() and process.kill())
 
 
 def _quietly(call: Callable[[], None]) -> None:

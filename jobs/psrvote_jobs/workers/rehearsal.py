@@ -16,6 +16,7 @@ from psrvote_jobs.workers.score_task import ScoreTask
 
 def rehearse(task: ScoreTask, with_images: bool) -> None:
     """Take a made-up fold through all that follows reading and refining, which the workers are busy with."""
+    # The types are those of a real run, or these would be compiled in vain.
     panel = np.random.default_rng(0).random((16, 64), np.float32)
     fold = Candidate(panel, panel, np.ones(64), 1.0, 10.0, np.linspace(1200, 1500, 16))
     images, model = panel_images(fold, refine=False), model_in(task.folder.model(task.model))
