@@ -149,7 +149,7 @@ class Queue(Cluster):
         self._size_jobs(blocks)
         self._settings = settings
         self._answered = time.monotonic()
-        scheduler = {"host": self.driver_host(), "dashboard_address": self.dashboard_address}
+        scheduler = {"host": self.driver_host(), **self.scheduler_options}
         with (
             SLURMCluster(scheduler_options=scheduler, silence_logs=False, **self._job_options()) as self._dask,
             cancelled_whatever_happens(self.job_name),

@@ -1,6 +1,7 @@
 """Handing a job's tasks to dask's workers."""
 
 import errno
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -39,8 +40,12 @@ class Pool(Workers):
         self.progress: dict[str, int] = {}
         """For each task that reads files, by subject, how many candidates it has dealt with."""
 
+        self.rehearsal: Callable[[], None] | None = None
+        """What a spare core can compile, should the workers turn out to be compiling."""
+
         self._cluster = cluster
         self._client = client
+        self._is_compiling = threading.Event()
         self._numbers = count()
         self._finished = 0
         self._has_told_a_failure = False
@@ -48,8 +53,8 @@ class Pool(Workers):
         self._busy: list[Future] = []
         self._shown: list[Future] = []  # The dashboard's bars count only the tasks that someone holds.
         client.get_task_stream(count=1)  # It is recorded from now on, not only once a browser asks.
-        tell_once = cache(partial(say, _COMPILING))
-        client.subscribe_topic(COMPILING_TOPIC, lambda _: tell_once())
+        self._help_once = cache(self._help_to_compile)
+        client.subscribe_topic(COMPILING_TOPIC, lambda _: self._is_compiling.set())
         client.subscribe_topic(PROGRESS_TOPIC, lambda event: self.progress.update([event[1]]))
 
     def hand_out(self, job: Job, tasks: Iterable[Any]) -> None:
@@ -141,6 +146,11 @@ class Pool(Workers):
         task = partial(_run, call, self._cluster.folder.compiled)
         return submit_queued(self._client, (name, next(self._numbers)), task)
 
+    def _help_to_compile(self) -> None:
+        say(_COMPILING)
+        if self.rehearsal:
+            self._cluster.on_a_spare_core(partial(_run, self.rehearsal, self._cluster.folder.compiled))
+
     def _count_busy(self) -> int:
         """How many tasks are under way outside any round."""
         self._busy = [future for future in self._busy if not future.done()]
@@ -150,6 +160,8 @@ class Pool(Workers):
         """Keep workers for the tasks outside any round, and for so many more."""
         # Letting go of a result that died with its worker keeps dask from making it again.
         self._shown = [future for future in self._shown if future.status == "finished"]
+        if self._is_compiling.is_set():
+            self._help_once()
         note = self._cluster.tend(tasks + self._count_busy(), self._finished)
         if note and not self.status.note:
             say(note[0].upper() + note[1:])
