@@ -12,6 +12,9 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
+# Every core has its own tests, and the threads of BLAS and torch would spin while they waited for each other.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
 # A shell ignores Ctrl-C for what it starts in the background, and so would the commands that tests stop with it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -20,6 +23,7 @@ REAL_DATA = Path(os.environ.get("PSRVOTE_TEST_DATA", Path(__file__).parents[2] /
 # These files go first, or one worker would be left with them at the end. Those that mostly wait are spread out.
 LONGEST = ("test_slurm", "test_replacing", "test_shipped_committee", "test_faults", "test_growing", "test_store")
 LONGEST += ("test_reprocessing", "test_review", "test_other_sites", "test_released", "test_docs", "test_run")
+LONGEST += ("test_tuning", "test_injection", "test_migration", "test_histories", "test_sharing", "test_follow_up")
 
 
 @pytest.hookimpl(wrapper=True)
