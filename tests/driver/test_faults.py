@@ -233,12 +233,12 @@ def test_a_limit_on_open_files_gets_one_line(survey, tmp_path, files):
     assert "ulimit -n" in output.splitlines()[-1] and "Traceback" not in output
 
 
-def test_a_local_worker_keeps_its_event_loops_tracebacks_to_itself(survey, tmp_path):
+def test_a_local_worker_and_the_driver_keep_their_event_loops_tracebacks_to_themselves(survey, tmp_path):
     code = """
 import logging, sys
 
 def complain(event, arguments):
-    if event == "open" and str(arguments[0]).endswith(".pfd"):
+    if event == "open" and str(arguments[0]).endswith((".pfd", "report.css")):
         for handler in logging.getLogger("distributed").handlers:
             handler.setLevel(0)  # As dask does when a worker closes.
         logging.getLogger("tornado.application").error("Stream is closed")

@@ -203,7 +203,7 @@ def _dask_logging_to(path: Path) -> Iterator[None]:
     handler.setLevel(logging.WARNING)
     handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(levelname)s %(message)s"))
     logging.raiseExceptions = False
-    for name in ("distributed", "tornado", "bokeh", "asyncio"):
+    for name in ("distributed", "tornado", "tornado.application", "bokeh", "asyncio"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [handler], False
     try:
