@@ -114,10 +114,10 @@ def test_a_zapped_channel_gets_no_pulsar(data):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("shape", [(1, 1, 64), (1, 16, 64), (16, 1, 8), (2, 2, 1024), (3, 5, 9)])
-def test_a_fold_of_any_shape_can_host_pulsars_and_decoys(shape):
+def test_a_fold_of_any_shape_can_host_pulsars(shape):
     cells = np.random.default_rng(0).normal(size=shape).astype(np.float32)
     cube = Cube.aligned(cells, *map(np.zeros, shape[:2]))
     for with_cube in cube, None:
         host = Candidate(cube.subints, cube.subbands, cells.sum((0, 1), float), 0.1, 30.0, None, cube=with_cube)
-        injector = Injector(Population(rough_share=0.3), 0, decoy_share=0.5)
+        injector = Injector(Population(rough_share=0.3), 0)
         assert np.isfinite(library.score(injector.inject(host, number)[0] for number in range(60))).all()

@@ -69,7 +69,7 @@ def test_a_model_is_not_written_into_another_folder(committee, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"format_version": 2}, "format 2"), ({"nets": 9}, "do not fit"), ({"scaling": {}}, "do not fit")],
+    [({"format_version": 3}, "format 3"), ({"nets": 9}, "do not fit"), ({"scaling": {}}, "do not fit")],
 )
 def test_a_changed_card_is_refused(committee, tmp_path, change, cause):
     committee.save(tmp_path)

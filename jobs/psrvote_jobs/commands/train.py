@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from psrvote.errors import UsageError
 from psrvote.store.folder import LABELS, RunFolder
 from psrvote_jobs import options
 
@@ -29,9 +30,9 @@ def train(
 ) -> None:
     """Tune the committee to a run, or train or adapt one with your labels.
 
-    Given a run, it needs no labels: the run's candidates are the non-pulsars, and pulsars are injected into them.
+    Given a run, it learns only from what is shown: the run's labels, and periods that fill unrelated pointings.
     Otherwise LABELLED is a table of scores with a class column, a table of path and label, CandyJar's or SGAN's
-    labels, or folders named pulsars and non-pulsars.
+    labels, or folders named pulsars and non-pulsars. Neither tuning nor adapting takes any fold's last vote.
     """
     from psrvote.nets.folder import check_destination
     from psrvote.training.recipe import Recipe
@@ -63,27 +64,26 @@ def train(
 
 
 def _tune(folder: Path, out: Path, start_from: str | None, seed: int) -> bool:
-    """Tune a committee to a run, and save it. False if the run cannot be injected into, but has labels to adapt to."""
+    """Tune a committee to a run, and save it. False if it cannot vote on the run's scores, but there are labels."""
     from psrvote.nets import Committee
     from psrvote.nets.loading import load_model
     from psrvote.run import open_run
-    from psrvote.scores import PHYSICAL
-    from psrvote.simulate.injection.trials import NoHosts
-    from psrvote.training.tuning import SurveySample, tune
+    from psrvote.training.tuning import tune
 
     run, start = open_run(folder), load_model(start_from)
     try:
-        if not isinstance(start, Committee) or {start.score_set, run.store.scores.score_set} != {PHYSICAL.name}:
-            raise NoHosts("tuning needs a committee on the physical scores, and a run that has them")
-        click.echo(f"Injecting pulsars into the folds of {folder}", err=True)
-        sample = SurveySample.of(run, start, seed, workers=None)
-    except NoHosts as error:
+        if not isinstance(start, Committee):
+            raise UsageError("only a committee on scores can be tuned, and this model reads panels")
+        start.check(run.store.scores.score_set, run.store.scores.version, run.columns)
+    except UsageError as error:
         if not (run.path / LABELS).exists():
             raise
-        click.echo(f"Note: {error}; so only its labels are used", err=True)
+        click.echo(f"Note: {error}; so only the run's labels are used", err=True)
         return False
-    click.echo(f"Tuning the committee {start.fingerprint} on {sample.describe()}")
-    tuning = tune(start, sample, seed)
+    click.echo(f"Tuning the committee {start.fingerprint} to the {sum(run.counts):,} candidates of {folder}")
+    tuning = tune(start, run, seed)
     tuning.committee.save(out)
-    click.echo(f"\n{tuning.describe()}\n\nSaved the model {tuning.committee.fingerprint} in {out}")
+    for paragraph in tuning.describe():
+        click.echo(f"\n{paragraph}")
+    click.echo(f"\nSaved the model {tuning.committee.fingerprint} in {out}")
     return True

@@ -12,8 +12,9 @@ from psrvote.arrays import Floats, Integers, aligned_zeros
 from psrvote.errors import UsageError
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.products import LANES, multiply
+from psrvote.nets.birdies import COLUMNS, Birdies
 from psrvote.nets.folder import Arrays, Card, ModelFiles
-from psrvote.nets.model import Model
+from psrvote.nets.model import YES_ABOVE, Model
 from psrvote.nets.scaling import Scaling
 from psrvote.scores import score_sets
 
@@ -24,11 +25,15 @@ LARGEST_SCORE = 1e30
 """A value of this size is a fill value or an overflow, not a measurement."""
 
 _CHUNK = 2400  # Rows scaled at a time: they stay in the cache.
+_BARELY_YES = YES_ABOVE + 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Committee(Model):
-    """Nets of one shape, with ReLU between their layers and a sigmoid at the end."""
+    """Nets of one shape, with ReLU between their layers and a sigmoid at the end.
+
+    Adapting and tuning can lower a fold's votes to one, and never to none.
+    """
 
     card: Card = field(repr=False)
 
@@ -37,16 +42,28 @@ class Committee(Model):
 
     extras: Mapping[str, Arrays] = field(default_factory=dict, repr=False)
 
+    earlier: tuple[Floats, ...] = field(default=(), repr=False)
+    """The layers of all the nets that these were adapted from. What one of them votes for keeps a vote."""
+
+    birdies: Birdies = field(default_factory=Birdies, repr=False)
+
     @classmethod
     def from_files(cls, card: Card, weights: Arrays, extras: ModelFiles) -> "Committee":
         """The committee in what `read_model` gave, if its parts fit together."""
-        layers = tuple(weights.get(f"layer{depth}", np.empty(0)) for depth in range(len(weights)))
-        if not _fit_together(card, layers):
+        layers, earlier = _layers_named("layer", weights), _layers_named("earlier", weights)
+        birdies = Birdies(weights["birdies"]) if "birdies" in weights else Birdies()
+        committee = cls(card, layers, extras, earlier, birdies)
+        earlier_fit = not earlier or (earlier[0].ndim == 3 and _fit_together(card, earlier, len(earlier[0])))
+        parts_fit = _fit_together(card, layers, card.nets) and earlier_fit and birdies.fit(card.columns)
+        if not parts_fit or committee.weights.keys() != weights.keys():
             raise UsageError(f"{extras.folder}: damaged: the weights and the scaling do not fit its model.json")
-        return cls(card, layers, extras)
+        return committee
 
     def to_torch(self) -> "CommitteeModule":
-        """A `torch.nn.Module` from rows of scores to each net's output, with a copy of the weights."""
+        """A `torch.nn.Module` from rows of scores to each net's output, with a copy of the weights.
+
+        It is the nets alone, without the birdies and the last votes that tuning and adapting keep.
+        """
         from psrvote.nets.module import CommitteeModule
 
         return CommitteeModule(self.scaling, self.layers)
@@ -57,7 +74,9 @@ class Committee(Model):
 
     @property
     def weights(self) -> Arrays:
-        return {f"layer{depth}": layer for depth, layer in enumerate(self.layers)}
+        weights: dict[str, NDArray[Any]] = {f"layer{depth}": layer for depth, layer in enumerate(self.layers)}
+        weights |= {f"earlier{depth}": layer for depth, layer in enumerate(self.earlier)}
+        return weights | ({"birdies": self.birdies.table} if len(self.birdies) else {})
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -66,6 +85,10 @@ class Committee(Model):
     @cached_property
     def _packed(self) -> "PackedNets":
         return PackedNets(self.layers)
+
+    @cached_property
+    def _packed_earlier(self) -> "PackedNets":
+        return PackedNets(self.earlier)
 
     def own_columns(self, rows: ArrayLike) -> NDArray[Any]:
         """Rows of scores without the columns that the set has gained since the nets were trained."""
@@ -80,8 +103,27 @@ class Committee(Model):
         outputs = np.empty((self.size, len(scores)), np.float32)
         for start in range(0, len(scores), _CHUNK):
             chunk = slice(start, start + _CHUNK)
-            outputs[:, chunk] = sigmoid(self.logits_of_scaled(self.scaling.apply(as_scores(scores[chunk], start))))
+            outputs[:, chunk] = self._outputs_by_net(as_scores(scores[chunk], start))
         return outputs.T
+
+    def _outputs_by_net(self, scores: Floats) -> Floats:
+        scaled = self.scaling.apply(scores)
+        logits = self.logits_of_scaled(scaled)
+        if not self.earlier and not len(self.birdies):
+            return sigmoid(logits)
+        best = logits.max(axis=0)
+        if self.earlier:
+            best = np.maximum(best, self._packed_earlier.logits(scaled).max(axis=0))
+        if len(self.birdies):
+            logits -= self.birdies.penalties(*self.period_and_dm(scores))
+        outputs = sigmoid(logits)
+        # The last net is the most lenient one.
+        outputs[-1, (sigmoid(best) > YES_ABOVE) & (outputs.max(axis=0) <= YES_ABOVE)] = _BARELY_YES
+        return outputs
+
+    def period_and_dm(self, scores: Floats) -> Floats:
+        """The two columns by which birdies are known, as [column, row]."""
+        return scores[:, [self.columns.index(name) for name in COLUMNS]].T
 
     def logits_of_scaled(self, scaled: Floats) -> Floats:
         """Each net's output before the sigmoid, as [net, row], from scores that `scaling` has been applied to."""
@@ -106,7 +148,12 @@ def as_scores(values: ArrayLike, first_row: int = 0) -> Floats:
     return scores
 
 
-def _fit_together(card: Card, layers: tuple[Floats, ...]) -> bool:
+def _layers_named(prefix: str, weights: Arrays) -> tuple[Floats, ...]:
+    depths = range(sum(name.startswith(prefix) for name in weights))
+    return tuple(weights.get(f"{prefix}{depth}", np.empty(0)) for depth in depths)
+
+
+def _fit_together(card: Card, layers: tuple[Floats, ...], nets: int) -> bool:
     """Whether the scaling suits the card's columns, and each layer takes what the one before it gives."""
     width = len(card.columns)
     lengths = {name: len(values) for name, values in card.scaling.items()}
@@ -115,7 +162,7 @@ def _fit_together(card: Card, layers: tuple[Floats, ...]) -> bool:
     if not all(value > 0 for value in card.scaling["width"] + card.scaling["deviation"]):
         return False
     for layer in layers:
-        if layer.ndim != 3 or len(layer) != card.nets or layer.shape[2] != width + 1:
+        if layer.ndim != 3 or not len(layer) == nets > 0 or layer.shape[2] != width + 1:
             return False
         if layer.dtype != np.float32 or not np.isfinite(layer).all():
             return False

@@ -29,7 +29,9 @@ from psrvote.errors import UsageError
 from psrvote.locking import locked
 
 FORMAT = "psrvote-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Only an adapted or a tuned committee needs this one. Others say 1, so that earlier releases read them."""
+
 CARD = "model.json"
 WEIGHTS = "weights.safetensors"
 MEMORY = "trained_on.safetensors"
@@ -56,7 +58,7 @@ class Card(config.Settings):
     """The content of `model.json`."""
 
     format: str = FORMAT
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     input: Literal["scores", "panels"] = "scores"
     nets: int = Field(ge=1, le=MAX_NETS)
     score_set: str | None = None
@@ -139,8 +141,8 @@ def _parse_card(text: bytes, path: Path) -> Card:
         raise UsageError(f"{path}: not JSON ({error})") from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise UsageError(f"{path}: not a psrvote model")
-    if (version := content.get("format_version")) != FORMAT_VERSION:
-        raise UsageError(f"{path}: model format {version}, but this psrvote reads format {FORMAT_VERSION}")
+    if (version := content.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+        raise UsageError(f"{path}: model format {version}, but this psrvote reads formats up to {FORMAT_VERSION}")
     return config.validate(content, Card, str(path))
 
 

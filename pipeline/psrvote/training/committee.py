@@ -2,10 +2,11 @@
 
 Adapted nets go on training on the new labels and, at the same time, are held to their old outputs on a sample of
 their old training rows. A few labels thus change the answers near themselves only, and many labels prevail.
+Labelled noise looks like faint pulsars, so the old nets stay in the model, and no fold loses its last vote.
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from itertools import pairwise
 from typing import Any
@@ -16,7 +17,7 @@ from numpy.typing import ArrayLike
 from psrvote.arrays import Flags, Floats
 from psrvote.errors import UsageError
 from psrvote.nets.committee import Committee, as_scores, sigmoid
-from psrvote.nets.folder import MEMORY, REHEARSAL, Arrays, Card
+from psrvote.nets.folder import FORMAT_VERSION, MEMORY, REHEARSAL, Card
 from psrvote.nets.memory import Memory, Sources, group_rows
 from psrvote.nets.scaling import Scaling, decorrelation
 from psrvote.scores import get_score_set
@@ -152,7 +153,7 @@ def _logit(probability: float) -> float:
     return float(np.log(probability / (1 - probability)))
 
 
-def rehearsal_of(model: Committee) -> Floats:
+def _rehearsal_of(model: Committee) -> Floats:
     """The scaled training rows that a committee keeps, on which it is held to its old answers."""
     rows = model.extras.get(REHEARSAL, {}).get("scaled", np.empty(0)).astype(np.float32)
     if rows.shape[1:] != (len(model.columns),) or not len(rows) or not np.isfinite(rows).all():
@@ -163,9 +164,16 @@ def rehearsal_of(model: Committee) -> Floats:
 def adapt(
     start: Committee, scores: ArrayLike, labels: ArrayLike, *, sources: Sources | None = None, seed: int = 0
 ) -> Committee:
-    """The committee `start`, once it has learnt these labels too. The scores are in the order of its columns."""
-    scores, labels = check_examples(scores, labels)
-    old = rehearsal_of(start)
+    """The committee `start`, once it has learnt these labels too. The scores are in the order of its columns.
+
+    Whatever `start` gives a vote keeps at least one.
+    """
+    return teach(start, *check_examples(scores, labels), sources, seed)
+
+
+def teach(start: Committee, scores: Floats, labels: Flags, sources: Sources | None, seed: int) -> Committee:
+    """The same, for examples that are checked and may be all of one class."""
+    old = _rehearsal_of(start)
     scores = start.own_columns(scores)
     recipe = _ADAPTING.model_copy(update={"nets": start.size, "seed": seed})
     drawn = draw_samples(labels, group_rows(scores, sources), recipe)
@@ -190,19 +198,16 @@ def adapt(
     training = training_record(labels, drawn) | {"steps": count_steps(max(map(len, samples)), recipe), "seed": seed}
     # The next adaptation rehearses some of these labels too.
     kept = scaled[random.permutation(len(scaled))[: len(old) // 4]]
-    rehearsal = {"scaled": np.concatenate([old, kept]).astype(np.float16)}
-    return successor_of(start, layers, training, rehearsal, Memory.record(scores, sources, drawn))
-
-
-def successor_of(
-    start: Committee, layers: tuple[Floats, ...], training: dict[str, Any], rehearsal: Arrays, memory: Memory | None
-) -> Committee:
-    """A committee with these layers, whose card and whose memory take in those of the one that it was made from."""
-    training = training | {"adapted_from": {"fingerprint": start.fingerprint, **start.card.training}}
+    memory = Memory.record(scores, sources, drawn)
     if MEMORY in start.extras:
-        inherited = Memory.from_arrays(start.extras[MEMORY])
-        memory = memory | inherited if memory else inherited
-    extras = {REHEARSAL: rehearsal}
-    if memory:
-        extras[MEMORY] = memory.arrays()
-    return Committee(start.card.model_copy(update={"training": training}), layers, extras)
+        memory |= Memory.from_arrays(start.extras[MEMORY])
+    extras = {REHEARSAL: {"scaled": np.concatenate([old, kept]).astype(np.float16)}, MEMORY: memory.arrays()}
+    earlier = tuple(map(np.concatenate, zip(start.earlier, start.layers, strict=True))) if start.earlier else start.layers
+    birdies = start.birdies.clear_of(*start.period_and_dm(scores[labels])) if len(start.birdies) else start.birdies
+    return replace(successor_of(start, training), layers=layers, earlier=earlier, birdies=birdies, extras=extras)
+
+
+def successor_of(start: Committee, training: dict[str, Any]) -> Committee:
+    """The same committee, with the card of one that was made from it."""
+    training = training | {"adapted_from": {"fingerprint": start.fingerprint, **start.card.training}}
+    return replace(start, card=start.card.model_copy(update={"training": training, "format_version": FORMAT_VERSION}))

@@ -37,11 +37,11 @@ def assign_folds(labels: Flags, groups: Integers, folds: int, seed: int) -> Inte
             raise UsageError(f"{folds} folds need {folds} different {name}, and there are {members.sum()}")
         order = random.permutation(np.flatnonzero(members))
         order = order[np.argsort(-sizes[order], kind="stable")]
-        fold_of[order] = deal(len(order), folds)
+        fold_of[order] = _deal(len(order), folds)
     return fold_of[group_of]
 
 
-def deal(count: int, folds: int) -> Integers:
+def _deal(count: int, folds: int) -> Integers:
     """A fold for each of `count` groups that come largest first. Dealing back and forth evens the folds' sizes."""
     turn = np.arange(count) % (2 * folds)
     return np.minimum(turn, 2 * folds - 1 - turn)

@@ -18,7 +18,6 @@ from psrvote.inputs.files import Fault, explain
 from psrvote.refining import refine
 from psrvote.run import Run
 from psrvote.scores import PHYSICAL
-from psrvote.simulate import interference
 from psrvote.simulate.chance import Chance
 from psrvote.simulate.fold import Observation
 from psrvote.simulate.injection.host import Background, observation_of
@@ -40,8 +39,6 @@ SCHEMA = pa.schema(
         "scores": pa.list_(pa.float32(), len(PHYSICAL.columns)),
     }
 )
-
-_EMPTY_DECOYS = 0.3
 
 
 def _range(lowest: float, highest: float) -> Any:
@@ -84,16 +81,16 @@ class NoHosts(UsageError):
     """A run has no files to inject into."""
 
 
-def draw_hosts(run: Run, count: int, seed: int, most: int | None = None) -> pa.Table:
+def draw_hosts(run: Run, count: int, seed: int) -> pa.Table:
     """The `number` of each injection, and the `row` and `id` of its host: a fold whose file the last command saw.
 
-    Every such fold is as likely as any other, whatever its votes, and none comes twice until all have come, or `most`.
+    Every such fold is as likely as any other, whatever its votes, and none comes twice until all have come.
     """
     is_unfit = run.store.array(CANDIDATES, "from_table") | run.store.array(CANDIDATES, "gone")
     rows = run.rows_in_path_order()
     if not len(rows := rows[~is_unfit[rows]]):
         raise NoHosts(f"{run.path} has no folds to inject into: its candidates are rows of tables, or are gone")
-    drawn = np.resize(np.random.default_rng(seed).choice(rows, min(count, most or count, len(rows)), False), count)
+    drawn = np.resize(np.random.default_rng(seed).choice(rows, min(count, len(rows)), False), count)
     return with_columns(run.read(["id", "path"], drawn), number=np.arange(count), row=drawn)
 
 
@@ -107,9 +104,6 @@ class Injector:
 
     population: Population
     seed: int
-
-    decoy_share: float = 0
-    """For training: the share that get interference or nothing in a pulsar's place. Their `true_snr` is 0."""
 
     def __call__(
         self, store: Store, hosts: pa.Table, alive: Callable[[], None] = lambda: None
@@ -135,13 +129,9 @@ class Injector:
         observation = observation_of(host, population.channels, population.sample_time_s)
         pulsar, snr = population.draw(chance, observation), chance.log_uniform(*population.snr)
         fold, signal = fold_pulsar(chance, observation, pulsar, population.harmonics, population.variable)
-        if is_decoy := chance.happens(self.decoy_share):
-            signal = interference.KINDS[chance.pick(dict.fromkeys(interference.KINDS, 1))](chance, fold, True)
-            if chance.happens(_EMPTY_DECOYS):
-                snr = 0.0
         background = Background.of(host, fold, chance)
         shape = background.shape_of(signal)
-        gain = snr and snr / background.snr_of(shape)
+        gain = snr / background.snr_of(shape)
         if chance.happens(population.rough_share):
             fold, in_time, in_band = off_by(fold, rough_offsets(chance))
             late = replace(
@@ -149,7 +139,7 @@ class Injector:
             )
             shape = background.shape_of(late)
         duty_cycle = min(pulsar.observed_width(observation), 1)
-        truth = 0.0 if is_decoy else snr, pulsar.period_s, pulsar.dm, duty_cycle, pulsar.scattering_s
+        truth = snr, pulsar.period_s, pulsar.dm, duty_cycle, pulsar.scattering_s
         return background.with_signal(shape, gain, fold), truth
 
     def _scored(self, found: Candidate, host: dict) -> dict:
