@@ -28,28 +28,35 @@ COLUMNS = list(SHIPPED.columns)
 KEPT_FACTS = ["ra_deg", "dec_deg", "mjd", "duration_s", "low_mhz", "high_mhz"]
 PULSARS = "discoveries.tar.gz", "narrow-band.tar.xz"
 OTHERS = "ghrss-interference.tar.gz", "non-pulsars.tar.gz", "effelsberg.tar.xz"
+HEADINGS = (
+    "| Run | Labels | Birdies | Hidden pulsars | Pulsars outside | Of both, the real ones "
+    "| Lost the last vote (by the nets alone) | Lost any | Unlabelled non-pulsars | Birdies on a later night | Cost |"
+)
 
 
 def labelled_candidates(work):
-    """Each one's path, whether it is a pulsar, and itself."""
+    """Each one's path, whether it is a pulsar, whether its beam was simulated, and itself."""
     for name in *PULSARS, *OTHERS:
-        yield from ((path, name in PULSARS, candidate) for path, candidate in read_candidates([REAL_DATA / name]))
+        yield from (
+            (path, name in PULSARS, False, candidate) for path, candidate in read_candidates([REAL_DATA / name])
+        )
     with tarfile.open(REAL_DATA / "searched.tar.xz") as archive:
         archive.extractall(work, filter="data")
     for labels in REAL_DATA / "candidates" / "labels.csv", next(work.rglob("labels.csv")):
         with labels.open() as file:
             for row in csv.DictReader(file):
                 if row.get("note") not in ("faint", "harmonic"):
-                    yield row["path"], row["label"] == "1", psrvote.read(labels.parent / row["path"])
+                    is_searched = "program" in row and not row["path"].startswith("real/")
+                    yield row["path"], row["label"] == "1", is_searched, psrvote.read(labels.parent / row["path"])
 
 
 def real_rows(work):
     rows = []
-    for path, is_pulsar, candidate in labelled_candidates(work):
+    for path, is_pulsar, is_searched, candidate in labelled_candidates(work):
         refined = psrvote.refine(candidate)
         facts = dict(zip(FACTS, facts_of(refined), strict=True))
         scores = dict(zip(COLUMNS, psrvote.score([refined], refine=False)[0], strict=False))
-        about = {"is_pulsar": is_pulsar, "set_aside": is_set_aside(path)}
+        about = {"is_pulsar": is_pulsar, "is_searched": is_searched, "set_aside": is_set_aside(path)}
         rows.append(scores | {name: facts[name] for name in KEPT_FACTS} | about)
     return pd.DataFrame(rows).astype(dict.fromkeys(KEPT_FACTS, float))
 
@@ -62,7 +69,9 @@ def copies(rows, count, random):
     """With all scores but the period's off by 2 %."""
     made = rows.iloc[random.integers(len(rows), size=count)].reset_index(drop=True)
     jittered = [name for name in COLUMNS if name not in ("log_period", "has_dm")]
-    made[jittered] = made[jittered].to_numpy(np.float32) * (1 + 0.02 * random.standard_normal((count, len(jittered)), "f"))
+    made[jittered] = made[jittered].to_numpy(np.float32) * (
+        1 + 0.02 * random.standard_normal((count, len(jittered)), "f")
+    )
     return made
 
 
@@ -107,16 +116,16 @@ def made_up_survey(hidden, others, size, random):
     return pd.concat([*parts, filling], ignore_index=True), pd.concat(later)
 
 
-def change(tuned, rows):
-    """Those with ten votes, and with any, before and after."""
+def change(tuned, rows, levels=(SHIPPED.size, 1)):
+    """Those with at least so many votes, before and after."""
     before, after = votes(SHIPPED, rows), votes(tuned, rows)
-    return "; ".join(f"{np.sum(before >= least):,} → {np.sum(after >= least):,}" for least in (SHIPPED.size, 1))
+    return "; ".join(f"{np.sum(before >= least):,} → {np.sum(after >= least):,}" for least in levels)
 
 
 def measure(work, name, rows, hidden, outside, unseen, random):
     """Two rows of the table: with no labels, and with up to 100 of the run's non-pulsars with a vote labelled."""
     rows = rows.assign(path=[f"/survey/{number}" for number in range(len(rows))])
-    rows.drop(columns=["is_pulsar", "set_aside"]).to_parquet(table := work / f"{len(rows)}.parquet")
+    rows.drop(columns=["is_pulsar", "is_searched", "set_aside"]).to_parquet(table := work / f"{len(rows)}.parquet")
     command("run", table, "--out", run := work / f"run{len(rows)}", "--workers", 1)
     others, pulsars = rows[~rows.is_pulsar], pd.concat([hidden, outside])
     voted, before = others[votes(SHIPPED, others) > 0], votes(SHIPPED, pulsars)
@@ -124,14 +133,18 @@ def measure(work, name, rows, hidden, outside, unseen, random):
         if count:
             labelled = voted.sample(count, random_state=random)
             labelled.assign(verdict="noise")[["path", "verdict"]].to_csv(run / "labels.csv", index=False)
-            voted = voted.drop(labelled.index)
+            others = others.drop(labelled.index)
         cost = command("train", run, "--out", work / "tuned")
         tuned = psrvote.load_model(work / "tuned")
         bare = replace(tuned, earlier=(), birdies=Birdies())
         lost = [np.sum((before > 0) & (votes(model, pulsars) == 0)) for model in (tuned, bare)]
         cells = [name, count, len(tuned.birdies), change(tuned, hidden), change(tuned, outside)]
-        cells += [f"{lost[0]} ({lost[1]})", np.sum(votes(tuned, pulsars) < before), change(tuned, voted)]
-        cells += [change(tuned, unseen) if len(unseen) else "", f"{cost.cpu_s:.0f} s, {cost.driver_mib:,.0f} MiB"]
+        cells += [change(tuned, pulsars[~pulsars.is_searched]), f"{lost[0]} ({lost[1]})"]
+        cells += [np.sum(votes(tuned, pulsars) < before), change(tuned, others, (SHIPPED.size, 2, 1))]
+        cells += [
+            change(tuned, unseen, (SHIPPED.size, 2)) if len(unseen) else "",
+            f"{cost.cpu_s:.0f} s, {cost.driver_mib:,.0f} MiB",
+        ]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
@@ -151,11 +164,11 @@ def main():
         pulsars, others = real[real.is_pulsar], real[~real.is_pulsar]
         before = votes(SHIPPED, pulsars)
         doubtful = np.sum((before > 0) & (before < SHIPPED.size))
-        print(f"{len(pulsars)} pulsars, {doubtful} of them with some votes but not all; {len(others)} non-pulsars\n")
+        print(f"{len(pulsars)} pulsars, {doubtful} of them with some votes but not all; {len(others)} non-pulsars")
+        print(f"Of simulated beams: {pulsars.is_searched.sum()} and {others.is_searched.sum()}\n")
         pulsars = pulsars.iloc[np.argsort(before, kind="stable")]
         hidden, outside = pulsars[::2], pulsars[1::2]
-        print("| Run | Labels | Birdies | Hidden pulsars | Pulsars outside | Lost the last vote (by the nets alone) ", end="")
-        print("| Lost any | Unlabelled non-pulsars | Birdies on a later night | Cost |")
+        print(HEADINGS)
         measure(work, "As they are", pd.concat([hidden, others]), hidden, outside, [], random)
         for size in options.sizes:
             rows, later = made_up_survey(hidden, others, size, random)

@@ -202,7 +202,9 @@ def teach(start: Committee, scores: Floats, labels: Flags, sources: Sources | No
     if MEMORY in start.extras:
         memory |= Memory.from_arrays(start.extras[MEMORY])
     extras = {REHEARSAL: {"scaled": np.concatenate([old, kept]).astype(np.float16)}, MEMORY: memory.arrays()}
-    earlier = tuple(map(np.concatenate, zip(start.earlier, start.layers, strict=True))) if start.earlier else start.layers
+    earlier = (
+        tuple(map(np.concatenate, zip(start.earlier, start.layers, strict=True))) if start.earlier else start.layers
+    )
     birdies = start.birdies.clear_of(*start.period_and_dm(scores[labels])) if len(start.birdies) else start.birdies
     return replace(successor_of(start, training), layers=layers, earlier=earlier, birdies=birdies, extras=extras)
 

@@ -1,10 +1,12 @@
 """Which candidates the survey itself shows to be false. `shown_false` is all that tuning asks of it."""
 
+import math
+
 import numpy as np
 from scipy.special import pdtrc
 
 from psrvote.arrays import Flags, Integers, Reals
-from psrvote.sifting.coincidence import FRACTIONS, dm_allowance
+from psrvote.sifting.coincidence import dm_allowance, simplest_fraction
 from psrvote.sifting.many_beams import pointings
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.signals import EARTH_DOPPLER, Signals
@@ -40,7 +42,7 @@ def in_crowded_periods(signals: Signals, may_be_known: Flags) -> Flags:
         return np.searchsorted(bins[order], occupied - reach), np.searchsorted(bins[order], occupied + reach, "right")
 
     (first, last), (wide_first, wide_last) = within(1), within(_BINS_AROUND)
-    expected = (1 + (wide_last - wide_first) - (last - first)) * 3 / (2 * _BINS_AROUND - 2)
+    expected = (0.5 + (wide_last - wide_first) - (last - first)) * 3 / (2 * _BINS_AROUND - 2)
     pointing, crowded = pointings(signals), np.zeros(len(signals), bool)
     for place in np.flatnonzero(_is_a_crowd(last - first, expected)):
         rows = order[first[place] : last[place]]
@@ -87,7 +89,7 @@ def _count_sources(seen: Signals, reach_rad: float) -> int:
 
 
 def _are_sidelobes(seen: Signals, survey: Signals) -> bool:
-    """Whether the survey has a far brighter signal at the sightings' commonest DM, and at their period or a harmonic."""
+    """Whether a far brighter signal has the sightings' commonest DM, and their period or a harmonic of it."""
     dms, tolerance = np.sort(seen.dm), 2 * _dm_tolerance(seen)
     commonest = np.argmax(np.searchsorted(dms, seen.dm + tolerance) - np.searchsorted(dms, seen.dm - tolerance))
     dm, tolerance = seen.dm[commonest], tolerance[commonest]
@@ -96,10 +98,12 @@ def _are_sidelobes(seen: Signals, survey: Signals) -> bool:
     elsewhere = np.linalg.norm(vectors - vectors[0], axis=1) > _FAR_RAD
     brighter = survey.snr * _SIDELOBE / seen.snr[elsewhere].max(initial=1)
     sources = (brighter > 1) & ~(np.abs(survey.dm - dm) > tolerance)
-    above, below = FRACTIONS.T
-    fits = np.abs(np.log(survey.period_s[sources, None] * above / below / np.median(seen.period_s))) < 2 * _BIN
+    ratios = survey.period_s[sources] / np.median(seen.period_s)
+    orders = np.array(
+        [math.prod(simplest_fraction(ratio * (1 - 2 * _BIN), ratio * (1 + 2 * _BIN))) for ratio in ratios]
+    )
     # Folded at a/b of its period, a pulsar keeps about 1/√(ab) of its S/N.
-    return bool(np.any(fits & (above * below <= brighter[sources, None] ** 2)))
+    return bool(np.any((orders > 0) & (orders <= brighter[sources] ** 2)))
 
 
 def _dm_tolerance(signals: Signals) -> Reals:
