@@ -145,8 +145,8 @@ def files(work: Path, count: int) -> list[str]:
     ]
 
 
-def tuning(work: Path, count: int) -> list[str]:
-    """Tuning opens at most 8,000 files, so all but 10,000 of the candidates are rows of scores."""
+def injecting(work: Path, count: int) -> list[str]:
+    """Injecting opens at most 10,000 files, so all but 10,000 of the candidates are rows of scores."""
     model = load_model()
     assert isinstance(model, Committee)
     copy_survey(sorted(REAL_DATA.glob("candidates/htru-beam/*.gz")), work / "survey", count // 100, igzip.compress)
@@ -154,14 +154,13 @@ def tuning(work: Path, count: int) -> list[str]:
     write_table(work / "rows.parquet", count - count // 100, scores[model.vote(scores).votes < model.size], model)
     psrvote("run", work / "survey", work / "rows.parquet", "--out", run := work / "run")
     report("`psrvote inject`", psrvote("inject", run))
-    report(f"`psrvote train` on a run of {count:,}", psrvote("train", run, "--out", work / "tuned"))
     return []
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shrink", type=int, default=1, help="divide every size by this")
-    parser.add_argument("--only", choices=["rows", "files", "tuning"])
+    parser.add_argument("--only", choices=["rows", "files", "injecting"])
     options = parser.parse_args()
     print("| Command | Wall, s | CPU, s | Driver, MiB | Largest worker, MiB | Stages, s |")
     print("|---|--:|--:|--:|--:|---|")
@@ -169,7 +168,7 @@ def main() -> None:
     for name, benchmark, size in (
         ("rows", stored_scores, ROWS),
         ("files", files, FILES),
-        ("tuning", tuning, 1_000_000),
+        ("injecting", injecting, 1_000_000),
     ):
         if options.only in (None, name):
             with tempfile.TemporaryDirectory() as scratch:

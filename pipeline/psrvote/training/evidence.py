@@ -52,10 +52,7 @@ def in_crowded_periods(signals: Signals, may_be_known: Flags) -> Flags:
         seen = signals[rows[np.sort(np.unique(pointing[rows], return_index=True)[1])]]
         if _is_a_crowd(len(seen), expected[place]) and _is_no_pulsar(seen, expected[place], signals):
             rows = order[starts[place] :][: counts[place]]
-            # The odd one out in DM may be a pulsar that shares the period by chance.
-            dms = np.sort(np.nan_to_num(seen.dm))
-            beyond = np.abs(signals.dm[rows] - signals.dm[rows].clip(dms[1], dms[-2]))
-            crowded[rows] = ~(beyond > np.maximum(_dm_tolerance(signals[rows]), dms[-2] - dms[1]))
+            crowded[rows] = _are_at_their_dms(signals[rows], seen)
     return crowded
 
 
@@ -104,6 +101,13 @@ def _are_sidelobes(seen: Signals, survey: Signals) -> bool:
     )
     # Folded at a/b of its period, a pulsar keeps about 1/√(ab) of its S/N.
     return bool(np.any((orders > 0) & (orders <= brighter[sources] ** 2)))
+
+
+def _are_at_their_dms(signals: Signals, seen: Signals) -> Flags:
+    """Which signals lie among the sightings' DMs. The odd one out of many may be a pulsar with the same period."""
+    low, high = np.quantile(seen.dm, [0.15, 0.85], method="nearest")
+    beyond = np.maximum(low - signals.dm, signals.dm - high)
+    return ~(beyond > np.maximum(_dm_tolerance(signals), high - low))
 
 
 def _dm_tolerance(signals: Signals) -> Reals:

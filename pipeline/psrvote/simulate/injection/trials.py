@@ -77,10 +77,6 @@ class Population(Settings):
         return pulsar
 
 
-class NoHosts(UsageError):
-    """A run has no files to inject into."""
-
-
 def draw_hosts(run: Run, count: int, seed: int) -> pa.Table:
     """The `number` of each injection, and the `row` and `id` of its host: a fold whose file the last command saw.
 
@@ -89,7 +85,7 @@ def draw_hosts(run: Run, count: int, seed: int) -> pa.Table:
     is_unfit = run.store.array(CANDIDATES, "from_table") | run.store.array(CANDIDATES, "gone")
     rows = run.rows_in_path_order()
     if not len(rows := rows[~is_unfit[rows]]):
-        raise NoHosts(f"{run.path} has no folds to inject into: its candidates are rows of tables, or are gone")
+        raise UsageError(f"{run.path} has no folds to inject into: its candidates are rows of tables, or are gone")
     drawn = np.resize(np.random.default_rng(seed).choice(rows, min(count, len(rows)), False), count)
     return with_columns(run.read(["id", "path"], drawn), number=np.arange(count), row=drawn)
 
