@@ -138,7 +138,7 @@ def test_a_broken_pipe_on_one_connection_leaves_another_alone():
 
 
 def test_numbas_cache_still_has_the_methods_that_we_override():
-    expected = {"load_overload": 3, "save_overload": 3, "_index_key": 3}
+    expected = {"load_overload": 3, "_load_overload": 3, "save_overload": 3, "_index_key": 3}
     assert {name: len(inspect.signature(getattr(FunctionCache, name)).parameters) for name in expected} == expected
 
 

@@ -14,6 +14,6 @@ for library in "tornado.application", "asyncio":
 with importing():
     import psrvote_jobs.cli
     import psrvote_jobs.driver.stages  # noqa: F401
-    from psrvote.kernels.internals import load_compiler
+    from psrvote.kernels.internals import load_runtime
 
-    load_compiler()
+    load_runtime()

@@ -15,13 +15,13 @@ from psrvote_jobs.workers.score_task import ScoreTask
 
 
 def rehearse(task: ScoreTask, with_images: bool) -> None:
-    """Take a made-up fold through all that follows reading and refining, which the workers are busy with."""
+    """Take a made-up fold through all that follows reading, which the workers are busy with. The longest comes first."""
     # The types are those of a real run, or these would be compiled in vain.
     panel = np.random.default_rng(0).random((16, 64), np.float32)
     fold = Candidate(panel, panel, np.ones(64), 1.0, 10.0, np.linspace(1200, 1500, 16))
-    images, model = panel_images(fold, refine=False), model_in(task.folder.model(task.model))
+    scores, images, model = score([fold]), panel_images(fold), model_in(task.folder.model(task.model))
     if model.score_set == PHYSICAL.name:
-        model.vote(score([fold], refine=False))
+        model.vote(scores)
     if with_images:
         shipped_images().outputs(images[None])
     find_groups(Signals.from_facts(np.ones((2, len(FACTS)))), np.ones(2, np.int8))

@@ -25,6 +25,7 @@ from numba.core import cgutils as cgutils
 from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
 _LOCK_WAIT_S = 120
 _OPTIONS = [
@@ -46,12 +47,12 @@ class _SharedCache(FunctionCache):
         self._held = ExitStack()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()  # It is slow the first time, and needs no lock.
+        load_runtime()  # It needs no lock.
         self._choose_files(signature)
         for mode in (fcntl.LOCK_SH, fcntl.LOCK_EX):
             self._take(mode)
             with suppress(Exception):  # A damaged file is only a miss.
-                if (compiled := super().load_overload(signature, context)) is not None:
+                if (compiled := self._load_overload(signature, context)) is not None:
                     self._held.close()
                     return compiled
         return None
@@ -152,9 +153,9 @@ def cache_on_disk(kernel: Any) -> Any:
     return kernel
 
 
-def load_compiler() -> None:
-    """Load numba's compiler ahead of need. It is most of the time that the first kernel takes to load."""
-    cpu_target.target_context.refresh()
+def load_runtime() -> None:
+    """Load all of numba that a kernel from the cache needs. numba itself would also load all that compiling needs."""
+    rtsys.initialize(cpu_target.target_context)
 
 
 def fall_back_to(folder: Path) -> None:
