@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import os
 import platform
+import re
 import socket
 import ssl
 import subprocess
@@ -13,10 +14,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask.config
+import numpy as np
 import pytest
 from distributed import Client, Security
 from numba.core.caching import FunctionCache
 
+from psrvote.cube import spacious
+from psrvote.kernels.compiled import kernel
+from psrvote.kernels.linking import Kernel
 from psrvote_jobs.internals import submit_queued, submitting_with
 from running import wait_until
 
@@ -186,3 +191,45 @@ def test_a_worker_job_is_submitted_by_our_own_command():
     job.cancel_command = "true"
     asyncio.run(job.start())
     assert job.job_id == "42" and "#SBATCH" in scripts[0]
+
+
+@kernel
+def _scaled(values, factor):
+    scaled = spacious(len(values))[: len(values)]
+    for k in range(len(values)):
+        scaled[k] = factor * values[k]
+    return scaled
+
+
+@kernel
+def _scaled_twice(values):
+    return _scaled(_scaled(values, 2), 3), values
+
+
+def test_a_kernels_parts_are_compiled_once_and_its_arrays_are_counted_rightly():
+    values = np.arange(5, dtype=np.float32)
+    uncached = Kernel(_scaled_twice.py_func)
+    before = sys.getrefcount(values)
+    scaled, same = uncached(values)
+    assert scaled.tolist() == [0, 6, 12, 18, 24] and scaled.ctypes.data % 64 == 0 and same is values
+    del same
+    assert sys.getrefcount(values) == before
+    assert len(_scaled._as_part.overloads) == 1 and not _scaled.overloads
+    code = uncached.inspect_asm(uncached.signatures[0])
+    assert "NRT_decref" in code and not re.search(r"\block\b", code)
+
+
+def test_refining_and_scoring_leak_no_memory():
+    code = """
+import psrvote
+from numba.core.runtime import rtsys
+from psrvote.simulate import draw
+psrvote.score(psrvote.refine(draw(1, index).candidate()) for index in range(60))
+psrvote.score(draw(1, index).candidate() for index in range(60))
+stats = rtsys.get_allocation_stats()
+print(stats.mi_alloc, stats.mi_alloc - stats.mi_free)
+"""
+    made, left = map(
+        int, subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"NUMBA_NRT_STATS": "1"}).split()
+    )
+    assert made > 5000 and left < 10

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -6,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from psrvote import BadCandidate, Candidate, score
+from injecting import Injection
+from psrvote import BadCandidate, Candidate, refine, score
 from psrvote.candidate import DISPERSION
+from psrvote.scores import examining
 from psrvote.scores.physical import COLUMNS
 from psrvote.simulate import draw
 
@@ -144,3 +147,15 @@ def test_a_blank_candidate_is_rejected():
 @pytest.mark.parametrize(("period", "near"), [(0.02, True), (1 / 120, True), (0.0431, False), (1.0, False)])
 def test_mains_marks_periods_in_step_with_the_grid(period, near):
     assert (named(replace(injected(10), period_s=period))["mains"] > 1.5) == near
+
+
+def test_one_compiled_call_refines_and_scores_a_fold_and_serves_every_kind_of_array():
+    folds = [Injection(snr).as_pfd() for snr in (0, 20)] + [Injection(20, drift=0.3).as_phcx()]
+    frozen = np.asfortranarray(folds[2].subints, np.float64)
+    frozen.flags.writeable = False
+    folds.append(replace(folds[2], subints=frozen, frequencies_mhz=None))
+    with patch.object(examining, "_examine", wraps=examining._examine) as call:
+        at_once = score(folds)
+    assert call.call_count == len(folds)
+    assert np.array_equal(at_once, score(map(refine, folds)))
+    assert len(examining._examine.signatures) == 1

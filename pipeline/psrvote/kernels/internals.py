@@ -1,4 +1,4 @@
-"""All that psrvote uses of numba beyond its public interface. Most of it makes the cache on disk safe to share.
+"""With `linking.py`, all that psrvote uses of numba beyond its public interface. It makes the cache safe to share.
 
 pyproject.toml bounds numba's version, and tests/test_internals.py fails when any of it changes.
 
