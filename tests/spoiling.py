@@ -67,7 +67,7 @@ def spoilt_pfd(path, change, rng):
     data = path.read_bytes()
     fold = Pfd.of(data)
     parts, _, bins = fold.cube.shape
-    in_time, in_band = change.lags(parts, fold.band_centres_mhz())
+    in_time, in_band = change.lags(parts, parse(data, path.name).frequencies_mhz)
     deviations = fold.cube.std(axis=2)
     live = deviations > 0
     cube = delayed(fold.cube, in_time[:, None] + in_band) if in_time.any() or in_band.any() else fold.cube

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +53,7 @@ class _CubeField:
     def __get__(self, candidate: "Candidate | None", _: type) -> Cube | None:
         if candidate is None:  # The dataclass asks for the default.
             return None
-        cube = vars(candidate)["cube"]
+        cube = vars(candidate).get("cube")
         return cube if cube and cube.subints is candidate.subints and cube.subbands is candidate.subbands else None
 
 
@@ -140,15 +140,18 @@ class Candidate:
     def __post_init__(self) -> None:
         self._check(len(self.profile))
 
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> Self:
+        """The candidate with these fields, in a third of the time that a frozen class's constructor takes."""
+        candidate = cls.__new__(cls)
+        vars(candidate).update(fields)
+        candidate.__post_init__()
+        return candidate
+
     def _check(self, profile_bins: int) -> None:
         """Refuse parts that do not fit together. Compiled code relies on this."""
-        if self.subints.ndim != 2 or self.subbands.ndim != 2:
-            raise BadCandidate("corrupt: a panel must have rows of phase bins")
-        check_panel_shape(*self.subints.shape)
-        check_panel_shape(*self.subbands.shape)
-        if not self.subints.shape[1] == self.subbands.shape[1] == profile_bins:
-            raise BadCandidate("corrupt: the panels and the profile differ in their number of phase bins")
-        if self.frequencies_mhz is not None and len(self.frequencies_mhz) != len(self.subbands):
+        bands = _checked_bands(self.subints.shape, self.subbands.shape, profile_bins)
+        if self.frequencies_mhz is not None and len(self.frequencies_mhz) != bands:
             raise BadCandidate("corrupt: the sub-bands and their frequencies differ in number")
         if not 0 < self.period_s < np.inf:
             raise BadCandidate(f"corrupt: the period is {self.period_s}")
@@ -163,6 +166,18 @@ class Candidate:
     def acceleration_m_s2(self) -> float | None:
         """The acceleration along the line of sight and away from us, if that is what changes the period."""
         return None if self.p_dot is None else LIGHT_M_S * self.p_dot / self.period_s
+
+
+@lru_cache(maxsize=256)
+def _checked_bands(subints: tuple[int, ...], subbands: tuple[int, ...], profile_bins: int) -> int:
+    """The number of sub-bands, if panels of these shapes suit each other and the profile."""
+    if len(subints) != 2 or len(subbands) != 2:
+        raise BadCandidate("corrupt: a panel must have rows of phase bins")
+    check_panel_shape(*subints)
+    check_panel_shape(*subbands)
+    if not subints[1] == subbands[1] == profile_bins:
+        raise BadCandidate("corrupt: the panels and the profile differ in their number of phase bins")
+    return subbands[0]
 
 
 @cache

@@ -10,7 +10,12 @@ from psrvote.errors import BadCandidate
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.vectors import WIDTH, load, load_some, load_turned, spread, store, total
 
-_NOT_NUMBERS = "corrupt: the folded data are not numbers, or are far too large"
+NOT_NUMBERS = "corrupt: the folded data are not numbers, or are far too large"
+
+CubeFields = tuple[Floats, Floats, Reals, Reals, Floats, Floats, Reals]
+
+Filling = tuple[Floats, Floats, Floats, Floats]
+"""A cube that is being filled: its profiles, their variances, and both panels with rows of whole vectors."""
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -40,25 +45,15 @@ class Cube:
         return f"Cube(shape={self.profiles.shape})"
 
     @classmethod
-    def aligned(
-        cls, stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals, owed: Reals | float = 0.0
-    ) -> "Cube":
+    def aligned(cls, stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals) -> "Cube":
         """The cube `stored[i, s, k + subband_shifts[s] - subint_shifts[i]]`, with each shift rounded to whole bins.
 
-        A profile that is not numbers counts for nothing. `owed` are the bins that `subint_shifts` fall short by.
+        A profile that is not numbers counts for nothing.
         """
-        arrays, sound = _align(stored, subint_shifts, subband_shifts)
-        if not sound:
-            raise BadCandidate(_NOT_NUMBERS)
-        arrays[2][:] -= owed / stored.shape[2]
-        return cls(*arrays)
-
-    @classmethod
-    def of(cls, profiles: Floats, variances: Floats, subband_lags: Reals) -> "Cube":
-        """The cube of profiles that are aligned already. Those whose variance is not a number are cleared."""
-        if not _clear_unsound(profiles, variances):
-            raise BadCandidate(_NOT_NUMBERS)
-        return cls(profiles, variances, np.zeros(len(profiles)), subband_lags, *_sums(profiles, 0.0))
+        fields, is_sound = align(stored, subint_shifts, subband_shifts)
+        if not is_sound:
+            raise BadCandidate(NOT_NUMBERS)
+        return cls(*fields)
 
 
 @kernel
@@ -102,86 +97,112 @@ def turned_rows(panel: Floats, turns: Reals) -> Floats:
 @kernel
 def spacious(count: int) -> Floats:
     """Room for rows that are written a vector at a time. What one writes past its end, the next overwrites."""
-    return np.empty(count + WIDTH, np.float32)
+    room = np.empty(count + 2 * WIDTH, np.float32)
+    return room[-np.int64(room.ctypes.data) // 4 % WIDTH :]  # From a cache line on, which a vector then fills.
 
 
 @kernel
-def _align(
-    stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals
-) -> tuple[tuple[Floats, Floats, Reals, Reals, Floats, Floats, Reals], bool]:
+def spacious_rows(rows: int, bins: int) -> Floats:
+    return spacious(rows * bins)[: rows * bins].reshape(rows, bins)
+
+
+@kernel
+def align(stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals) -> tuple[CubeFields, bool]:
     """The fields of `Cube.aligned`, and whether any profile is numbers."""
     parts, bands, bins = stored.shape
-    profiles, variances = spacious(stored.size), np.empty((parts, bands), np.float32)
+    filling, rows, shifts = start_filling(parts, bands, bins), spacious_rows(bands, bins), np.empty(bands, np.int64)
     leads, subint_lags = _rounded(subint_shifts, bins, -1)
     delays, subband_lags = _rounded(subband_shifts, bins, 1)
-    baseline, sound = 0.0, False
+    baselines, baseline, sound = np.empty(bands), 0.0, 0
     for part in range(parts):
         for band in range(bands):
-            shift = delays[band] - leads[part] + (bins if delays[band] < leads[part] else 0)
-            # A baseline can be thousands of times the pulse, so it goes before any precision does.
-            at, origin = (part * bands + band) * bins, stored[part, band, 0]
-            sums = squares = spread(0)
-            for first, last, lead in ((shift, bins, shift), (0, shift, shift - bins)):
-                for k in range(first, last, WIDTH):
-                    values = load_some(stored, (part, band, k), last - k, origin)
-                    store(profiles, (at + k - lead,), values)
-                    sums, squares = sums + values, squares + values * values
-            variance = variance_of(total(sums), total(squares), bins)
-            if math.isfinite(variance):
-                variances[part, band], baseline, sound = max(variance, np.float32(0)), baseline + origin, True
-            else:
-                variances[part, band] = 0
-                for k in range(0, bins, WIDTH):
-                    store(profiles, (at + k,), spread(0))
-    cube = profiles[: stored.size].reshape(parts, bands, bins)
-    subints, subbands, profile = _sums(cube, baseline)
-    return (cube, variances, subint_lags, subband_lags, subints, subbands, profile), sound
+            shifts[band] = delays[band] - leads[part] + (bins if delays[band] < leads[part] else 0)
+            baselines[band] = origin = stored[part, band, 0]
+            for k in range(0, bins, WIDTH):
+                store(rows, (band, k), load_some(stored, (part, band, k), bins - k, origin))
+        its_baseline, its_sound = fill_subint(filling, part, rows, baselines, shifts)
+        baseline, sound = baseline + its_baseline, sound + its_sound
+    return filled(filling, subint_lags, subband_lags, baseline), sound > 0
 
 
 @kernel
-def variance_of(sums: np.float32, squares: np.float32, bins: int) -> np.float32:
-    return (squares - sums * sums / np.float32(bins)) / np.float32(bins)
+def start_filling(parts: int, bands: int, bins: int) -> Filling:
+    profiles = spacious(parts * bands * bins)[: parts * bands * bins].reshape(parts, bands, bins)
+    return profiles, spacious_rows(parts, bands), padded_zeros(parts, bins), padded_zeros(bands, bins)
 
 
 @kernel
-def _clear_unsound(profiles: Floats, variances: Floats) -> bool:
-    """Clear the profiles whose variance is not a number, and return whether any other is left."""
-    unsound = 0
-    for variance in variances.reshape(-1):
-        unsound += not 0 <= variance < np.inf
-    if not unsound:
-        return True
-    for part in range(len(profiles)):
-        for band in range(profiles.shape[1]):
-            if variances[part, band] < 0:  # By rounding.
-                variances[part, band], unsound = 0, unsound - 1
-            elif not math.isfinite(variances[part, band]):
-                variances[part, band] = 0
-                for k in range(profiles.shape[2]):
-                    profiles[part, band, k] = 0
-    return unsound < variances.size
+def padded_zeros(rows: int, bins: int) -> Floats:
+    zeros = spacious_rows(rows, -(-bins // WIDTH) * WIDTH)
+    for row in range(rows):
+        for k in range(0, bins, WIDTH):
+            store(zeros, (row, k), spread(0))
+    return zeros
 
 
 @kernel
-def _sums(cube: Floats, baseline: float) -> tuple[Floats, Floats, Reals]:
-    """The two panels and the profile."""
-    parts, bands, bins = cube.shape
-    subints, subbands = weighted_sums(cube, np.ones((parts, bands), np.float32))
-    profile = np.full(bins, baseline)
-    for part in range(parts):
-        for k in range(bins):
-            profile[k] += subints[part, k]
-    return subints, subbands, profile
+def fill_subint(filling: Filling, part: int, rows: Floats, baselines: Reals, shifts: Integers) -> tuple[float, int]:
+    """Put in the next sub-integration, with each of its `rows` moved earlier by its shift, from 0 to bins − 1.
+
+    A baseline can be thousands of times the pulse, so the rows have lost theirs before they lost any precision.
+    Those that are not numbers are cleared. Returns the sum of the others' baselines, and how many they are.
+    """
+    profiles, variances, subints, subbands = filling
+    bands, bins = rows.shape
+    baseline, sound = 0.0, 0
+    for band in range(bands):
+        sums = squares = spread(0)
+        for k in range(0, bins, WIDTH):
+            values = load_some(rows, (band, k), bins - k, 0)
+            sums, squares = sums + values, squares + values * values
+        variance = (total(squares) - total(sums) ** 2 / np.float32(bins)) / np.float32(bins)
+        if not math.isfinite(variance):
+            variances[part, band] = 0
+            for k in range(0, bins, WIDTH):
+                store(profiles, (part, band, k), spread(0))
+            continue
+        variances[part, band], baseline, sound = max(variance, np.float32(0)), baseline + baselines[band], sound + 1
+        shift = shifts[band]
+        for k in range(0, bins, WIDTH):
+            values = load_turned(rows, (band, k), shift)
+            store(profiles, (part, band, k), values)
+            store(subints, (part, k), load(subints, (part, k)) + values)
+            store(subbands, (band, k), load(subbands, (band, k)) + values)
+    return baseline, sound
+
+
+@kernel
+def filled(filling: Filling, subint_lags: Reals, subband_lags: Reals, baseline: float) -> CubeFields:
+    profiles, variances, subints, subbands = filling
+    parts, _, bins = profiles.shape
+    profile = np.empty(bins)
+    for k in range(bins):
+        summed = baseline
+        for part in range(parts):
+            summed += subints[part, k]
+        profile[k] = summed
+    return profiles, variances, subint_lags, subband_lags, unpadded(subints, bins), unpadded(subbands, bins), profile
+
+
+@kernel
+def unpadded(padded: Floats, bins: int) -> Floats:
+    if padded.shape[1] == bins:
+        return padded
+    panel = spacious_rows(len(padded), bins)
+    for row in range(len(padded)):
+        for k in range(0, bins, WIDTH):
+            store(panel, (row, k), load(padded, (row, k)))
+    return panel
 
 
 @kernel
 def _rounded(shifts: Reals, bins: int, sign: int) -> tuple[Integers, Reals]:
     """The shifts in whole bins, and the turns that these leave over."""
-    whole, lags = np.empty(len(shifts), np.int64), np.zeros(len(shifts))
-    for row, shift in enumerate(shifts):
+    whole, lags = np.empty(len(shifts), np.int64), np.empty(len(shifts))
+    for row in range(len(shifts)):
+        shift = shifts[row]
         whole[row] = whole_bins(shift, bins)
-        if math.isfinite(shift):
-            lags[row] = sign * (shift - np.floor(shift + 0.5)) / bins
+        lags[row] = sign * (shift - np.floor(shift + 0.5)) / bins if math.isfinite(shift) else 0.0
     return whole, lags
 
 

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ _SEXAGESIMAL = re.compile(r"\s*([+-]?)(\d+(?:\.\d*)?)(?::(\d+(?:\.\d*)?)(?::\s?(
 _MEERKAT_BEAM = re.compile(r".*(?<![a-z])([ci]fbf\d{5})(?!\d)", re.DOTALL)
 
 
+@lru_cache(maxsize=256)  # A beam's candidates all have the same.
 def parse_position(ra: str, dec: str) -> tuple[float, float] | None:
     """Degrees from `hh:mm:ss` and `dd:mm:ss`, whose later fields may be missing; None if either is not that.
 

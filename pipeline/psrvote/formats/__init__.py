@@ -18,8 +18,9 @@ from psrvote.formats.names import (
     every_format,
     format_by_name,
     formats,
-    is_candidate_name,
+    promised_format,
 )
+from psrvote.formats.names import is_candidate_name as is_candidate_name
 from psrvote.sky import beam_in_path, on_the_sky
 
 MAX_COMPANION_BYTES = 16 << 20
@@ -75,16 +76,16 @@ def check_size(name: str, size: int) -> None:
 
 def parse(data: bytes, origin: str, companion: bytes | None = None) -> Candidate:
     """The candidate in a file's bytes, compressed or not. Its content prevails over its name."""
-    by_name = format_by_name(origin)
-    limiting = by_name or psrchive
+    promised = promised_format(origin)
+    limiting = promised or format_by_name(origin) or psrchive
     content = compression.inflated(data, limiting.MAX_BYTES)
     if content is None:
         raise _oversized("it inflates too far", limiting)
-    if by_name and is_candidate_name(origin):
+    if promised:
         try:
-            return _parse_as(by_name, content, origin, companion)
+            return _parse_as(promised, content, origin, companion)
         except BadCandidate:
-            if _format_by_content(content) in (None, by_name):
+            if _format_by_content(content) in (None, promised):
                 raise
     if by_content := _format_by_content(content):
         return _parse_as(by_content, content, origin, companion)

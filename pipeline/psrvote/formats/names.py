@@ -64,19 +64,26 @@ def is_candidate_name(name: str) -> bool:
 
 def may_be_candidate(name: str) -> bool:
     """Whether a file of this name is worth opening. X.pfd.36scrunch, X.zap and X.json are known by their content."""
-    return is_candidate_name(name) or format_by_name(name) is not None
+    return format_by_name(name) is not None or is_candidate_name(name)
 
 
 def is_never_candidate(name: str) -> bool:
     return name.lower().endswith(_NEVER_CANDIDATES)
 
 
+def promised_format(name: str) -> Format | None:
+    """The format whose own ending a file's name has."""
+    stem, dot, ending = name.rpartition(".")
+    if (ending := dot + ending.lower()) in compression.ENDINGS:
+        ending = stem[stem.rfind(".") :].lower()
+    return formats().get(ending)
+
+
 def format_by_name(name: str) -> Format | None:
     """The format that a file's name promises or suggests."""
-    name = name[name.rfind("/") + 1 :].lower()
-    stem = name.rpartition(".")[0] if name.endswith(compression.ENDINGS) else name
-    if module := formats().get(stem[stem.rfind(".") :]):
+    if module := promised_format(name):
         return module
+    name = name[name.rfind("/") + 1 :].lower()
     if not name.endswith(_NEVER_CANDIDATES):
         return next((module for pattern, module in _possible_names() if pattern.search(name)), None)
     return None

@@ -5,6 +5,7 @@ takes longer to build its tree than the rest of a run spends on the candidate.
 """
 
 import numpy as np
+from numba import types
 from numba.extending import register_jitable
 
 from psrvote.arrays import Bytes, Integers
@@ -25,6 +26,8 @@ FAULTS = {
     _DECLARATION: "unsupported: XML with a DOCTYPE, entities or CDATA",
     _TOO_LARGE: f"oversized: more than {MAX_ELEMENTS:,} XML elements or {MAX_DEPTH} levels",
 }
+
+_memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
 
 
 def code_of(name: str) -> int:
@@ -89,17 +92,10 @@ def _read_name(data: Bytes | bytes, at: int) -> tuple[int, int]:
 
 @kernel
 def _next_tag(data: Bytes, at: int) -> int:
-    # Whole stretches are tested without a branch, so that the comparison vectorises.
-    while at + 128 <= len(data):
-        found = False
-        for offset in range(128):
-            found |= data[np.uint64(at + offset)] == _OPEN
-        if found:
-            break
-        at += 128
-    while at < len(data) and data[np.uint64(at)] != _OPEN:
-        at += 1
-    return at
+    """The position of the first `<` from `at` on, or the document's length."""
+    start = np.int64(data.ctypes.data)
+    found = _memchr(start + at, _OPEN, len(data) - at)
+    return found - start if found else len(data)
 
 
 @kernel

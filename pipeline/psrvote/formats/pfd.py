@@ -2,8 +2,8 @@
 
 import math
 import struct
-from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from psrvote.candidate import (
     spin_after,
     spin_through,
 )
-from psrvote.cube import Cube
+from psrvote.cube import NOT_NUMBERS, Cube, align
 from psrvote.errors import BadCandidate
 from psrvote.formats.ids import id_of
 from psrvote.formats.polycos import SUFFIX as POLYCOS
@@ -39,6 +39,11 @@ VALUES_LAYOUT = "9d" + "f4x3d" * 3 + "5d16x"
 STATISTICS = 7
 """How many numbers describe each profile of the cube."""
 
+_COUNTS_BYTES, _POSITION_BYTES = map(struct.calcsize, (COUNTS_LAYOUT, POSITION_LAYOUT))
+_VALUES = {order: struct.Struct(order + VALUES_LAYOUT) for order in "<>"}
+_LENGTH = {order: struct.Struct(order + "i") for order in "<>"}
+_REAL = {order: np.dtype(order + "f8") for order in "<>"}
+
 _MAX_COUNT = 100_000
 _MAX_TEXT = 4096
 
@@ -56,21 +61,35 @@ class Orbit(NamedTuple):
     periastron_mjd: float
 
 
-@dataclass(frozen=True, slots=True)
-class Pfd:
+class _Layout(NamedTuple):
+    """What a header's counts say."""
+
+    order: str
+    """Of the bytes: the one that makes the counts plausible."""
+
+    shape: tuple[int, int, int]
+    """Sub-integrations, sub-bands and phase bins."""
+
+    channels: int
+    dms: int
+
+    grids: int
+    """How many trial DMs, periods and derivatives come before the cube."""
+
+    reals: int
+    """How many numbers the file ends with: those, the cube and its statistics."""
+
+
+class Pfd(NamedTuple):
     """A fold as it is stored: neither dedispersed between sub-bands nor aligned at the best period."""
 
-    cube: Reals
-    """Sub-integrations × sub-bands × phase bins."""
-
-    statistics: Reals
-    """For each profile: samples, data mean and variance, bins, profile mean and variance, reduced χ²."""
-
-    trial_dms: Reals
+    layout: _Layout
+    reals: Reals
     dm: float
-    channels: int
-    lowest_channel_mhz: float
-    channel_width_mhz: float
+
+    band: tuple[int, float, float]
+    """The channels in a sub-band, and in MHz the lowest channel's frequency and the width of one."""
+
     doppler: float
     """The mean of v/c."""
 
@@ -99,65 +118,74 @@ class Pfd:
     @classmethod
     def of(cls, data: bytes, polycos: bytes | None = None) -> "Pfd":
         try:
-            order, (dms, periods, derivatives, bands, parts, bins, channels) = _counts(data)
-            check_panel_shape(parts, bins)
-            check_panel_shape(bands, bins)
+            order, _, _, _, _, count = layout = _checked_layout(data[:_COUNTS_BYTES])
             (_, name, telescope, _), at = _texts(data, order)
         except struct.error:
             raise BadCandidate(f"truncated: the .pfd header ends after {len(data):,} bytes") from None
 
         # Only its size tells whether a file has the position, which those from before 2003 lack.
-        grids, cells = dms + periods + derivatives, parts * bands
-        reals = grids + cells * (bins + STATISTICS)
-        start = len(data) - 8 * reals
-        values_at = start - struct.calcsize(order + VALUES_LAYOUT)
+        start = len(data) - 8 * count
+        values_at = start - _VALUES[order].size
         position = None
-        surplus = values_at - at - struct.calcsize(POSITION_LAYOUT)
+        surplus = values_at - at - _POSITION_BYTES
         if surplus == 0:
-            ra, dec = struct.unpack_from(POSITION_LAYOUT, data, at)
-            position = parse_position(_until_nul(ra), _until_nul(dec))
+            position = _position(data[at:values_at])
         elif values_at != at or data[at + 2 : at + 3] == b":" or data.startswith(b"Unknown", at):
             cause = "truncated" if surplus < 0 else "corrupt"
             raise BadCandidate(f"{cause}: {len(data):,} bytes, but the header implies {len(data) - surplus:,}")
 
-        values = struct.unpack_from(order + VALUES_LAYOUT, data, values_at)
-        if not math.isfinite(sum(values[:9] + values[10:13] + values[14:17] + values[18:21])):
+        values = _VALUES[order].unpack_from(data, values_at)
+        observation, topocentric, barycentric, folded_at = values[:9], values[10:13], values[14:17], values[18:21]
+        if not math.isfinite(sum(observation + topocentric + barycentric + folded_at)):
             raise BadCandidate("corrupt: the .pfd header has values that are not finite")
-        sample_time, _, _, topocentric_mjd, barycentric_mjd, doppler, lowest, width, dm = values[:9]
+        sample_time, _, _, topocentric_mjd, barycentric_mjd, doppler, lowest, width, dm = observation
         frame = Frame.TOPOCENTRIC
-        if values[14] > 0:  # It has a barycentric period.
+        if barycentric[0] > 0:
             frame = Frame.BARYCENTRIC if topocentric_mjd else Frame.BARYCENTRED
-        arrays = np.frombuffer(data, order + "f8", reals, start).astype(np.float64, copy=False)
-        arrays.flags.writeable = False  # One compiled kernel then serves both byte orders.
+        reals = np.frombuffer(data, _REAL[order], count, start)
+        if not reals.dtype.isnative:
+            reals = np.frombuffer(reals.astype(np.float64).tobytes())  # Read-only too, so one kernel serves both.
         mjd, orbit = topocentric_mjd or barycentric_mjd, None
         if values[21] > 0 and values[23] > 0 and math.isfinite(sum(values[21:])):
             # A fold of events has the seconds since periastron in place of its date.
             orbit = Orbit._make([*values[21:25], values[25] if lowest > 0 else mjd - values[25] / DAY_S])
         # With polycos prepfold barycentres nothing, so it has either one period or the same one twice.
-        has_one_period = values[10] > 0 and values[14] in (0, values[10])
-        follows_polycos = name.startswith(b"PSR_") and has_one_period and not orbit and not any(values[19:21])
+        has_one_period = topocentric[0] > 0 and barycentric[0] in (0, topocentric[0])
+        follows_polycos = name.startswith(b"PSR_") and has_one_period and not orbit and not any(folded_at[1:])
         return cls(
-            cube=arrays[grids : grids + cells * bins].reshape(parts, bands, bins),
-            statistics=arrays[grids + cells * bins :].reshape(parts, bands, STATISTICS),
-            trial_dms=arrays[:dms],
-            dm=dm,
-            channels=channels,
-            lowest_channel_mhz=lowest,
-            channel_width_mhz=width,
-            doppler=doppler,
-            sample_time_s=sample_time,
-            topocentric=values[10:13],
-            barycentric=values[14:17],
-            folded_at=values[18:21],
-            barycentred=values[17] == 1,
-            mjd=mjd or None,
-            frame=frame,
-            position=position,
-            telescope=_until_nul(telescope),
-            orbit=orbit,
-            follows_polycos=follows_polycos,
-            polycos=Polycos.parse(polycos) if follows_polycos and polycos else None,
+            layout,
+            reals,
+            dm,
+            (layout.channels // layout.shape[1], lowest, width),
+            doppler,
+            sample_time,
+            topocentric,
+            barycentric,
+            folded_at,
+            values[17] == 1,
+            mjd or None,
+            frame,
+            position,
+            _until_nul(telescope),
+            orbit,
+            follows_polycos,
+            Polycos.parse(polycos) if follows_polycos and polycos else None,
         )
+
+    @property
+    def trial_dms(self) -> Reals:
+        return self.reals[: self.layout.dms]
+
+    @property
+    def cube(self) -> Reals:
+        """Sub-integrations × sub-bands × phase bins."""
+        return self.reals[self.layout.grids :][: math.prod(self.layout.shape)].reshape(self.layout.shape)
+
+    @property
+    def statistics(self) -> Reals:
+        """For each profile: samples, data mean and variance, bins, profile mean and variance, reduced χ²."""
+        parts, bands, _ = self.layout.shape
+        return self.reals[-parts * bands * STATISTICS :].reshape(parts, bands, STATISTICS)
 
     @property
     def spin(self) -> Spin:
@@ -165,23 +193,10 @@ class Pfd:
         return self.barycentric if self.barycentric[0] > 0 else self.topocentric
 
     def band_shifts(self, dm: float, doppler: float) -> Reals:
-        """The bins by which each sub-band lags the highest. PRESTO refers each to its top channel."""
-        _, bands, bins = self.cube.shape
-        per_band = self.channels // bands
-        first = self.lowest_channel_mhz + (per_band - 1) * self.channel_width_mhz
-        step = per_band * self.channel_width_mhz
-        sweep = self.folded_at[0] * bins * dm * DISPERSION
-        return _dispersion_shifts((1 + doppler) * first, (1 + doppler) * step, sweep, bands)
+        """The bins by which each sub-band lags the highest."""
+        return _band_shifts(self.layout.shape, self.band, self.folded_at[0] * dm, doppler)
 
-    def part_shifts(self, place: float = 0.0) -> Reals:
-        """The bins by which each sub-integration must move to suit the best period, at this share of its length.
-
-        PRESTO moves each as its start should.
-        """
-        parts, _, bins = self.cube.shape
-        return _spin_shifts(self._errors(), self.statistics.item(0) * self.sample_time_s, place, parts, bins)
-
-    def _errors(self) -> Spin:
+    def errors(self) -> Spin:
         """The best frequency and its derivatives, less those of the fold."""
         period, p_dot, p_dot_dot = self.barycentric if self.barycentred else self.topocentric
         f, f_dot, f_dot_dot = self.folded_at
@@ -193,20 +208,9 @@ class Pfd:
             2 * f_dot * f_dot / f - p_dot_dot * f * f - f_dot_dot if p_dot_dot else 0.0,
         )
 
-    @property
-    def duration_s(self) -> float:
-        return sum(self.statistics[:, 0, 0].tolist()) * self.sample_time_s
-
-    def subint_spans(self) -> Reals | None:
-        """None unless the last sub-integration is short, as it is where the data ended early."""
-        if not 0 < self.statistics[-1, 0, 0] < self.statistics.item(0) or not 0 < self.duration_s < math.inf:
-            return None
-        part_s = self.statistics.item(0) * self.sample_time_s
-        return np.clip((np.arange(len(self.cube))[:, None] + np.arange(2)) * (part_s / self.duration_s), 0, 1)
-
     def as_folded(self) -> tuple[Reals, Reals] | None:
         """Some times from the start, and the best frequency at each on the data's own clock. None if that is lost."""
-        times = np.linspace(0, self.duration_s, 65)
+        times = np.linspace(0, self.statistics[:, 0, 0].sum() * self.sample_time_s, 65)
         folded = spin_after(self.folded_at, times)[0]
         if self.follows_polycos:
             if self.polycos is None or self.mjd is None:
@@ -216,7 +220,7 @@ class Pfd:
                 if not (np.isfinite(predicted).all() and abs(predicted[0] / folded[0] - 1) < _SAME_SPIN):
                     return None
             folded = predicted
-        return times, folded + spin_after(self._errors(), times)[0]
+        return times, folded + spin_after(self.errors(), times)[0]
 
     def as_seen(self) -> tuple[Reals, Reals] | None:
         """Some times from the start, and the frequency that the telescope saw at each by the fold's own values."""
@@ -226,20 +230,16 @@ class Pfd:
         """The variance that noise alone would give a bin of the summed profile."""
         return float(np.nansum(self.statistics[:, :, 5]))
 
-    def band_centres_mhz(self) -> Reals | None:
-        """Each sub-band's frequency. None for a time series, whose header gives only the bottom of its band."""
-        if self.channels <= 1 or self.lowest_channel_mhz <= 0 or self.channel_width_mhz <= 0:
-            return None
-        bands = self.cube.shape[1]
-        per_band = self.channels // bands
-        first = self.lowest_channel_mhz + (per_band - 1) / 2 * self.channel_width_mhz
-        return band_centres(first, per_band * self.channel_width_mhz, bands)
+    @property
+    def has_band(self) -> bool:
+        """False for a time series, whose header gives only the bottom of its band."""
+        return self.layout.channels > 1 and self.band[1] > 0 and self.band[2] > 0
 
 
 def recognises(start: bytes) -> bool:
     try:
-        order, counts = _counts(start)
-        return min(counts[3:6]) > 0 and any(_texts(start, order)[0])
+        layout = _layout(start)
+        return min(layout.shape) > 0 and any(_texts(start, layout.order)[0])
     except (BadCandidate, struct.error):
         return False
 
@@ -252,11 +252,16 @@ def polycos_of(path: str) -> str | None:
 
 def parse(data: bytes, origin: str, polycos: bytes | None = None) -> Candidate:
     fold = Pfd.of(data, polycos)
-    frequencies = fold.band_centres_mhz()
-    if fold.cube.shape[1] > 1 and (frequencies is None or fold.channels < fold.cube.shape[1]):
+    _, shape, _, _, grids, _ = fold.layout
+    has_band, (per_band, lowest_mhz, _) = fold.has_band, fold.band
+    if shape[1] > 1 and not (has_band and per_band):
         raise BadCandidate("corrupt: the .pfd has sub-bands but no valid frequencies for them")
-    shifts = fold.part_shifts()
-    cube = Cube.aligned(fold.cube, shifts, fold.band_shifts(fold.dm, fold.doppler), fold.part_shifts(0.5) - shifts)
+    cube_fields, is_sound, frequencies, duration, spans = _read(
+        fold.reals, grids, shape, fold.band, fold.folded_at[0] * fold.dm, fold.doppler, fold.errors(), fold.sample_time_s
+    )
+    if not is_sound:
+        raise BadCandidate(NOT_NUMBERS)
+    cube = Cube(*cube_fields)
     (period, p_dot, p_dot_dot), epoch, is_lost = fold.spin, 0.0, False
     if fold.follows_polycos:
         if followed := fold.as_folded():
@@ -264,54 +269,69 @@ def parse(data: bytes, origin: str, polycos: bytes | None = None) -> Candidate:
         else:
             is_lost = True
     ra, dec = fold.position or (None, None)
-    duration = fold.duration_s
-    return Candidate(
-        subints=cube.subints,
-        subbands=cube.subbands,
-        profile=cube.profile,
-        period_s=period,
+    fields = {
+        "subints": cube.subints,
+        "subbands": cube.subbands,
+        "profile": cube.profile,
+        "period_s": period,
         # Folds of photon events have no radio frequency, and a DM of 0 that stands for none.
-        dm=fold.dm if fold.dm or fold.lowest_channel_mhz > 0 else None,
-        frequencies_mhz=frequencies,
-        ra_deg=ra,
-        dec_deg=dec,
-        mjd=fold.mjd,
-        duration_s=duration if 0 < duration < math.inf else None,
-        telescope=fold.telescope or None,
-        origin=origin,
-        native=fold,
-        cube=cube,
-        p_dot=None if is_lost else p_dot,
-        p_dot_dot=None if is_lost else p_dot_dot,
-        epoch=epoch,
-        subint_spans=fold.subint_spans(),
-        lost_ephemeris=is_lost,
-        frame=fold.frame,
-        beam=beam_in_path(origin),
-        id=id_of(data),
-    )
+        "dm": fold.dm if fold.dm or lowest_mhz > 0 else None,
+        "frequencies_mhz": frequencies if has_band else None,
+        "ra_deg": ra,
+        "dec_deg": dec,
+        "mjd": fold.mjd,
+        "duration_s": duration if 0 < duration < math.inf else None,
+        "telescope": fold.telescope or None,
+        "origin": origin,
+        "native": fold,
+        "cube": cube,
+        "p_dot": None if is_lost else p_dot,
+        "p_dot_dot": None if is_lost else p_dot_dot,
+        "epoch": epoch,
+        "subint_spans": spans,
+        "lost_ephemeris": is_lost,
+        "frame": fold.frame,
+        "beam": beam_in_path(origin),
+        "id": id_of(data),
+    }
+    return Candidate.of(fields)
 
 
-def _counts(data: bytes) -> tuple[str, tuple[int, ...]]:
-    """The byte order, which is the one that makes the sizes plausible, and the sizes."""
+def _layout(header: bytes) -> _Layout:
     for order in "<>":
-        counts = struct.unpack_from(order + COUNTS_LAYOUT, data)
-        if min(counts[:7]) >= 0 and max(counts[:5]) <= _MAX_COUNT:
-            return order, counts[:7]
+        dms, periods, derivatives, bands, parts, bins, channels = counts = struct.unpack_from(
+            order + COUNTS_LAYOUT, header
+        )[:7]
+        if min(counts) >= 0 and max(counts[:5]) <= _MAX_COUNT:
+            grids = dms + periods + derivatives
+            return _Layout(order, (parts, bands, bins), channels, dms, grids, grids + parts * bands * (bins + STATISTICS))
     raise BadCandidate("corrupt: not a .pfd, for its header has absurd sizes in either byte order")
+
+
+@lru_cache(maxsize=256)
+def _checked_layout(counts: bytes) -> _Layout:
+    layout = _layout(counts)
+    parts, bands, bins = layout.shape
+    check_panel_shape(parts, bins)
+    check_panel_shape(bands, bins)
+    return layout
 
 
 def _texts(data: bytes, order: str) -> tuple[list[bytes], int]:
     """The header's four strings, and where they end."""
-    texts = []
-    at = struct.calcsize(COUNTS_LAYOUT)
+    texts, at, length_at = [], _COUNTS_BYTES, _LENGTH[order].unpack_from
     for _ in range(4):
-        (length,) = struct.unpack_from(order + "i", data, at)
+        (length,) = length_at(data, at)
         if not 0 <= length <= _MAX_TEXT:
             raise BadCandidate(f"corrupt: the .pfd header has a text of {length:,} bytes")
-        texts.append(data[at + 4 : at + 4 + length])
         at += 4 + length
+        texts.append(data[at - length : at])
     return texts, at
+
+
+@lru_cache(maxsize=256)
+def _position(texts: bytes) -> tuple[float, float] | None:
+    return parse_position(*map(_until_nul, struct.unpack(POSITION_LAYOUT, texts)))
 
 
 def _until_nul(text: bytes) -> str:
@@ -319,20 +339,58 @@ def _until_nul(text: bytes) -> str:
 
 
 @kernel
-def _dispersion_shifts(first_mhz: float, step_mhz: float, sweep: float, bands: int) -> Reals:
-    shifts = np.empty(bands)
-    top = first_mhz + (bands - 1) * step_mhz
-    for band in range(bands):
-        frequency = first_mhz + band * step_mhz
-        shifts[band] = sweep * (1 / (frequency * frequency) - 1 / (top * top))
-    return shifts
+def _read(
+    reals: Reals,
+    grids: int,
+    shape: tuple[int, int, int],
+    band: tuple[int, float, float],
+    dm_hz: float,
+    doppler: float,
+    errors: Spin,
+    sample_time_s: float,
+) -> tuple[Any, ...]:
+    """The cube's fields, whether any of it is numbers, the sub-bands' frequencies, the duration and the rows' spans.
+
+    There are no spans unless the last row is short, as it is where the data ended early.
+    """
+    parts, bands, bins = shape
+    statistics, step = grids + parts * bands * bins, bands * STATISTICS
+    part_s, samples = reals[statistics] * sample_time_s, 0.0
+    starts, middles = np.empty(parts), np.empty(parts)
+    for part in range(parts):
+        # PRESTO moves each row as its start should. It keeps that in single precision, which settles ties.
+        start_s = np.float64(np.float32(part * part_s))
+        starts[part], middles[part] = bins * _turns(errors, start_s), bins * _turns(errors, start_s + part_s / 2)
+        samples += reals[statistics + part * step]
+    stored = reals[grids:statistics].reshape(parts, bands, bins)
+    cube, is_sound = align(stored, starts, _band_shifts(shape, band, dm_hz, doppler))
+    subint_lags = cube[2]
+    for part in range(parts):
+        subint_lags[part] -= (middles[part] - starts[part]) / bins
+    per_band, lowest_mhz, width_mhz = band
+    frequencies = band_centres(lowest_mhz + (per_band - 1) / 2 * width_mhz, per_band * width_mhz, bands)
+    duration_s = samples * sample_time_s
+    if not (0 < reals[statistics + (parts - 1) * step] < reals[statistics] and 0 < duration_s < np.inf):
+        return cube, is_sound, frequencies, duration_s, None
+    spans = np.empty((parts, 2))
+    for part in range(parts):
+        for edge in range(2):
+            spans[part, edge] = min(max((part + edge) * (part_s / duration_s), 0.0), 1.0)
+    return cube, is_sound, frequencies, duration_s, spans
 
 
 @kernel
-def _spin_shifts(errors: Spin, part_s: float, place: float, parts: int, bins: int) -> Reals:
-    shifts = np.empty(parts)
-    for part in range(parts):
-        # PRESTO keeps these times in single precision, which settles ties at half a bin.
-        t = np.float64(np.float32(part * part_s)) + place * part_s
-        shifts[part] = bins * t * (errors[0] + t * (errors[1] / 2 + t * errors[2] / 6))
+def _turns(spin: Spin, seconds: float) -> float:
+    return seconds * (spin[0] + seconds * (spin[1] / 2 + seconds * spin[2] / 6))
+
+
+@kernel
+def _band_shifts(shape: tuple[int, int, int], band: tuple[int, float, float], dm_hz: float, doppler: float) -> Reals:
+    """`dm_hz` is the DM times the folding frequency. PRESTO refers each sub-band to its top channel."""
+    (_, bands, bins), (per_band, lowest_mhz, width_mhz) = shape, band
+    first, step = (1 + doppler) * (lowest_mhz + (per_band - 1) * width_mhz), (1 + doppler) * per_band * width_mhz
+    shifts, top = np.empty(bands), first + (bands - 1) * step
+    for row in range(bands):
+        frequency = first + row * step
+        shifts[row] = dm_hz * bins * DISPERSION * (1 / (frequency * frequency) - 1 / (top * top))
     return shifts

@@ -1,12 +1,13 @@
 """PulsarHunter's XML candidates, in the dialects of both HTRU data sets."""
 
-import binascii
 import math
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from psrvote.arrays import Bytes, Floats, Integers, Reals
-from psrvote.candidate import LIGHT_M_S, MAX_ROWS, Candidate, Frame, Panel, band_centres, check_panel_shape
+from psrvote.candidate import LIGHT_M_S, MAX_ROWS, Candidate, Frame, check_panel_shape
 from psrvote.errors import BadCandidate
 from psrvote.formats.ids import id_of
 from psrvote.formats.outline import DOCUMENT, FAULTS, attribute_of, code_of, find, outline, text_of
@@ -18,11 +19,13 @@ MAX_BYTES = 32 << 20
 
 _ANYWHERE, _HEAD, _FOLD, _SEARCH = range(4)
 _PANELS = ("SubIntegrations", "SubBands", "Profile")
+_PANEL_COUNT = len(_PANELS)
 _OBSERVATION = ("CentreFreq", "BandWidth", "RA", "Dec", "MjdStart", "ObservationLength")
 _WANTED = {
+    **{name: (_FOLD, name) for name in _PANELS},
     "Telescope": (_ANYWHERE, "Telescope"),
     **{name: (_HEAD, name) for name in _OBSERVATION},
-    **{name: (_FOLD, name) for name in (*_PANELS, "BaryPeriod", "TopoPeriod", "Dm", "Accn", "Snr", "Width", "DmIndex")},
+    **{name: (_FOLD, name) for name in ("BaryPeriod", "TopoPeriod", "Dm", "Accn", "Snr", "Width", "DmIndex")},
     "SearchAccn": (_SEARCH, "Accn"),
     "SpectralSnr": (_SEARCH, "SpectralSnr"),
     "FoldPlane": (_FOLD, "DataBlock"),
@@ -36,27 +39,31 @@ _PHCF, _HEAD_TAG, _SECTION, _NAME, _N_SUB, _N_BINS = map(code_of, ("phcf", "head
 _PDMP = int.from_bytes(b"pdmp")
 _ZERO, _SPACE = b"0 "
 
-_NOT_PHCX, _NO_FOLD = 1, 2
+_BLANK, _NO_DIGIT = 16, 32
+_DIGITS = np.full(256, _NO_DIGIT, np.uint8)
+"""What each character is worth in a block of hexadecimal digits."""
+_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+_DIGITS[list(b" \t\r\n\v\f")] = _BLANK
+
+_NOT_PHCX, _NO_FOLD, _NOT_HEX = 1, 2, 3
 _FAULTS = FAULTS | {
     _NOT_PHCX: "corrupt: not PHCX, for it has no <phcf> element",
     _NO_FOLD: "unsupported: no optimised fold, which is a <Section> with 'pdmp' in its name",
+    _NOT_HEX: "corrupt: a block of data is not pairs of hexadecimal digits",
 }
 
 
 class Phcx:
     """A PHCX document, whose parts are decoded when they are asked for. They go by the names in `_WANTED`."""
 
-    __slots__ = ("_data", "_places")
+    __slots__ = ("_data", "_ends", "_starts")
 
-    def __init__(self, data: bytes) -> None:
-        places = np.zeros((len(_WANTED), 4), np.int64)
-        if fault := _locate(data, places):
-            raise BadCandidate(_FAULTS[fault])
-        self._data, self._places = data, places.tolist()
+    def __init__(self, data: bytes, starts: list[int], ends: list[int]) -> None:
+        self._data, self._starts, self._ends = data, starts, ends
 
     def text(self, name: str) -> bytes:
-        start, end, _, _ = self._places[_ROW_OF[name]]
-        return self._data[start:end].strip()
+        row = _ROW_OF[name]
+        return self._data[self._starts[row] : self._ends[row]].strip()
 
     def number(self, name: str) -> float | None:
         """An element's value. None if it is missing, blank or NaN."""
@@ -66,22 +73,11 @@ class Phcx:
             raise BadCandidate(f"corrupt: <{name}> is not a number") from None
         return value if math.isfinite(value) else None
 
-    def panel(self, name: str) -> Panel | None:
-        start, end, rows, bins = self._places[_ROW_OF[name]]
-        if not start:
-            return None
-        if rows < 0 or bins < 0:
-            raise BadCandidate(f"corrupt: <{name}> does not give its size")
-        check_panel_shape(rows, bins)
-        values = self._decoded(start, end)
-        if len(values) != rows * bins:
-            raise BadCandidate(f"corrupt: <{name}> has {len(values):,} values, not {rows} × {bins}")
-        return values.reshape(rows, bins)
-
     def snr_plane(self, name: str) -> Floats | None:
         """A section's S/N, stretched to bytes, for each trial DM (slowest), period, acceleration and jerk."""
-        start, end, _, _ = self._places[_ROW_OF[name]]
-        values = self._decoded(start, end)
+        values, is_sound = _decoded(np.frombuffer(self.text(name), np.uint8))
+        if not is_sound:
+            raise BadCandidate(_FAULTS[_NOT_HEX])
         return values if len(values) else None
 
     def trial_dms(self) -> Reals | None:
@@ -104,26 +100,18 @@ class Phcx:
         times = np.linspace(0, duration, 65)
         return times, (1 - (self.acceleration_m_s2() or 0) / LIGHT_M_S * (times - duration / 2)) / period
 
-    def _decoded(self, start: int, end: int) -> Floats:
-        """The values of a block of hexadecimal digits."""
-        digits = self._data[start:end]
-        try:
-            values = bytes.fromhex(digits.decode("latin-1"))
-        except ValueError:  # That is the quicker way, but it allows no line to end between a byte's two digits.
-            try:
-                values = binascii.unhexlify(digits.translate(None, b" \t\r\n"))
-            except ValueError:
-                raise BadCandidate("corrupt: a block of data is not pairs of hexadecimal digits") from None
-        return np.frombuffer(values, np.uint8).astype(np.float32)
-
 
 def recognises(start: bytes) -> bool:
     return b"<phcf" in start[:1024].lower()
 
 
 def parse(data: bytes, origin: str) -> Candidate:
-    document = Phcx(data)
-    subints, subbands, profile = map(document.panel, _PANELS)
+    fault, places, blocks = _read(data)
+    if fault:
+        raise BadCandidate(_FAULTS[fault])
+    starts, ends, rows, bins = places.tolist()
+    document = Phcx(data, starts, ends)
+    subints, subbands, profile = map(_panel, _PANELS, blocks, starts, rows, bins)
     if profile is None:
         panel = subbands if subints is None else subints
         if panel is None:
@@ -140,38 +128,88 @@ def parse(data: bytes, origin: str) -> Candidate:
     frequencies = None
     if centre and bandwidth and abs(bandwidth) < 2 * centre:
         step = abs(bandwidth) / len(subbands)
-        frequencies = band_centres(centre - (abs(bandwidth) - step) / 2, step, len(subbands))
+        frequencies = _band_centres(centre - (abs(bandwidth) - step) / 2, step, len(subbands)).copy()
         if bandwidth < 0:
             subbands = subbands[::-1].copy()
     ra, dec = on_the_sky(ra, dec)
     acceleration = document.acceleration_m_s2()
 
-    return Candidate(
-        subints=subints,
-        subbands=subbands,
-        profile=profile[0].astype(np.float64),
-        period_s=period,
-        dm=document.number("Dm"),
-        frequencies_mhz=frequencies,
-        ra_deg=ra,
-        dec_deg=dec,
-        mjd=mjd or None,
-        duration_s=duration or None,
-        telescope=document.text("Telescope")[:80].decode(errors="replace") or None,
-        origin=origin,
-        native=document,
-        frame=frame,
-        snr=document.number("Snr"),
-        p_dot=None if acceleration is None else acceleration * period / LIGHT_M_S,
-        beam=beam_in_path(origin),
-        id=id_of(data),
-    )
+    fields = {
+        "subints": subints,
+        "subbands": subbands,
+        "profile": profile[0].astype(np.float64),
+        "period_s": period,
+        "dm": document.number("Dm"),
+        "frequencies_mhz": frequencies,
+        "ra_deg": ra,
+        "dec_deg": dec,
+        "mjd": mjd or None,
+        "duration_s": duration or None,
+        "telescope": document.text("Telescope")[:80].decode(errors="replace") or None,
+        "origin": origin,
+        "native": document,
+        "frame": frame,
+        "snr": document.number("Snr"),
+        "p_dot": None if acceleration is None else acceleration * period / LIGHT_M_S,
+        "beam": beam_in_path(origin),
+        "id": id_of(data),
+    }
+    return Candidate.of(fields)
+
+
+def _panel(name: str, values: Floats, start: int, rows: int, bins: int) -> Floats | None:
+    if not start:
+        return None
+    if rows < 0 or bins < 0:
+        raise BadCandidate(f"corrupt: <{name}> does not give its size")
+    check_panel_shape(rows, bins)
+    if len(values) != rows * bins:
+        raise BadCandidate(f"corrupt: <{name}> has {len(values):,} values, not {rows} × {bins}")
+    return values.reshape(rows, bins)
+
+
+@lru_cache(maxsize=16)
+def _band_centres(first_mhz: float, step_mhz: float, bands: int) -> Reals:
+    return first_mhz + step_mhz * np.arange(bands)
 
 
 @kernel
-def _locate(document: bytes, places: Integers) -> int:
-    """Note where the text of each of `_WANTED` starts and ends, and its rows and bins. Returns a fault, or 0."""
-    data = np.frombuffer(document, np.uint8)
+def _read(document: bytes) -> tuple[int, Integers, Any]:
+    """A fault or 0; the starts, ends, rows and bins of `_WANTED`; and the values of `_PANELS`."""
+    data, places = np.frombuffer(document, np.uint8), np.empty((4, len(_QUERY)), np.int64)
+    fault = _locate(data, places)
+    if fault:
+        return fault, places, None
+    subints, subints_sound = _decoded(data[places[0, 0] : places[1, 0]])
+    subbands, subbands_sound = _decoded(data[places[0, 1] : places[1, 1]])
+    profile, profile_sound = _decoded(data[places[0, 2] : places[1, 2]])
+    return 0 if subints_sound and subbands_sound and profile_sound else _NOT_HEX, places, (subints, subbands, profile)
+
+
+@kernel
+def _decoded(text: Bytes) -> tuple[Floats, bool]:
+    """The values of a block of hexadecimal digits, and whether it is one. A line may end between a pair's two."""
+    values, count, at, high = np.empty(len(text) // 2, np.float32), 0, 0, -1
+    while at < len(text):
+        while high < 0 and at + 1 < len(text):
+            first, second = _DIGITS[text[np.uint64(at)]], _DIGITS[text[np.uint64(at + 1)]]
+            if first | second >= _BLANK:
+                break
+            values[np.uint64(count)], count, at = np.int32(16 * first + second), count + 1, at + 2
+        digit = _DIGITS[text[at]] if at < len(text) else _BLANK
+        if digit == _NO_DIGIT:
+            return values, False
+        if digit != _BLANK and high < 0:
+            high = digit
+        elif digit != _BLANK:
+            values[count], count, high = 16 * high + digit, count + 1, -1
+        at += 1
+    return values[:count], high < 0
+
+
+@kernel
+def _locate(data: Bytes, places: Integers) -> int:
+    """Note where the text of each of `_WANTED` starts and ends, and a panel's rows and bins. Returns a fault, or 0."""
     spans, count = outline(data)
     if count < 0:
         return count
@@ -189,10 +227,10 @@ def _locate(document: bytes, places: Integers) -> int:
     for row in range(len(_QUERY)):
         part, name = _QUERY[row, 0], _QUERY[row, 1]
         element = find(spans, name, parts[part], 0) if parts[part] or part == _ANYWHERE else 0
-        if element:
-            places[row, 0], places[row, 1] = text_of(spans, element)
-            places[row, 2] = _count(attribute_of(data, spans, element, _N_SUB), 1)
-            places[row, 3] = _count(attribute_of(data, spans, element, _N_BINS), -1)
+        places[0, row], places[1, row] = text_of(spans, element) if element else (0, 0)
+        is_panel = element > 0 and row < _PANEL_COUNT
+        places[2, row] = _count(attribute_of(data, spans, element, _N_SUB), 1) if is_panel else 0
+        places[3, row] = _count(attribute_of(data, spans, element, _N_BINS), -1) if is_panel else 0
     return 0 if fold else _NO_FOLD
 
 

@@ -36,13 +36,15 @@ def entries_of(
     files: Iterable[tuple[int, InputFile]], wanted: Callable[[str], bool] = lambda _: True
 ) -> Iterator[Entry]:
     """The entries of some numbered files, in order, and at least one of each. `wanted` chooses among members."""
+    beside = lru_cache(maxsize=4)(lambda path, _: read_companion(path))  # A beam's files share one.
     for (number, file), content in overlapped(_read_file, files, lambda numbered: numbered[1].size):
-        beside = read_companion(companion_of(file.path)) if file.companion_mtime_ns else None
-        found = [(file.path, content, beside)] if content is not None else _members(file, wanted)
+        if content is None:
+            for position, (path, content, companion) in enumerate(_members(file, wanted), file.start):
+                yield Entry(path, content, number, position, companion)
+        else:
+            companion = beside(companion_of(file.path), file.companion_mtime_ns) if file.companion_mtime_ns else None
+            yield Entry(file.path, content, number, file.start, companion)
         del content  # It may be large, and the next is about to be read.
-        for position, (path, content, beside) in enumerate(found, file.start):
-            yield Entry(path, content, number, position, beside)
-        del found, content
 
 
 def _read_file(numbered: tuple[int, InputFile]) -> Content | None:

@@ -9,7 +9,6 @@ The body of each checks its types and gives the LLVM operations to emit.
 
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -86,33 +85,36 @@ def _masked_load(builder: Any, address: Any, mask: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def load_some(_: Any, array: Any, index: Any, count: Any, origin: Any) -> Any:
-    """No more than `count` numbers, each less `origin`, and then zeros. No others are touched.
-
-    They are reals of either precision, or 16-bit integers whose high byte is first, as is that of `origin`.
-    """
+    """No more than `count` reals of either precision, each less `origin`, and then zeros. No others are touched."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address, origin = _address(context, builder, signature, arguments), broadcast(builder, arguments[3], WIDTH)
-        some = partial(_masked_load, builder, address, _lanes_before(builder, arguments[2]), origin)
-        if isinstance(array.dtype, types.Float):
-            return builder.fptrunc(builder.fsub(some(), origin), _SINGLES)
-        loaded = cgutils.alloca_once(builder, origin.type)
+        some = _masked_load(builder, address, _lanes_before(builder, arguments[2]), origin)
+        return builder.fptrunc(builder.fsub(some, origin), _SINGLES)
+
+    assert isinstance(array.dtype, types.Float)
+    return _VECTOR(array, index, types.int32, array.dtype), emit
+
+
+@intrinsic
+def load_shorts(_: Any, array: Any, index: Any, count: Any, flipped: Any) -> Any:
+    """From bytes, no more than `count` unsigned 16-bit integers whose high byte is first, with some bits `flipped`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        shorts = ir.VectorType(ir.IntType(16), WIDTH)
+        address = builder.bitcast(_address(context, builder, signature, arguments), shorts.as_pointer())
+        loaded, eight = cgutils.alloca_once(builder, shorts), shorts([8] * WIDTH)
         # Only AVX-512 has a masked load of 16-bit numbers, so whole vectors go without.
         with builder.if_else(builder.icmp_signed(">=", arguments[2], _LANE(WIDTH))) as (if_whole, otherwise):
             with if_whole:
                 builder.store(builder.load(address, align=1), loaded)
             with otherwise:
-                builder.store(some(), loaded)
-        convert = builder.sitofp if array.dtype.signed else builder.uitofp
+                builder.store(_masked_load(builder, address, _lanes_before(builder, arguments[2]), shorts(None)), loaded)
+        swapped = builder.or_(builder.shl(builder.load(loaded), eight), builder.lshr(builder.load(loaded), eight))
+        return builder.uitofp(builder.xor(swapped, broadcast(builder, arguments[3], WIDTH)), _SINGLES)
 
-        def as_singles(big_endian: Any) -> Any:
-            eight = origin.type([8] * WIDTH)
-            return convert(builder.or_(builder.shl(big_endian, eight), builder.lshr(big_endian, eight)), _SINGLES)
-
-        return builder.fsub(as_singles(builder.load(loaded)), as_singles(origin))
-
-    assert isinstance(array.dtype, types.Float) or array.dtype.bitwidth == 16
-    return _VECTOR(array, index, types.int32, array.dtype), emit
+    assert array.dtype == types.uint8
+    return _VECTOR(array, index, types.int32, types.uint16), emit
 
 
 @intrinsic

@@ -1,12 +1,11 @@
 """Folds in PSRCHIVE's two formats, PSRFITS and Timer, as dspsr, PulsarX and PSRCHIVE write them."""
 
-import numpy as np
-
 from psrvote.candidate import Candidate
-from psrvote.errors import BadCandidate
 from psrvote.formats.ids import id_of
 from psrvote.formats.psrchive import fits, psrfits, pulsarx, timer
-from psrvote.formats.psrchive.fold import SHRINK
+from psrvote.formats.psrchive.fold import ArchiveCandidate
+from psrvote.formats.psrchive.layout import SHRINK
+from psrvote.sky import beam_in_path
 
 SUFFIXES: tuple[str, ...] = (".ar", ".ar2", ".rf", ".sf", ".fits", ".psrfits")
 
@@ -22,11 +21,10 @@ def recognises(start: bytes) -> bool:
 
 
 def parse(data: bytes, origin: str, cands: bytes | None = None) -> Candidate:
-    is_fits = fits.MAGIC.startswith(data[: len(fits.MAGIC)])
-    if not is_fits and not timer.recognises(data):
-        raise BadCandidate("unsupported: neither a FITS file nor a Timer archive")
-    # Damaged numbers are found by what they lead to.
-    with np.errstate(all="ignore"):
-        fold = psrfits.read_fold(data) if is_fits else timer.read_fold(data)
-        listed = pulsarx.listed_values(cands, origin, fold) if cands else {}
-        return fold.candidate(origin, id_of(data), listed)
+    reader = psrfits if fits.MAGIC.startswith(data[: len(fits.MAGIC)]) else timer
+    fields = reader.read_fields(data)
+    listed = pulsarx.listed_values(cands, origin, fields) if cands else {}
+    fields.update(listed, origin=origin, id=id_of(data))
+    if not listed.get("extras"):
+        fields["beam"] = beam_in_path(origin) or fields["beam"]
+    return ArchiveCandidate.of(fields)

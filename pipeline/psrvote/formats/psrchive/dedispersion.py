@@ -1,31 +1,47 @@
 """From an archive's samples to a cube, in whole bins, and to its profile, in fractions of one.
 
 Whole bins leave the noise as it was, and refining allows for what they leave over. A cell is one channel of one
-sub-integration. Samples are sub-integrations × polarisations × channels × bins, gains lack the last axis, and delays
-are in bins, for each cell. Every sum leaves out each profile's first sample, so that a baseline costs no precision.
+sub-integration. Gains are sub-integrations × polarisations × channels, and delays are in bins, for each cell.
+Every sum leaves out each profile's first sample, so that a baseline costs no precision.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from psrvote.arrays import Floats, Integers, Reals
+from psrvote.arrays import Bytes, Floats, Integers, Reals
 from psrvote.candidate import DISPERSION
-from psrvote.cube import Cube, spacious, variance_of
+from psrvote.cube import Filling, fill_subint, padded_zeros, spacious_rows, start_filling, unpadded
+from psrvote.formats.psrchive.layout import (
+    ABSENT,
+    KIND,
+    OFFSETS,
+    SAMPLES,
+    SCALES,
+    SHORT,
+    SINGLE,
+    STEPS,
+    UNSIGNED_SHORT,
+    WEIGHTS,
+    Shape,
+    big_endian,
+    position_of,
+    sample_at,
+    values_of,
+)
 from psrvote.kernels.compiled import kernel
-from psrvote.kernels.vectors import WIDTH, load, load_some, load_turned, spread, store, total
+from psrvote.kernels.vectors import WIDTH, load, load_shorts, load_turned, spread, store
 
 MAX_PANEL_ROWS = 256
 """Beyond this, neighbouring channels or sub-integrations are added together."""
 
-ALL_ZAPPED, NO_FREQUENCY = 1, 2
+OLD_OVER_NEW = 4.148741601e3 / DISPERSION
+"""The ratio of PulsarX's dispersion constants before and after 2024-12-12."""
 
 _CHUNK_SAMPLES = 1 << 16
-
-_OLD_OVER_NEW = 4.148741601e3 / DISPERSION
-"""The ratio of PulsarX's dispersion constants before and after 2024-12-12."""
+_LARGEST_SINGLE = float(np.finfo(np.float32).max)
+_SIGN_BIT = 0x8000
 
 
 @kernel
@@ -35,232 +51,243 @@ def group_size(count: int) -> int:
 
 
 @kernel
-def calibrate(scales: Floats, offsets: Floats, weights: Floats, frequencies: Reals) -> tuple[Floats, Reals, int]:
-    """The gains that make a weighted mean of the samples, each channel's mean frequency or else 0, and any fault."""
-    parts, polarisations, channels = scales.shape
-    gains, live = np.empty(scales.shape, np.float32), np.empty(channels, np.float32)
-    sums, counts, total, unplaced = np.zeros(channels), np.zeros(channels), 0.0, 0.0
+def calibrate(data: Bytes, places: Integers, shape: Shape, rows: Integers) -> tuple[Reals, Reals, float]:
+    """The gains that make a weighted mean of the samples, each cell's weight, and that mean of the offsets."""
+    parts, polarisations, channels, bins = shape
+    has_steps, kind = places[STEPS, KIND] != ABSENT, places[SAMPLES, KIND]
+    gains = values_of(data, places, STEPS if has_steps else SCALES, rows, polarisations, channels, 1.0)
+    for at in range(len(gains) if has_steps else 0):
+        gains[at] = 1 / gains[at]
+    offsets = values_of(data, places, OFFSETS, rows, polarisations, channels, 0.0)
+    weights = values_of(data, places, WEIGHTS, rows, 1, channels, 1.0)
+    gains, offsets = gains.reshape(parts, polarisations, channels), offsets.reshape(parts, polarisations, channels)
+    weights, total, offset = weights.reshape(parts, channels), 0.0, 0.0
     for part in range(parts):
-        for channel in range(channels):
-            live[channel] = weights[part, channel] if 0 < weights[part, channel] < np.inf else 0
         for polarisation in range(polarisations):
             for channel in range(channels):
-                size = abs(scales[part, polarisation, channel]) + abs(offsets[part, polarisation, channel])
-                live[channel] = live[channel] if size < np.inf else 0
+                weight = weights[part, channel]
+                size = abs(gains[part, polarisation, channel]) + abs(offsets[part, polarisation, channel])
+                is_live = (weight > 0) & (weight <= _LARGEST_SINGLE) & (size <= _LARGEST_SINGLE)
+                weights[part, channel] = weight if is_live else 0.0
+            for channel in range(channels if kind >= SINGLE else 0):
+                start = position_of(places, SAMPLES, rows[part], polarisation, channel)
+                for k in range(bins):
+                    if not abs(sample_at(data, start, k, kind)) <= _LARGEST_SINGLE:
+                        weights[part, channel] = 0.0
+        for channel in range(channels):
+            total += weights[part, channel]
+    for part in range(parts):
         for polarisation in range(polarisations):
             for channel in range(channels):
-                gain = live[channel] * scales[part, polarisation, channel]
-                gains[part, polarisation, channel] = gain if live[channel] else 0
-        for channel in range(channels):
-            known = 0 < frequencies[part, channel] < np.inf  # A zapped channel may have lost its frequency.
-            sums[channel] += frequencies[part, channel] if known else 0
-            counts[channel] += known
-            total, unplaced = total + live[channel], unplaced + (0 if known else live[channel])
-    flat, share = gains.reshape(-1), np.float32(1 / total)
-    for cell in range(len(flat)):
-        flat[cell] *= share
-    fault = 0
-    if not total:
-        fault = ALL_ZAPPED
-    elif unplaced and channels > 1:
-        fault = NO_FREQUENCY
-    return gains, _filled(sums, counts), fault
+                share = weights[part, channel] / total
+                gain, level = gains[part, polarisation, channel], offsets[part, polarisation, channel]
+                gains[part, polarisation, channel] = share * gain if share > 0 else 0.0
+                offset += share * level if share > 0 else 0.0
+    return gains, weights, offset
 
 
 @kernel
-def _filled(sums: Reals, counts: Reals) -> Reals:
-    """Each channel's mean frequency. A channel that has none takes it from its neighbours."""
-    means, last = np.zeros(len(sums)), -1
-    for channel in range(len(sums)):
+def channel_centres(frequencies: Reals, weights: Reals) -> tuple[Reals, int, int]:
+    """Each channel's mean frequency or else 0; how many cells are in use; and how many of those have no frequency.
+
+    A zapped channel may have lost its frequency, and then takes it from its neighbours.
+    """
+    parts, channels = frequencies.shape
+    means, counts = zeros(channels), zeros(channels)
+    live = unplaced = 0
+    for part in range(parts):
+        for channel in range(channels):
+            frequency, is_live = frequencies[part, channel], weights[part, channel] > 0
+            is_known = (frequency > 0) & (frequency < np.inf)
+            means[channel] += frequency if is_known else 0.0
+            counts[channel] += is_known
+            live, unplaced = live + is_live, unplaced + (is_live & (not is_known))
+    last = -1
+    for channel in range(channels):
         if counts[channel]:
-            means[channel] = sums[channel] / counts[channel]
+            means[channel] /= counts[channel]
             for gap in range(last + 1, channel):
                 slope = (means[channel] - means[last]) / (channel - last) if last >= 0 else 0.0
                 means[gap] = means[channel] - slope * (channel - gap)
             last = channel
         elif last >= 0:
             means[channel] = means[last]
-    return means
+    return means, live, unplaced
+
+
+@kernel
+def zeros(count: int) -> Reals:
+    """`np.zeros`, which is slow to compile."""
+    values = np.empty(count)
+    for at in range(count):
+        values[at] = 0.0
+    return values
 
 
 @kernel
 def sub_band_centres(centres: Reals, order: Integers) -> Reals:
     """Each sub-band's frequency. `order` has the channels from the lowest up."""
     size = group_size(len(centres))
-    means = np.zeros(math.ceil(len(centres) / size))
-    for rank, channel in enumerate(order):
-        means[rank // size] += centres[channel] / min(size, len(centres) - rank // size * size)
+    means = zeros(-(-len(centres) // size))
+    for band in range(len(means)):
+        first, last = band * size, min((band + 1) * size, len(centres))
+        for rank in range(first, last):
+            means[band] += centres[order[rank]] / (last - first)
     return means
 
 
 @kernel
-def delays_in_bins(frequencies: Reals, periods: Reals, reference: float, sweep: float) -> Reals:
-    """Each cell's delay, or 0 where it cannot be worked out.
-
-    `sweep` is the delay at 1 MHz, in seconds, times the number of bins.
-    """
+def delays_in_bins(frequencies: Reals, periods: Reals, reference: float, dm: float, more_dms: Reals, bins: int) -> Reals:
+    """Each cell's delay, or 0 where it cannot be worked out. That of each row's further DM counts from infinity."""
     delays = np.empty(frequencies.shape)
     for part in range(len(periods)):
+        sweep = DISPERSION * bins / periods[part]
+        own, more = sweep * dm, sweep * more_dms[part] if abs(more_dms[part]) < np.inf else 0.0
         for channel in range(frequencies.shape[1]):
-            frequency = frequencies[part, channel]
-            delay = sweep / periods[part] * (1 / (frequency * frequency) - 1 / (reference * reference))
-            delays[part, channel] = delay if abs(delay) < 1e15 else 0
+            inverse_square = 1 / (frequencies[part, channel] * frequencies[part, channel])
+            delay = own * (inverse_square - 1 / (reference * reference)) + more * inverse_square
+            delays[part, channel] = delay if abs(delay) < 1e15 else 0.0
     return delays
 
 
-def loadable(samples: NDArray[Any]) -> NDArray[Any]:
-    """The samples as `load_some` takes them. What is not a number becomes 0, so that it spoils no other profile."""
-    if samples.itemsize == 2:
-        return samples.view(samples.dtype.newbyteorder("="))
-    return np.nan_to_num(samples.astype(np.float32), copy=False, posinf=0, neginf=0)
+@kernel
+def dedispersed(
+    data: Bytes, places: Integers, bins: int, rows: Integers, order: Integers, gains: Reals, delays: Reals, share: float
+) -> tuple[Filling, float, int]:
+    """The cube by this share of the delays, the baseline that it has lost, and how many of its profiles are numbers.
+
+    `rows` has the file's rows from the earliest on, and `order` its channels from the lowest up.
+    """
+    parts, channels = delays.shape
+    tall, wide = group_size(parts), group_size(channels)
+    bands, is_grouped = -(-channels // wide), tall > 1 or wide > 1
+    filling, profiles = start_filling(-(-parts // tall), bands, bins), spacious_rows(bands, bins)
+    sums = padded_zeros(bands if is_grouped else 0, bins)
+    by_channel, shifts, baselines = np.empty(channels, np.int64), np.empty(bands, np.int64), zeros(bands)
+    baseline, sound = 0.0, 0
+    for part in range(parts):
+        round_delays(delays, part, share, bins, by_channel)
+        for rank in range(channels):
+            channel = order[rank]
+            first = _intensity(data, places, rows[part], gains, part, channel, profiles, 0 if is_grouped else rank)
+            if is_grouped:
+                band = rank // wide
+                baselines[band], shifts[band] = baselines[band] + first, 0
+                for k in range(0, bins, WIDTH):
+                    store(sums, (band, k), load(sums, (band, k)) + load_turned(profiles, (0, k), by_channel[channel]))
+            else:
+                baselines[rank], shifts[rank] = first, by_channel[channel]
+        if (part + 1) % tall and part + 1 < parts:
+            continue
+        for band in range(len(sums)):
+            for k in range(0, bins, WIDTH):
+                store(profiles, (band, k), load(sums, (band, k)))
+                store(sums, (band, k), spread(0))
+        its_baseline, its_sound = fill_subint(filling, part // tall, profiles, baselines, shifts)
+        baseline, sound = baseline + its_baseline, sound + its_sound
+        for band in range(len(sums)):
+            baselines[band] = 0.0
+    return filling, baseline, sound
 
 
 @kernel
-def dedispersed(samples: NDArray[Any], gains: Floats, delays: Reals, order: Integers) -> tuple[Floats, Floats, Reals]:
-    """The cube, its profiles' variances, and the turns by which each sub-band is still late.
+def _intensity(
+    data: Bytes, places: Integers, row: int, gains: Reals, part: int, channel: int, profiles: Floats, band: int
+) -> float:
+    """Write one cell's total intensity into a row of `profiles`, less its first bin, which is returned."""
+    kind, bins, first = places[SAMPLES, KIND], profiles.shape[1], 0.0
+    for polarisation in range(gains.shape[1]):
+        start, gain = position_of(places, SAMPLES, row, polarisation, channel), gains[part, polarisation, channel]
+        if kind in (SHORT, UNSIGNED_SHORT):
+            # With its sign bit flipped, a signed number reads as an unsigned one that is larger by that bit.
+            flipped = _SIGN_BIT if kind == SHORT else 0
+            origin = big_endian(data, start, np.uint16) ^ flipped
+            first += gain * (origin - flipped)
+            for k in range(0, bins, WIDTH):
+                values = (load_shorts(data, (start + 2 * k,), bins - k, flipped) - origin) * gain
+                store(profiles, (band, k), load(profiles, (band, k)) + values if polarisation else values)
+        else:
+            level = sample_at(data, start, 0, kind)
+            first += gain * level if gain else 0.0
+            for k in range(bins):
+                value = gain * (sample_at(data, start, k, kind) - level) if gain else 0.0
+                profiles[band, k] = profiles[band, k] + value if polarisation else value
+    return first
 
-    `order` has the channels from the lowest up.
-    """
-    parts, _, channels, bins = samples.shape
-    tall, wide = group_size(parts), group_size(channels)
-    rows, bands = math.ceil(parts / tall), math.ceil(channels / wide)
-    flat, variances = spacious(rows * bands * bins), np.empty((rows, bands), np.float32)
-    late, shifts, single = np.zeros(channels), np.empty(channels, np.int64), spacious(bins)
+
+@kernel
+def subband_lags(delays: Reals, order: Integers, bins: int) -> Reals:
+    """The turns by which whole bins leave each sub-band late."""
+    parts, channels = delays.shape
+    wide = group_size(channels)
+    late, lags = zeros(channels), zeros(-(-channels // wide))
     for part in range(parts):
-        round_delays(delays[part], bins, shifts)
         for channel in range(channels):
             late[channel] += delays[part, channel] - np.floor(delays[part, channel] + 0.5)
-        if tall == wide == 1:
-            for band, channel in enumerate(order):
-                at = (part * bands + band) * bins
-                variances[part, band] = _turn(samples, gains, part, channel, shifts[channel], flat, at)
-            continue
-        row = flat[part // tall * bands * bins :]
-        if part % tall == 0:
-            for k in range(bands * bins):
-                row[k] = 0
-        for rank, channel in enumerate(order):
-            _turn(samples, gains, part, channel, shifts[channel], single, 0)
-            sums = squares = np.float32(0)
-            profile = row[rank // wide * bins :]
-            for k in range(bins):
-                profile[k] = value = profile[k] + single[k]
-                sums, squares = sums + value, squares + value * value
-            variances[part // tall, rank // wide] = variance_of(sums, squares, bins)
-    lags = np.zeros(bands)
-    for rank, channel in enumerate(order):
-        lags[rank // wide] += late[channel] / (parts * bins * wide)
-    return flat[: rows * bands * bins].reshape(rows, bands, bins), variances, lags
+    for rank in range(channels):
+        lags[rank // wide] += late[order[rank]] / (parts * bins * wide)
+    return lags
 
 
 @kernel
-def _turn(
-    samples: NDArray[Any], gains: Floats, part: int, channel: int, shift: int, out: Floats, at: int
-) -> np.float32:
-    """Write one cell's total intensity, `shift` bins earlier, and up to a vector past its end. Returns its variance."""
-    polarisations, bins = samples.shape[1], samples.shape[3]
-    gain, origin = gains[part, 0, channel], samples[part, 0, channel, 0]
-    sums = squares = spread(0)
-    for first, last, lead in ((shift, bins, shift), (0, shift, shift - bins)):
-        for k in range(first, last, WIDTH):
-            values = load_some(samples, (part, 0, channel, k), last - k, origin) * gain
-            if polarisations > 1:
-                other = load_some(samples, (part, 1, channel, k), last - k, samples[part, 1, channel, 0])
-                values += other * gains[part, 1, channel]
-            store(out, (at + k - lead,), values)
-            sums, squares = sums + values, squares + values * values
-    return variance_of(total(sums), total(squares), bins)
+def round_delays(delays: Reals, part: int, share: float, bins: int, shifts: Integers) -> None:
+    for channel in range(len(shifts)):
+        shifts[channel] = _within_a_turn(np.floor(share * delays[part, channel] + 0.5), bins)
 
 
 @kernel
-def round_delays(delays: Reals, bins: int, shifts: Integers) -> None:
-    """Round into 0…bins − 1, with no division of integers, which would not vectorise."""
-    for channel in range(len(delays)):
-        whole = np.floor(delays[channel] + 0.5)
-        shifts[channel] = min(max(whole - bins * np.floor((whole + 0.5) / bins), 0.0), bins - 1.0)
+def _within_a_turn(whole: float, bins: int) -> int:
+    """Into 0…bins − 1, with no division of integers, which would not vectorise."""
+    return min(max(np.int32(whole - bins * np.floor((whole + 0.5) / bins)), 0), bins - 1)
 
 
-def exact_profile(samples: NDArray[Any], gains: Floats, delays: Reals) -> Reals:
+def exact_profile(samples: NDArray[Any], rows: Integers, gains: Reals, delays: Reals) -> Reals:
     """The sum of all cells, each turned by its own fraction of a bin."""
     parts, _, channels, bins = samples.shape
     harmonics = np.fft.rfftfreq(bins) % 0.5  # The Nyquist term has no phase to turn.
     spectrum, step = np.zeros(len(harmonics), complex), max(_CHUNK_SAMPLES // bins, 1)
     for first in range(0, parts * channels, step):
         part, channel = np.divmod(np.arange(first, min(first + step, parts * channels)), channels)
-        profiles, gain = samples[part, :, channel].astype(float), gains[part, :, channel, None]
+        profiles, gain = samples[rows[part], :, channel].astype(float), gains[part, :, channel, None]
         intensity = np.sum((profiles - profiles[..., :1]) * gain, axis=1, where=gain != 0)
         turns = np.exp(2j * np.pi * np.outer(delays[part, channel] % bins, harmonics))
         spectrum += (np.fft.rfft(intensity) * turns).sum(axis=0)
     return np.fft.irfft(spectrum, bins)
 
 
-def with_better_constant(cube: Cube, delays: Reals, order: Integers) -> Cube:
-    """The cube by whichever of PulsarX's two dispersion constants gives the sharper profile. The file does not say.
-
-    `cube` was dedispersed by `delays`, which are of today's constant. It may be changed in place.
-    """
-    if cube.variances.shape != delays.shape:  # Cells that have been added up can no longer be turned one by one.
-        return cube
-    if _turn_if_sharper(cube.profiles, cube.variances, cube.subbands, delays, order):
-        return Cube.of(cube.profiles, cube.variances, cube.subband_lags)
-    return cube
-
-
 @kernel
-def _turn_if_sharper(profiles: Floats, variances: Floats, subbands: Floats, delays: Reals, order: Integers) -> bool:
-    parts, channels, bins = profiles.shape
-    steps, differences = np.empty((parts, channels), np.int64), np.empty(channels)
-    changes, noise = np.zeros(channels, np.int64), np.zeros(channels, np.float32)
-    for part in range(parts):
-        for channel in range(channels):
-            delay = delays[part, channel]
-            differences[channel] = np.floor(_OLD_OVER_NEW * delay + 0.5) - np.floor(delay + 0.5)
-        round_delays(differences, bins, steps[part])
-        for channel in range(channels):
-            changes[channel] += steps[part, channel] != steps[0, channel]
-            noise[channel] += variances[part, channel]
-    if _gain_in_power(profiles, subbands, noise, steps, changes, order) <= 0:
-        return False
-    _turn_profiles(profiles, steps, order)
-    return True
-
-
-@kernel
-def _gain_in_power(
-    profiles: Floats, subbands: Floats, noise: Floats, steps: Integers, changes: Integers, order: Integers
-) -> float:
-    """What the profile's power gains when each cell is turned by its `steps`.
+def suits_old_constant(filling: Filling, delays: Reals, order: Integers) -> bool:
+    """Whether PulsarX's old dispersion constant would give a sharper profile than today's did. The file does not say.
 
     Each channel counts by its inverse variance, so that interference does not decide.
     """
-    parts, _, bins = profiles.shape
-    present, change = np.zeros(bins + WIDTH, np.float32), np.zeros(bins + WIDTH, np.float32)
-    for band, channel in enumerate(order):
+    profiles, variances, _, subbands = filling
+    parts, channels, bins = profiles.shape
+    if variances.shape != delays.shape:  # Cells that have been added up can no longer be turned one by one.
+        return False
+    steps, noise = np.empty(parts * channels, np.int64).reshape(parts, channels), zeros(channels)
+    for part in range(parts):
+        for channel in range(channels):
+            delay = delays[part, channel]
+            steps[part, channel] = _within_a_turn(np.floor(OLD_OVER_NEW * delay + 0.5) - np.floor(delay + 0.5), bins)
+        for band in range(channels):
+            noise[band] += variances[part, band]
+    panel, sums = unpadded(subbands, bins), padded_zeros(3, bins)
+    present, change, turned = 0, 1, 2
+    for band in range(channels):
+        channel = order[band]
         weight, usual = 1 / noise[band] if noise[band] > 1e-30 else 0.0, steps[parts // 2, channel]
         for k in range(0, bins, WIDTH):
-            own, turned = load_some(subbands, (band, k), bins - k, 0), load_turned(subbands, (band, k), usual)
-            for part in range(parts if changes[channel] else 0):
-                if steps[part, channel] != usual:
-                    turned += load_turned(profiles, (part, band, k), steps[part, channel])
-                    turned -= load_turned(profiles, (part, band, k), usual)
-            store(present, (k,), load(present, (k,)) + own * weight)
-            store(change, (k,), load(change, (k,)) + (turned - own) * weight)
-    gain = 0.0
+            store(sums, (turned, k), load_turned(panel, (band, k), usual))
+        for part in range(parts):
+            for k in range(0, bins if steps[part, channel] != usual else 0, WIDTH):
+                moved = load(sums, (turned, k)) + load_turned(profiles, (part, band, k), steps[part, channel])
+                store(sums, (turned, k), moved - load_turned(profiles, (part, band, k), usual))
+        for k in range(0, bins, WIDTH):
+            own = load(subbands, (band, k))
+            store(sums, (present, k), load(sums, (present, k)) + own * weight)
+            store(sums, (change, k), load(sums, (change, k)) + (load(sums, (turned, k)) - own) * weight)
+    gain_in_power = 0.0
     for k in range(bins):
-        gain += change[k] * (2.0 * (present[k] - present[0]) + change[k])
-    return gain
-
-
-@kernel
-def _turn_profiles(profiles: Floats, steps: Integers, order: Integers) -> None:
-    parts, _, bins = profiles.shape
-    spare, whole = np.empty(bins + WIDTH, np.float32), bins - bins % WIDTH
-    for part in range(parts):
-        for band, channel in enumerate(order):
-            if steps[part, channel]:
-                for k in range(0, bins, WIDTH):
-                    store(spare, (k,), load_turned(profiles, (part, band, k), steps[part, channel]))
-                for k in range(0, whole, WIDTH):
-                    store(profiles, (part, band, k), load(spare, (k,)))
-                for k in range(whole, bins):
-                    profiles[part, band, k] = spare[k]
+        gain_in_power += sums[change, k] * (2.0 * (sums[present, k] - sums[present, 0]) + sums[change, k])
+    return gain_in_power > 0

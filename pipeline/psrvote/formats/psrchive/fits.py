@@ -5,22 +5,25 @@ Astropy takes longer to parse an archive's headers than the rest of a run spends
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from itertools import chain
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from psrvote.arrays import Reals
+from psrvote.arrays import Integers, Reals
 from psrvote.errors import BadCandidate
 
 MAGIC = b"SIMPLE  ="
 MAX_CARDS = 3600
 MAX_EXTENSIONS = 64
 
-_BLOCK, _CARD, _KEY = 2880, 80, 8
+_BLOCK, _CARD, _KEY, _WORD = 2880, 80, 8, 8
 _USUAL_CARDS = 144
+_MAX_REMEMBERED = 32
 _END = b"END".ljust(_CARD)
 _FORM = re.compile(r"(\d{0,12})([A-Z])")
 _NUMBER_TYPES = dict(zip("BIJKED", map(np.dtype, ("u1", ">i2", ">i4", ">i8", ">f4", ">f8")), strict=True))
@@ -31,26 +34,38 @@ _ITEM_BITS = {
 }
 _MISSING = (0, 0, "")
 
+Meaning = TypeVar("Meaning")
+
 Columns = dict[str, tuple[int, int, str]]
 """Each one's offset in a row, its number of items and the letter for their type."""
 
 
 class Header:
-    """The cards that start at `start`. `end` is where the data that they describe begin."""
+    """The cards that start at `start`. `end` is where the data that they describe begin.
 
-    __slots__ = ("_data", "_keys", "_start", "end")
+    Every part of the file that is looked at is noted in `consulted`, by the numbers of its words of eight bytes.
+    """
 
-    def __init__(self, data: bytes, start: int = 0) -> None:
+    __slots__ = ("_data", "_keys", "_start", "consulted", "end")
+
+    def __init__(self, data: bytes, start: int = 0, consulted: list[range] | None = None) -> None:
         self._data, self._start, available = data, start, (len(data) - start) // _CARD
+        self.consulted = [] if consulted is None else consulted
         for most in _USUAL_CARDS, MAX_CARDS + 1:
             # The first eight bytes of each card, end to end.
             self._keys = np.ndarray(min(most, available), "u8", data, start, _CARD).tobytes()
             if (cards := self._card(b"END     ")) >= 0:
                 self._keys, self.end = self._keys[: cards * _KEY], _padded(start + (cards + 1) * _CARD)
+                self.consulted.append(range(start // _WORD, (start + cards * _CARD) // _WORD + 1, _CARD // _WORD))
                 return
         if available <= MAX_CARDS:
             raise BadCandidate("truncated: a FITS header has no end")
         raise BadCandidate(f"corrupt: a FITS header does not end within {MAX_CARDS:,} cards")
+
+    def consult(self, part: slice) -> bytes:
+        """Some bytes of the file."""
+        self.consulted.append(range(part.start // _WORD, -(-part.stop // _WORD)))
+        return self._data[part]
 
     def _card(self, key: bytes) -> int:
         """The number of the first card with this key, or -1."""
@@ -63,12 +78,16 @@ class Header:
         """The cards that name a table's columns, and any others among them, as a header of their own."""
         first = max(min(self._keys.find(b"TTYPE"), self._keys.find(b"TFORM")), 0) // _KEY
         last = max(self._keys.rfind(b"TTYPE"), self._keys.rfind(b"TFORM")) // _KEY
-        return self._data[self._start + first * _CARD : self._start + (last + 1) * _CARD] + _END
+        return self.consult(slice(self._start + first * _CARD, self._start + (last + 1) * _CARD)) + _END
+
+    def value_at(self, key: str) -> slice:
+        """Where a card's value and comment lie; nowhere if there is no such card."""
+        at = self._start + self._card(key.encode().ljust(_KEY)) * _CARD
+        return slice(0, 0) if at < self._start else slice(at + 10, at + _CARD)
 
     def text(self, key: str) -> str:
         """A value without its quotes and comment; empty if there is none."""
-        at = self._start + self._card(key.encode().ljust(_KEY)) * _CARD
-        return "" if at < self._start else _value_in(self._data[at + 10 : at + _CARD])
+        return value_in(self.consult(self.value_at(key)))
 
     def number(self, key: str) -> float | None:
         """A card's value. None where it is missing or is a placeholder, such as PSRFITS's `*`."""
@@ -90,7 +109,7 @@ class Header:
 
 
 @lru_cache(maxsize=256)
-def _value_in(card: bytes) -> str:
+def value_in(card: bytes) -> str:
     value = card.decode("latin-1").lstrip()
     if value.startswith("'"):
         return value[1:].partition("'")[0].strip()
@@ -113,10 +132,25 @@ class BinaryTable:
             self._columns = _columns_in(self.header.column_cards(), self.header.count("TFIELDS"))
         return self._columns
 
-    def numbers(self, name: str) -> NDArray[Any] | None:
-        """A column as rows × values, in the file's own type. None if it is missing or holds no numbers."""
+    def locate(self, name: str) -> tuple[int, int, np.dtype[Any]] | None:
+        """A column's first byte, its values in a row and their type. None if it is missing or holds no numbers."""
         offset, repeat, code = self.columns.get(name, _MISSING)
-        return self._view(offset, repeat, _NUMBER_TYPES[code]) if repeat and code in _NUMBER_TYPES else None
+        if not repeat or code not in _NUMBER_TYPES:
+            return None
+        return self._start_of(offset, repeat * _NUMBER_TYPES[code].itemsize), repeat, _NUMBER_TYPES[code]
+
+    def numbers(self, name: str) -> NDArray[Any] | None:
+        """A column as rows × values, in the file's own type."""
+        column = self.locate(name)
+        return None if column is None else self._view(*column)
+
+    def last(self, name: str) -> float | None:
+        """A column's first number in the last row. Unlike the other views of a table's data, it is `consulted`."""
+        if (column := self.locate(name)) is None:
+            return None
+        start, _, kind = column
+        at = start + (self.rows - 1) * self.width
+        return float(np.frombuffer(self.header.consult(slice(at, at + kind.itemsize)), kind).item())
 
     def scalars(self, name: str) -> Reals | None:
         """A column of one number in each row."""
@@ -128,14 +162,17 @@ class BinaryTable:
         offset, repeat, code = self.columns.get(name, _MISSING)
         if not repeat or code != "A":
             return []
-        lines = self._view(offset, repeat, _NUMBER_TYPES["B"])[: limit // repeat]
+        lines = self._view(self._start_of(offset, repeat), repeat, _NUMBER_TYPES["B"])[: limit // repeat]
         ended = np.hstack([lines, np.zeros((len(lines), 1), np.uint8)])
         return ended.tobytes().replace(b"\0", b" ").decode("latin-1").split()
 
-    def _view(self, offset: int, repeat: int, kind: np.dtype[Any]) -> NDArray[Any]:
-        if offset + repeat * kind.itemsize > self.width:
+    def _start_of(self, offset: int, size: int) -> int:
+        if offset + size > self.width:
             raise BadCandidate("corrupt: a FITS table's columns are wider than its rows")
-        return np.ndarray((self.rows, repeat), kind, self.data, self.header.end + offset, (self.width, kind.itemsize))
+        return self.header.end + offset
+
+    def _view(self, start: int, repeat: int, kind: np.dtype[Any]) -> NDArray[Any]:
+        return np.ndarray((self.rows, repeat), kind, self.data, start, (self.width, kind.itemsize))
 
 
 @lru_cache(maxsize=32)
@@ -157,10 +194,11 @@ def tables_in(data: bytes, primary: Header) -> dict[str, BinaryTable]:
     found: dict[str, BinaryTable] = {}
     start = primary.end + _padded(primary.data_size())
     for _ in range(MAX_EXTENSIONS):
-        if not data.startswith(b"XTENSION", min(start, len(data))):
+        first_card = primary.consult(slice(min(start, len(data)), min(start + _CARD, len(data))))
+        if not first_card.startswith(b"XTENSION"):
             return found
-        header, size = Header(data, start), 0
-        if not data.startswith(b"XTENSION= 'BINTABLE'", start):
+        header, size = Header(data, start, primary.consulted), 0
+        if not first_card.startswith(b"XTENSION= 'BINTABLE'"):
             size = header.data_size()
         elif rows := header.count("NAXIS2"):
             table = BinaryTable(header, data, rows, header.count("NAXIS1"))
@@ -174,11 +212,39 @@ def tables_in(data: bytes, primary: Header) -> dict[str, BinaryTable]:
     raise BadCandidate(f"oversized: {MAX_EXTENSIONS} FITS extensions or more")
 
 
-@lru_cache(maxsize=256)
+class Remembered(Generic[Meaning]):
+    """Keeps what `understand` makes of a file and its first header, for other files of the same layout.
+
+    It serves only a file that has the same size, the same keywords in the same places, and every byte the same
+    that was `consulted`. Such a file could not be understood otherwise.
+    """
+
+    def __init__(self, understand: Callable[[bytes, Header], Meaning]) -> None:
+        self._understand = understand
+        self.by_size: dict[int, tuple[Integers, bytes, Meaning]] = {}
+
+    def __call__(self, data: bytes) -> Meaning:
+        if (known := self.by_size.get(len(data))) and _words_at(data, known[0]) == known[1]:
+            return known[2]
+        meaning = self._understand(data, primary := Header(data))
+        words = np.fromiter(chain.from_iterable(set(primary.consulted)), np.int64)
+        words = words[words < len(data) // _WORD]
+        if len(self.by_size) >= _MAX_REMEMBERED:
+            self.by_size.clear()
+        self.by_size[len(data)] = words, _words_at(data, words), meaning
+        return meaning
+
+
+def _words_at(data: bytes, words: Integers) -> bytes:
+    """These words of a file, and any bytes past its last whole one."""
+    whole = len(data) // _WORD
+    return np.frombuffer(data, np.uint64, whole).take(words).tobytes() + data[whole * _WORD :]
+
+
 def fortran_number(text: str) -> float | None:
     """A finite number, whose exponent may be marked with D; None for anything else."""
     try:
-        value = float(text.upper().replace("D", "E"))
+        value = float(text.replace("D", "E").replace("d", "e"))
     except ValueError:
         return None
     return value if math.isfinite(value) else None

@@ -1,211 +1,211 @@
 """What PSRFITS and Timer files both hold, and the candidate that it makes."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
-from psrvote.arrays import Floats, Reals
-from psrvote.candidate import DISPERSION, Candidate, check_panel_shape, inverse_spin, spin_through
-from psrvote.cube import Cube
+from psrvote.arrays import Integers, Reals
+from psrvote.candidate import Candidate, inverse_spin, spin_through
+from psrvote.cube import NOT_NUMBERS, Cube, filled
 from psrvote.errors import BadCandidate
-from psrvote.formats.psrchive import dedispersion
-from psrvote.sky import DAY_S, beam_in_path, on_the_sky
+from psrvote.formats.psrchive.dedispersion import (
+    OLD_OVER_NEW,
+    calibrate,
+    channel_centres,
+    dedispersed,
+    delays_in_bins,
+    exact_profile,
+    group_size,
+    sub_band_centres,
+    subband_lags,
+    suits_old_constant,
+    zeros,
+)
+from psrvote.formats.psrchive.layout import (
+    ABSENT,
+    AUXILIARY_DMS,
+    FREQUENCIES,
+    KIND,
+    LENGTHS,
+    PERIODS,
+    Layout,
+    Shape,
+    values_of,
+)
+from psrvote.formats.psrchive.timing import rising_order, settle_times, spans_of, stated_times
+from psrvote.kernels.compiled import kernel
+from psrvote.sky import DAY_S, on_the_sky
 
-MAX_PROFILES = 1 << 21
-"""Sub-integrations × channels."""
-
-SHRINK = "shrink it with `pam -p -f FACTOR -e small.ar`"
-
+_NO_PERIOD, _ALL_ZAPPED, _NO_FREQUENCY, _NOT_NUMBERS = range(1, 5)
 _FAULTS = {
-    dedispersion.ALL_ZAPPED: "empty: every channel is zapped",
-    dedispersion.NO_FREQUENCY: "corrupt: a channel in use has no valid frequency",
+    _ALL_ZAPPED: "empty: every channel is zapped",
+    _NO_FREQUENCY: "corrupt: a channel in use has no valid frequency",
+    _NOT_NUMBERS: NOT_NUMBERS,
 }
 
-_BY_SUBINT = (
-    *("samples", "scales", "offsets", "weights", "frequencies_mhz"),
-    *("periods_s", "times_s", "lengths_s", "auxiliary_dms"),
-)
-_SLACK_S = 0.01
-
 _NOT_YET = np.empty(0)
-"""In place of a profile that has still to be worked out."""
+"""In place of periods or a profile that have still to be worked out."""
 
 
-def check_shape(parts: int, channels: int, bins: int) -> None:
-    check_panel_shape(1, bins)
-    if not parts or not channels:
-        raise BadCandidate("empty: the archive has no profiles")
-    if parts * channels > MAX_PROFILES:
-        raise BadCandidate(f"oversized: {parts * channels:,} profiles; the limit is {MAX_PROFILES:,}; {SHRINK}")
+class Observation(NamedTuple):
+    """What a header says of all the candidates of a beam."""
 
+    reference_mhz: float
+    """The frequency whose pulse stays where it is, or 0 for the band's middle."""
 
-@dataclass(slots=True, eq=False)
-class StoredFold:
-    """A fold as its file has it: neither calibrated nor dedispersed."""
-
-    samples: NDArray[Any]
-    """Sub-integrations × the one or two polarisations that add up to Stokes I × channels × bins, as stored."""
-
-    scales: Floats
-    """For each profile, as `offsets` are."""
-
-    offsets: Floats
-
-    weights: Floats
-    """Sub-integrations × channels, as `frequencies_mhz` are. Adding weighted channels gives each row its own."""
-
-    frequencies_mhz: Reals
-
-    periods_s: Reals
-    """Topocentric, for each sub-integration."""
-
-    times_s: Reals
-    """From `mjd` to the middle of each."""
-
-    lengths_s: Reals
-
-    reference_mhz: float | None
-    """The frequency whose pulse stays where it is."""
-
-    dm: float | None
-    is_dedispersed: bool
     position: tuple[float, float] | None
     mjd: float | None
     telescope: str
-    beam: str = ""
+    beam: str
 
-    auxiliary_dms: Reals | None = None
-    """Each sub-integration's further DM, such as the ionosphere's. Its delays count from infinite frequency."""
+    date: tuple[float, float] = (0.0, 0.0)
+    """`mjd` as a day and a fraction, where rows have dates."""
+
+    band_mhz: tuple[float, float] = (0.0, 0.0)
+    """Its centre and its width, where channels have no frequencies."""
 
     by_pulsarx: bool = False
     """It puts the dispersion back in whole bins from the highest channel, which can be undone exactly."""
 
-    duration_s: float = field(init=False)
-    """From the start of the first sub-integration to the end of the last, with any gaps. It is 0 if unknown."""
 
-    def __post_init__(self) -> None:
-        """Put the sub-integrations in the order of time, and start the observation with the first."""
-        if not (self.lengths_s >= 0).all():
-            self.lengths_s = np.zeros(len(self.lengths_s))
-        if (np.diff(self.times_s) < 0).any():
-            order = np.argsort(self.times_s, kind="stable")
-            for name in _BY_SUBINT:
-                if (values := getattr(self, name)) is not None:
-                    setattr(self, name, values[order])
-        # A row's stated time is rounded to that of a pulse, so their lengths place rows that follow each other better.
-        end_to_end, rounding_s = np.cumsum(self.lengths_s) - self.lengths_s / 2, self.period_s + _SLACK_S
-        late = self.times_s - end_to_end
-        start_s = late.item(0) if rounding_s < abs(late.item(0)) < math.inf and self.times_s.any() else 0.0
-        has_gaps = rounding_s < np.ptp(late) < math.inf and np.ptp(self.times_s) > 0
-        self.times_s = self.times_s - start_s if has_gaps else end_to_end
-        self.mjd = self.mjd and self.mjd + start_s / DAY_S
-        self.duration_s = self.times_s.item(-1) + self.lengths_s.item(-1) / 2
+class StoredFold(NamedTuple):
+    """A fold as its file has it, with what it takes to calibrate and dedisperse it."""
+
+    data: bytes
+    layout: Layout
+    by_pulsarx: bool
+
+    rows: Integers
+    """The file's rows from the earliest on, which is the order of all that follows."""
+
+    periods_s: Reals
+    """Topocentric."""
+
+    times_s: Reals
+    """From the start of the first to the middle of each."""
+
+    gains: Reals
+    delays: Reals
+    baseline: float
 
     def as_seen(self) -> tuple[Reals, Reals]:
         """Some times from the start, and the frequency that the telescope saw at each by the fold's own values."""
         return self.times_s, 1 / self.periods_s
 
-    @property
-    def period_s(self) -> float:
-        return self.periods_s.item(len(self.periods_s) // 2)
-
-    def candidate(self, origin: str, id_: str, listed: dict[str, Any]) -> Candidate:
-        """The fold as a candidate. `listed` are those of its fields that a table beside the file knows better."""
-        cube, frequencies = self._cube()
-        ra, dec = on_the_sky(*self.position) if self.position else (None, None)
-        values: dict[str, Any] = {
-            "period_s": self.period_s,
-            "dm": self.dm,
-            "ra_deg": ra,
-            "dec_deg": dec,
-            "mjd": self.mjd,
-            "telescope": self.telescope.strip("*") or None,
-            "beam": self.beam or None,
-            **self._timing(),
-        } | listed
-        if not values.get("extras"):
-            values["beam"] = beam_in_path(origin) or values["beam"]
-        return _LazyCandidate(
-            cube.subints,
-            cube.subbands,
-            _NOT_YET,
-            frequencies_mhz=frequencies,
-            origin=origin,
-            native=self,
-            cube=cube,
-            id=id_,
-            **values,
-        )
-
-    def _timing(self) -> dict[str, Any]:
-        """The candidate's fields that say when it was observed, and how its period changed."""
-        if not 0 < self.duration_s < math.inf:
-            return {}
-        middle, size = len(self.times_s) // 2, dedispersion.group_size(len(self.times_s))
-        starts, ends = self.times_s - self.lengths_s / 2, self.times_s + self.lengths_s / 2
-        last_of_each = np.minimum(np.arange(size, len(ends) + size, size), len(ends)) - 1
-        timing = {
-            "duration_s": self.duration_s,
-            "epoch": self.times_s.item(middle) / self.duration_s,
-            "subint_spans": np.stack([starts[::size], ends[last_of_each]], axis=1).clip(0, self.duration_s)
-            / self.duration_s,
-        }
-        if len(self.times_s) > 1:
-            _, timing["p_dot"], timing["p_dot_dot"] = inverse_spin(spin_through(*self.as_seen(), middle))
-        return timing
-
+    @np.errstate(all="ignore")
     def profile(self, cube: Cube) -> Reals:
         """The weighted mean as PSRCHIVE gives it, with channels turned by fractions of a bin."""
-        with np.errstate(all="ignore"):
-            samples = self.samples
-            gains, centres, _ = self._calibrated()
-            baselines = (self.offsets + self.scales * samples[..., 0].astype(float)).sum(axis=1)
-            live = (self._weights() > 0) & np.isfinite(self.weights * baselines)
-            baseline = np.average(baselines[live], weights=self.weights[live].astype(float))
-            if self.by_pulsarx or not np.isfinite(gains).all():
-                return baseline + cube.profile
-            return baseline + dedispersion.exact_profile(samples, gains, self._delays(centres))
-
-    def _cube(self) -> tuple[Cube, Reals | None]:
-        """The dedispersed cube, and its sub-bands' frequencies if they are known."""
-        gains, centres, fault = self._calibrated()
-        if fault:
-            raise BadCandidate(_FAULTS[fault])
-        order = centres.argsort(kind="stable")  # A band may rise, fall or have been joined out of order.
-        delays, frequencies = self._delays(centres), dedispersion.sub_band_centres(centres, order)
-        profiles, variances, lags = dedispersion.dedispersed(dedispersion.loadable(self.samples), gains, delays, order)
-        if self.by_pulsarx:
-            cube = dedispersion.with_better_constant(Cube.of(profiles, variances, np.zeros(len(lags))), delays, order)
-        else:
-            cube = Cube.of(profiles, variances, lags)
-        return cube, frequencies if frequencies.item(0) > 0 else None
-
-    def _weights(self) -> Floats:
-        if self.samples.dtype.kind == "f":
-            return self.weights * np.isfinite(self.samples).all(axis=(1, 3))
-        return self.weights
-
-    def _calibrated(self) -> tuple[Floats, Reals, int]:
-        return dedispersion.calibrate(self.scales, self.offsets, self._weights(), self.frequencies_mhz)
-
-    def _delays(self, centres: Reals) -> Reals:
-        reference = centres.max() if self.by_pulsarx else self.reference_mhz or centres.mean()
-        sweep = 0.0 if self.is_dedispersed else DISPERSION * (self.dm or 0.0) * self.samples.shape[3]
-        delays = dedispersion.delays_in_bins(self.frequencies_mhz, self.periods_s, float(reference), sweep)
-        if self.auxiliary_dms is not None and self.auxiliary_dms.any():
-            sweep = DISPERSION * self.samples.shape[3]
-            delays += dedispersion.delays_in_bins(
-                self.frequencies_mhz, self.periods_s / self.auxiliary_dms, np.inf, sweep
-            )
-        return delays
+        if self.by_pulsarx or not np.isfinite(self.gains).all():
+            return cube.profile
+        return self.baseline + exact_profile(self.layout.samples(self.data), self.rows, self.gains, self.delays)
 
 
-class _LazyCandidate(Candidate):
+def fields_of(
+    data: bytes,
+    layout: Layout,
+    observation: Observation,
+    dm: float | None,
+    is_dedispersed: bool,
+    other_periods: Callable[[bytes, Observation], Reals],
+) -> dict[str, Any]:
+    """The fields of an archive's candidate. `other_periods` is asked if the rows' own are missing or damaged."""
+    reference, position, mjd, telescope, beam, date, band, by_pulsarx = observation
+    given = data, *layout, date, band, reference, 0.0 if is_dedispersed else dm or 0.0, by_pulsarx
+    fault, found = _read(*given, _NOT_YET)
+    if fault == _NO_PERIOD:
+        fault, found = _read(*given, other_periods(data, observation))
+    if fault:
+        raise BadCandidate(_FAULTS[fault])
+    cube_fields, stored, frequencies, spans, (start_s, duration_s, middle_s, period_s, p_dot, p_dot_dot) = found
+    cube, fold = Cube(*cube_fields), StoredFold(data, layout, by_pulsarx, *stored)
+    ra, dec = on_the_sky(*position) if position else (None, None)
+    fields = {
+        "subints": cube.subints,
+        "subbands": cube.subbands,
+        "period_s": period_s,
+        "dm": dm,
+        "frequencies_mhz": frequencies if frequencies.item(0) > 0 else None,
+        "ra_deg": ra,
+        "dec_deg": dec,
+        "mjd": mjd and mjd + start_s / DAY_S,
+        "telescope": telescope.strip("*") or None,
+        "beam": beam or None,
+        "native": fold,
+        "cube": cube,
+    }
+    if 0 < duration_s < math.inf:
+        fields.update(duration_s=duration_s, epoch=middle_s / duration_s, subint_spans=spans)
+        if layout.shape[0] > 1:
+            fields.update(p_dot=p_dot, p_dot_dot=p_dot_dot)
+    return fields
+
+
+@kernel
+def _read(
+    content: bytes,
+    shape: Shape,
+    places: Integers,
+    date: tuple[float, float],
+    band_mhz: tuple[float, float],
+    reference_mhz: float,
+    dm: float,
+    by_pulsarx: bool,
+    other_periods: Reals,
+) -> tuple[int, Any]:
+    """A fault, or else 0 and all the numbers that `fields_of` needs."""
+    data, (parts, _, channels, bins) = np.frombuffer(content, np.uint8), shape
+    stated = stated_times(data, places, parts, date)
+    rows = rising_order(stated)
+    periods, lengths = values_of(data, places, PERIODS, rows, 1, 1, 0.0), values_of(data, places, LENGTHS, rows, 1, 1, 0.0)
+    times, spins = np.empty(parts), np.empty(parts)
+    for part in range(parts):
+        if len(other_periods):
+            periods[part] = other_periods[rows[part]]
+        elif not 0 < periods[part] < np.inf:
+            return _NO_PERIOD, None
+        times[part], spins[part] = stated[rows[part]], 1 / periods[part]
+    middle = parts // 2
+    start_s = settle_times(times, lengths, periods[middle])
+    duration_s = times[-1] + lengths[-1] / 2
+    _, p_dot, p_dot_dot = inverse_spin(spin_through(times, spins, middle))
+    spans = spans_of(times, lengths, duration_s, group_size(parts))
+
+    gains, weights, offset = calibrate(data, places, shape, rows)
+    frequencies = values_of(data, places, FREQUENCIES, rows, 1, channels, 0.0).reshape(parts, channels)
+    for part in range(parts if places[FREQUENCIES, KIND] == ABSENT else 0):
+        for channel in range(channels):
+            frequencies[part, channel] = band_mhz[0] + band_mhz[1] * ((channel + 0.5) / channels - 0.5)
+    centres, live, unplaced = channel_centres(frequencies, weights)
+    if not live or (unplaced and channels > 1):
+        return _NO_FREQUENCY if live else _ALL_ZAPPED, None
+    order = rising_order(centres)  # A band may rise, fall or have been joined out of order.
+    if by_pulsarx:
+        reference_mhz = centres[order[-1]]
+    elif reference_mhz == 0:
+        for centre in centres:
+            reference_mhz += centre / channels
+    more_dms = values_of(data, places, AUXILIARY_DMS, rows, 1, 1, 0.0)
+    delays = delays_in_bins(frequencies, periods, reference_mhz, dm, more_dms, bins)
+
+    filling, baseline, sound = dedispersed(data, places, bins, rows, order, gains, delays, 1.0)
+    if by_pulsarx and suits_old_constant(filling, delays, order):
+        filling, baseline, sound = dedispersed(data, places, bins, rows, order, gains, delays, OLD_OVER_NEW)
+    if not sound:
+        return _NOT_NUMBERS, None
+    bands = sub_band_centres(centres, order)
+    lags = zeros(len(bands)) if by_pulsarx else subband_lags(delays, order, bins)
+    cube = filled(filling, zeros(len(spans)), lags, offset + baseline)
+    timing = start_s, duration_s, times[middle], periods[middle], p_dot, p_dot_dot
+    return 0, (cube, (rows, periods, times, gains, delays, offset + baseline), bands, spans, timing)
+
+
+class ArchiveCandidate(Candidate):
     """A candidate whose profile is worked out when it is asked for. That takes longer than all that a run does."""
+
+    _profile = _NOT_YET
 
     def __post_init__(self) -> None:
         self._check(self.subints.shape[1] if self._profile is _NOT_YET else len(self._profile))

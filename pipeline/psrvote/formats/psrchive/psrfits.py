@@ -1,17 +1,20 @@
 """Fold-mode PSRFITS."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from numpy.typing import NDArray
 
-from psrvote.arrays import Floats, Reals
+from psrvote.arrays import Reals
 from psrvote.errors import BadCandidate
 from psrvote.formats.polycos import MAX_TERMS, Polycos, nearest
-from psrvote.formats.psrchive.fits import BinaryTable, Header, fortran_number, tables_in
-from psrvote.formats.psrchive.fold import StoredFold, check_shape
+from psrvote.formats.psrchive import layout
+from psrvote.formats.psrchive.fits import BinaryTable, Header, Remembered, fortran_number, tables_in, value_in
+from psrvote.formats.psrchive.fold import Observation, fields_of
+from psrvote.formats.psrchive.layout import KIND_OF, Layout, Place, Shape, check_shape
 from psrvote.sky import DAY_S, parse_position
 
 FOLD_FIRST = "fold it first, with dspsr or PulsarX's psrfold_fil"
@@ -24,46 +27,75 @@ _MAX_TEXT_BYTES = 4 << 20
 
 Tables = dict[str, BinaryTable]
 
+_OBSERVATION_KEYS = ("OBSFREQ", "OBSBW", "STT_IMJD", "STT_SMJD", "STT_OFFS", "RA", "DEC", "TELESCOP", "IBEAM")
 
-def read_fold(data: bytes) -> StoredFold:
-    primary = _primary_header(data)
+
+class _Structure(NamedTuple):
+    """What the archives of a survey share, whatever their beam and their candidate."""
+
+    layout: Layout
+    is_dedispersed: bool
+    by_pulsarx: bool
+
+    observation_cards: Callable[[bytes], tuple[bytes, ...]]
+    """Takes from a file the arguments of `_observation`."""
+
+    dm_card: slice
+
+
+def read_fields(data: bytes) -> dict[str, Any]:
+    structure = _structure_of(data)
+    observation = _observation(structure.observation_cards(data), structure.by_pulsarx)
+    if (dm := fortran_number(value_in(data[structure.dm_card]))) is None:
+        dm = _dm_elsewhere(data)
+    return fields_of(data, structure.layout, observation, dm, structure.is_dedispersed, _periods_elsewhere)
+
+
+@Remembered
+def _structure_of(data: bytes, primary: Header) -> _Structure:
+    _check_is_fold(primary)
     tables = tables_in(data, primary)
     if "SUBINT" not in tables:
         raise BadCandidate("truncated: the archive has no sub-integrations")
     subint = tables["SUBINT"]
-    samples = _total_intensity_samples(subint)
-    parts, _, channels = shape = samples.shape[:3]
-    frequencies = _channel_frequencies(primary, subint, parts, channels)
-    reference = primary.number("OBSFREQ") or subint.header.number("REFFREQ")
-    mjd, times, lengths = _start_mjd(primary), subint.scalars("OFFS_SUB"), subint.scalars("TSUBINT")
-    times = np.zeros(parts) if times is None else times
-    lengths = np.zeros(parts) if lengths is None else lengths
-    beam = primary.text("IBEAM").strip("*")
-    by_pulsarx = _is_by_pulsarx(primary, tables, beam)
-    return StoredFold(
-        samples=samples,
-        scales=_by_channel(subint, "DAT_SCL", shape, 1),
-        offsets=_by_channel(subint, "DAT_OFFS", shape, 0),
-        weights=_by_channel(subint, "DAT_WTS", (parts, 1, channels), 1)[:, 0],
-        frequencies_mhz=frequencies,
-        periods_s=_folding_periods(
-            tables, (mjd or 0) + times / DAY_S, reference or float(np.fmax.reduce(frequencies, axis=None))
-        ),
-        times_s=times,
-        lengths_s=lengths,
-        reference_mhz=reference,
-        dm=_dispersion_measure(primary, tables),
+    shape, samples = _total_intensity_samples(subint)
+    channels = shape[2]
+    places = {
+        layout.SAMPLES: samples,
+        layout.SCALES: _by_channel(subint, "DAT_SCL", channels),
+        layout.OFFSETS: _by_channel(subint, "DAT_OFFS", channels),
+        layout.WEIGHTS: _by_channel(subint, "DAT_WTS", channels),
+        layout.FREQUENCIES: _by_channel(subint, "DAT_FREQ", channels),
+        layout.PERIODS: _by_channel(subint, "PERIOD", 1),
+        layout.SECONDS: _by_channel(subint, "OFFS_SUB", 1),
+        layout.LENGTHS: _by_channel(subint, "TSUBINT", 1),
+        layout.AUXILIARY_DMS: None if _is_corrected(tables, "AUX_DM_C") else _by_channel(subint, "AUX_DM", 1),
+    }
+    return _Structure(
+        Layout.of(shape, places),
         is_dedispersed=_is_corrected(tables, "DEDISP"),
-        auxiliary_dms=None if _is_corrected(tables, "AUX_DM_C") else subint.scalars("AUX_DM"),
-        position=parse_position(primary.text("RA"), primary.text("DEC")),
-        mjd=mjd,
-        telescope=primary.text("TELESCOP"),
-        beam="" if by_pulsarx else beam,
+        by_pulsarx=_is_by_pulsarx(primary, tables),
+        observation_cards=itemgetter(subint.header.value_at("REFFREQ"), *map(primary.value_at, _OBSERVATION_KEYS)),
+        dm_card=subint.header.value_at("DM"),
+    )
+
+
+@lru_cache(maxsize=256)
+def _observation(cards: tuple[bytes, ...], by_pulsarx: bool) -> Observation:
+    *numbers, ra, dec, telescope, beam = map(value_in, cards)
+    reference, centre, bandwidth, day, seconds, fraction = (fortran_number(text) or 0.0 for text in numbers)
+    return Observation(
+        reference_mhz=centre or reference,
+        position=parse_position(ra, dec),
+        mjd=day + (seconds + fraction) / DAY_S if day else None,
+        telescope=telescope,
+        beam="" if by_pulsarx else beam.strip("*"),
+        band_mhz=(centre, bandwidth or np.nan),
         by_pulsarx=by_pulsarx,
     )
 
 
-def _is_by_pulsarx(primary: Header, tables: Tables, beam: str) -> bool:
+def _is_by_pulsarx(primary: Header, tables: Tables) -> bool:
     """Whether PulsarX wrote the archive.
 
     It writes no predictor, history or TBIN. Once PSRCHIVE has added a history, beam 1 of no backend is left.
@@ -72,12 +104,10 @@ def _is_by_pulsarx(primary: Header, tables: Tables, beam: str) -> bool:
         return False
     if "HISTORY" not in tables:
         return tables["SUBINT"].header.number("TBIN") == 0
-    return beam == "1" and not primary.text("BACKEND") and not primary.text("FRONTEND")
+    return not primary.text("BACKEND") and not primary.text("FRONTEND") and primary.text("IBEAM").strip("*") == "1"
 
 
-def _primary_header(data: bytes) -> Header:
-    """The first header, if it is that of a fold."""
-    primary = Header(data)
+def _check_is_fold(primary: Header) -> None:
     mode = primary.text("OBS_MODE").upper()
     if mode != "PSR" and primary.text("FITSTYPE").upper() != "PSRFITS":
         raise BadCandidate("unsupported: a FITS file, but not PSRFITS, so it holds no candidate")
@@ -85,54 +115,48 @@ def _primary_header(data: bytes) -> Header:
         raise BadCandidate(f"unsupported: search-mode PSRFITS; {FOLD_FIRST}")
     if mode in ("CAL", "FON", "FOF", "PCM"):
         raise BadCandidate(f"unsupported: a calibrator (OBS_MODE is {mode}), not a candidate")
-    return primary
 
 
-def _total_intensity_samples(subint: BinaryTable) -> NDArray[Any]:
+def _total_intensity_samples(subint: BinaryTable) -> tuple[Shape, Place]:
     header = subint.header
     polarisations, channels, bins = map(header.count, ("NPOL", "NCHAN", "NBIN"))
     if bins == 1:
         raise BadCandidate(f"unsupported: search-mode PSRFITS; {FOLD_FIRST}")
     check_shape(1, 1, bins)
-    samples = subint.numbers("DATA")
-    if samples is None or samples.shape[1] != polarisations * channels * bins:
+    column = subint.locate("DATA")
+    if column is None or column[1] != polarisations * channels * bins:
         raise BadCandidate(f"corrupt: DATA does not hold {polarisations} × {channels} × {bins} samples a row")
-    check_shape(len(samples), channels, bins)
+    check_shape(subint.rows, channels, bins)
+    start, _, kind = column
     wanted = 1 if polarisations == 1 or header.text("POL_TYPE").upper().startswith(_TOTAL_INTENSITY_FIRST) else 2
-    return samples.reshape(-1, polarisations, channels, bins)[:, :wanted]
+    size = bins * kind.itemsize
+    return (subint.rows, wanted, channels, bins), Place(KIND_OF[kind], start, subint.width, channels * size, size)
 
 
-def _by_channel(
-    subint: BinaryTable, name: str, shape: tuple[int, ...], default: float, kind: Any = np.float32
-) -> Floats:
-    """A column as sub-integrations × polarisations × channels. One set may serve all polarisations."""
-    parts, polarisations, channels = shape
-    column, values = subint.numbers(name), np.empty(shape, kind)
-    if column is not None and column.shape[1] % channels:
-        raise BadCandidate(f"corrupt: {name} has {column.shape[1]:,} values for {channels:,} channels")
-    values[...] = default if column is None else column.reshape(parts, -1, channels)[:, :polarisations]
-    return values
-
-
-def _channel_frequencies(primary: Header, subint: BinaryTable, parts: int, channels: int) -> Reals:
-    if "DAT_FREQ" in subint.columns:
-        return _by_channel(subint, "DAT_FREQ", (parts, 1, channels), 0, np.float64)[:, 0].view(np.float64)
-    centre, bandwidth = primary.number("OBSFREQ") or 0, primary.number("OBSBW") or np.nan
-    return np.tile(centre + bandwidth * ((np.arange(channels) + 0.5) / channels - 0.5), (parts, 1))
+def _by_channel(subint: BinaryTable, name: str, channels: int) -> Place | None:
+    """A column with a number for each channel. One set may serve all polarisations."""
+    if (column := subint.locate(name)) is None:
+        return None
+    start, count, kind = column
+    if count % channels:
+        raise BadCandidate(f"corrupt: {name} has {count:,} values for {channels:,} channels")
+    return Place(KIND_OF[kind], start, subint.width, channels * kind.itemsize if count > channels else 0, kind.itemsize)
 
 
 def _is_corrected(tables: Tables, flag: str) -> bool:
-    flags = tables["HISTORY"].numbers(flag) if "HISTORY" in tables else None
-    return flags is not None and flags[-1, 0] == 1
+    return "HISTORY" in tables and tables["HISTORY"].last(flag) == 1
 
 
-def _start_mjd(primary: Header) -> float | None:
-    day, seconds, fraction = (primary.number(key) or 0 for key in ("STT_IMJD", "STT_SMJD", "STT_OFFS"))
-    return day + (seconds + fraction) / DAY_S if day else None
-
-
-def _folding_periods(tables: Tables, mjds: Reals, centre_mhz: float) -> Reals:
-    """Topocentric periods in seconds at these times, from the first source that has them all."""
+@np.errstate(all="ignore")  # Damaged numbers are found by what they lead to.
+def _periods_elsewhere(data: bytes, observation: Observation) -> Reals:
+    """Each row's topocentric period in seconds, from the first source besides PERIOD that has them all."""
+    tables = tables_in(data, Header(data))
+    subint = tables["SUBINT"]
+    times, frequencies = subint.scalars("OFFS_SUB"), subint.numbers("DAT_FREQ")
+    mjds = (observation.mjd or 0) + (np.zeros(subint.rows) if times is None else times) / DAY_S
+    centre_mhz = observation.reference_mhz
+    if not centre_mhz:
+        centre_mhz = np.nan if frequencies is None else float(np.fmax.reduce(frequencies, axis=None))
     for periods in _stated_periods(tables, mjds, centre_mhz):
         if isinstance(periods, float):
             periods = np.full(len(mjds), periods)
@@ -141,18 +165,16 @@ def _folding_periods(tables: Tables, mjds: Reals, centre_mhz: float) -> Reals:
     raise BadCandidate("corrupt: no period, in the PERIOD column, a predictor, TBIN or an ephemeris")
 
 
-def _dispersion_measure(primary: Header, tables: Tables) -> float | None:
-    """The DM, which old archives keep in the ephemeris alone."""
-    dm = tables["SUBINT"].header.number("DM")
-    if dm is None:
-        dm = _ephemeris_value(tables, "DM")
+def _dm_elsewhere(data: bytes) -> float | None:
+    """Old archives keep the DM in the ephemeris alone."""
+    primary = Header(data)
+    dm = _ephemeris_value(tables_in(data, primary), "DM")
     return primary.number("CHAN_DM") if dm is None else dm
 
 
 def _stated_periods(tables: Tables, mjds: Reals, centre_mhz: float) -> Iterator[Reals | float | None]:
     """What each source says, the best first."""
     subint = tables["SUBINT"].header
-    yield tables["SUBINT"].scalars("PERIOD")
     if "T2PREDICT" in tables:
         yield _from_chebyshev(tables["T2PREDICT"], mjds, centre_mhz)
     if "POLYCO" in tables and tables["POLYCO"].rows <= MAX_POLYCO_BLOCKS:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from psrvote.candidate import LIGHT_M_S
 from psrvote.formats.psrchive.fits import fortran_number
-from psrvote.formats.psrchive.fold import StoredFold
 from psrvote.sky import DAY_S, parse_position
 
 SUFFIX = ".cands"
@@ -28,6 +27,7 @@ _NUMBERS = {
     **{name: name for name in ("maxdm_ymw16", "dist_ymw16")},
 }
 _TEXTS = {"source_name": "source_name", "filename": "filterbank_path"}
+_USED = (*_NUMBERS, "f0_new", "f1_new", "dm_new", "acc_new", "s/n_new", "pepoch")
 _HEADINGS = {*_NUMBERS, *_TEXTS, "ra", "dec", "beam", "pepoch", "telescope"}
 
 _log = logging.getLogger(__name__)
@@ -48,19 +48,19 @@ def table_of(archive: str) -> str | None:
     return name[1] + SUFFIX if name else None
 
 
-def listed_values(table: bytes, archive: str, fold: StoredFold) -> dict[str, Any]:
-    """The candidate's fields that an archive's row gives, if there is one and it is of this signal."""
+def listed_values(table: bytes, archive: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """What an archive's row knows better than its own `fields`, if there is a row and it is of this signal."""
     name = _ARCHIVE_NAME.fullmatch(archive)
     row = _parsed_once(table, name[1] + SUFFIX).get(int(name[2])) if name else None
-    if not row or not abs(row.values["period_s"] / fold.period_s - 1) < _SAME_SIGNAL:
+    if not row or not abs(row.values["period_s"] / fields["period_s"] - 1) < _SAME_SIGNAL:
         return {}
     epoch = 0.5
-    if row.epoch_mjd and fold.mjd and fold.duration_s:
-        epoch = (row.epoch_mjd - fold.mjd) * DAY_S / fold.duration_s
+    if row.epoch_mjd and fields["mjd"] and "duration_s" in fields:
+        epoch = (row.epoch_mjd - fields["mjd"]) * DAY_S / fields["duration_s"]
     if -0.01 <= epoch <= 1.01:
         return row.values | {"epoch": epoch}
     # As in a segmented search. The archive's own periods are this spin, carried into the fold with every digit.
-    own = ("period_s", "p_dot") if len(fold.periods_s) > 1 else ("period_s",)
+    own = ("period_s", "p_dot") if "p_dot" in fields else ("period_s",)
     return {name: value for name, value in row.values.items() if name not in own}
 
 
@@ -93,7 +93,7 @@ def parse(data: bytes) -> dict[int, CandsRow]:
 
 
 def _row_of(cells: dict[str, str]) -> CandsRow | None:
-    numbers = {name: value for name, cell in cells.items() if (value := fortran_number(cell)) is not None}
+    numbers = {name: value for name in _USED if (value := fortran_number(cells.get(name, "nan"))) is not None}
     f0 = numbers.get("f0_new", 0)
     if not 1e-8 < f0 < 1e6 or "dm_new" not in numbers:
         return None
