@@ -110,7 +110,7 @@ def spacious_rows(rows: int, bins: int) -> Floats:
 def align(stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals) -> tuple[CubeFields, bool]:
     """The fields of `Cube.aligned`, and whether any profile is numbers."""
     parts, bands, bins = stored.shape
-    filling, rows, shifts = start_filling(parts, bands, bins), spacious_rows(bands, bins), np.empty(bands, np.int64)
+    filling, rows, shifts = start_filling(parts, bands, bins), padded_zeros(bands, bins), np.empty(bands, np.int64)
     leads, subint_lags = _rounded(subint_shifts, bins, -1)
     delays, subband_lags = _rounded(subband_shifts, bins, 1)
     baselines, baseline, sound = np.empty(bands), 0.0, 0
@@ -144,31 +144,43 @@ def padded_zeros(rows: int, bins: int) -> Floats:
 def fill_subint(filling: Filling, part: int, rows: Floats, baselines: Reals, shifts: Integers) -> tuple[float, int]:
     """Put in the next sub-integration, with each of its `rows` moved earlier by its shift, from 0 to bins − 1.
 
-    A baseline can be thousands of times the pulse, so the rows have lost theirs before they lost any precision.
-    Those that are not numbers are cleared. Returns the sum of the others' baselines, and how many they are.
+    The rows are padded with zeros. A baseline can be thousands of times the pulse, so they have lost theirs before
+    any precision. Those that are not numbers are cleared. Returns the sum of the others' baselines, and their count.
     """
-    profiles, variances, subints, subbands = filling
-    bands, bins = rows.shape
+    variances, (_, bands, bins) = filling[1], filling[0].shape
     baseline, sound = 0.0, 0
     for band in range(bands):
         sums = squares = spread(0)
         for k in range(0, bins, WIDTH):
-            values = load_some(rows, (band, k), bins - k, 0)
+            values = load(rows, (band, k))
             sums, squares = sums + values, squares + values * values
-        variance = (total(squares) - total(sums) ** 2 / np.float32(bins)) / np.float32(bins)
-        if not math.isfinite(variance):
+        variances[part, band] = (total(squares) - total(sums) ** 2 / np.float32(bins)) / np.float32(bins)
+    for band in range(bands):
+        if math.isfinite(variances[part, band]):
+            variances[part, band] = max(variances[part, band], np.float32(0))
+            baseline, sound = baseline + baselines[band], sound + 1
+        else:
             variances[part, band] = 0
             for k in range(0, bins, WIDTH):
-                store(profiles, (part, band, k), spread(0))
-            continue
-        variances[part, band], baseline, sound = max(variance, np.float32(0)), baseline + baselines[band], sound + 1
-        shift = shifts[band]
-        for k in range(0, bins, WIDTH):
-            values = load_turned(rows, (band, k), shift)
-            store(profiles, (part, band, k), values)
-            store(subints, (part, k), load(subints, (part, k)) + values)
-            store(subbands, (band, k), load(subbands, (band, k)) + values)
+                store(rows, (band, k), spread(0))
+    place_subint(filling, part, rows[:, :bins], shifts)
     return baseline, sound
+
+
+@kernel
+def place_subint(filling: Filling, part: int, rows: Floats, shifts: Integers) -> None:
+    """Write the moved rows, and add them to the panels. Up to a vector of the next sub-integration is overwritten."""
+    profiles, _, subints, subbands = filling
+    _, bands, bins = profiles.shape
+    # The long loop is the inner one. Going backwards, what a row writes past its end is overwritten later.
+    for k in range((bins - 1) // WIDTH * WIDTH, -1, -WIDTH):
+        sums = spread(0)
+        for band in range(bands):
+            values = load_turned(rows, (band, k), shifts[band])
+            store(profiles, (part, band, k), values)
+            store(subbands, (band, k), load(subbands, (band, k)) + values)
+            sums += values
+        store(subints, (part, k), sums)
 
 
 @kernel
@@ -181,11 +193,11 @@ def filled(filling: Filling, subint_lags: Reals, subband_lags: Reals, baseline: 
         for part in range(parts):
             summed += subints[part, k]
         profile[k] = summed
-    return profiles, variances, subint_lags, subband_lags, unpadded(subints, bins), unpadded(subbands, bins), profile
+    return profiles, variances, subint_lags, subband_lags, _unpadded(subints, bins), _unpadded(subbands, bins), profile
 
 
 @kernel
-def unpadded(padded: Floats, bins: int) -> Floats:
+def _unpadded(padded: Floats, bins: int) -> Floats:
     if padded.shape[1] == bins:
         return padded
     panel = spacious_rows(len(padded), bins)

@@ -91,10 +91,10 @@ def _read_name(data: Bytes | bytes, at: int) -> tuple[int, int]:
 
 
 @kernel
-def _next_tag(data: Bytes, at: int) -> int:
-    """The position of the first `<` from `at` on, or the document's length."""
+def next_byte(data: Bytes, byte: int, at: int) -> int:
+    """The position of the first such byte from `at` on, or the length of `data`."""
     start = np.int64(data.ctypes.data)
-    found = _memchr(start + at, _OPEN, len(data) - at)
+    found = _memchr(start + at, byte, len(data) - at)
     return found - start if found else len(data)
 
 
@@ -116,7 +116,7 @@ def _scan(data: Bytes, spans: Integers) -> int:
     size = len(data)
     parents = np.zeros(MAX_DEPTH + 1, np.int64)
     count, depth = 1, 0
-    at = _next_tag(data, 0)
+    at = next_byte(data, _OPEN, 0)
     while at < size:
         if at + 3 > size:
             return _CUT_SHORT
@@ -148,6 +148,6 @@ def _scan(data: Bytes, spans: Integers) -> int:
                 depth += 1
                 parents[depth] = count
             count += 1
-        at = _next_tag(data, end + 1)
+        at = next_byte(data, _OPEN, end + 1)
     spans[DOCUMENT, _NAME], spans[DOCUMENT, _PAST_CHILDREN] = -1, count
     return _CUT_SHORT if depth else count

@@ -10,7 +10,7 @@ from psrvote.arrays import Bytes, Floats, Integers, Reals
 from psrvote.candidate import LIGHT_M_S, MAX_ROWS, Candidate, Frame, check_panel_shape
 from psrvote.errors import BadCandidate
 from psrvote.formats.ids import id_of
-from psrvote.formats.outline import DOCUMENT, FAULTS, attribute_of, code_of, find, outline, text_of
+from psrvote.formats.outline import DOCUMENT, FAULTS, attribute_of, code_of, find, next_byte, outline, text_of
 from psrvote.kernels.compiled import kernel
 from psrvote.sky import beam_in_path, on_the_sky
 
@@ -37,13 +37,8 @@ _ROW_OF = {name: row for row, name in enumerate(_WANTED)}
 _QUERY = np.array([(part, code_of(name)) for part, name in _WANTED.values()])
 _PHCF, _HEAD_TAG, _SECTION, _NAME, _N_SUB, _N_BINS = map(code_of, ("phcf", "head", "Section", "name", "nSub", "nBins"))
 _PDMP = int.from_bytes(b"pdmp")
-_ZERO, _SPACE = b"0 "
-
+_ZERO, _A, _SPACE, _TAB, _RETURN = b"0a \t\r"
 _BLANK, _NO_DIGIT = 16, 32
-_DIGITS = np.full(256, _NO_DIGIT, np.uint8)
-"""What each character is worth in a block of hexadecimal digits."""
-_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
-_DIGITS[list(b" \t\r\n\v\f")] = _BLANK
 
 _NOT_PHCX, _NO_FOLD, _NOT_HEX = 1, 2, 3
 _FAULTS = FAULTS | {
@@ -67,10 +62,13 @@ class Phcx:
 
     def number(self, name: str) -> float | None:
         """An element's value. None if it is missing, blank or NaN."""
+        row = _ROW_OF[name]
         try:
-            value = float(self.text(name) or math.nan)
+            value = float(self._data[self._starts[row] : self._ends[row]])
         except ValueError:
-            raise BadCandidate(f"corrupt: <{name}> is not a number") from None
+            if self.text(name):
+                raise BadCandidate(f"corrupt: <{name}> is not a number") from None
+            return None
         return value if math.isfinite(value) else None
 
     def snr_plane(self, name: str) -> Floats | None:
@@ -189,22 +187,30 @@ def _read(document: bytes) -> tuple[int, Integers, Any]:
 @kernel
 def _decoded(text: Bytes) -> tuple[Floats, bool]:
     """The values of a block of hexadecimal digits, and whether it is one. A line may end between a pair's two."""
-    values, count, at, high = np.empty(len(text) // 2, np.float32), 0, 0, -1
-    while at < len(text):
-        while high < 0 and at + 1 < len(text):
-            first, second = _DIGITS[text[np.uint64(at)]], _DIGITS[text[np.uint64(at + 1)]]
-            if first | second >= _BLANK:
-                break
-            values[np.uint64(count)], count, at = np.int32(16 * first + second), count + 1, at + 2
-        digit = _DIGITS[text[at]] if at < len(text) else _BLANK
-        if digit == _NO_DIGIT:
-            return values, False
-        if digit != _BLANK and high < 0:
-            high = digit
-        elif digit != _BLANK:
-            values[count], count, high = 16 * high + digit, count + 1, -1
-        at += 1
-    return values[:count], high < 0
+    marks, seen = np.empty(len(text), np.uint8), np.uint8(0)
+    for at in range(len(text)):
+        marks[at] = _digit(text[at])
+        seen = np.uint8(seen | marks[at])
+    digits, count, start = np.empty(len(text), np.uint8), 0, 0
+    while start < len(text):
+        end = next_byte(marks, _BLANK, start)
+        for step in range(end - start):
+            digits[np.uint64(count + step)] = marks[np.uint64(start + step)]
+        count, start = count + end - start, end + 1
+    values = np.empty(count // 2, np.float32)
+    for pair in range(len(values)):
+        values[pair] = np.uint8(16 * digits[2 * pair] + digits[2 * pair + 1])
+    return values, seen < _NO_DIGIT and count % 2 == 0
+
+
+@kernel
+def _digit(character: int) -> np.uint8:
+    """A hexadecimal digit's value, `_BLANK` or `_NO_DIGIT`. It is all in bytes and has no branch, so it vectorises."""
+    numeral, letter = np.uint8(character - _ZERO), np.uint8((character | 32) - _A)
+    is_blank = (character == _SPACE) | (np.uint8(character - _TAB) <= _RETURN - _TAB)
+    value = np.uint8(_BLANK) if is_blank else np.uint8(_NO_DIGIT)
+    value = np.uint8(letter + 10) if letter < 6 else value
+    return numeral if numeral < 10 else value
 
 
 @kernel

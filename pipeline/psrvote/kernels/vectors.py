@@ -97,24 +97,32 @@ def load_some(_: Any, array: Any, index: Any, count: Any, origin: Any) -> Any:
 
 
 @intrinsic
-def load_shorts(_: Any, array: Any, index: Any, count: Any, flipped: Any) -> Any:
-    """From bytes, no more than `count` unsigned 16-bit integers whose high byte is first, with some bits `flipped`."""
+def load_shorts(_: Any, array: Any, index: Any, count: Any, origin: Any, flipped: Any) -> Any:
+    """As `load_some`, from bytes: unsigned 16-bit integers whose high byte is first, with some bits `flipped`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        shorts = ir.VectorType(ir.IntType(16), WIDTH)
+        shorts, (count, origin, flipped) = ir.VectorType(ir.IntType(16), WIDTH), arguments[2:]
         address = builder.bitcast(_address(context, builder, signature, arguments), shorts.as_pointer())
-        loaded, eight = cgutils.alloca_once(builder, shorts), shorts([8] * WIDTH)
+
+        def less_origin(stored: Any) -> Any:
+            eight = shorts([8] * WIDTH)
+            swapped = builder.or_(builder.shl(stored, eight), builder.lshr(stored, eight))
+            singles = builder.uitofp(builder.xor(swapped, broadcast(builder, flipped, WIDTH)), _SINGLES)
+            return builder.fsub(singles, broadcast(builder, origin, WIDTH))
+
+        loaded = cgutils.alloca_once(builder, _SINGLES)
         # Only AVX-512 has a masked load of 16-bit numbers, so whole vectors go without.
-        with builder.if_else(builder.icmp_signed(">=", arguments[2], _LANE(WIDTH))) as (if_whole, otherwise):
+        with builder.if_else(builder.icmp_signed(">=", count, _LANE(WIDTH))) as (if_whole, otherwise):
             with if_whole:
-                builder.store(builder.load(address, align=1), loaded)
+                builder.store(less_origin(builder.load(address, align=1)), loaded)
             with otherwise:
-                builder.store(_masked_load(builder, address, _lanes_before(builder, arguments[2]), shorts(None)), loaded)
-        swapped = builder.or_(builder.shl(builder.load(loaded), eight), builder.lshr(builder.load(loaded), eight))
-        return builder.uitofp(builder.xor(swapped, broadcast(builder, arguments[3], WIDTH)), _SINGLES)
+                mask = _lanes_before(builder, count)
+                some = less_origin(_masked_load(builder, address, mask, shorts(None)))
+                builder.store(builder.select(mask, some, _SINGLES(None)), loaded)
+        return builder.load(loaded)
 
     assert array.dtype == types.uint8
-    return _VECTOR(array, index, types.int32, types.uint16), emit
+    return _VECTOR(array, index, types.int32, types.float32, types.uint16), emit
 
 
 @intrinsic

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from psrvote.arrays import Bytes, Floats, Integers, Reals
 from psrvote.candidate import DISPERSION
-from psrvote.cube import Filling, fill_subint, padded_zeros, spacious_rows, start_filling, unpadded
+from psrvote.cube import Filling, fill_subint, padded_zeros, place_subint, spacious_rows, start_filling
 from psrvote.formats.psrchive.layout import (
     ABSENT,
+    CHANNEL_STEP,
     KIND,
     OFFSETS,
     SAMPLES,
@@ -36,7 +37,7 @@ from psrvote.kernels.vectors import WIDTH, load, load_shorts, load_turned, sprea
 MAX_PANEL_ROWS = 256
 """Beyond this, neighbouring channels or sub-integrations are added together."""
 
-OLD_OVER_NEW = 4.148741601e3 / DISPERSION
+_OLD_OVER_NEW = 4.148741601e3 / DISPERSION
 """The ratio of PulsarX's dispersion constants before and after 2024-12-12."""
 
 _CHUNK_SAMPLES = 1 << 16
@@ -152,67 +153,82 @@ def delays_in_bins(frequencies: Reals, periods: Reals, reference: float, dm: flo
 
 @kernel
 def dedispersed(
-    data: Bytes, places: Integers, bins: int, rows: Integers, order: Integers, gains: Reals, delays: Reals, share: float
+    data: Bytes, places: Integers, bins: int, rows: Integers, order: Integers, gains: Reals, delays: Reals
 ) -> tuple[Filling, float, int]:
-    """The cube by this share of the delays, the baseline that it has lost, and how many of its profiles are numbers.
+    """The cube, the baseline that it has lost, and how many of its profiles are numbers.
 
     `rows` has the file's rows from the earliest on, and `order` its channels from the lowest up.
     """
     parts, channels = delays.shape
     tall, wide = group_size(parts), group_size(channels)
     bands, is_grouped = -(-channels // wide), tall > 1 or wide > 1
-    filling, profiles = start_filling(-(-parts // tall), bands, bins), spacious_rows(bands, bins)
-    sums = padded_zeros(bands if is_grouped else 0, bins)
-    by_channel, shifts, baselines = np.empty(channels, np.int64), np.empty(bands, np.int64), zeros(bands)
+    filling, profiles = start_filling(-(-parts // tall), bands, bins), padded_zeros(bands, bins)
+    sums, profile_rows = padded_zeros(bands if is_grouped else 0, bins), profiles[:, :bins]
+    by_channel, shifts, unmoved = np.empty(channels, np.int64), np.empty(bands, np.int64), np.empty(bands, np.int64)
+    starts, factors, baselines = np.empty(bands, np.int64), spacious_rows(2, bands), zeros(bands)
     baseline, sound = 0.0, 0
     for part in range(parts):
-        round_delays(delays, part, share, bins, by_channel)
-        for rank in range(channels):
-            channel = order[rank]
-            first = _intensity(data, places, rows[part], gains, part, channel, profiles, 0 if is_grouped else rank)
-            if is_grouped:
-                band = rank // wide
-                baselines[band], shifts[band] = baselines[band] + first, 0
+        for channel in range(channels):
+            by_channel[channel] = _within_a_turn(np.floor(delays[part, channel] + 0.5), bins)
+        for member in range(wide):  # Each sub-band's first channel, then each one's second, and so on.
+            count = -(-(channels - member) // wide)
+            for polarisation in range(gains.shape[1]):
+                first, step = position_of(places, SAMPLES, rows[part], polarisation, 0), places[SAMPLES, CHANNEL_STEP]
+                for band in range(count):
+                    channel = order[np.uint64(band * wide + member)]
+                    starts[band], shifts[band] = first + channel * step, by_channel[np.uint64(channel)]
+                    factors[0, band] = gains[part, polarisation, np.uint64(channel)]
+                _decode(data, places[SAMPLES, KIND], starts, count, factors, polarisation > 0, profiles, bins, baselines)
+            for band in range(count if is_grouped else 0):
+                unmoved[band] = 0
                 for k in range(0, bins, WIDTH):
-                    store(sums, (band, k), load(sums, (band, k)) + load_turned(profiles, (0, k), by_channel[channel]))
-            else:
-                baselines[rank], shifts[rank] = first, by_channel[channel]
+                    store(sums, (band, k), load(sums, (band, k)) + load_turned(profile_rows, (band, k), shifts[band]))
         if (part + 1) % tall and part + 1 < parts:
             continue
+        whole, moves = (sums, unmoved) if is_grouped else (profiles, shifts)
+        its_baseline, its_sound = fill_subint(filling, part // tall, whole, baselines, moves)
+        baseline, sound = baseline + its_baseline, sound + its_sound
+        for band in range(bands):
+            baselines[band] = 0.0
         for band in range(len(sums)):
             for k in range(0, bins, WIDTH):
-                store(profiles, (band, k), load(sums, (band, k)))
                 store(sums, (band, k), spread(0))
-        its_baseline, its_sound = fill_subint(filling, part // tall, profiles, baselines, shifts)
-        baseline, sound = baseline + its_baseline, sound + its_sound
-        for band in range(len(sums)):
-            baselines[band] = 0.0
     return filling, baseline, sound
 
 
 @kernel
-def _intensity(
-    data: Bytes, places: Integers, row: int, gains: Reals, part: int, channel: int, profiles: Floats, band: int
-) -> float:
-    """Write one cell's total intensity into a row of `profiles`, less its first bin, which is returned."""
-    kind, bins, first = places[SAMPLES, KIND], profiles.shape[1], 0.0
-    for polarisation in range(gains.shape[1]):
-        start, gain = position_of(places, SAMPLES, row, polarisation, channel), gains[part, polarisation, channel]
-        if kind in (SHORT, UNSIGNED_SHORT):
-            # With its sign bit flipped, a signed number reads as an unsigned one that is larger by that bit.
-            flipped = _SIGN_BIT if kind == SHORT else 0
-            origin = big_endian(data, start, np.uint16) ^ flipped
-            first += gain * (origin - flipped)
-            for k in range(0, bins, WIDTH):
-                values = (load_shorts(data, (start + 2 * k,), bins - k, flipped) - origin) * gain
-                store(profiles, (band, k), load(profiles, (band, k)) + values if polarisation else values)
-        else:
-            level = sample_at(data, start, 0, kind)
-            first += gain * level if gain else 0.0
+def _decode(
+    data: Bytes,
+    kind: int,
+    starts: Integers,
+    count: int,
+    factors: Floats,
+    adding: bool,
+    profiles: Floats,
+    bins: int,
+    baselines: Reals,
+) -> None:
+    """Write or add `count` profiles times their gains, each less its first bin, which goes to `baselines`.
+
+    The gains are the first row of `factors`, and the second is room for the first bins.
+    """
+    if kind not in (SHORT, UNSIGNED_SHORT):
+        for band in range(count):
+            gain, origin = factors[0, band], sample_at(data, starts[band], 0, kind)
+            baselines[band] += gain * origin if gain else 0.0
             for k in range(bins):
-                value = gain * (sample_at(data, start, k, kind) - level) if gain else 0.0
-                profiles[band, k] = profiles[band, k] + value if polarisation else value
-    return first
+                value = gain * (sample_at(data, starts[band], k, kind) - origin) if gain else 0.0
+                profiles[band, k] = profiles[band, k] + value if adding else value
+        return
+    # With its sign bit flipped, a signed number reads as an unsigned one that is larger by that bit.
+    flipped = _SIGN_BIT if kind == SHORT else 0
+    for band in range(count):
+        factors[1, band] = np.int32(big_endian(data, starts[band], np.uint16) ^ flipped)
+        baselines[band] += np.float64(factors[0, band]) * (factors[1, band] - flipped)
+    for k in range(0, bins, WIDTH):
+        for band in range(count):
+            values = load_shorts(data, (starts[band] + 2 * k,), bins - k, factors[1, band], flipped) * factors[0, band]
+            store(profiles, (band, k), load(profiles, (band, k)) + values if adding else values)
 
 
 @kernel
@@ -227,12 +243,6 @@ def subband_lags(delays: Reals, order: Integers, bins: int) -> Reals:
     for rank in range(channels):
         lags[rank // wide] += late[order[rank]] / (parts * bins * wide)
     return lags
-
-
-@kernel
-def round_delays(delays: Reals, part: int, share: float, bins: int, shifts: Integers) -> None:
-    for channel in range(len(shifts)):
-        shifts[channel] = _within_a_turn(np.floor(share * delays[part, channel] + 0.5), bins)
 
 
 @kernel
@@ -256,38 +266,54 @@ def exact_profile(samples: NDArray[Any], rows: Integers, gains: Reals, delays: R
 
 
 @kernel
-def suits_old_constant(filling: Filling, delays: Reals, order: Integers) -> bool:
-    """Whether PulsarX's old dispersion constant would give a sharper profile than today's did. The file does not say.
+def with_better_constant(filling: Filling, delays: Reals, order: Integers) -> Filling:
+    """The cube by whichever of PulsarX's two dispersion constants gives the sharper profile. The file does not say.
+
+    It was dedispersed by `delays`, which are of today's constant.
+    """
+    profiles, variances, _, _ = filling
+    parts, bands, bins = profiles.shape
+    if variances.shape != delays.shape:  # Cells that have been added up can no longer be turned one by one.
+        return filling
+    steps, by_channel = np.empty(parts * bands, np.int64), np.empty(bands, np.int64)
+    for part in range(parts):
+        for channel in range(bands):
+            delay = delays[part, channel]
+            by_channel[channel] = _within_a_turn(np.floor(_OLD_OVER_NEW * delay + 0.5) - np.floor(delay + 0.5), bins)
+        for band in range(bands):
+            steps[np.uint64(part * bands + band)] = by_channel[np.uint64(order[band])]
+    if not _gain_in_power(filling, steps) > 0:
+        return filling
+    turned, _, subints, subbands = start_filling(parts, bands, bins)
+    for part in range(parts):
+        place_subint((turned, variances, subints, subbands), part, profiles[part], steps[part * bands :])
+    return turned, variances, subints, subbands
+
+
+@kernel
+def _gain_in_power(filling: Filling, steps: Integers) -> float:
+    """What the profile's power gains when each cell is turned by its step.
 
     Each channel counts by its inverse variance, so that interference does not decide.
     """
     profiles, variances, _, subbands = filling
-    parts, channels, bins = profiles.shape
-    if variances.shape != delays.shape:  # Cells that have been added up can no longer be turned one by one.
-        return False
-    steps, noise = np.empty(parts * channels, np.int64).reshape(parts, channels), zeros(channels)
-    for part in range(parts):
-        for channel in range(channels):
-            delay = delays[part, channel]
-            steps[part, channel] = _within_a_turn(np.floor(OLD_OVER_NEW * delay + 0.5) - np.floor(delay + 0.5), bins)
-        for band in range(channels):
-            noise[band] += variances[part, band]
-    panel, sums = unpadded(subbands, bins), padded_zeros(3, bins)
-    present, change, turned = 0, 1, 2
-    for band in range(channels):
-        channel = order[band]
-        weight, usual = 1 / noise[band] if noise[band] > 1e-30 else 0.0, steps[parts // 2, channel]
-        for k in range(0, bins, WIDTH):
-            store(sums, (turned, k), load_turned(panel, (band, k), usual))
+    parts, bands, bins = profiles.shape
+    panel, sums = subbands[:, :bins], padded_zeros(2, bins)
+    present, change = 0, 1
+    for band in range(bands):
+        usual, noise, unusual = steps[parts // 2 * bands + band], 0.0, 0
         for part in range(parts):
-            for k in range(0, bins if steps[part, channel] != usual else 0, WIDTH):
-                moved = load(sums, (turned, k)) + load_turned(profiles, (part, band, k), steps[part, channel])
-                store(sums, (turned, k), moved - load_turned(profiles, (part, band, k), usual))
+            noise, unusual = noise + variances[part, band], unusual + (steps[np.uint64(part * bands + band)] != usual)
+        weight = 1 / noise if noise > 1e-30 else 0.0
         for k in range(0, bins, WIDTH):
-            own = load(subbands, (band, k))
+            own, turned = load(subbands, (band, k)), load_turned(panel, (band, k), usual)
+            for part in range(parts if unusual else 0):
+                if steps[part * bands + band] != usual:
+                    turned += load_turned(profiles, (part, band, k), steps[part * bands + band])
+                    turned -= load_turned(profiles, (part, band, k), usual)
             store(sums, (present, k), load(sums, (present, k)) + own * weight)
-            store(sums, (change, k), load(sums, (change, k)) + (load(sums, (turned, k)) - own) * weight)
-    gain_in_power = 0.0
+            store(sums, (change, k), load(sums, (change, k)) + (turned - own) * weight)
+    gain = 0.0
     for k in range(bins):
-        gain_in_power += sums[change, k] * (2.0 * (sums[present, k] - sums[present, 0]) + sums[change, k])
-    return gain_in_power > 0
+        gain += sums[change, k] * (2.0 * (sums[present, k] - sums[present, 0]) + sums[change, k])
+    return gain

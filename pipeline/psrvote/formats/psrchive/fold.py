@@ -12,7 +12,6 @@ from psrvote.candidate import Candidate, inverse_spin, spin_through
 from psrvote.cube import NOT_NUMBERS, Cube, filled
 from psrvote.errors import BadCandidate
 from psrvote.formats.psrchive.dedispersion import (
-    OLD_OVER_NEW,
     calibrate,
     channel_centres,
     dedispersed,
@@ -21,7 +20,7 @@ from psrvote.formats.psrchive.dedispersion import (
     group_size,
     sub_band_centres,
     subband_lags,
-    suits_old_constant,
+    with_better_constant,
     zeros,
 )
 from psrvote.formats.psrchive.layout import (
@@ -190,11 +189,11 @@ def _read(
     more_dms = values_of(data, places, AUXILIARY_DMS, rows, 1, 1, 0.0)
     delays = delays_in_bins(frequencies, periods, reference_mhz, dm, more_dms, bins)
 
-    filling, baseline, sound = dedispersed(data, places, bins, rows, order, gains, delays, 1.0)
-    if by_pulsarx and suits_old_constant(filling, delays, order):
-        filling, baseline, sound = dedispersed(data, places, bins, rows, order, gains, delays, OLD_OVER_NEW)
+    filling, baseline, sound = dedispersed(data, places, bins, rows, order, gains, delays)
     if not sound:
         return _NOT_NUMBERS, None
+    if by_pulsarx:
+        filling = with_better_constant(filling, delays, order)
     bands = sub_band_centres(centres, order)
     lags = zeros(len(bands)) if by_pulsarx else subband_lags(delays, order, bins)
     cube = filled(filling, zeros(len(spans)), lags, offset + baseline)

@@ -30,7 +30,7 @@ BYTE, SHORT, UNSIGNED_SHORT, INTEGER, LONG, SINGLE, DOUBLE = range(len(_TYPES))
 ABSENT = -1
 KIND_OF = {np.dtype(name): kind for kind, name in enumerate(_TYPES)}
 
-KIND, _START, _SUBINT_STEP, _POLARISATION_STEP, _CHANNEL_STEP = range(5)
+KIND, _START, _SUBINT_STEP, _POLARISATION_STEP, CHANNEL_STEP = range(5)
 
 Shape = tuple[int, int, int, int]
 """Sub-integrations, the one or two polarisations that add up to Stokes I, channels and bins."""
@@ -75,7 +75,7 @@ def check_shape(parts: int, channels: int, bins: int) -> None:
 @kernel
 def position_of(places: Integers, quantity: int, row: int, polarisation: int, channel: int) -> int:
     at = places[quantity, _START] + row * places[quantity, _SUBINT_STEP]
-    return at + polarisation * places[quantity, _POLARISATION_STEP] + channel * places[quantity, _CHANNEL_STEP]
+    return at + polarisation * places[quantity, _POLARISATION_STEP] + channel * places[quantity, CHANNEL_STEP]
 
 
 @kernel
@@ -84,7 +84,7 @@ def values_of(
 ) -> Reals:
     """A quantity in these rows of the file, as one run of rows × polarisations × channels."""
     values, kind = np.empty(len(rows) * polarisations * channels), places[quantity, KIND]
-    step, done = places[quantity, _CHANNEL_STEP], np.uint64(0)
+    step, done = places[quantity, CHANNEL_STEP], np.uint64(0)
     for row in rows:
         for polarisation in range(polarisations):
             at = position_of(places, quantity, row, polarisation, 0)
