@@ -205,7 +205,7 @@ def spin_through(times_s: NDArray[np.float64], frequencies_hz: NDArray[np.float6
     t2 = t3 = t4 = ft = ft2 = 0.0
     for row in range(len(times_s)):
         t, change = times_s[row] - times_s[at], frequencies_hz[row] - frequencies_hz[at]
-        t2, t3, t4, ft, ft2 = t2 + t * t, t3 + t**3, t4 + t**4, ft + change * t, ft2 + change * t * t
+        t2, t3, t4, ft, ft2 = t2 + t * t, t3 + t * t * t, t4 + t * t * t * t, ft + change * t, ft2 + change * t * t
     curvature = (t2 * ft2 - t3 * ft) / (t2 * t4 - t3 * t3) if len(times_s) > 2 else 0.0
     slope = (ft - curvature * t3) / t2
     return frequencies_hz[at], slope, 2 * curvature

@@ -154,7 +154,8 @@ def fill_subint(filling: Filling, part: int, rows: Floats, baselines: Reals, shi
         for k in range(0, bins, WIDTH):
             values = load(rows, (band, k))
             sums, squares = sums + values, squares + values * values
-        variances[part, band] = (total(squares) - total(sums) ** 2 / np.float32(bins)) / np.float32(bins)
+        summed = total(sums)
+        variances[part, band] = (total(squares) - summed * summed / np.float32(bins)) / np.float32(bins)
     for band in range(bands):
         if math.isfinite(variances[part, band]):
             variances[part, band] = max(variances[part, band], np.float32(0))

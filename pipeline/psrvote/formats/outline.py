@@ -4,6 +4,8 @@ A PHCX file is a few dozen tags around 50 kB of digits, most of which no score n
 takes longer to build its tree than the rest of a run spends on the candidate.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import types
 from numba.extending import register_jitable
@@ -27,7 +29,7 @@ FAULTS = {
     _TOO_LARGE: f"oversized: more than {MAX_ELEMENTS:,} XML elements or {MAX_DEPTH} levels",
 }
 
-_memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
+_memchr: Any = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
 
 
 def code_of(name: str) -> int:

@@ -257,7 +257,14 @@ def parse(data: bytes, origin: str, polycos: bytes | None = None) -> Candidate:
     if shape[1] > 1 and not (has_band and per_band):
         raise BadCandidate("corrupt: the .pfd has sub-bands but no valid frequencies for them")
     cube_fields, is_sound, frequencies, duration, spans = _read(
-        fold.reals, grids, shape, fold.band, fold.folded_at[0] * fold.dm, fold.doppler, fold.errors(), fold.sample_time_s
+        fold.reals,
+        grids,
+        shape,
+        fold.band,
+        fold.folded_at[0] * fold.dm,
+        fold.doppler,
+        fold.errors(),
+        fold.sample_time_s,
     )
     if not is_sound:
         raise BadCandidate(NOT_NUMBERS)
@@ -304,7 +311,9 @@ def _layout(header: bytes) -> _Layout:
         )[:7]
         if min(counts) >= 0 and max(counts[:5]) <= _MAX_COUNT:
             grids = dms + periods + derivatives
-            return _Layout(order, (parts, bands, bins), channels, dms, grids, grids + parts * bands * (bins + STATISTICS))
+            return _Layout(
+                order, (parts, bands, bins), channels, dms, grids, grids + parts * bands * (bins + STATISTICS)
+            )
     raise BadCandidate("corrupt: not a .pfd, for its header has absurd sizes in either byte order")
 
 

@@ -200,7 +200,7 @@ def _decoded(text: Bytes) -> tuple[Floats, bool]:
     values = np.empty(count // 2, np.float32)
     for pair in range(len(values)):
         values[pair] = np.uint8(16 * digits[2 * pair] + digits[2 * pair + 1])
-    return values, seen < _NO_DIGIT and count % 2 == 0
+    return values, bool(seen < _NO_DIGIT and count % 2 == 0)
 
 
 @kernel

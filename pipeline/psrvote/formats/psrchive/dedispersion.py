@@ -138,7 +138,9 @@ def sub_band_centres(centres: Reals, order: Integers) -> Reals:
 
 
 @kernel
-def delays_in_bins(frequencies: Reals, periods: Reals, reference: float, dm: float, more_dms: Reals, bins: int) -> Reals:
+def delays_in_bins(
+    frequencies: Reals, periods: Reals, reference: float, dm: float, more_dms: Reals, bins: int
+) -> Reals:
     """Each cell's delay, or 0 where it cannot be worked out. That of each row's further DM counts from infinity."""
     delays = np.empty(frequencies.shape)
     for part in range(len(periods)):
@@ -178,7 +180,9 @@ def dedispersed(
                     channel = order[np.uint64(band * wide + member)]
                     starts[band], shifts[band] = first + channel * step, by_channel[np.uint64(channel)]
                     factors[0, band] = gains[part, polarisation, np.uint64(channel)]
-                _decode(data, places[SAMPLES, KIND], starts, count, factors, polarisation > 0, profiles, bins, baselines)
+                _decode(
+                    data, places[SAMPLES, KIND], starts, count, factors, polarisation > 0, profiles, bins, baselines
+                )
             for band in range(count if is_grouped else 0):
                 unmoved[band] = 0
                 for k in range(0, bins, WIDTH):
@@ -248,7 +252,7 @@ def subband_lags(delays: Reals, order: Integers, bins: int) -> Reals:
 @kernel
 def _within_a_turn(whole: float, bins: int) -> int:
     """Into 0…bins − 1, with no division of integers, which would not vectorise."""
-    return min(max(np.int32(whole - bins * np.floor((whole + 0.5) / bins)), 0), bins - 1)
+    return min(max(int(np.int32(whole - bins * np.floor((whole + 0.5) / bins))), 0), bins - 1)
 
 
 def exact_profile(samples: NDArray[Any], rows: Integers, gains: Reals, delays: Reals) -> Reals:

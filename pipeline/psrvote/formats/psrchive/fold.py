@@ -158,7 +158,8 @@ def _read(
     data, (parts, _, channels, bins) = np.frombuffer(content, np.uint8), shape
     stated = stated_times(data, places, parts, date)
     rows = rising_order(stated)
-    periods, lengths = values_of(data, places, PERIODS, rows, 1, 1, 0.0), values_of(data, places, LENGTHS, rows, 1, 1, 0.0)
+    periods = values_of(data, places, PERIODS, rows, 1, 1, 0.0)
+    lengths = values_of(data, places, LENGTHS, rows, 1, 1, 0.0)
     times, spins = np.empty(parts), np.empty(parts)
     for part in range(parts):
         if len(other_periods):

@@ -52,7 +52,7 @@ def listed_values(table: bytes, archive: str, fields: dict[str, Any]) -> dict[st
     """What an archive's row knows better than its own `fields`, if there is a row and it is of this signal."""
     name = _ARCHIVE_NAME.fullmatch(archive)
     row = _parsed_once(table, name[1] + SUFFIX).get(int(name[2])) if name else None
-    if not row or not abs(row.values["period_s"] / fields["period_s"] - 1) < _SAME_SIGNAL:
+    if not row or not abs(row.values["period_s"] - fields["period_s"]) < _SAME_SIGNAL * fields["period_s"]:
         return {}
     epoch = 0.5
     if row.epoch_mjd and fields["mjd"] and "duration_s" in fields:
