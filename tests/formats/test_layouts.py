@@ -9,7 +9,7 @@ from formats import builders
 from psrvote.errors import BadCandidate
 from psrvote.formats import parse
 from psrvote.formats.psrchive import psrfits
-from psrvote.formats.psrchive.timing import rising_order
+from psrvote.kernels.loops import rising_order
 
 REMEMBERED = psrfits._structure_of.by_size
 ARCHIVE = builders.small_psrfits(tables=builders.history(0, 0))

@@ -32,6 +32,7 @@ from psrvote.formats.psrchive.layout import (
     values_of,
 )
 from psrvote.kernels.compiled import kernel
+from psrvote.kernels.loops import zeros
 from psrvote.kernels.vectors import WIDTH, load, load_shorts, load_turned, spread, store
 
 MAX_PANEL_ROWS = 256
@@ -70,7 +71,7 @@ def calibrate(data: Bytes, places: Integers, shape: Shape, rows: Integers) -> tu
                 size = abs(gains[part, polarisation, channel]) + abs(offsets[part, polarisation, channel])
                 is_live = (weight > 0) & (weight <= _LARGEST_SINGLE) & (size <= _LARGEST_SINGLE)
                 weights[part, channel] = weight if is_live else 0.0
-            for channel in range(channels if kind >= SINGLE else 0):
+            for channel in range(channels if kind >= SINGLE else 0):  # Only reals can fail to be numbers.
                 start = position_of(places, SAMPLES, rows[part], polarisation, channel)
                 for k in range(bins):
                     if not abs(sample_at(data, start, k, kind)) <= _LARGEST_SINGLE:
@@ -114,15 +115,6 @@ def channel_centres(frequencies: Reals, weights: Reals) -> tuple[Reals, int, int
         elif last >= 0:
             means[channel] = means[last]
     return means, live, unplaced
-
-
-@kernel
-def zeros(count: int) -> Reals:
-    """`np.zeros`, which is slow to compile."""
-    values = np.empty(count)
-    for at in range(count):
-        values[at] = 0.0
-    return values
 
 
 @kernel
@@ -183,11 +175,11 @@ def dedispersed(
                 _decode(
                     data, places[SAMPLES, KIND], starts, count, factors, polarisation > 0, profiles, bins, baselines
                 )
-            for band in range(count if is_grouped else 0):
+            for band in range(count if is_grouped else 0):  # Cells are turned before they are added up.
                 unmoved[band] = 0
                 for k in range(0, bins, WIDTH):
                     store(sums, (band, k), load(sums, (band, k)) + load_turned(profile_rows, (band, k), shifts[band]))
-        if (part + 1) % tall and part + 1 < parts:
+        if (part + 1) % tall and part + 1 < parts:  # More belongs to this row of the cube.
             continue
         whole, moves = (sums, unmoved) if is_grouped else (profiles, shifts)
         its_baseline, its_sound = fill_subint(filling, part // tall, whole, baselines, moves)

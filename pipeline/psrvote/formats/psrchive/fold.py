@@ -21,7 +21,6 @@ from psrvote.formats.psrchive.dedispersion import (
     sub_band_centres,
     subband_lags,
     with_better_constant,
-    zeros,
 )
 from psrvote.formats.psrchive.layout import (
     ABSENT,
@@ -34,8 +33,9 @@ from psrvote.formats.psrchive.layout import (
     Shape,
     values_of,
 )
-from psrvote.formats.psrchive.timing import rising_order, settle_times, spans_of, stated_times
+from psrvote.formats.psrchive.timing import settle_times, spans_of, stated_times
 from psrvote.kernels.compiled import kernel
+from psrvote.kernels.loops import rising_order, zeros
 from psrvote.sky import DAY_S, on_the_sky
 
 _NO_PERIOD, _ALL_ZAPPED, _NO_FREQUENCY, _NOT_NUMBERS = range(1, 5)

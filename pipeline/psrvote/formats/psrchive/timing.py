@@ -7,6 +7,7 @@ import numpy as np
 from psrvote.arrays import Bytes, Integers, Reals
 from psrvote.formats.psrchive.layout import DAY_FRACTIONS, DAYS, SECONDS, values_of
 from psrvote.kernels.compiled import kernel
+from psrvote.kernels.loops import counted
 from psrvote.sky import DAY_S
 
 _SLACK_S = 0.01
@@ -61,28 +62,3 @@ def spans_of(times_s: Reals, lengths_s: Reals, duration_s: float, tall: int) -> 
         spans[group, 0] = min(max((times_s[first] - lengths_s[first] / 2) / duration_s, 0.0), 1.0)
         spans[group, 1] = min(max((times_s[last] + lengths_s[last] / 2) / duration_s, 0.0), 1.0)
     return spans
-
-
-@kernel
-def counted(count: int) -> Integers:
-    numbers = np.empty(count, np.int64)
-    for number in range(count):
-        numbers[number] = number
-    return numbers
-
-
-@kernel
-def rising_order(keys: Reals) -> Integers:
-    """A stable `argsort`, by merging. numba's own takes seconds to compile."""
-    order, merged, run = counted(len(keys)), counted(len(keys)), 1
-    while run < len(keys):
-        for start in range(0, len(keys), 2 * run):
-            middle, end = min(start + run, len(keys)), min(start + 2 * run, len(keys))
-            left, right = start, middle
-            for place in range(start, end):
-                if left == middle or (right < end and keys[order[right]] < keys[order[left]]):
-                    merged[place], right = order[right], right + 1
-                else:
-                    merged[place], left = order[left], left + 1
-        order, merged, run = merged, order, 2 * run
-    return order
