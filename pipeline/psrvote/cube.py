@@ -173,15 +173,23 @@ def place_subint(filling: Filling, part: int, rows: Floats, shifts: Integers) ->
     """Write the moved rows, and add them to the panels. Up to a vector of the next sub-integration is overwritten."""
     profiles, _, subints, subbands = filling
     _, bands, bins = profiles.shape
-    # The long loop is the inner one. Going backwards, what a row writes past its end is overwritten later.
-    for k in range((bins - 1) // WIDTH * WIDTH, -1, -WIDTH):
-        sums = spread(0)
-        for band in range(bands):
-            values = load_turned(rows, (band, k), shifts[band])
-            store(profiles, (part, band, k), values)
-            store(subbands, (band, k), load(subbands, (band, k)) + values)
-            sums += values
-        store(subints, (part, k), sums)
+    together = rows_together(bins)
+    for first in range(0, bands, together):
+        # Going backwards, what a row writes past its end is overwritten later.
+        for k in range((bins - 1) // WIDTH * WIDTH, -1, -WIDTH):
+            sums = load(subints, (part, k))
+            for band in range(first, min(first + together, bands)):
+                values = load_turned(rows, (band, k), shifts[np.uint64(band)])
+                store(profiles, (part, band, k), values)
+                store(subbands, (band, k), load(subbands, (band, k)) + values)
+                sums += values
+            store(subints, (part, k), sums)
+
+
+@kernel
+def rows_together(bins: int) -> int:
+    """How many rows to go along side by side. A loop along one short row is mostly overhead; many miss the cache."""
+    return max(4096 // bins, 4)
 
 
 @kernel

@@ -11,7 +11,7 @@ from psrvote.formats import parse
 from psrvote.formats.psrchive import psrfits
 from psrvote.kernels.loops import rising_order
 
-REMEMBERED = psrfits._structure_of.by_size
+REMEMBERED = psrfits._structure_of.known
 ARCHIVE = builders.small_psrfits(tables=builders.history(0, 0))
 
 
@@ -39,12 +39,23 @@ def test_no_change_to_a_fits_file_is_hidden_by_the_file_before_it():
 
 
 def test_candidates_of_other_dms_and_beams_share_a_layout_and_keep_their_own_values():
+    REMEMBERED.clear()
     parse(builders.small_psrfits(), "a.ar")
     other = builders.small_psrfits(1, cards={"DM": 31.5}, primary={"RA": "07:00:00.0", "STT_IMJD": 60001})
-    known = REMEMBERED[len(other)]
     found = parse(other, "b.ar")
-    assert REMEMBERED[len(other)] is known
+    assert len(REMEMBERED) == 1
     assert (found.dm, found.ra_deg, found.mjd) == (31.5, 105, 60001.5)
+
+
+def test_a_dm_that_lies_among_the_cards_of_columns_is_no_part_of_the_layout():
+    """That is where PSRCHIVE puts it."""
+    REMEMBERED.clear()
+    for dm in 30.0, 31.5:
+        data = builders.small_psrfits(cards={"DM": None})
+        at = data.index(b"TTYPE1  ") + 80
+        end = data.index(b"END".ljust(80), at) + 80
+        assert parse(data[:at] + builders.fits_header(DM=dm)[:80] + data[at:end] + data[end + 80 :], "a.ar").dm == dm
+    assert len(REMEMBERED) == 1
 
 
 def test_a_timer_file_is_measured_against_its_header_though_that_is_known():

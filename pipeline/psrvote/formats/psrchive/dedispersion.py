@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from psrvote.arrays import Bytes, Floats, Integers, Reals
 from psrvote.candidate import DISPERSION
-from psrvote.cube import Filling, fill_subint, padded_zeros, place_subint, spacious_rows, start_filling
+from psrvote.cube import Filling, fill_subint, padded_zeros, place_subint, rows_together, spacious_rows, start_filling
 from psrvote.formats.psrchive.layout import (
     ABSENT,
     CHANNEL_STEP,
@@ -221,10 +221,13 @@ def _decode(
     for band in range(count):
         factors[1, band] = np.int32(big_endian(data, starts[band], np.uint16) ^ flipped)
         baselines[band] += np.float64(factors[0, band]) * (factors[1, band] - flipped)
-    for k in range(0, bins, WIDTH):
-        for band in range(count):
-            values = load_shorts(data, (starts[band] + 2 * k,), bins - k, factors[1, band], flipped) * factors[0, band]
-            store(profiles, (band, k), load(profiles, (band, k)) + values if adding else values)
+    together = rows_together(bins)
+    for first in range(0, count, together):
+        for k in range(0, bins, WIDTH):
+            for band in range(np.uint64(first), np.uint64(min(first + together, count))):
+                values = load_shorts(data, (starts[band] + 2 * k,), bins - k, factors[1, band], flipped)
+                values *= factors[0, band]
+                store(profiles, (band, k), load(profiles, (band, k)) + values if adding else values)
 
 
 @kernel

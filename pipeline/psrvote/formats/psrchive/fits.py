@@ -5,6 +5,7 @@ Astropy takes longer to parse an archive's headers than the rest of a run spends
 
 import math
 import re
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -23,8 +24,9 @@ MAX_EXTENSIONS = 64
 
 _BLOCK, _CARD, _KEY, _WORD = 2880, 80, 8, 8
 _USUAL_CARDS = 144
-_MAX_REMEMBERED = 32
+_MAX_REMEMBERED = 16
 _END = b"END".ljust(_CARD)
+_RUN_OF_KEYS = re.compile(rb"(?P<columns>(?:T(?:TYPE|FORM)...)+)|(?:(?!TTYPE|TFORM).{8})+", re.DOTALL)
 _FORM = re.compile(r"(\d{0,12})([A-Z])")
 _NUMBER_TYPES = dict(zip("BIJKED", map(np.dtype, ("u1", ">i2", ">i4", ">i8", ">f4", ">f8")), strict=True))
 _ITEM_BITS = {
@@ -46,10 +48,10 @@ class Header:
     Every part of the file that is looked at is noted in `consulted`, by the numbers of its words of eight bytes.
     """
 
-    __slots__ = ("_data", "_keys", "_start", "consulted", "end")
+    __slots__ = ("_data", "_keys", "consulted", "end", "start")
 
     def __init__(self, data: bytes, start: int = 0, consulted: list[range] | None = None) -> None:
-        self._data, self._start, available = data, start, (len(data) - start) // _CARD
+        self._data, self.start, available = data, start, (len(data) - start) // _CARD
         self.consulted = [] if consulted is None else consulted
         for most in _USUAL_CARDS, MAX_CARDS + 1:
             # The first eight bytes of each card, end to end.
@@ -75,15 +77,15 @@ class Header:
         return at // _KEY
 
     def column_cards(self) -> bytes:
-        """The cards that name a table's columns, and any others among them, as a header of their own."""
-        first = max(min(self._keys.find(b"TTYPE"), self._keys.find(b"TFORM")), 0) // _KEY
-        last = max(self._keys.rfind(b"TTYPE"), self._keys.rfind(b"TFORM")) // _KEY
-        return self.consult(slice(self._start + first * _CARD, self._start + (last + 1) * _CARD)) + _END
+        """The cards that name a table's columns and give their types, as a header of their own."""
+        runs = (run.span() for run in _RUN_OF_KEYS.finditer(self._keys) if run["columns"])
+        parts = (slice(self.start + first // _KEY * _CARD, self.start + end // _KEY * _CARD) for first, end in runs)
+        return b"".join(map(self.consult, parts)) + _END
 
     def value_at(self, key: str) -> slice:
         """Where a card's value and comment lie; nowhere if there is no such card."""
-        at = self._start + self._card(key.encode().ljust(_KEY)) * _CARD
-        return slice(0, 0) if at < self._start else slice(at + 10, at + _CARD)
+        at = self.start + self._card(key.encode().ljust(_KEY)) * _CARD
+        return slice(0, 0) if at < self.start else slice(at + 10, at + _CARD)
 
     def text(self, key: str) -> str:
         """A value without its quotes and comment; empty if there is none."""
@@ -137,7 +139,7 @@ class BinaryTable:
         offset, repeat, code = self.columns.get(name, _MISSING)
         if not repeat or code not in _NUMBER_TYPES:
             return None
-        return self._start_of(offset, repeat * _NUMBER_TYPES[code].itemsize), repeat, _NUMBER_TYPES[code]
+        return self._first_byte(offset, repeat * _NUMBER_TYPES[code].itemsize), repeat, _NUMBER_TYPES[code]
 
     def numbers(self, name: str) -> NDArray[Any] | None:
         """A column as rows × values, in the file's own type."""
@@ -162,11 +164,11 @@ class BinaryTable:
         offset, repeat, code = self.columns.get(name, _MISSING)
         if not repeat or code != "A":
             return []
-        lines = self._view(self._start_of(offset, repeat), repeat, _NUMBER_TYPES["B"])[: limit // repeat]
+        lines = self._view(self._first_byte(offset, repeat), repeat, _NUMBER_TYPES["B"])[: limit // repeat]
         ended = np.hstack([lines, np.zeros((len(lines), 1), np.uint8)])
         return ended.tobytes().replace(b"\0", b" ").decode("latin-1").split()
 
-    def _start_of(self, offset: int, size: int) -> int:
+    def _first_byte(self, offset: int, size: int) -> int:
         if offset + size > self.width:
             raise BadCandidate("corrupt: a FITS table's columns are wider than its rows")
         return self.header.end + offset
@@ -221,17 +223,17 @@ class Remembered(Generic[Meaning]):
 
     def __init__(self, understand: Callable[[bytes, Header], Meaning]) -> None:
         self._understand = understand
-        self.by_size: dict[int, tuple[Integers, bytes, Meaning]] = {}
+        self.known: deque[tuple[int, Integers, bytes, Meaning]] = deque(maxlen=_MAX_REMEMBERED)
+        """For the latest layouts, a file's size, which of its words were consulted, what they were, and the result."""
 
     def __call__(self, data: bytes) -> Meaning:
-        if (known := self.by_size.get(len(data))) and _words_at(data, known[0]) == known[1]:
-            return known[2]
+        for size, words, content, meaning in tuple(self.known):  # Another thread may add one meanwhile.
+            if size == len(data) and _words_at(data, words) == content:
+                return meaning
         meaning = self._understand(data, primary := Header(data))
         words = np.fromiter(chain.from_iterable(set(primary.consulted)), np.int64)
         words = words[words < len(data) // _WORD]
-        if len(self.by_size) >= _MAX_REMEMBERED:
-            self.by_size.clear()
-        self.by_size[len(data)] = words, _words_at(data, words), meaning
+        self.known.appendleft((len(data), words, _words_at(data, words), meaning))
         return meaning
 
 

@@ -42,6 +42,13 @@ class _Structure(NamedTuple):
 
     dm_card: slice
 
+    table_places: dict[str, tuple[int, int, int]]
+    """Each table's first byte, its number of rows and their width."""
+
+    def tables(self, data: bytes) -> Tables:
+        places = self.table_places.items()
+        return {name: BinaryTable(Header(data, at), data, rows, width) for name, (at, rows, width) in places}
+
 
 def read_fields(data: bytes) -> dict[str, Any]:
     structure = _structure_of(data)
@@ -77,6 +84,7 @@ def _structure_of(data: bytes, primary: Header) -> _Structure:
         by_pulsarx=_is_by_pulsarx(primary, tables),
         observation_cards=itemgetter(subint.header.value_at("REFFREQ"), *map(primary.value_at, _OBSERVATION_KEYS)),
         dm_card=subint.header.value_at("DM"),
+        table_places={name: (table.header.start, table.rows, table.width) for name, table in tables.items()},
     )
 
 
@@ -150,7 +158,7 @@ def _is_corrected(tables: Tables, flag: str) -> bool:
 @np.errstate(all="ignore")  # Damaged numbers are found by what they lead to.
 def _periods_elsewhere(data: bytes, observation: Observation) -> Reals:
     """Each row's topocentric period in seconds, from the first source besides PERIOD that has them all."""
-    tables = tables_in(data, Header(data))
+    tables = _structure_of(data).tables(data)
     subint = tables["SUBINT"]
     times, frequencies = subint.scalars("OFFS_SUB"), subint.numbers("DAT_FREQ")
     mjds = (observation.mjd or 0) + (np.zeros(subint.rows) if times is None else times) / DAY_S
@@ -167,9 +175,8 @@ def _periods_elsewhere(data: bytes, observation: Observation) -> Reals:
 
 def _dm_elsewhere(data: bytes) -> float | None:
     """Old archives keep the DM in the ephemeris alone."""
-    primary = Header(data)
-    dm = _ephemeris_value(tables_in(data, primary), "DM")
-    return primary.number("CHAN_DM") if dm is None else dm
+    dm = _ephemeris_value(_structure_of(data).tables(data), "DM")
+    return Header(data).number("CHAN_DM") if dm is None else dm
 
 
 def _stated_periods(tables: Tables, mjds: Reals, centre_mhz: float) -> Iterator[Reals | float | None]:
