@@ -19,9 +19,9 @@ import pytest
 from distributed import Client, Security
 from numba.core.caching import FunctionCache
 
-from psrvote.cube import spacious
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.linking import Kernel
+from psrvote.kernels.room import spacious
 from psrvote_jobs.internals import submit_queued, submitting_with
 from running import wait_until
 

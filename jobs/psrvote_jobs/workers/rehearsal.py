@@ -15,10 +15,11 @@ from psrvote_jobs.workers.score_task import ScoreTask
 
 
 def rehearse(task: ScoreTask, with_images: bool) -> None:
-    """Take a made-up fold through all that follows reading, which the workers are busy with. The longest comes first."""
+    """Take a made-up fold through all that follows reading, which the workers are busy with."""
     # The types are those of a real run, or these would be compiled in vain.
     panel = np.random.default_rng(0).random((16, 64), np.float32)
     fold = Candidate(panel, panel, np.ones(64), 1.0, 10.0, np.linspace(1200, 1500, 16))
+    # The longest comes first.
     scores, images, model = score([fold]), panel_images(fold), model_in(task.folder.model(task.model))
     if model.score_set == PHYSICAL.name:
         model.vote(scores)

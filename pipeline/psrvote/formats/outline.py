@@ -4,7 +4,10 @@ A PHCX file is a few dozen tags around 50 kB of digits, most of which no score n
 takes longer to build its tree than the rest of a run spends on the candidate.
 """
 
+from typing import Any
+
 import numpy as np
+from numba import types
 from numba.extending import register_jitable
 
 from psrvote.arrays import Bytes, Integers
@@ -25,6 +28,8 @@ FAULTS = {
     _DECLARATION: "unsupported: XML with a DOCTYPE, entities or CDATA",
     _TOO_LARGE: f"oversized: more than {MAX_ELEMENTS:,} XML elements or {MAX_DEPTH} levels",
 }
+
+_memchr: Any = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
 
 
 def code_of(name: str) -> int:
@@ -88,18 +93,11 @@ def _read_name(data: Bytes | bytes, at: int) -> tuple[int, int]:
 
 
 @kernel
-def _next_tag(data: Bytes, at: int) -> int:
-    # Whole stretches are tested without a branch, so that the comparison vectorises.
-    while at + 128 <= len(data):
-        found = False
-        for offset in range(128):
-            found |= data[np.uint64(at + offset)] == _OPEN
-        if found:
-            break
-        at += 128
-    while at < len(data) and data[np.uint64(at)] != _OPEN:
-        at += 1
-    return at
+def next_byte(data: Bytes, byte: int, at: int) -> int:
+    """The position of the first such byte from `at` on, or the length of `data`."""
+    start = np.int64(data.ctypes.data)
+    found = _memchr(start + at, byte, len(data) - at)
+    return found - start if found else len(data)
 
 
 @kernel
@@ -120,7 +118,7 @@ def _scan(data: Bytes, spans: Integers) -> int:
     size = len(data)
     parents = np.zeros(MAX_DEPTH + 1, np.int64)
     count, depth = 1, 0
-    at = _next_tag(data, 0)
+    at = next_byte(data, _OPEN, 0)
     while at < size:
         if at + 3 > size:
             return _CUT_SHORT
@@ -152,6 +150,6 @@ def _scan(data: Bytes, spans: Integers) -> int:
                 depth += 1
                 parents[depth] = count
             count += 1
-        at = _next_tag(data, end + 1)
+        at = next_byte(data, _OPEN, end + 1)
     spans[DOCUMENT, _NAME], spans[DOCUMENT, _PAST_CHILDREN] = -1, count
     return _CUT_SHORT if depth else count

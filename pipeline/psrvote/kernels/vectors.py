@@ -9,7 +9,6 @@ The body of each checks its types and gives the LLVM operations to emit.
 
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -86,33 +85,44 @@ def _masked_load(builder: Any, address: Any, mask: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def load_some(_: Any, array: Any, index: Any, count: Any, origin: Any) -> Any:
-    """No more than `count` numbers, each less `origin`, and then zeros. No others are touched.
-
-    They are reals of either precision, or 16-bit integers whose high byte is first, as is that of `origin`.
-    """
+    """No more than `count` reals of either precision, each less `origin`, and then zeros. No others are touched."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address, origin = _address(context, builder, signature, arguments), broadcast(builder, arguments[3], WIDTH)
-        some = partial(_masked_load, builder, address, _lanes_before(builder, arguments[2]), origin)
-        if isinstance(array.dtype, types.Float):
-            return builder.fptrunc(builder.fsub(some(), origin), _SINGLES)
-        loaded = cgutils.alloca_once(builder, origin.type)
-        # Only AVX-512 has a masked load of 16-bit numbers, so whole vectors go without.
-        with builder.if_else(builder.icmp_signed(">=", arguments[2], _LANE(WIDTH))) as (if_whole, otherwise):
-            with if_whole:
-                builder.store(builder.load(address, align=1), loaded)
-            with otherwise:
-                builder.store(some(), loaded)
-        convert = builder.sitofp if array.dtype.signed else builder.uitofp
+        some = _masked_load(builder, address, _lanes_before(builder, arguments[2]), origin)
+        return builder.fptrunc(builder.fsub(some, origin), _SINGLES)
 
-        def as_singles(big_endian: Any) -> Any:
-            eight = origin.type([8] * WIDTH)
-            return convert(builder.or_(builder.shl(big_endian, eight), builder.lshr(big_endian, eight)), _SINGLES)
-
-        return builder.fsub(as_singles(builder.load(loaded)), as_singles(origin))
-
-    assert isinstance(array.dtype, types.Float) or array.dtype.bitwidth == 16
+    assert isinstance(array.dtype, types.Float)
     return _VECTOR(array, index, types.int32, array.dtype), emit
+
+
+@intrinsic
+def load_shorts(_: Any, array: Any, index: Any, count: Any, origin: Any, flipped: Any) -> Any:
+    """As `load_some`, from bytes: unsigned 16-bit integers whose high byte is first, with some bits `flipped`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        shorts, (count, origin, flipped) = ir.VectorType(ir.IntType(16), WIDTH), arguments[2:]
+        address = builder.bitcast(_address(context, builder, signature, arguments), shorts.as_pointer())
+
+        def less_origin(stored: Any) -> Any:
+            eight = shorts([8] * WIDTH)
+            swapped = builder.or_(builder.shl(stored, eight), builder.lshr(stored, eight))
+            singles = builder.uitofp(builder.xor(swapped, broadcast(builder, flipped, WIDTH)), _SINGLES)
+            return builder.fsub(singles, broadcast(builder, origin, WIDTH))
+
+        loaded = cgutils.alloca_once(builder, _SINGLES)
+        # Only AVX-512 has a masked load of 16-bit numbers, so whole vectors go without.
+        with builder.if_else(builder.icmp_signed(">=", count, _LANE(WIDTH))) as (if_whole, otherwise):
+            with if_whole:
+                builder.store(less_origin(builder.load(address, align=1)), loaded)
+            with otherwise:
+                mask = _lanes_before(builder, count)
+                some = less_origin(_masked_load(builder, address, mask, shorts(None)))
+                builder.store(builder.select(mask, some, _SINGLES(None)), loaded)
+        return builder.load(loaded)
+
+    assert array.dtype == types.uint8
+    return _VECTOR(array, index, types.int32, types.float32, types.uint16), emit
 
 
 @intrinsic

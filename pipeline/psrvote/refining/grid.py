@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.arrays import Floats, Integers, Reals, aligned_zeros
-from psrvote.cube import cleared, padded_rows
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.products import NARROW_ROWS, multiply_narrow
+from psrvote.kernels.room import cleared, padded_rows, padded_zeros
 from psrvote.kernels.vectors import WIDTH, largest, load, load_some, maximum, spread, store, total
 from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum, harmonics_in, spare_spectrum
 
@@ -62,7 +62,7 @@ _SCAN_PENALTY = 0.75 * _PENALTY  # Four counts are fewer trials than the H-test 
 @kernel
 def search_panel(spectra: Floats, weights: Floats, times: Reals) -> tuple[float, float, float]:
     """The best trial's H statistic, drift and bend, for rows at these times from −½ to ½."""
-    slots = cleared(padded_rows(WIDTH, 2 * WIDTH))
+    slots = padded_zeros(WIDTH, 2 * WIDTH)
     for row in range(len(spectra)):
         slot = _slot(times[row])
         for h in range(_ORDERS):
@@ -128,9 +128,9 @@ def _in_slots(profiles: Floats, weights: Floats, times: Reals, delays: Reals, ba
         if not used or _slot(delays[band]) != slots[used - 1]:
             slots[used], used = _slot(delays[band]), used + 1
         places[band] = used - 1
-    cells = cleared(padded_rows(4 * WIDTH * WIDTH, WIDTH)).reshape(2 * WIDTH, 2 * WIDTH, WIDTH)
+    cells = padded_zeros(4 * WIDTH * WIDTH, WIDTH).reshape(2 * WIDTH, 2 * WIDTH, WIDTH)
     room = -(-used // NARROW_ROWS) * NARROW_ROWS
-    sums, spectra, whole = cleared(padded_rows(room, bins)), padded_rows(room, WIDTH), bins - bins % WIDTH
+    sums, spectra, whole = padded_zeros(room, bins), padded_rows(room, WIDTH), bins - bins % WIDTH
     for part in range(parts):
         for band in range(bands):
             place, weight = places[band], weights[part, band]

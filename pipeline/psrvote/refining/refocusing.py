@@ -6,8 +6,8 @@ import numpy as np
 
 from psrvote.arrays import Floats, Reals
 from psrvote.candidate import Panel
-from psrvote.cube import spacious
 from psrvote.kernels.compiled import kernel
+from psrvote.kernels.room import spacious
 from psrvote.kernels.vectors import WIDTH, load, spread, store
 from psrvote.refining.snr import measure_snr
 from psrvote.refining.track import SECURE_SNR

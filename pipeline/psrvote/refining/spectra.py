@@ -13,9 +13,9 @@ from numba.extending import register_jitable
 
 from psrvote.arrays import Floats, Reals, aligned_zeros
 from psrvote.candidate import Panel
-from psrvote.cube import padded_rows, spacious
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.products import multiply
+from psrvote.kernels.room import padded_rows, spacious
 from psrvote.kernels.vectors import (
     WIDTH,
     largest,

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from psrvote.arrays import Floats, Reals
-from psrvote.cube import padded_rows
 from psrvote.kernels.compiled import kernel
+from psrvote.kernels.room import padded_rows
 from psrvote.kernels.vectors import WIDTH, load, spread, store, total
 from psrvote.refining.grid import scan
 from psrvote.refining.matched_filter import find_pulse

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from psrvote.arrays import Floats, Reals
-from psrvote.cube import padded_rows
 from psrvote.kernels.compiled import kernel
+from psrvote.kernels.room import padded_rows
 from psrvote.kernels.vectors import WIDTH, load, spread, store
 from psrvote.refining.matched_filter import PHASES, Pulse, find_pulse, in_phase, spare_profile
 from psrvote.refining.spectra import (
