@@ -159,7 +159,7 @@ def read_run(run):
         block.paths(), block.votes(), block.facts(), block.scores()
 
 
-def time_the_rest(work, sizes):
+def time_the_rest(work, sizes, with_first):
     """What starts from a table or a run. None stands for a size that makes no sense for it."""
     files = sorted(REAL_DATA.glob("candidates/htru*/*.gz"))
     shipped, one_thread = api.load_model(), pyarrow.csv.ReadOptions(use_threads=False)
@@ -203,7 +203,7 @@ def time_the_rest(work, sizes):
 
     cases = list(zip((FIRST_SIZE, *sizes), labelled_tables(work, (FIRST_SIZE, *sizes)), strict=True))
     times, cold = {}, {}
-    for number, (name, timed) in enumerate(commands(FIRST_SIZE, *cases[0][1]).items()):
+    for number, (name, timed) in enumerate(commands(FIRST_SIZE, *cases[0][1]).items() if with_first else ()):
         cold[name] = timed(env=os.environ | {"NUMBA_CACHE_DIR": str(work / f"compiled{number}")})
     for size, tables in cases:  # The first round only compiles.
         for name, timed in (commands(size, *tables) | calls(size, *tables)).items():
@@ -217,9 +217,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs=3, default=[1, 1000, 100_000])
     parser.add_argument("--only", choices=["files", "rest"])
+    parser.add_argument("--first", action="store_true", help="also time each command with nothing compiled")
     options = parser.parse_args()
     print(f"Seconds, on {CORES} cores")
-    for name, benchmark in ("files", time_files), ("rest", time_the_rest):
+    for name, benchmark in ("files", time_files), ("rest", partial(time_the_rest, with_first=options.first)):
         if options.only in (None, name):
             with tempfile.TemporaryDirectory() as scratch:
                 benchmark(Path(scratch), options.sizes)

@@ -95,7 +95,7 @@ class Phcx:
         period, duration = self.number("TopoPeriod") or 0.0, self.number("ObservationLength") or 0.0
         if period <= 0 or duration <= 0:
             return None
-        times = np.linspace(0, duration, 65)
+        times = np.linspace(0, duration, 17)
         return times, (1 - (self.acceleration_m_s2() or 0) / LIGHT_M_S * (times - duration / 2)) / period
 
 

@@ -44,7 +44,8 @@ def par_file(values: Values, fold: Candidate | None) -> str:
     was_topocentric = history.frame == Frame.TOPOCENTRIC
     if history.frame != Frame.BARYCENTRED:
         middle_s += float(barycentric_delay_s(site, values["mjd"] + middle_s / DAY_S, *position))
-    history = history.at_telescope(site, beam).at_barycentre(site, position)
+    if history.frame != Frame.BARYCENTRED or beam != position:
+        history = history.at_telescope(site, beam).at_barycentre(site, position)
     epoch_mjd = round(values["mjd"] + middle_s / DAY_S, 9)
     series = _series(history, (epoch_mjd - values["mjd"]) * DAY_S, values)
     orbit = getattr(fold and fold.native, "orbit", None)

@@ -1,11 +1,12 @@
 """A fold's spin at the barycentre, as the fewest derivatives that follow its pulse from start to end."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
-from scipy.special import factorial
+from numpy.polynomial import chebyshev, polynomial
 
 from psrvote.arrays import Reals
 from psrvote.candidate import Candidate, Frame, inverse_spin, spin_after
@@ -18,7 +19,7 @@ CLOSE_TURNS = 0.015
 """How near the series must keep to the fold. It leaves most of a twentieth of a turn to the fold's own errors."""
 
 _MOST_DERIVATIVES = 12  # tempo2's limit.
-_SAMPLES = 65
+_SAMPLES = 17
 
 
 @dataclass(frozen=True)
@@ -72,16 +73,23 @@ class SpinHistory:
 
     def series(self, derivatives: int, middle_s: float) -> "Series":
         """The series with so many derivatives that fits best, about `middle_s`."""
-        times, mean = self.times_s - middle_s, self.frequencies_hz.mean()
+        times, terms = self.times_s - middle_s, np.zeros(derivatives + 1)
+        terms[0] = self.frequencies_hz.mean()
         if len(times) == 1:
-            return Series(np.array([mean]), 0.0)
-        turns = Chebyshev.fit(times, self.frequencies_hz - mean, min(_MOST_DERIVATIVES + 4, len(times) // 2)).integ()
-        fitted = Chebyshev.fit(times, turns(times), min(derivatives + 1, len(times) - 1))
-        terms = np.zeros(derivatives + 1)
-        powers = fitted.deriv().convert(kind=Polynomial).coef
-        terms[: len(powers)] = powers * factorial(np.arange(len(powers)))
-        terms[0] += mean
-        return Series(terms, float(np.ptp(turns(times) - fitted(times)) / 2))
+            return Series(terms[:1], 0.0)
+        reach_s = np.abs(times).max()
+        powers = polynomial.polyfit(times / reach_s, self._turns, min(derivatives + 1, len(times) - 1))
+        for order in range(1, len(powers)):
+            terms[order - 1] += powers[order] * math.factorial(order) / reach_s**order
+        return Series(terms, float(np.ptp(self._turns - polynomial.polyval(times / reach_s, powers)) / 2))
+
+    @cached_property
+    def _turns(self) -> Reals:
+        """How far the pulse is ahead of one at the mean frequency."""
+        half_s, changes = np.ptp(self.times_s) / 2, self.frequencies_hz - self.frequencies_hz.mean()
+        places = (self.times_s - self.times_s.min()) / half_s - 1
+        smooth = chebyshev.chebfit(places, changes, min(_MOST_DERIVATIVES + 4, len(places) // 2))
+        return chebyshev.chebval(places, chebyshev.chebint(smooth)) * half_s
 
     def shortest_series(self, middle_s: float) -> "Series":
         """The first that keeps within `CLOSE_TURNS`, from one derivative up; or else the longest."""
