@@ -130,12 +130,12 @@ def test_files_that_crash_or_hang_their_worker_leave_the_run_incomplete_until_th
 import ctypes, re
 from psrvote.formats import pfd
 
-def parse(data, origin, parse=pfd.parse):
+def parse(data, origin, polycos, parse=pfd.parse):
     if "crashed" in origin:
         ctypes.string_at(0)
     if "hung" in origin:
         re.match("(a+)+b", "a" * 99)  # It holds the GIL.
-    return [][0] if "raised" in origin else parse(data, origin)
+    return [][0] if "raised" in origin else parse(data, origin, polycos)
 
 pfd.parse = parse
 """
