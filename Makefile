@@ -33,10 +33,8 @@ lock:  ## Pin the newest releases that pyproject.toml allows, but the present to
 	build/lock/bin/pip install --quiet $$(grep ^torch== requirements.lock) '.[dev]'
 	build/lock/bin/pip freeze --exclude psrvote | sed 's/+cpu$$//' > requirements.lock
 
-model: $(READY)  ## Rebuild the shipped committee from simulation
-	rm -rf build/simulated
-	$(BIN)/psrvote simulate --out build/simulated --count 400000 --seed 2027 --pulsar-share 0.35 --only-scores
-	$(BIN)/psrvote train build/simulated/scores.csv --config configs/shipped.yaml --out pipeline/psrvote/nets/shipped
+model: $(READY)  ## Rebuild the shipped committee, image nets and screen from simulation
+	$(BIN)/python -m psrvote.training.shipped
 
 benchmarks: bytecode  ## The figures of docs/performance.md that need no other program
 	$(BIN)/python benchmarks/start_up.py

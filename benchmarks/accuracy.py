@@ -9,7 +9,7 @@ import numpy as np
 
 import psrvote
 from common import REAL_DATA
-from psrvote.images.opinion import rank
+from psrvote.images.opinion import shipped_viewer
 from psrvote.images.panels import panel_images
 from psrvote.inputs import read_candidates
 
@@ -36,6 +36,7 @@ def samples(set_aside):
             if is_set_aside(path) == set_aside:
                 found[kind].append(candidate)
     if not set_aside:
+        found["Narrow band"] = [candidate for _, candidate in read_candidates([REAL_DATA / "narrow-band.tar.xz"])]
         found["Non-pulsars"] += [candidate for _, candidate in read_candidates([REAL_DATA / "effelsberg.tar.xz"])]
         for candidate, is_pulsar, note in labelled():
             kind = f"Noted {note}" if note in ("faint", "harmonic") else "Known pulsars" if is_pulsar else "Non-pulsars"
@@ -61,8 +62,13 @@ def main():
     print("\nDiscoveries that rank above all but 0.3, 1 and 3 % of the non-pulsars:")
     ranks = []
     for kind in "Discoveries", "Non-pulsars":
-        scores, seen = votes[kind].probability, images.vote(list(map(panel_images, found[kind]))).probability
-        ranks.append({"scores": scores, "images": seen, "both": rank(scores, seen)})
+        ranks.append(
+            {
+                "the screen, without the images": shipped_viewer().screen.vote(psrvote.score(found[kind])).probability,
+                "the images": images.vote(list(map(panel_images, found[kind]))).probability,
+                "the committee": votes[kind].probability,
+            }
+        )
     for name in ranks[0]:
         bars = np.quantile(ranks[1][name], [0.997, 0.99, 0.97], method="higher")
         print(f"| {name} | " + " | ".join(str(np.sum(ranks[0][name] > bar)) for bar in bars) + " |")

@@ -1,4 +1,4 @@
-"""Periods and DMs against the truth, on what PRESTO, dspsr and riptide made of simulated beams."""
+"""Votes, periods and DMs against the truth, on what PRESTO, dspsr and riptide made of simulated beams."""
 
 import csv
 import io
@@ -40,9 +40,27 @@ def errors_in_sigmas(found, row, neighbours):
     return error_s / (found.period_sigma_s or np.nan), dm_error / (found.dm_sigma or np.nan), truth is not row
 
 
+def print_votes(model, folds):
+    """The last column counts the pulsars that rank above 99 % of the pure noise."""
+    rows, votes = [row for row, _ in folds], model.vote(psrvote.score(found for _, found in folds))
+    programs, kinds = (np.array([row[name] for row in rows]) for name in ("program", "kind"))
+    true_snr = np.array([float(row["true_snr"] or 0) for row in rows])
+    theirs = np.array([float(row["fold_sigma"] or row["search_sigma"] or 0) for row in rows])
+    is_interference = np.array([row["label"] == "0" for row in rows]) & (kinds != "noise")
+    print("| Folded by | Noise with a vote | Beside interference, ten | S/N over 10, ten | Ranked by us; by it |")
+    for program in sorted(set(programs)):
+        own, noise = programs == program, (programs == program) & (kinds == "noise")
+        samples = (noise, 1), (own & is_interference, 10), (own & (true_snr > 10), 10)
+        cells = [f"{np.sum(votes.votes[chosen] >= least)} of {chosen.sum()}" for chosen, least in samples]
+        above = [np.sum(x[own & (true_snr > 0)] > np.quantile(x[noise], 0.99)) for x in (votes.probability, theirs)]
+        print(f"| {program} | {' | '.join(cells)} | {above[0]}; {above[1]} of {np.sum(own & (true_snr > 0))} |")
+    print()
+
+
 def main():
-    model, errors = psrvote.load_model(), defaultdict(list)
-    pulsars = [(row, found) for row, found in searched_folds() if row["true_p"]]
+    model, errors, folds = psrvote.load_model(), defaultdict(list), searched_folds()
+    print_votes(model, folds)
+    pulsars = [(row, found) for row, found in folds if row["true_p"]]
     for row, found in pulsars:
         if model.vote(psrvote.score([found])).votes[0]:
             neighbours = [other for other, _ in pulsars if other["beam"] == row["beam"]]

@@ -14,10 +14,10 @@ decorrelate: false
 # Real scores differ a little from simulated ones, so the nets must not rely on fine detail.
 noise: 0.1
 
-# The simulation has 35 % pulsars. The strictest net wants long odds, and the most lenient little more than even ones.
+# The simulation has 35 % pulsars. The strictest net wants long odds, and the most lenient about two to one.
 pulsar_weight: 1
-threshold: 0.98
-lowest_threshold: 0.6
+threshold: 0.97
+lowest_threshold: 0.65
 
 device: cpu
 remember: false

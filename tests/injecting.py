@@ -45,7 +45,7 @@ class Injection:
 
     @property
     def true_p_dot(self):
-        return 8 * self.bend * (PERIOD / self.duration_s) ** 2
+        return 8 * self.bend * (self.true_period_s / self.duration_s) ** 2
 
     @property
     def true_dm(self):

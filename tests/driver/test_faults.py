@@ -203,8 +203,8 @@ sys.addaudithook(expire)
     assert "Scored 0 candidates" in psrvote(*command).stderr
 
 
-def test_a_failure_of_the_image_nets_loses_no_votes(survey, expected, tmp_path):
-    code = "import psrvote.images.model as model; model.ImageCommittee.outputs = lambda *_: 1 / 0"
+def test_a_failure_in_the_images_stage_loses_no_votes(survey, expected, tmp_path):
+    code = "import psrvote_jobs.driver.images as images; images.precise_sigmoid = lambda *_: 1 / 0"
     command = ("run", survey, "--out", tmp_path / "run", "--workers", 2, "--block-size", 150)
     assert "images job" in finish(start(*command, env=with_fault(tmp_path, code)), status=1).splitlines()[-1]
     assert (tmp_path / "run" / "votes.csv").read_bytes() == expected[1]
@@ -218,7 +218,7 @@ def test_a_failure_of_the_image_nets_loses_no_votes(survey, expected, tmp_path):
 
 
 def test_the_export_of_a_run_killed_in_the_images_stage_says_that_it_is_incomplete(survey, tmp_path):
-    code = "import os, psrvote.images.model as model; model.ImageCommittee.outputs = lambda *_: os.killpg(0, 9)"
+    code = "import os, psrvote_jobs.driver.images as images; images.precise_sigmoid = lambda *_: os.killpg(0, 9)"
     command = ("run", survey, "--out", tmp_path / "run", "--workers", 1)
     finish(start(*command, env=with_fault(tmp_path, code), start_new_session=True), status=-signal.SIGKILL)
     assert "died in the images stage" in psrvote("status", tmp_path / "run", status=1).stdout

@@ -25,10 +25,9 @@ def test_the_shipped_nets_are_small_and_come_from_the_shipped_recipe(pytestconfi
 
 
 def test_the_shipped_nets_suit_todays_simulator():
-    """They learnt from pulsars of S/N 8.5 and more."""
-    survey = [each for index in range(500) if ((each := draw(21, index)).truth.snr or 10) >= 8.5]
+    survey = [draw(21, index) for index in range(500)]
     outputs = shipped_images().outputs([panel_images(each.candidate()) for each in survey])
-    assert roc_area(np.array([each.truth.is_pulsar for each in survey]), outputs[:, 0]) > 0.97
+    assert roc_area(np.array([each.truth.is_pulsar for each in survey]), outputs[:, 0]) > 0.95
 
 
 def test_the_shipped_nets_tell_real_pulsars_from_the_rest(data):

@@ -62,6 +62,13 @@ def test_the_snr_is_within_a_quarter_of_the_truth(form, pulsar):
     assert np.mean(np.abs(np.divide(measured, pulsar.snr) - 1) < 0.25) >= 0.9
 
 
+@pytest.mark.parametrize("form", ["as_pfd", "as_phcx"])
+@pytest.mark.parametrize("pulsar", [Injection(20, 0.3, averaged=4), Injection(20, 0.1, averaged=4, shape=(32, 16, 32))])
+def test_the_snr_of_a_turn_with_few_independent_samples_is_within_a_fifth_in_the_median(form, pulsar):
+    measured = [refine(getattr(pulsar, form)(seed)).snr for seed in range(60)]
+    assert np.median(measured) == pytest.approx(pulsar.snr, rel=0.2)
+
+
 @pytest.mark.parametrize("gains", [in_rows([8, 9]), in_scintle(12, 5)])
 def test_a_bright_pulsar_that_is_seldom_seen_survives_a_rough_and_dirty_fold(gains):
     pulsar = Injection(200, gains=gains, drift=0.3, sweep=0.4)

@@ -10,6 +10,9 @@ from injecting import DM, PERIOD, Injection, in_rows
 from psrvote import refine
 from psrvote.candidate import LIGHT_M_S
 from psrvote.errors import UsageError
+from psrvote.inputs import read_candidates
+from psrvote.scores.facts import FACTS, facts_of
+from psrvote.show.report.cards import facts
 
 FORMS = ["as_pfd", "as_psrfits", "as_phcx"]
 TURN = st.floats(-1, 1)
@@ -139,3 +142,21 @@ def test_read_gives_the_files_fold_and_score_the_refined_one():
 def test_panels_that_a_program_has_replaced_are_the_ones_refined():
     noise = Injection(0).as_pfd()
     assert refine(replace(Injection(50).as_pfd(), subints=noise.subints, subbands=noise.subbands)).snr < 6
+
+
+def test_a_dm_that_a_narrow_band_cannot_measure_stays_the_searchs_and_says_so(data):
+    found = {path.rpartition("/")[2]: refine(fold) for path, fold in read_candidates([data / "narrow-band.tar.xz"])}
+    for name in "J1810-197_ETTUS.ar", "J1810-197_2019-02-24.ar", "J0820-1350.ar":
+        assert (found[name].dm, found[name].dm_sigma) == (found[name].file_dm, None)
+        assert dict(facts(dict(zip(FACTS, facts_of(found[name]), strict=True))))["DM"].endswith("unmeasured")
+    measured = found["J1824-1945.ar"]
+    assert measured.dm == pytest.approx(224.4, abs=3 * measured.dm_sigma) and measured.dm != measured.file_dm
+
+
+@pytest.mark.parametrize("form", ["as_pfd", "as_phcx"])
+@pytest.mark.parametrize("files_dm", [-0.2, 0.0, 0.3])
+def test_no_dm_is_negative(form, files_dm):
+    """The signal's own is below zero."""
+    for seed in range(5):
+        found = refine(replace(getattr(Injection(30, sweep=-0.05), form)(seed), dm=files_dm))
+        assert found.dm == 0 and found.dm_sigma > 0

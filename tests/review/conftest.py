@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 import running
-from psrvote import score
+from psrvote import refine, score
 from psrvote.nets.loading import load_model
 from psrvote.run import open_run
 from psrvote.show.review.server import ReviewServer
@@ -38,7 +38,7 @@ def bright(votes, pulsar_share):
             and simulated.fold.period_s < 0.2
         ):
             scores = score([simulated.candidate()])
-            if scores[0, 0] > 15 and model.vote(scores).votes[0] == votes:
+            if min(scores[0, 0], refine(simulated.candidate()).snr) > 15 and model.vote(scores).votes[0] == votes:
                 yield simulated
 
 
@@ -81,7 +81,7 @@ def psrvote():
 def read_csv():
     def read(path):
         with path.open(newline="", errors="surrogateescape") as file:
-            return list(csv.DictReader(file))
+            return list(csv.DictReader(file, restval=""))
 
     return read
 

@@ -11,7 +11,7 @@ from injecting import Injection
 from psrvote import BadCandidate, Candidate, refine, score
 from psrvote.candidate import DISPERSION
 from psrvote.scores import examining
-from psrvote.scores.physical import COLUMNS
+from psrvote.scores.physical import COLUMNS, IMAGE_LOGIT
 from psrvote.simulate import draw
 
 FREQUENCIES = np.linspace(1200, 1500, 16)
@@ -122,7 +122,10 @@ def test_zapped_rows_are_as_if_they_were_not_there():
     zapped = candidate.subbands.copy()
     zapped[:3] = 7
     without = replace(candidate, subbands=candidate.subbands[3:], frequencies_mhz=FREQUENCIES[3:])
-    assert_same_scores(replace(candidate, subbands=zapped), without)
+    scores = score([replace(candidate, subbands=zapped, cube=None), without])
+    # The images show zapped rows, as grey.
+    np.testing.assert_allclose(*np.delete(scores, IMAGE_LOGIT, axis=1), rtol=5e-3, atol=5e-3)
+    assert scores[0, IMAGE_LOGIT] == pytest.approx(scores[1, IMAGE_LOGIT], abs=1)
 
 
 @pytest.mark.parametrize("missing", [("time",), ("band",), ("time", "band")])

@@ -16,7 +16,7 @@ from psrvote.job import TaskFailed
 from psrvote.kernels.internals import fall_back_to
 from psrvote.labelled.merging import carry_labels
 from psrvote.labelled.reviewed import RunLabels, describe_orphans
-from psrvote.nets.loading import load_model
+from psrvote.nets.loading import load_model, shipped_images
 from psrvote.run import Run, in_todays_format, open_run
 from psrvote.show.report.overview import report_on
 from psrvote.sifting.outcome import Sifting
@@ -196,7 +196,9 @@ class Driver:
         return store
 
     def _reduce(self, scoring: Scoring, pool: Pool, work: Path) -> Store:
-        reduction = Reduction(scoring.plan, self.folder, scoring.holders(), work)
+        reduction = Reduction(
+            scoring.plan, self.folder, scoring.holders(), work, image_nets=shipped_images().fingerprint
+        )
         store = reduction.store(pool)
         if self.model.input == "panels":
             pool.finish(FetchingPanels(store, who_is_shown(store, everyone=True), self.cluster.config.stall_seconds))

@@ -4,6 +4,7 @@ import heapq
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice
 
 import numpy as np
@@ -15,7 +16,8 @@ from psrvote.arrays import Floats
 from psrvote.columns import as_column, with_columns
 from psrvote.errors import BadCandidate, NoCandidate
 from psrvote.formats import parse
-from psrvote.images.panels import images_of
+from psrvote.images.opinion import shipped_viewer
+from psrvote.images.panels import Images, images_of
 from psrvote.inputs.archives import PassedOver
 from psrvote.inputs.files import ending_of, explain
 from psrvote.inputs.reading import Entry
@@ -123,13 +125,20 @@ class Scorer:
         for place in np.flatnonzero(~(np.abs(scores) < LARGEST_SCORE).all(axis=1)).tolist():
             self._note(first + place, BadCandidate("corrupt: its values are too large to score"))
             del waiting[first + place]
+
+        @cache
+        def panels_of(place: int) -> Images:
+            return images_of(waiting[first + place].subints, waiting[first + place].subbands)
+
+        if self.score_set is PHYSICAL:
+            shipped_viewer().add_opinions(scores, panels_of)
         wanted = list(waiting) if self.all_panels else []
         if self.model:
             votes = self.model.vote(scores)
             self._outputs.append(votes.outputs)
             wanted = wanted or self._voted_or_nearly(votes, waiting, first)
         for row in wanted:
-            self._panels[row] = images_of(waiting[row].subints, waiting[row].subbands).tobytes()
+            self._panels[row] = panels_of(row - first).tobytes()
         self.on_progress(len(waiting))
 
     def _voted_or_nearly(self, votes: Votes, rows: Iterable[int], first: int) -> list[int]:

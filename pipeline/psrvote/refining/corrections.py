@@ -7,13 +7,16 @@ from psrvote.kernels.compiled import kernel
 from psrvote.refining.track import BEND, DRIFT, JERK, Fit, is_fitted
 from psrvote.refining.values import Values
 
+_ROUNDING = 1e-9
+
 _FEWEST_TURNS = 5
 """With fewer in the observation, a turn of drift is no small correction, and the header is probably damaged."""
 
 
 @kernel
 def correct_dm(values: Values, sweep: Fit, dm_per_turn: float) -> None:
-    values.dm = values.file_dm + dm_per_turn * sweep.offsets[0]
+    dm = values.file_dm + dm_per_turn * sweep.offsets[0]
+    values.dm = 0.0 if dm < _ROUNDING * abs(values.file_dm) else dm
     values.dm_sigma = dm_per_turn * math.sqrt(sweep.variances[0])
 
 

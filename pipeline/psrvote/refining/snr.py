@@ -21,6 +21,7 @@ _LEAST_OFF_PULSE, _FEWEST_BINS = 0.3, 12
 """Noise is measured in at least this share of a turn, and in at least this many bins."""
 
 _LEAST_NOISE = 1e-10
+_LEAST_FREEDOM = 0.15
 
 _CORRELATED, _MAX_LAG = 0.08, 24
 """Bins count as correlated above this coefficient, and up to so many apart."""
@@ -55,6 +56,9 @@ def measure_snr(panel: Panel, in_bytes: bool) -> tuple[Reals, float, float, floa
         _tame_spike(rows, gains, start, width)
     profile = _profile(rows, gains)
     snr, start, width = _best_boxcar(profile, autocovariance)
+    if len(autocovariance) > 1:
+        # Its mean and its share have each taken the worth of several bins from the noise, and not of one.
+        snr *= math.sqrt(max((length - 2 * _bins_to_a_sample(noise, gains, length)) / (length - 2), _LEAST_FREEDOM))
     peak = profile[(start + width // 2) % bins] / math.sqrt(max(count, 1))
     return profile, snr, width / bins, peak
 
@@ -210,3 +214,15 @@ def _autocovariance(noise: Floats, gains: Floats, length: int) -> Reals:
     for lag in range(lags):
         products[lag] = (products[lag] + lost) / unit
     return products[:lags]
+
+
+@kernel
+def _bins_to_a_sample(noise: Floats, gains: Floats, length: int) -> float:
+    """How many bins share their noise. It comes from their differences, which no mean has touched."""
+    near = far = 0.0
+    apart = min(length // 2, _MAX_LAG)
+    for row in range(len(noise)):
+        for k in range(length - apart):
+            near += ((noise[row, k + 1] - noise[row, k]) * gains[row]) ** 2
+            far += ((noise[row, k + apart] - noise[row, k]) * gains[row]) ** 2
+    return max(far / (near + _LEAST_NOISE), 1.0)

@@ -10,10 +10,29 @@ from psrvote.candidate import DISPERSION
 from psrvote.kernels.compiled import kernel
 from psrvote.refining.grid import without_undispersed
 from psrvote.refining.spectra import MIN_ROWS
-from psrvote.refining.track import SECURE_SNR, LiveRows, Track, fitted, is_fitted, no_track, scanned, strays, track_at
+from psrvote.refining.track import (
+    SECURE_SNR,
+    UNMOVED,
+    Fit,
+    LiveRows,
+    Track,
+    fitted,
+    is_fitted,
+    no_track,
+    scanned,
+    strays,
+    track_at,
+    with_fit,
+)
 
 _PULSE_LIKE = 0.7
 """The deepest dip, against its peak, of a profile that is one positive pulse."""
+
+_MEASURED_SIGMAS, _LOW_DM = 3.0, 10.0
+"""A fold measures its DM if that is so many times its error. A DM under the second counts as the second."""
+
+_SURELY_ELSEWHERE = 4.0
+"""The standard deviations from the search's DM at which even a poor measurement is believed."""
 
 
 class Dispersion(NamedTuple):
@@ -54,7 +73,30 @@ def find_sweep(rows: LiveRows, dispersion: Dispersion, start: float, timing: Tra
     # A pulsar near zero DM has gone with the interference.
     if rival.mean is track.mean and strays(track, rows.harmonics):
         rival = scanned(rows, track, track.spectra, 0, 1)
-    return track if _is_drawn_to_zero(rival, start, dispersion.file_sweep, timing) else rival
+    if not _is_drawn_to_zero(rival, start, dispersion.file_sweep, timing):
+        track = rival
+    if _is_unmeasured(track.fit, dispersion):
+        track = track_at(rows, UNMOVED) if start else home
+    return _not_below_zero(rows, track, -dispersion.file_sweep)
+
+
+@kernel
+def _is_unmeasured(fit: Fit, dispersion: Dispersion) -> bool:
+    """Whether the fold knows too little of its DM to correct the search's, as in a narrow band or at a long period."""
+    sigma = math.sqrt(fit.variances[0])
+    scale = max(dispersion.file_sweep, _LOW_DM / dispersion.dm_per_turn)
+    return sigma > scale / _MEASURED_SIGMAS and abs(fit.offsets[0]) < _SURELY_ELSEWHERE * sigma
+
+
+@kernel
+def _not_below_zero(rows: LiveRows, track: Track, zero_dm: float) -> Track:
+    """The track, held at the sweep of zero DM if it has gone past that."""
+    (best, _, _), variances, _ = track.fit
+    if best >= zero_dm and track.offsets[0] >= zero_dm:
+        return track
+    if track.offsets[0] < zero_dm:
+        track = track_at(rows, (zero_dm, 0.0, 0.0))
+    return with_fit(track, Fit((max(best, zero_dm), 0.0, 0.0), variances, 0.0))
 
 
 @kernel

@@ -1,7 +1,8 @@
 """From a candidate to a row of numbers, by one of our score sets or one of an entry point in `psrvote.score_sets`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import islice
 
 import numpy as np
 
@@ -17,14 +18,16 @@ from psrvote.scores.score_set import Scores, ScoreSet
 
 __all__ = ["PHYSICAL", "ScoreSet", "get_score_set", "score", "score_sets"]
 
+_AT_ONCE = 64
+
+
+def _fill_physical(candidate: Candidate, scores: Scores) -> None:
+    examining.score_as_it_is(candidate, scores)
+    _add_opinions(scores[None], [candidate])
+
+
 PHYSICAL = ScoreSet(
-    "physical",
-    1,
-    physical.COLUMNS,
-    examining.score_as_it_is,
-    facts=physical.facts_in,
-    refined=True,
-    first_size=physical.FIRST_SIZE,
+    "physical", 1, physical.COLUMNS, _fill_physical, physical.facts_in, refined=True, first_size=physical.FIRST_SIZE
 )
 
 
@@ -48,17 +51,31 @@ def score(candidates: Iterable[Candidate], scores: str = PHYSICAL.name, refine: 
     As in a run, the physical scores are of the refined candidate, unless `refine` is False.
     """
     chosen = get_score_set(scores)
-    row_of = chosen.row
-    if refine and chosen is PHYSICAL:
-        row_of = _refined_and_scored
-    elif refine and chosen.refined:
+    if chosen is PHYSICAL:
+        remaining, batches = iter(candidates), []
+        while not batches or len(batches[-1]) == _AT_ONCE:
+            batches.append(_physical_scores(islice(remaining, _AT_ONCE), refine))
+        return np.concatenate(batches)
+    if refine and chosen.refined:
         candidates = map(examining.refine, candidates)
-    return np.fromiter(map(row_of, candidates), np.dtype((np.float64, (len(chosen.columns),))))
+    return np.fromiter(map(chosen.row, candidates), np.dtype((np.float64, (len(chosen.columns),))))
 
 
-def _refined_and_scored(candidate: Candidate) -> Scores:
-    if isinstance(candidate, Refined):
-        return PHYSICAL.row(candidate)
-    scores = np.empty((1, len(PHYSICAL.columns)))
-    examining.examine(candidate, np.empty(1, VALUES), scores, 0)
-    return scores[0]
+def _physical_scores(few: Iterable[Candidate], refine: bool) -> Scores:
+    scores, values = np.empty((_AT_ONCE, len(PHYSICAL.columns))), np.empty(_AT_ONCE, VALUES)
+    folds: list[Candidate | examining.Straightened] = []
+    for row, candidate in enumerate(few):
+        if refine and not isinstance(candidate, Refined):
+            folds.append(examining.examine(candidate, values, scores, row))
+        else:
+            folds.append(examining.score_as_it_is(candidate, scores[row]))
+    _add_opinions(scores[: len(folds)], folds)
+    return scores[: len(folds)]
+
+
+def _add_opinions(scores: Scores, folds: Sequence[Candidate | examining.Straightened]) -> None:
+    # The screen is a net on scores, and so needs this module.
+    from psrvote.images.opinion import shipped_viewer
+    from psrvote.images.panels import images_of
+
+    shipped_viewer().add_opinions(scores, lambda row: images_of(folds[row].subints, folds[row].subbands))

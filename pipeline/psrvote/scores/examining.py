@@ -76,14 +76,14 @@ def as_it_is(candidate: Candidate) -> Refined:
     )
 
 
-def score_as_it_is(candidate: Candidate, scores: Scores) -> None:
-    """Write the physical scores of a candidate, with no search."""
+def score_as_it_is(candidate: Candidate, scores: Scores) -> Straightened:
+    """Write a candidate's scores with no search, as `examine` does after one."""
     values, stage = _unrefined(candidate), MEASURE
     if isinstance(candidate, Refined):
         stage = SCORE
         for name in FOUND:
             values[name] = getattr(candidate, name)
-    _from_stage(stage, candidate, candidate.subints, candidate.subbands, values, scores[None], 0)
+    return _from_stage(stage, candidate, candidate.subints, candidate.subbands, values, scores[None], 0)
 
 
 def examine(candidate: Candidate, values: NDArray[Any], scores: Scores, row: int) -> Straightened:

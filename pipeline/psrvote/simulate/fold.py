@@ -16,6 +16,7 @@ from psrvote.kernels.compiled import kernel
 from psrvote.simulate.chance import Chance, Spectra
 
 _USUAL_SAMPLES, _MOST_SAMPLES = 140_000, 530_000  # In a cube.
+_BANDS_OF_A_SERIES = 8
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class Observation:
 
     detrending: float = 0
     """The share of the fundamental that a running baseline takes away."""
+
+    by_ffa: bool = False
+    """Whether a fast-folding search made the fold, which it does not then optimise."""
 
     subint_times: tuple[float, ...] = ()
     """The `times` of a real fold, which may have gaps."""
@@ -87,13 +91,16 @@ def draw_observation(chance: Chance) -> Observation:
     bins = chance.pick({32: 5, 50: 6, 64: 32, 100: 10, 128: 28, 256: 4, int(chance.log_uniform(16, 130)): 15})
     parts = chance.pick({16: 10, 32: 25, 64: 25, int(chance.integers(8, 65)): 30, 120: 4, 4: 3, 6: 3})
     bands = chance.pick({4: 3, 8: 6, 16: 32, 32: 38, 64: 12, int(chance.integers(6, 49)): 7, 128: 2})
-    most_samples, duration = _USUAL_SAMPLES, chance.log_uniform(100, 7200)
+    most_samples, duration = _USUAL_SAMPLES, chance.log_uniform(50, 7200)
     if chance.happens(0.2):
         # Today's receivers span an octave, and a globular cluster is observed for hours.
         centre = chance.pick({chance.uniform(1200, 1500): 3, chance.log_uniform(600, 2800): 2})
         bandwidth, duration = centre * chance.uniform(0.35, 0.7), chance.log_uniform(300, 20_000)
         bins, bands = chance.pick({32: 1, 64: 6, 128: 3}), chance.pick({32: 2, 64: 6, 128: 1, 256: 1})
         parts, most_samples = chance.pick({32: 2, 64: 3, int(chance.integers(40, 65)): 3, 120: 1}), _MOST_SAMPLES
+    elif chance.happens(0.15):
+        # An older or a smaller telescope's band can hardly show dispersion.
+        bandwidth, duration = centre * chance.log_uniform(0.02, 0.07), chance.log_uniform(200, 15_000)
     while parts * bands * bins > most_samples:
         if chance.happens(parts / (parts + bands)):
             parts //= 2
@@ -116,6 +123,23 @@ def draw_observation(chance: Chance) -> Observation:
         smoothing=chance.happens(0.15) * chance.uniform(0.5, 3),
         whole_bins=chance.happens(0.5),
         detrending=chance.happens(0.08) * chance.uniform(0.2, 0.8),
+    )
+
+
+def as_time_series(chance: Chance, observation: Observation, by_ffa: bool) -> Observation:
+    """The observation as prepfold or riptide folds it once it is dedispersed. Its few sub-bands are to be added up."""
+    bands = min(observation.bands, _BANDS_OF_A_SERIES)
+    observation = replace(observation, bands=bands, channels=bands * math.ceil(observation.channels / bands))
+    if not by_ffa:
+        return replace(observation, shares_samples=True, bins=chance.pick({observation.bins: 3, 16: 1, 32: 2, 100: 1}))
+    return replace(
+        observation,
+        by_ffa=True,
+        parts=chance.pick({32: 4, 16: 1, int(chance.integers(8, 65)): 2}),
+        bins=chance.pick({128: 3, 256: 4, 64: 1, 512: 0.5}),
+        shares_samples=True,
+        smoothing=0,
+        detrending=chance.happens(0.4) * chance.uniform(0.1, 0.8),
     )
 
 

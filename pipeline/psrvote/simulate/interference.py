@@ -20,6 +20,17 @@ def periodic(chance: Chance, fold: Folding, cause: bool) -> Signal:
     return _at_level(chance, fold, _clock(chance, fold, cause), in_band, (10, 2000) if cause else (3, 400))
 
 
+def radar(chance: Chance, fold: Folding, cause: bool) -> Signal:
+    """A steady train of clean pulses, in all of the band or in a part. Only its DM tells it from a pulsar."""
+    bands, repeats = fold.observation.bands, chance.pick({1: 12, 2: 2, 3: 1, 4: 1})
+    pulse = gaussian(chance.log_uniform(0.01, 0.2) * fold.orders / repeats) * (fold.orders % repeats == 0)
+    spectrum = np.exp(chance.log_uniform(0.02, 0.5) * chance.wobble(bands, bands * chance.log_uniform(0.1, 1)))
+    if chance.happens(0.35):
+        spectrum *= chance.stretch(bands, chance.log_uniform(0.03, 0.4))
+    in_band = fold.dispersed(0) * spectrum[:, None] * pulse * fold.sampling
+    return _at_level(chance, fold, _clock(chance, fold, cause, steadiness=40), in_band, (8, 120))
+
+
 def leakage(chance: Chance, fold: Folding, cause: bool) -> Signal:
     """A faint, steady source in many channels, each at its own phase once it has been dedispersed."""
     bands = fold.observation.bands
@@ -86,7 +97,7 @@ def noisy_channels(chance: Chance, fold: Folding, cause: bool) -> Signal:
 
 
 KINDS: dict[str, Callable[[Chance, Folding, bool], Signal]] = {
-    kind.__name__: kind for kind in (periodic, leakage, narrow_band, impulsive, red_noise, noisy_channels)
+    kind.__name__: kind for kind in (periodic, radar, leakage, narrow_band, impulsive, red_noise, noisy_channels)
 }
 
 

@@ -38,10 +38,10 @@ class Pulsar:
 
 def draw_pulsar(chance: Chance, observation: Observation, period_s: float | None = None) -> Pulsar:
     """A pulsar from the Galaxy's population, among those whose pulse this observation leaves standing."""
-    kind = chance.pick({"ordinary": 46, "millisecond": 30, "young": 10, "slow": 14})
+    kind = chance.pick({"ordinary": 46, "millisecond": 0 if observation.by_ffa else 30, "young": 10, "slow": 14})
     # The unusual ones are the valuable ones, so there are far more of them here than on the sky.
     nearby = chance.happens(0.17 if kind in ("ordinary", "slow") else 0.04)
-    wide = chance.happens(0.04)
+    wide = chance.happens(0.15 if kind == "millisecond" else 0.04)
     for attempt in count():
         period = {
             "ordinary": chance.around(0.6, 0.36),

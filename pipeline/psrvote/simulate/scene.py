@@ -15,7 +15,7 @@ from psrvote.refining.matched_filter import find_pulse
 from psrvote.refining.spectra import HARMONICS, harmonics_in
 from psrvote.simulate import interference
 from psrvote.simulate.chance import Chance, Spectra
-from psrvote.simulate.fold import Folding, Observation, Signal, draw_observation, to_cube
+from psrvote.simulate.fold import Folding, Observation, Signal, as_time_series, draw_observation, to_cube
 from psrvote.simulate.pulsar import draw_pulsar, fold_pulsar
 from psrvote.simulate.search import optimise, receiver_noise, rough_offsets, roughened, select_noise, turned
 from psrvote.sky import format_position
@@ -23,11 +23,14 @@ from psrvote.sky import format_position
 _TELESCOPE = "simulated"
 _TRIALS = 33  # Of each quantity that a .pfd says was searched.
 _BASELINE = 1000.0
+_SLOW_S = 0.5
+_WILDEST_DM = 1e6  # What readers accept. Optimising a very slow fold in a narrow band can go further.
 
 # How often each kind causes a false candidate, and how often each lies beside any candidate.
 _CAUSES = {
     "noise": 30,
     "periodic": 27,
+    "radar": 4,
     "leakage": 7,
     "red_noise": 26,
     "narrow_band": 12,
@@ -181,15 +184,18 @@ def draw(seed: int, index: int, pulsar_share: float = 0.5, snr: float | None = N
     chance = Chance(seed, index)
     is_pulsar = chance.happens(pulsar_share)
     observation = draw_observation(chance)
+    # Dedispersed time series have one sub-band, and some archives one sub-integration. More pulsars come
+    # that way, so that the nets learn to give the benefit of the doubt where evidence is missing.
+    doubt = 3 if is_pulsar else 1
+    summed_axes = chance.pick({(): 80, (1,): 6 * doubt, (0,): doubt, (0, 1): doubt / 4})
+    if summed_axes == (1,):
+        observation = as_time_series(chance, observation, by_ffa=chance.happens(0.35))
     live = _unzapped_cells(chance, observation)
     suffix = chance.pick({".phcx.gz": 5, ".phcx": 1, ".pfd": 4})
     if is_pulsar:
         fold, cube, truth = _pulsar(chance, observation, live, snr)
     else:
-        fold, cube, truth = _non_pulsar(chance, observation, live)
-    # Dedispersed time series have one sub-band, and some archives one sub-integration. More pulsars come
-    # that way, so that the nets learn to give the benefit of the doubt where evidence is missing.
-    summed_axes = chance.pick({(): 80 if is_pulsar else 800, (1,): 10, (0,): 3, (0, 1): 0.7})
+        fold, cube, truth = _non_pulsar(chance, observation, live, is_series=summed_axes == (1,))
     only_panels = suffix != ".pfd" or bool(summed_axes)
     if chance.happens(0.25) and not summed_axes:
         fold, cube = _rough(chance, fold, cube, truth, only_panels)
@@ -199,10 +205,11 @@ def draw(seed: int, index: int, pulsar_share: float = 0.5, snr: float | None = N
     cube = cube * bandpass
     if summed_axes:
         cube = cube.sum(axis=summed_axes, keepdims=True)
+    observation = replace(observation, parts=cube.shape[0], bands=cube.shape[1])
     return Simulated(
         truth=truth,
         cube=cube,
-        fold=replace(fold, observation=replace(observation, parts=cube.shape[0], bands=cube.shape[1])),
+        fold=Folding(observation, fold.period_s, min(max(fold.dm, -_WILDEST_DM), _WILDEST_DM)),
         suffix=suffix,
         position=(chance.uniform(0, 360), math.degrees(math.asin(chance.uniform(-1, 1)))),
         mjd=chance.uniform(55_000, 61_000),
@@ -220,25 +227,33 @@ def _pulsar(chance: Chance, observation: Observation, live: Reals, snr: float | 
     # S/N counts the interference as noise, so that a pulsar is never buried beyond all recognition.
     snr = snr or chance.log_uniform(*chance.pick(_SNR_RANGES))
     clutter = sum((_clutter(other) for other in others), np.zeros(len(fold.orders)))
+    for baseline in _baseline(chance, fold, live):
+        # Searches take out red noise, and so find slow pulsars that it hides in their folds.
+        others.append(baseline)
+        clutter += _clutter(baseline) * chance.log_uniform(0.3, 1)
     profile = signal.profile() / math.sqrt(live.mean())
     gain = snr / (_boxcar_snr(profile, fold.noise_power + clutter, observation.bins) + 1e-15)
     cube = _observed(chance, fold, [signal.times(gain), *others], live, selected=False)
     # Where the interference is the stronger, an optimiser would leave the pulsar for it.
-    if np.linalg.norm(gain * profile) ** 2 > 3 * clutter.sum() and chance.happens(0.85):
+    if np.linalg.norm(gain * profile) ** 2 > 3 * clutter.sum() and chance.happens(0.85) and not observation.by_ffa:
         optimised_fold, optimised_cube = optimise(chance, fold, cube)
         if optimised_fold.dm > 0.3 * pulsar.dm:
             fold, cube = optimised_fold, optimised_cube
     return fold, cube, Truth("pulsar", snr, pulsar.observed_width(observation), pulsar.period_s, pulsar.dm)
 
 
-def _non_pulsar(chance: Chance, observation: Observation, live: Reals) -> tuple[Folding, Floats, Truth]:
-    kind = chance.pick(_CAUSES)
+def _non_pulsar(
+    chance: Chance, observation: Observation, live: Reals, is_series: bool
+) -> tuple[Folding, Floats, Truth]:
+    # A time series cannot tell steady interference from a pulsar, so it is noise that the nets must learn there.
+    kind = chance.pick(_CAUSES | {"noise": 100} if is_series else _CAUSES)
     fold = _false_alarm(chance, observation, kind)
     signals = _bystanders(chance, fold, live)
+    signals += _baseline(chance, fold, live)
     if kind != "noise":
         signals.append(interference.KINDS[kind](chance, fold, True).times(live))
     cube = _observed(chance, fold, signals, live, selected=kind == "noise" or chance.happens(0.25))
-    if chance.happens(0.85):
+    if chance.happens(0.85) and not observation.by_ffa:
         fold, cube = optimise(chance, fold, cube)
     return fold, cube, Truth(kind)
 
@@ -262,11 +277,16 @@ def _false_alarm(chance: Chance, observation: Observation, kind: str) -> Folding
         period = chance.log_uniform(0.3, 20)
     elif kind != "noise" and chance.happens(0.3):
         period = interference.near_mains(chance)
+    if kind == "radar" or observation.by_ffa:
+        period = chance.log_uniform(0.08 if observation.by_ffa else 0.02, min(15, observation.duration_s / 8))
     top_dm = chance.pick({1500: 4, 4500: 1}) * min(observation.centre_mhz / 1400, 1.5) ** 0.5
     dm = chance.pick({chance.uniform(0, top_dm): 1, chance.log_uniform(1, top_dm): 1})
     if kind in ("periodic", "red_noise", "impulsive") and chance.happens(0.55):
         # Undispersed signals are strongest where the sweep is under a turn.
         dm = min(dm, period / observation.sweep_s * chance.log_uniform(0.02, 6)) * chance.happens(0.9)
+    if kind == "radar":
+        # A search keeps the trial DM at which it is strongest, which noise moves only a little way from zero.
+        dm = min(chance.log_uniform(0.3, 20), 0.03 * period / observation.sweep_s) * chance.happens(0.6)
     return Folding(observation, period, dm)
 
 
@@ -274,6 +294,13 @@ def _bystanders(chance: Chance, fold: Folding, live: Reals) -> list[Signal]:
     """Interference that lies in the same data, and did not cause the candidate."""
     kinds = [chance.pick(_BYSTANDERS) for _ in range(chance.pick({0: 48, 1: 32, 2: 14, 3: 6}))]
     return [interference.KINDS[kind](chance, fold, False).times(live) for kind in kinds]
+
+
+def _baseline(chance: Chance, fold: Folding, live: Reals) -> list[Signal]:
+    """The red noise that often lies under a slow fold, if there is any."""
+    if fold.period_s < _SLOW_S or not chance.happens(0.3):
+        return []
+    return [interference.red_noise(chance, fold, False).times(live * chance.log_uniform(0.3, 1))]
 
 
 def _clutter(signal: Signal) -> Reals:

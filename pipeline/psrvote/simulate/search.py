@@ -33,14 +33,16 @@ def select_noise(chance: Chance, fold: Folding, noise: Spectra) -> None:
     profile = noise.sum(axis=(0, 1))[1:] / math.sqrt(cells)
     deviation = np.sqrt(fold.noise_power[:count])
     white = profile / deviation
-    if chance.happens(0.85):
+    if chance.happens(0.9) and not fold.observation.by_ffa:
         # A Fourier search sums the powers of the first harmonics, whatever their phases.
         summed = min(chance.pick({1: 2, 2: 2, 4: 2, 8: 3, 16: 3, 32: 0.5}), count)
         wanted = scipy.special.gammainccinv(summed, 1 / trials)
         change = white * (np.arange(count) < summed) * (math.sqrt(wanted) / np.linalg.norm(white[:summed]) - 1)
     else:
         # A fast folding search tries boxcars.
-        boxcar = np.sinc(fold.orders * chance.log_uniform(0.01, 0.3)) * fold.delayed(chance.random(1))[0]
+        boxcar = (
+            np.sinc(fold.orders * chance.log_uniform(min(0.01, 0.5 / count), 0.3)) * fold.delayed(chance.random(1))[0]
+        )
         boxcar = boxcar[:count] / np.linalg.norm(boxcar[:count])
         change = boxcar * (-scipy.special.ndtri(1 / trials) / math.sqrt(2) - np.vdot(boxcar, white).real)
     noise[:, :, 1:] += (change * deviation / math.sqrt(cells)).astype(np.complex64)

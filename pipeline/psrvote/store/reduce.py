@@ -15,7 +15,6 @@ from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array, conformed, with_columns
 from psrvote.cores import in_threads
 from psrvote.job import HERE, Workers
-from psrvote.nets.loading import shipped_images
 from psrvote.store.appending import STORED_ENTRY_SCHEMA, Appending, Arrivals
 from psrvote.store.candidates import Store
 from psrvote.store.counting import Counted, count_entries, load_namesakes
@@ -41,8 +40,20 @@ from psrvote.store.voting import votes_from
 class Reduction:
     """Its chunks are staged in the folder `work`, where they change nothing until `committing.commit` has them."""
 
-    def __init__(self, plan: Plan, folder: RunFolder, holders: Sequence[Holder], work: Path, grow: bool = True) -> None:
-        """Unless it is to `grow` the run's store, it makes a whole new one."""
+    def __init__(
+        self,
+        plan: Plan,
+        folder: RunFolder,
+        holders: Sequence[Holder],
+        work: Path,
+        grow: bool = True,
+        image_nets: str = "",
+    ) -> None:
+        """Unless it is to `grow` the run's store, it makes a whole new one.
+
+        A caller that will ask some `image_nets` names them, and other nets' opinions are dropped. Otherwise they stay.
+        """
+        self._image_nets = image_nets or next((holder.image_nets for holder in holders if holder.image_nets), "")
         self._plan = plan
         self._work = work
         self._descriptions = Descriptions(plan.inputs.descriptions, folder.descriptions)
@@ -91,7 +102,7 @@ class Reduction:
             plan.model,
             tables={table: shape for table, shape in old.tables.items() if table != SIFTED},
             inputs=plan.inputs,
-            image_nets=shipped_images().fingerprint,
+            image_nets=self._image_nets,
         )
         return Store(self._old.path, record, staging=self._work / "candidates.zarr")
 

@@ -154,7 +154,7 @@ _MEANINGS = {
     "beam": ("The name or number of the beam", ""),
     "file_pulses": ("Pulses in one turn of the file's fold", "1"),
     "period_sigma_s": ("Standard error of the period", "s"),
-    "dm_sigma": ("Standard error of the dispersion measure", _DM),
+    "dm_sigma": ("Standard error of the dispersion measure; NaN if the fold does not measure it", _DM),
     "p_dot": ("Derivative of the period", "s s-1"),
     "p_dot_sigma": ("Standard error of the derivative", "s s-1"),
     "acceleration_m_s2": ("Acceleration along the line of sight that would give this derivative", "m s-2"),

@@ -27,11 +27,13 @@ from psrvote.refining.spectra import (
 )
 from psrvote.refining.values import Values
 from psrvote.scores.physical.measures import (
+    ChanceScores,
     DispersionScores,
     NoiseScores,
     RowScores,
     ShapeScores,
     TextureScores,
+    chance_scores,
     noise_scores,
     remove_undispersed,
     row_scores,
@@ -67,6 +69,14 @@ class RefiningScores(NamedTuple):
     band_focus: float
 
 
+class ReachScores(NamedTuple):
+    """What the fold can resolve."""
+
+    profile_width: float
+    dm_reach: float
+    dm_over_reach: float
+
+
 _PANEL = NoiseScores._fields + RowScores._fields
 COLUMNS = (
     *BasicScores._fields,
@@ -77,10 +87,15 @@ COLUMNS = (
     *(f"time_{name}" for name in TextureScores._fields),
     *(f"band_{name}" for name in TextureScores._fields),
     *RefiningScores._fields,
+    *ChanceScores._fields,
+    *ReachScores._fields,
+    *("seen", "image_logit"),  # `images/opinion.py` fills these in.
 )
 # The column at which each group of scores starts.
 _SHAPE, _TIME, _BAND, _DISPERSION = (COLUMNS.index(first) for first in ("dip", "time_rows", "band_rows", "sweep"))
 _TIME_TEXTURE, _BAND_TEXTURE, _REFINING = map(COLUMNS.index, ("time_broad_power", "band_broad_power", "profile_snr"))
+_CHANCE, _REACH = map(COLUMNS.index, ("plain_sigma", "profile_width"))
+SEEN, IMAGE_LOGIT = map(COLUMNS.index, ("seen", "image_logit"))
 FIRST_SIZE = _TIME_TEXTURE
 """How many columns the first release had."""
 
@@ -155,6 +170,11 @@ def write_scores(
         pulse = find_pulse(mean, weights, len(leader))
     template = template_of(mean, weights, len(leader), pulse)
     _put(scores, _SHAPE, shape_scores(weights, len(leader), pulse, template))
+    _put(scores, _CHANCE, chance_scores(mean, weights, max(len(leader), 2), count))
+    sweep_s = 0.0
+    if has_dm and frequency > 0:
+        sweep_s = DISPERSION * ((1 / frequencies[0]) ** 2 - (1 / frequencies[-1]) ** 2)
+    _put(scores, _REACH, _reach_scores(values, dm, sweep_s))
     if has_time:
         _put(scores, _TIME, noise_scores(subints, mean, weights, count, pulse, unevenness))
         _put(scores, _TIME + _NOISE_SCORES, row_scores(subints, weights, template))
@@ -173,6 +193,19 @@ def write_scores(
     _put(scores, _BAND, noise_scores(subbands, mean, weights, count, pulse, unevenness))
     _put(scores, _BAND + _NOISE_SCORES, row_scores(subbands, weights, template))
     _put(scores, _BAND_TEXTURE, texture_scores(subbands, mean, weights, count, pulse, template))
+
+
+@kernel
+def _reach_scores(values: Values, dm: float, sweep_s: float) -> ReachScores:
+    """`sweep_s` is the delay across the band for a DM of 1, or 0 if there is no band or no DM."""
+    reach = _MAX_DM
+    if sweep_s > 0:  # The change of DM that would move the pulse by its own uncertainty.
+        reach = min(values.period_s * values.duty_cycle / max(values.snr, 1.0) / sweep_s, _MAX_DM)
+    return ReachScores(
+        profile_width=math.log2(values.duty_cycle),
+        dm_reach=math.log10(reach + 1e-6),
+        dm_over_reach=math.asinh(dm / (reach + 1e-6)) if sweep_s > 0 else 0.0,
+    )
 
 
 @kernel

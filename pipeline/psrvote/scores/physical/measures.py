@@ -359,3 +359,25 @@ def remove_undispersed(rows: Floats, delays: Reals, count: int, template: Floats
         dm_error=lag / max(significance, 1.0),
         dm_significance=significance + lag,
     )
+
+
+class ChanceScores(NamedTuple):
+    """How seldom noise gives such a profile, in σ, by the measures on which searches pick their candidates."""
+
+    plain_sigma: float
+    harmonic_sigma: float
+
+
+@kernel
+def chance_scores(mean: Floats, weights: Floats, rows: int, count: int) -> ChanceScores:
+    """Of the power in all harmonics, as prepfold has it; and in the first 1, 2, 4…, as a Fourier search does."""
+    power, sigma, best = 0.0, 0.0, -np.inf
+    for summed in range(1, count + 1):
+        power += (rows - 1) * weights[summed - 1] * power_of(mean, summed - 1)
+        if summed == count or summed & (summed - 1) == 0:
+            # The χ² distribution's deviance, which stays close to σ far out in its tail.
+            freedom = 2 * summed
+            deviance = power - freedom - freedom * math.log(power / freedom + 1e-9)
+            sigma = math.copysign(math.sqrt(max(deviance, 0.0)), power - freedom)
+            best = max(best, sigma)
+    return ChanceScores(plain_sigma=sigma, harmonic_sigma=best)

@@ -70,6 +70,8 @@ def par_file(values: Values, fold: Candidate | None) -> str:
     if was_topocentric:
         moving = "the telescope" if site else "the Earth's centre, since the telescope is not known"
         notes.append(f"The period was topocentric, and has been corrected for the motion of {moving}.")
+    if values["dm"] is not None and values["dm_sigma"] is None:
+        notes.append("The DM is the search's: this fold does not measure it.")
     if len(series.terms) > 1:
         notes.append("F0's derivatives follow an acceleration, and hold only for this observation.")
     return "".join([*(f"{key:<9}{value}\n" for key, value in lines), *(f"# {note}\n" for note in notes)])

@@ -32,7 +32,7 @@ _LINES = (
     ("Folded at", "multiple", "{multiple:.0f} × this period"),
     ("P-dot", "p_dot", "{p_dot:.3g}"),
     ("Acceleration", "acceleration_m_s2", "{acceleration_m_s2:.3g} m/s²"),
-    ("DM", "dm", "{dm:.2f} pc cm⁻³"),
+    ("DM", "dm", "{dm:.2f} pc cm⁻³{if_unmeasured}"),
     ("Galaxy's DM", "max_galactic_dm", "about {max_galactic_dm:.0f} (YMW16)"),
     ("Distance", "distance_kpc", "{distance_kpc:.2g} kpc"),
     ("S/N", "snr", "{snr:.1f}"),
@@ -107,6 +107,7 @@ def facts(values: Values) -> list[tuple[str, str]]:
         known["ra"], known["dec"] = format_position(known["ra_deg"], known["dec_deg"])
     if "position_fault" in known and "pulsar_ra_deg" in known:
         known["pulsar_ra"], known["pulsar_dec"] = format_position(known["pulsar_ra_deg"], known["pulsar_dec_deg"])
+    known["if_unmeasured"] = ", unmeasured" if "file_dm" in known and "dm_sigma" not in known else ""
     if "period_s" in known:
         known["period_ms"] = 1000 * known["period_s"]
     if known.get("file_pulses", 1) > 1:

@@ -24,7 +24,6 @@ from psrvote.formats.ids import ids_of
 from psrvote.inputs.files import END, FILE_SCHEMA, is_archive_name
 from psrvote.inputs.scored import Kind, Scored
 from psrvote.inputs.tables import holds_annotations, is_table_name
-from psrvote.nets.loading import shipped_images
 from psrvote.store.block import Block
 from psrvote.store.folder import RESULTS, RunFolder
 from psrvote.store.migration.old_run import OldCommand, OldRun
@@ -38,6 +37,9 @@ _ID_PREFIX = "v1"
 """Begins the ids that its candidates are given. No id that comes from a file's content has the digit 1."""
 
 _NO_FILES = FILE_SCHEMA.empty_table()
+
+_IMAGE_NETS = "c8e41653e8bf5a2f"
+"""The fingerprint of those that came with this format."""
 
 
 def read_run(folder: RunFolder, new: RunFolder) -> OldRun:
@@ -123,7 +125,7 @@ def _blocks(old: RunFolder, new: RunFolder, scores: ScoreColumns, tables: dict[s
         from_table = is_table_name(os.fsdecode(pieces["path"][0].as_py()))
         stand_in = as_array(rows["kind"]) == Kind.CANDIDATE
         rows = with_columns(rows, id=_made_up_ids(rows, _part_of(name)), from_table=from_table, stand_in=stand_in)
-        yield Block.write(new.blocks, pieces, rows, scores, shipped_images().fingerprint)
+        yield Block.write(new.blocks, pieces, rows, scores, _IMAGE_NETS)
 
 
 def _part_of(name: str) -> int:
