@@ -57,7 +57,7 @@ def print_accuracy(sets, nets):
 
 def print_order(sets, nets, committee):
     print("\nAverage precision of the order, with the pairs in which a non-pulsar comes before a pulsar:\n")
-    print("| Data | Votes | Pulsars | Non-pulsars | Scores alone | With images |")
+    print("| Data | Votes | Pulsars | Non-pulsars | The committee alone | With the images again |")
     print("|---|---|--:|--:|--:|--:|")
     for name, panels, scores, is_pulsar, _ in sets:
         votes, image = committee.vote(scores), nets.outputs(panels)[:, 0]
