@@ -52,8 +52,9 @@ def score(candidates: Iterable[Candidate], scores: str = PHYSICAL.name, refine: 
     """
     chosen = get_score_set(scores)
     if chosen is PHYSICAL:
-        remaining, batches = iter(candidates), []
-        while not batches or len(batches[-1]) == _AT_ONCE:
+        remaining = iter(candidates)
+        batches = [_physical_scores(islice(remaining, _AT_ONCE), refine)]
+        while len(batches[-1]) == _AT_ONCE:
             batches.append(_physical_scores(islice(remaining, _AT_ONCE), refine))
         return np.concatenate(batches)
     if refine and chosen.refined:

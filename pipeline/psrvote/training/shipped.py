@@ -73,10 +73,7 @@ def simulated(work: Path, parts: int) -> tuple[Floats, Images, Flags]:
     paths = [work / f"survey{part}.npz" for part in range(parts)]
     for part, path in enumerate(tqdm(paths, "simulating", unit="survey")):
         if not path.exists():
-            survey = list(measure_survey(_measure, _PART, _FIRST_SEED + part, _PULSAR_SHARE, workers=None))
-            scores, panels = zip(*(measured for measured, _ in survey), strict=True)
-            with write_atomically(path) as partial, partial.open("wb") as file:
-                np.savez(file, scores=scores, panels=panels, kinds=[truth.kind for _, truth in survey])
+            _simulate(path, _FIRST_SEED + part)
     scores, panels, kinds = (np.concatenate([np.load(path)[name] for path in paths]) for name in np.load(paths[0]))
     return scores, panels, kinds == "pulsar"
 
@@ -103,6 +100,13 @@ def with_independent_opinions(scores: Floats, labels: Flags) -> Floats:
         seen = (scores[:, SEEN] == 1) & (labels == is_pulsar)
         scores[seen, IMAGE_LOGIT] = rng.normal(rng.permutation(scores[seen, IMAGE_LOGIT]), _IMAGE_DOUBT)
     return scores
+
+
+def _simulate(path: Path, seed: int) -> None:
+    survey = list(measure_survey(_measure, _PART, seed, _PULSAR_SHARE, workers=None))
+    scores, panels = zip(*(measured for measured, _ in survey), strict=True)
+    with write_atomically(path) as partial, partial.open("wb") as file:
+        np.savez(file, scores=scores, panels=panels, kinds=[truth.kind for _, truth in survey])
 
 
 def _measure(candidate: Candidate) -> tuple[Floats, Images]:
