@@ -36,6 +36,7 @@ def bright(votes, pulsar_share):
             min(simulated.cube.shape) >= 16
             and simulated.fold.observation.centre_mhz > 900
             and simulated.fold.period_s < 0.2
+            and simulated.fold.dm > 10
         ):
             scores = score([simulated.candidate()])
             if min(scores[0, 0], refine(simulated.candidate()).snr) > 15 and model.vote(scores).votes[0] == votes:

@@ -90,7 +90,7 @@ def test_a_merge_drops_nothing_that_was_typed_on_either_side(run, abcd, psrvote,
     )
     assert "Added 1 label from" in psrvote("review", run, "--merge", theirs)
     assert said(run, "verdict", "comment", "mine", "Follow up", "note") == [
-        ("a.pfd", "pulsar", "faint | scintillates", "1 | 12", "'=Parkes", None),
+        ("a.pfd", "pulsar", "faint | scintillates", "1 | 12", "'=Parkes", ""),
         ("b.pfd", "noise", "mains", "", "", "no heading"),
         ("c.pfd", "", "ask Bob", "", "", ""),
     ]
