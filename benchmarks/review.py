@@ -22,11 +22,13 @@ from psrvote.simulate import draw
 
 PSRVOTE = str(Path(sys.executable).with_name("psrvote"))
 
+IDLE = "main[aria-busy=false]"
+
 # From the key press until the frame that shows the next candidate has been painted.
 TIMED_PRESS = """async key => {
   const start = performance.now();
   document.body.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
-  await actions;
+  while (state.move) await new Promise(later => setTimeout(later));
   await new Promise(painted => requestAnimationFrame(() => setTimeout(painted)));
   return performance.now() - start;
 }"""
@@ -70,17 +72,17 @@ def time_page(run, paths):
         with sync_playwright() as driver:
             browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
             page = browser.new_page(viewport={"width": 1440, "height": 900})
-            opening = seconds(lambda: (page.goto(f"{address}&min_votes=1"), page.evaluate("actions")))
-            yield f"The page opens with {page.evaluate('queue.length'):,} in its queue", f"{opening:.2f} s"
+            opening = seconds(lambda: (page.goto(f"{address}&min_votes=1"), page.wait_for_selector(IDLE)))
+            yield f"The page opens with {page.evaluate('state.queue.length'):,} in its queue", f"{opening:.2f} s"
             yield "Next candidate, with no pause", time_keys(page, "ArrowRight", 0)
             yield "Twenty on, which was not read ahead", time_keys(page, "PageDown", 0.15)
-            yield "Label, saved, and next candidate", time_keys(page, "5", 0.15)
+            yield "Label, and next candidate", time_keys(page, "5", 0.15)
             write_rows(
                 run / "labels.csv",
                 COLUMNS,
                 [(path, 0, "noise", "2026-01-01T00:00:00Z", 2, id_, "ann", "", "") for path, id_ in paths],
             )
-            opening = seconds(lambda: (page.reload(), page.evaluate("actions")))
+            opening = seconds(lambda: (page.reload(), page.wait_for_selector(IDLE)))
             yield f"The page opens with {len(paths):,} labels", f"{opening:.2f} s"
             yield "Label and next, with that many labels", time_keys(page, "1", 0.15)
             report = run / "report.html"

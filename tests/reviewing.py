@@ -6,16 +6,27 @@ from psrvote.labelled.label_file import LabelFile, latest_opinions
 from psrvote.labelled.labels import verdict_of
 
 
+def settle(page):
+    """Wait until the page has done, or failed at, all that it was asked."""
+    page.wait_for_selector("main[aria-busy=false]")
+
+
+def visit(page, address):
+    page.goto(address)
+    settle(page)
+    return page
+
+
 def press(page, *keys):
     """As a person does, who looks at each candidate first."""
     for key in keys:
         page.keyboard.press(key)
-        page.evaluate("actions")
+        settle(page)
 
 
 def click(page, selector):
     page.click(selector)
-    page.evaluate("actions")
+    settle(page)
 
 
 def choose(page, **filters):
@@ -23,12 +34,12 @@ def choose(page, **filters):
     for name, value in filters.items():
         field = page.locator(f"[name={name}]")
         field.select_option(value) if field.evaluate("field => field.options") else (field.fill(value), field.blur())
-    page.evaluate("actions")
+    settle(page)
     return [Path(row.get_attribute("title")).name for row in page.locator("#queue tr").all()]
 
 
 def shown(page):
-    return page.evaluate("shown.id")
+    return page.evaluate("state.card.id")
 
 
 def opinions(run):

@@ -13,7 +13,8 @@ import xarray
 
 from psrvote import load_model, open_run
 from psrvote.labelled.labels import Opinion
-from psrvote.show.review.session import Filters, ReviewSession
+from psrvote.show.review.queue import Filters
+from psrvote.show.review.session import ReviewSession
 from reviewing import opinions
 from running import candidates_in, exported, psrvote, rows_of, scores_of
 

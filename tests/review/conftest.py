@@ -22,6 +22,7 @@ from psrvote.show.review.server import ReviewServer
 from psrvote.show.review.session import ReviewSession
 from psrvote.simulate import draw
 from psrvote.sky import format_position
+from reviewing import visit
 
 PSRVOTE = str(Path(sys.executable).with_name("psrvote"))
 AWKWARD_NAMES = ('<img src=x onerror="window.ran=1"><!--, $x^$ utc_start  two.pfd', os.fsdecode(b"caf\xe9.pfd"))
@@ -65,7 +66,9 @@ def write_field(folder):
         (folder / name).write_bytes(simulated.file_bytes())
     (folder / "<b>cut.pfd").write_bytes(known.file_bytes()[:500])
     bad = "PSRJ J0000+00\nRAJ 00:00\nDECJ north\nP0 1\n@\n"
-    cluster = record("Jweak", weak, 2.001, "BINARY BT\nPSRB B1234-56\n") + record("Jneighbour", weak, 1e3)
+    cluster = record("Jweak", weak, 2.001, "BINARY BT\nPSRB B1234-56\nASSOC GC:Terzan5(NGC1)\n") + record(
+        "Jneighbour", weak, 1e3
+    )
     catalogue = record("J<i>known", known) + cluster + record("Jmissed", missed) + bad
     (folder.parent / "psrcat.db").write_text(catalogue)
 
@@ -116,8 +119,8 @@ def start_review():
     """Starts `psrvote review`, and returns its process and its address."""
     started = []
 
-    def start(run):
-        started.append(subprocess.Popen([PSRVOTE, "review", run], stdout=subprocess.PIPE, text=True))
+    def start(run, *options):
+        started.append(subprocess.Popen([PSRVOTE, "review", run, *options], stdout=subprocess.PIPE, text=True))
         return started[-1], re.search(r"http://\S+", started[-1].stdout.readline())[0]
 
     yield start
@@ -147,7 +150,6 @@ def server(serve):
 
 @pytest.fixture
 def review(page, server):
-    page.goto(server.url)
-    page.evaluate("actions")
+    visit(page, server.url)
     assert page.inner_text("#place") == "1 of 10"
     return page

@@ -13,7 +13,8 @@ from psrvote.labelled.label_file import LabelFile
 from psrvote.labelled.labels import Opinion
 from psrvote.labelled.reviewed import labels_in
 from psrvote.run import open_run
-from psrvote.show.review.session import ReviewSession
+from psrvote.show.review.queue import Filters
+from psrvote.show.review.session import Edit, ReviewSession
 from reviewing import press, shown
 
 HEADER = "path,label,verdict,time,format_version,id,author,tier,comment"
@@ -201,7 +202,7 @@ def test_a_row_of_totals_is_no_label_and_stays(run, abcd, psrvote, tmp_path, tot
     labels = write(run / "labels.csv", HEADER, row(abcd[0], "pulsar"), row(abcd[1], "noise"), totals)
     assert "Added 0 labels" in psrvote("review", run, "--merge", shutil.copy(labels, tmp_path))
     session = ReviewSession(open_run(run))
-    session.label(abcd[2][1], "ann", "known")
+    session.save(Edit(id=abcd[2][1], author="ann", verdict="known"))
     assert totals in labels.read_text().splitlines() and not session.orphans()
     assert list(open_run(run).to_pandas().verdict.dropna()) == ["pulsar", "noise", "known"]
     examples = load_examples(labels)
@@ -220,7 +221,7 @@ def test_a_row_of_totals_is_no_label_and_stays(run, abcd, psrvote, tmp_path, tot
 )
 def test_labelling_leaves_a_table_of_another_make_meaning_what_it_did(run, abcd, header, first, second):
     write(run / "labels.csv", header, first.format(abcd[0][0]), second.format(abcd[1][0]))
-    ReviewSession(open_run(run)).label(abcd[2][1], "ann", "noise")
+    ReviewSession(open_run(run)).save(Edit(id=abcd[2][1], author="ann", verdict="noise"))
     assert list(open_run(run).to_pandas().verdict.dropna()) == ["pulsar", "interference", "noise"]
     assert list(load_examples(run / "labels.csv").labels) == [True, False, False]
 
@@ -229,7 +230,7 @@ def test_a_comment_with_no_verdict_outlasts_labelling_and_its_removal(review, ru
     write(run / "labels.csv", HEADER, row(("/x", shown(review)), "", "", comment="ask Bob"))
     press(review, "1")
     assert [(row["verdict"], row["comment"]) for row in read_csv(run / "labels.csv")] == [("pulsar", "ask Bob")]
-    press(review, "Home", "n", *"sure", "Enter", "Backspace")
+    press(review, "Home", "n", "Control+a", *"sure", "Enter", "Backspace")
     assert [(row["verdict"], row["comment"]) for row in read_csv(run / "labels.csv")] == [("", "sure")]
 
 
@@ -239,12 +240,12 @@ def test_a_label_with_an_outdated_id_is_shown_and_updated_in_its_row(run, abcd, 
     (run / "store" / "label-ids.json").write_text(json.dumps({outdated: id_}))
     assert load_examples(run / "labels.csv").origins == [path]
     session = ReviewSession(open_run(run))
-    assert [opinion["comment"] for opinion in session.card(id_)["opinions"]] == ["hm"]
-    change = session.label(id_, "Ann", "noise", comment="hm")
-    assert said(run, "verdict", "id") == [("a.pfd", "noise", id_)]
-    session.undo(change)
+    assert session.queue(Filters(min_votes=1))["labels"][0][2][0].comment == "hm"
+    session.save(edit := Edit(id=id_, author="Ann", verdict="noise"))
+    assert said(run, "verdict", "id", "comment") == [("a.pfd", "noise", id_, "hm")]
+    session.save(Edit(id=id_, author="Ann", verdict="pulsar", undoes=edit.key))
     assert (run / "labels.csv").read_text() == typed
-    assert [opinion["verdict"] for opinion in session.card(id_)["opinions"]] == ["pulsar"]
+    assert session.news("ann", 0)["labels"][0][:2] == (id_, "pulsar")
 
 
 def test_a_path_keeps_to_the_candidate_that_lay_there_and_orphans_are_told_of(

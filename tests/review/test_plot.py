@@ -1,10 +1,16 @@
+from dataclasses import replace
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from matplotlib.image import imread
 
 from psrvote.candidate import DISPERSION, even_spans
+from psrvote.show.report.cards import facts
 from psrvote.show.report.curves import dm_curve, growth_curve, spin_plane
+from psrvote.show.report.sheets import Pixels
+from psrvote.simulate import draw
 from psrvote_jobs.cli import main
 
 
@@ -62,6 +68,35 @@ def test_a_png_has_its_phase_axes_on_white_paper(field, tmp_path):
     grey = imread(tmp_path / "a.pfd.png").mean(axis=2)
     under_the_panels = grey[705:740, 60:730]
     assert grey[0, 0] == 1 and 0.005 < (under_the_panels < 0.6).mean() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [("a.pfd", ("Votes", "10 of 10")), ("stray0.pfd", ("Votes", "0 of 10")), (None, ("Status", "not in this run"))],
+)
+def test_a_plot_says_what_the_run_knows_even_if_that_is_no_vote(field, tmp_path, monkeypatch, name, line):
+    (stranger := tmp_path / "other.pfd").write_bytes(replace(draw(99, 0, 1), suffix=".pfd").file_bytes())
+    texts = []
+    monkeypatch.setattr(Pixels, "text", lambda sheet, x, y, text, *_, **__: texts.append(text))
+    plot(field / "candidates" / name if name else stranger, "--out", tmp_path, "--run", field / "run")
+    assert line in pairwise(texts)
+
+
+@pytest.mark.parametrize(
+    ("values", "name", "text"),
+    [
+        ({"acceleration_m_s2": 59.8, "p_dot_sigma": 1e-7}, "Acceleration", "60 ± 15 m/s²"),
+        ({"acceleration_m_s2": -0.2, "p_dot_sigma": 1e-7}, "Acceleration", "0 ± 15 m/s²"),
+        ({"acceleration_m_s2": 59.8}, "Acceleration", "59.8 m/s², as folded"),
+        ({"p_dot": -1.234e-9, "p_dot_sigma": 5.6e-10}, "P-dot", "(-1.23 ± 0.56)e-9"),
+        ({"period_sigma_s": 3.21e-5}, "Period", "2000.000 ± 0.032 ms"),
+        ({"period_s": 0.00155780646881, "period_sigma_s": 5.6e-12}, "Period", "1.5578064688 ± 5.6e-09 ms"),
+        ({"period_sigma_s": 0.0}, "Period", "2000 ms"),
+        ({"dm": 71.0249, "dm_sigma": 0.123}, "DM", "71.02 ± 0.12 pc cm⁻³"),
+    ],
+)
+def test_values_come_with_their_errors(values, name, text):
+    assert dict(facts({"period_s": 2.0} | values))[name] == text
 
 
 def test_nothing_to_draw_is_a_failure(field, tmp_path):

@@ -50,6 +50,7 @@ def test_the_new_candidates_lead_with_their_positions_and_every_link_leads_somew
     assert page.locator("section").first.get_attribute("id") == "new"
     for row, card in zip(new, page.locator("#new article").all_inner_texts(), strict=True):
         assert row["id"] in card and format_position(float(row["ra_deg"]), float(row["dec_deg"]))[1] in card
+        assert card.count("±") >= 2
     assert "utc_start  two" in page.inner_text("#new")
     assert all(page.locator(link.get_attribute("href")).count() for link in page.locator("nav a").all())
 

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from psrvote.labelled import load_examples
 from psrvote.run import open_run
-from reviewing import choose, click, press, shown, verdicts
+from reviewing import choose, click, press, settle, shown, verdicts, visit
 from running import shifted_model
 
 
@@ -24,6 +24,7 @@ def test_the_queue_is_the_shortlist_best_first_with_one_member_of_each_group(rev
 def test_filters_never_hide_a_weak_match_unless_asked_for_other_things(review):
     assert {"known.pfd", "weak.pfd", "everywhere.pfd"} <= set(choose(review))
     assert {"known.pfd", "weak.pfd"} & set(choose(review, status="not known")) == {"weak.pfd"}
+    assert len(choose(review, status="new or unchecked")) == 7
     assert sorted(choose(review, status="matched")) == ["known.pfd", "weak.pfd"]
     assert choose(review, min_votes="0", max_votes="9") == ["missed.pfd"]
     assert choose(review, status="interference") == []
@@ -53,8 +54,9 @@ def test_search_takes_names_and_ids_as_people_type_them_and_tells_what_the_filte
 def test_a_card_shows_the_nets_the_scores_and_the_group_when_the_files_are_gone(files_gone, review, run):
     choose(review, search="repeated")
     assert review.locator("#nets .yes").count() == 10
+    assert review.inner_text("#facts").count("±") == 4
     assert review.locator("#scores .faint").all_inner_texts() == list(open_run(run).columns)
-    assert review.evaluate("shown.fold.profile.length") == 48
+    assert review.evaluate("state.card.fold.profile.length") == 48
     folders = set()
     for _ in range(3):
         press(review, "g")
@@ -66,7 +68,7 @@ def test_a_card_shows_the_nets_the_scores_and_the_group_when_the_files_are_gone(
 
 def test_the_full_plot_comes_from_the_file(review):
     press(review, "f")
-    assert review.evaluate("document.querySelector('#full-plot[open] img').naturalWidth") > 1000
+    expect(review.locator("#full-plot[open] img")).to_have_js_property("naturalWidth", 1100)
 
 
 def test_keys_label_one_candidate_each_and_undo_retraces_them(review, run):
@@ -108,7 +110,7 @@ def test_the_pipelines_own_plot_is_shown_where_there_is_one(field, psrvote, tmp_
     psrvote("run", tmp_path / "beam", "--out", tmp_path / "run", "--images", "none")
     page.goto(start_review(tmp_path / "run")[1])
     click(page, "#own-plot")
-    assert page.evaluate("document.querySelector('#full-plot[open] img').naturalWidth") == 123
+    expect(page.locator("#full-plot[open] img")).to_have_js_property("naturalWidth", 123)
 
 
 def test_the_page_notices_that_the_run_has_changed(review, run, psrvote, tmp_path):
@@ -120,15 +122,29 @@ def test_the_page_notices_that_the_run_has_changed(review, run, psrvote, tmp_pat
 def test_a_held_key_labels_only_one_candidate(review, run):
     for _ in range(4):
         review.keyboard.down("5")
-    review.evaluate("actions")
+    settle(review)
     assert list(verdicts(run).values()) == ["noise"]
 
 
-def test_a_label_that_cannot_be_saved_stops_the_review_there(review, run):
-    (run / "labels.csv").mkdir()
-    press(review, "1", "1")
-    expect(review.locator("#alarm")).to_contain_text("not saved")
-    assert review.inner_text("#place") == "1 of 10"
+def test_g_scrolls_to_the_members_row(review):
+    review.set_viewport_size({"width": 1024, "height": 600})
+    choose(review, search="everywhere")
+    for _ in range(12):
+        press(review, "g")
+        expect(review.locator("#members [aria-current=true]")).to_be_in_viewport(ratio=0.9)
+    choose(review, members="all")
+    press(review, "g")
+    assert review.get_attribute("#queue [aria-current=true]", "title") == review.get_attribute("#file", "title")
+
+
+def test_a_pulsar_is_found_by_its_nickname_and_by_its_cluster(field, run, psrvote, tmp_path, page, serve):
+    renamed = (field / "psrcat.db").read_text().replace("J<i>known", "J0835-4510").replace("Jweak", "J1748-2446A")
+    (tmp_path / "real.db").write_text(renamed)
+    psrvote("run", "--out", run, "--forget-catalogues", "--catalogue", tmp_path / "real.db")
+    visit(page, serve().url)
+    assert choose(page, search="Vela") == choose(page, search="the vela pulsar") == ["known.pfd"]
+    assert choose(page, search="Ter 5") == choose(page, search="ngc 1") == ["weak.pfd"]
+    assert choose(page, search="Ter 50") == []
 
 
 def test_file_names_are_only_text(review):
@@ -140,12 +156,13 @@ def test_file_names_are_only_text(review):
 def test_labels_survive_a_crash_and_a_moved_survey_and_train_a_model(field, run, page, start_review, psrvote, tmp_path):
     process, address = start_review(run)
     assert {each.laddr.ip for each in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
-    page.goto(address)
-    page.evaluate("actions")
+    visit(page, address)
     press(page, *"111113444")
     process.kill()
     press(page, "1")
-    expect(page.locator("#alarm")).to_contain_text("does not answer")
+    expect(page.locator("#cut-off")).to_be_visible()
+    page.evaluate("localStorage.clear()")  # As in another browser.
+    page.on("dialog", lambda dialog: dialog.accept())
 
     moved = shutil.copytree(field / "candidates", tmp_path / "moved")
     psrvote("run", moved, "--out", run, "--images", "none")
@@ -160,20 +177,23 @@ def test_labels_survive_a_crash_and_a_moved_survey_and_train_a_model(field, run,
 @pytest.mark.parametrize("token", [None, "", "wrong", "é"])
 def test_nothing_is_served_or_saved_without_the_token(server, run, token):
     root = server.url.partition("?")[0]
-    body = json.dumps({"id": 0, "verdict": "noise"}).encode()
+    body = json.dumps(
+        {"edits": [{"id": server.session.sifting.array("id")[0], "author": "x", "verdict": "noise"}]}
+    ).encode()
     headers = {} if token is None else {"X-Token": token}
     page = root if token is None else f"{root}?token={urllib.parse.quote(token)}"
-    for request in (page, *(urllib.request.Request(f"{root}api/{to}", body, headers) for to in ("card", "label"))):
+    for request in (page, *(urllib.request.Request(f"{root}api/{to}", body, headers) for to in ("card", "exchange"))):
         with pytest.raises(HTTPError, match="403"):
             urllib.request.urlopen(request)
     assert not (run / "labels.csv").exists()
 
 
 @pytest.mark.parametrize(
-    "body", [{"id": "none", "verdict": "noise"}, {"id": 0, "verdict": "noise"}, {"id": "a", "verdict": "x"}, []]
+    "edit", [{"id": 0, "author": "a"}, {"id": "a", "author": "a", "verdict": "x"}, {"id": "a", "author": "\n"}, []]
 )
-def test_a_wrong_request_is_refused(server, run, body):
-    address = server.url.partition("?")[0] + "api/label"
+def test_a_wrong_request_is_refused(server, run, edit):
+    body = {"edits": [edit]}
+    address = server.url.partition("?")[0] + "api/exchange"
     with pytest.raises(HTTPError, match="400"):
         urllib.request.urlopen(urllib.request.Request(address, json.dumps(body).encode(), {"X-Token": server.token}))
     assert not (run / "labels.csv").exists()

@@ -9,15 +9,15 @@ from psrvote.labelled import load_examples
 from psrvote.labelled.label_file import LabelFile
 from psrvote.labelled.labels import Opinion
 from psrvote.run import open_run
-from reviewing import choose, click, opinions, press, shown, verdicts
+from reviewing import choose, click, opinions, press, shown, verdicts, visit
 
 
 @pytest.fixture
 def bob(review, serve):
     """A second reviewer's page, from a server of their own."""
     page = review.context.new_page()
-    page.goto(serve("bob").url)
-    page.evaluate("actions")
+    visit(page, serve("bob").url)
+    expect(review.locator("#queue")).to_contain_text("with bob")
     return page
 
 
@@ -42,6 +42,52 @@ def test_nobodys_label_or_undo_replaces_anothers_and_a_dispute_has_its_own_queue
     assert (ann.tier, ann.comment, ann.time[-1]) == ("2", "faint", "Z")
     press(bob, "u")
     assert (run / "labels.csv").read_bytes() == hers
+
+
+def test_a_third_person_settles_a_dispute_for_review_exports_and_training(review, serve, run):
+    first, second = review.evaluate("state.queue")[:2]
+    for id_, author, verdict in (first, "bob", "noise"), (first, "cy", "pulsar"), (second, "bob", "noise"):
+        LabelFile(run).set(id_, "", author, Opinion(verdict, author))
+    assert len(choose(review, verdict="disputed")) == 1
+    press(review, "3")
+    assert verdicts(run)[first] == "disputed"
+    press(review, "1")
+    expect(review.locator("#queue .verdict")).to_have_text("pulsar")
+    assert sorted(open_run(run).to_pandas().verdict.dropna()) == ["noise", "pulsar"]
+    assert sorted(load_examples(run / "labels.csv").labels) == [False, True]
+
+
+def test_tier_2_has_a_queue_of_its_own(review):
+    press(review, "1")
+    name = review.inner_text("#file")
+    press(review, "6", "5")
+    assert len(choose(review, verdict="pulsar")) == 2
+    assert choose(review, verdict="tier 2") == [name] and review.inner_text("#queue .verdict") == "tier 2"
+
+
+def test_a_typed_name_outlasts_the_port_but_gives_way_to_as(page, serve, run):
+    def name_on(server):
+        return visit(page, server.url).input_value("#author")
+
+    visit(page, (first := serve(None)).url).fill("#author", "Zoë; x=1")
+    press(page, "Enter")
+    assert name_on(serve(None)) == "Zoë; x=1"
+    first.author, first.token = "bob", "another"  # As when it is started again, on the same port.
+    assert name_on(first) == "bob"
+    page.fill("#author", "cy")
+    press(page, "Enter", "5")
+    assert name_on(first) == "cy" and [said[0].author for said in opinions(run).values()] == ["cy"]
+    assert name_on(serve("bob")) == "bob"
+
+
+def test_an_unsigned_label_can_be_removed_and_a_teammates_cannot(review, run):
+    LabelFile(run).set(first := shown(review), "", "", Opinion("pulsar"))
+    LabelFile(run).set(first, "", "bob", Opinion("known", "bob"))
+    click(review, "#remove")
+    press(review, "Backspace")
+    assert [opinion.author for opinion in opinions(run)[first]] == ["bob"] and review.is_disabled("#remove")
+    press(review, "u")
+    assert len(opinions(run)[first]) == 2
 
 
 def test_undo_restores_the_whole_row(review, run):

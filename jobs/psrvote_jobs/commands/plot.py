@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import click
@@ -11,6 +12,7 @@ from psrvote_jobs import options
 from psrvote_jobs.starting import importing
 
 _MAX_NAME_BYTES = 250
+_LOOKED_UP_AT_ONCE = 64
 
 
 @click.command()
@@ -50,9 +52,15 @@ def plot(inputs: tuple[str, ...], out: Path, kind: str, folder: Path | None) -> 
                 name = unique_stem(path)
             taken.add(name)
             out.mkdir(parents=True, exist_ok=True)
-            yield candidate, out / f"{name}.{kind}", kind, look_up(candidate.id) if look_up else None
+            yield candidate, out / f"{name}.{kind}", kind, None
 
-    drawn = draw_all(plots())
+    def with_what_the_run_says(waiting: Iterator[Plot]) -> Iterator[Plot]:
+        while look_up and (some := list(islice(waiting, _LOOKED_UP_AT_ONCE))):
+            for plot, values in zip(some, look_up([plot[0].id for plot in some]), strict=True):
+                yield *plot[:3], values
+        yield from waiting
+
+    drawn = draw_all(with_what_the_run_says(plots()))
     if not drawn:
         raise PsrvoteError("no candidate could be read")
     click.echo(f"Plots in {out}: {drawn:,}")

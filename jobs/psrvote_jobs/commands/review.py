@@ -13,9 +13,18 @@ from psrvote_jobs.starting import importing
 @click.command()
 @options.run_folder
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Port on loopback.  [default: any free one]"
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="N",
+    help="Port on loopback.  [default: the run's usual one, or any that is free]",
 )
-@click.option("--as", "author", metavar="NAME", help="Whose labels these are.  [default: your login name]")
+@click.option(
+    "--as",
+    "author",
+    metavar="NAME",
+    help="Whose labels these are.  [default: the name last typed on the page, or your login name]",
+)
 @click.option(
     "--merge",
     "merged",

@@ -18,7 +18,7 @@ from psrvote.images.panels import PANEL_SHAPE
 from psrvote.inputs import score_inputs
 from psrvote.inputs.discovery import parents_of
 from psrvote.inputs.files import Fault, is_there
-from psrvote.labelled.labels import Label, comparable, some
+from psrvote.labelled.labels import Label, losing_sides, some
 from psrvote.labelled.listings import Listing
 from psrvote.labelled.reviewed import describe_orphans, present_names, rows_of_labels, run_around
 from psrvote.nets.memory import Sources, group_rows
@@ -143,19 +143,16 @@ def _with_its_file(label: Label, listing: Listing) -> Label:
 
 
 def _without_disputes(labels: Sequence[Label], remarks: list[str]) -> list[Label]:
-    """Leave out the candidates that one person calls a pulsar and another does not, and add a remark on them."""
-    classes, authors = defaultdict(set), defaultdict(set)
+    """Leave out the labels that are outvoted, and the candidates whose reviewers are split evenly, with a remark."""
+    opinions = defaultdict(list)
     for label in labels:
-        classes[label.key].add(label.is_pulsar)
-        authors[label.key].add(comparable(label.opinion.author))
-    disputed = {
-        label.key: label.path for label in labels if len(classes[label.key]) > 1 and len(authors[label.key]) > 1
-    }
-    if disputed:
+        opinions[label.key].append(label.opinion)
+    losing = {key: losing_sides(said) for key, said in opinions.items() if len(said) > 1}
+    if disputed := {label.key: label.path for label in labels if losing.get(label.key) == {True, False}}:
         remarks.append(
             f"left out candidates that reviewers dispute: {len(disputed):,} ({some([*disputed.values()], 2)})"
         )
-    return [label for label in labels if label.key not in disputed]
+    return [label for label in labels if label.is_pulsar not in losing.get(label.key, ())]
 
 
 def _examples(

@@ -42,6 +42,11 @@ def latest_opinions(labels: Iterable[Label]) -> list[Opinion]:
     return list({comparable(opinion.author): opinion for opinion in opinions}.values())
 
 
+def main_row(rows: Sequence[Label]) -> Label | None:
+    """Of one author's rows on one candidate, the last with a verdict, or else the last."""
+    return next((row for row in reversed(rows) if row.opinion.verdict), rows[-1] if rows else None)
+
+
 def cells_in(record: str, delimiter: str) -> list[str]:
     """All the cells of a row's text, even those beyond the last heading."""
     return list(map(unguard, next(csv.reader([record], delimiter=delimiter, skipinitialspace=True), [])))
@@ -91,24 +96,38 @@ class LabelFile:
     ) -> list[SavedRow]:
         """Give one author's opinion, or take it back. It is on disk when this returns, with the rows as they were.
 
-        `keys` are those that the candidate's rows may have. By default they are its id and its path.
+        `keys` are those that the candidate's rows may have. By default they are its id and its path. Comments stay.
         """
         with self.changing():
             rows = self.labels_of((id_, path) if keys is None else keys, author)
-            before = [SavedRow(row, self._lines[row.line]) for row in rows]
+            before = self._as_saved(rows)
             if opinion and not rows:
                 self.write(Label(path, lasting_id(id_), opinion))
-            shown = latest_opinions(rows)
+            new = opinion or Opinion("", author)
             for row in rows:
-                new = opinion or Opinion("", author)
-                # A comment is replaced only by someone who had it before them, beside their label.
-                if not (opinion and row.opinion in shown):
-                    new = new._replace(comment=both_texts(row.opinion.comment, new.comment))
-                self.write(Label(path, lasting_id(id_), new), over=row)
+                comment = both_texts(row.opinion.comment, new.comment)
+                self.write(Label(path, lasting_id(id_), new._replace(comment=comment)), over=row)
+            return before
+
+    def set_comment(self, said: Label, replaces: str, keys: Collection[str]) -> list[SavedRow]:
+        """Change an author's comment, and not their verdict. It returns as `set` does.
+
+        `replaces` is the comment that they had before them. Any other that is there by now is kept beside the new one.
+        """
+        with self.changing():
+            rows = self.labels_of(keys, said.opinion.author)
+            before = self._as_saved(rows)
+            if not (row := main_row(rows)):
+                self.write(said)
+                return before
+            comment = said.opinion.comment
+            if row.opinion.comment != replaces:
+                comment = both_texts(row.opinion.comment, comment)
+            self.write(said._replace(opinion=row.opinion._replace(comment=comment)), over=row)
             return before
 
     def restore(self, keys: Collection[str], author: str, before: Sequence[SavedRow]) -> None:
-        """Undo `set`."""
+        """Undo `set` or `set_comment`."""
         with self.changing():
             rows = self.labels_of(keys, author)
             for row in rows:
@@ -215,6 +234,9 @@ class LabelFile:
             self._lines[self._header_line] = header + self._delimiter + self._as_line([*blanks, heading])
             self._headings.append(plain_name(heading))
         return self._headings.index(plain_name(heading))
+
+    def _as_saved(self, rows: Iterable[Label]) -> list[SavedRow]:
+        return [SavedRow(row, self._lines[row.line]) for row in rows]
 
     def _cells_of(self, row: Label) -> list[str]:
         return cells_in(self._lines[row.line], self._delimiter)

@@ -71,14 +71,27 @@ def verdict_in(cell: str) -> str:
     return _VERDICT_OF_WORD.get(plain_name(cell)) or _VERDICT_OF_LABEL[read_label(cell)]
 
 
+def losing_sides(opinions: Sequence[Opinion]) -> set[bool]:
+    """Where people disagree on whether it is a pulsar, the side that fewer of them take. In a tie, both."""
+    yes, no = (
+        {comparable(opinion.author) for opinion in opinions if VERDICTS.get(opinion.verdict) is side}
+        for side in (True, False)
+    )
+    if not (yes and no and len(yes | no) > 1):
+        return set()
+    return {True, False} if len(yes) == len(no) else {len(yes) < len(no)}
+
+
 def verdict_of(opinions: Iterable[Opinion]) -> str | None:
     """What several people's opinions come to.
 
-    A dispute is over whether it is a pulsar. Otherwise what is known prevails, and doubt gives way.
+    The majority decides whether it is a pulsar, and a tie is a dispute. Then known prevails, and doubt gives way.
     """
-    said = {opinion.verdict for opinion in opinions}
-    if {True, False} <= {VERDICTS.get(verdict) for verdict in said}:
+    opinions = list(opinions)
+    losing = losing_sides(opinions)
+    if losing == {True, False}:
         return DISPUTED
+    said = {opinion.verdict for opinion in opinions if VERDICTS.get(opinion.verdict) not in losing}
     return next((word for word in ("known", "pulsar", "interference", "noise", "unsure") if word in said), None)
 
 

@@ -20,7 +20,7 @@ from psrvote.inputs.tables.cells import RESULT_COLUMNS, plain_name
 from psrvote.inputs.tables.columns import SCORE_PREFIX, score_set_of
 from psrvote.inputs.tables.text import TextTable
 from psrvote.job import HERE, Workers
-from psrvote.labelled.label_file import COLUMNS, LabelFile, Note, cells_in, latest_opinions
+from psrvote.labelled.label_file import COLUMNS, LabelFile, Note, cells_in, latest_opinions, main_row
 from psrvote.labelled.labels import Label, LabelReader, Opinion, as_typed, both_texts, comparable, verdict_of
 from psrvote.labelled.listings import Listing, open_labels
 from psrvote.labelled.reviewed import pinned_ids, present_names, renamed, rows_of_labels, run_around
@@ -125,8 +125,7 @@ class _Merge:
     def _take(self, given: Label, present: Label, keys: list[str]) -> None:
         """Merge a label into its author's row. `present` is the label with the names that its candidate has now."""
         author = self._signature(given.opinion, keys)
-        rows = self._file.labels_of(keys, author)
-        held = next((row for row in reversed(rows) if row.opinion.verdict), rows[-1] if rows else None)
+        held = main_row(self._file.labels_of(keys, author))
         ours = held.opinion if held else Opinion("", author)
         theirs, notes = self._news(given)
         if not (ours.verdict or self._is_carried):  # Whoever asks for a merge wants back what was removed.

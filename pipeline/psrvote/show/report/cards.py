@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psrvote.arrays import Integers
+from psrvote.candidate import LIGHT_M_S
 from psrvote.images.panels import GREY_PER_SIGMA, GREY_ZERO, SIDE, Images, has_structure
 from psrvote.run import Run
 from psrvote.scores.facts import extra_heading
@@ -28,11 +29,11 @@ _LINES = (
     ("Id", "id", "{id}"),
     ("Status", "status", "{status}"),
     ("Votes", "nets", "{votes} of {nets}"),
-    ("Period", "period_ms", "{period_ms:.10g} ms"),
+    ("Period", "period_s", "{period_text} ms"),
     ("Folded at", "multiple", "{multiple:.0f} × this period"),
-    ("P-dot", "p_dot", "{p_dot:.3g}"),
-    ("Acceleration", "acceleration_m_s2", "{acceleration_m_s2:.3g} m/s²"),
-    ("DM", "dm", "{dm:.2f} pc cm⁻³{if_unmeasured}"),
+    ("P-dot", "p_dot", "{p_dot_text}{if_not_fitted}"),
+    ("Acceleration", "acceleration_m_s2", "{acceleration_text} m/s²{if_not_fitted}"),
+    ("DM", "dm", "{dm_text} pc cm⁻³{if_unmeasured}"),
     ("Galaxy's DM", "max_galactic_dm", "about {max_galactic_dm:.0f} (YMW16)"),
     ("Distance", "distance_kpc", "{distance_kpc:.2g} kpc"),
     ("S/N", "snr", "{snr:.1f}"),
@@ -63,14 +64,18 @@ def briefs(sifting: Sifting, rows: Sequence[int] | Integers) -> list[Values]:
     return [values | {"path": os.fsdecode(values["path"])} for values in table.to_pylist()]
 
 
-def looking_up_in(run: Run) -> Callable[[str], Values]:
-    """A function from an id to what the run says of it, which is nothing for a candidate that it has not sifted."""
-    row_of = {id_: row for row, id_ in enumerate(run.sifting.array("id"))}
+def looking_up_in(run: Run) -> Callable[[Sequence[str]], list[Values]]:
+    """A function from some ids to what the run says of each. It is given many, since it may search the whole run."""
+    place_of = {id_: place for place, id_ in enumerate(run.sifting.array("id"))}
 
-    def look_up(id_: str) -> Values:
-        if id_ not in row_of:
-            return {}
-        return briefs(run.sifting, [row_of[id_]])[0] | {"nets": run.nets}
+    def look_up(ids: Sequence[str]) -> list[Values]:
+        sifted = briefs(run.sifting, [place_of[id_] for id_ in ids if id_ in place_of])
+        found = {brief["id"]: brief | {"nets": run.nets} for brief in sifted}
+        if others := set(ids) - found.keys():
+            rows = dict(run.rows_of(others))
+            votes = run.read(["votes"], list(rows.values()))[0].to_pylist()
+            found |= {id_: {"votes": count, "nets": run.nets} for id_, count in zip(rows, votes, strict=True)}
+        return [found.get(id_, {"status": "not in this run"}) for id_ in ids]
 
     return look_up
 
@@ -108,11 +113,36 @@ def facts(values: Values) -> list[tuple[str, str]]:
     if "position_fault" in known and "pulsar_ra_deg" in known:
         known["pulsar_ra"], known["pulsar_dec"] = format_position(known["pulsar_ra_deg"], known["pulsar_dec_deg"])
     known["if_unmeasured"] = ", unmeasured" if "file_dm" in known and "dm_sigma" not in known else ""
-    if "period_s" in known:
-        known["period_ms"] = 1000 * known["period_s"]
+    known["if_not_fitted"] = "" if "p_dot_sigma" in known else ", as folded"
+    known |= _measurements(known)
     if known.get("file_pulses", 1) > 1:
         known["multiple"] = known["file_pulses"]
     return [(name, form.format_map(known)) for name, key, form in _LINES if key in known]
+
+
+def _measurements(known: Values) -> dict[str, str]:
+    """The texts of the four values that refining fits. Those of a value that is absent are not used."""
+    period_s, period_sigma_s, p_dot, p_dot_sigma, acceleration, dm, dm_sigma = (
+        known.get(name, math.nan)
+        for name in ("period_s", "period_sigma_s", "p_dot", "p_dot_sigma", "acceleration_m_s2", "dm", "dm_sigma")
+    )
+    return {
+        "period_text": with_error(1000 * period_s, 1000 * period_sigma_s, ".10g"),
+        "p_dot_text": with_error(p_dot, p_dot_sigma, ".3g"),
+        "acceleration_text": with_error(acceleration, LIGHT_M_S * p_dot_sigma / (period_s or math.nan), ".3g"),
+        "dm_text": with_error(dm, dm_sigma, ".2f"),
+    }
+
+
+def with_error(value: float, sigma: float, otherwise: str) -> str:
+    """As in "60 ± 58": the error has two digits, and the value ends where it does. With none, in the given format."""
+    if not (math.isfinite(value) and 0 < sigma < math.inf):
+        return format(value, otherwise)
+    decade = math.floor(math.log10(max(abs(value), sigma)))
+    if decade < -4:
+        return f"({with_error(value / 10.0**decade, sigma / 10.0**decade, otherwise)})e{decade}"
+    decimals = max(1 - math.floor(math.log10(sigma)), 0)
+    return f"{value:z.{decimals}f} ± " + format(sigma, f".{decimals}f" if decimals <= 6 else ".1e")
 
 
 def extra_facts(values: Values) -> list[tuple[str, str]]:

@@ -15,7 +15,7 @@ from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array
 from psrvote.inputs.files import Fault
 from psrvote.run import Run
-from psrvote.show.report.cards import Values, as_base64, briefs, fold_of
+from psrvote.show.report.cards import Values, as_base64, briefs, facts, fold_of
 from psrvote.show.report.pages import render
 from psrvote.sifting import plane
 from psrvote.sifting.outcome import Sifting
@@ -85,6 +85,7 @@ def _cards(run: Run, sifting: Sifting, rows: Integers) -> list[Values]:
     for card, panels in zip(cards, Chunk(run.store, sifting.array("row")[rows], run.model).panels(), strict=True):
         place = card["ra_deg"], card["dec_deg"]
         card["fold"] = fold_of(card, panels)
+        card["measured"] = [fact for fact in facts(card) if fact[0] in ("Period", "DM", "Acceleration")]
         card["position"] = None not in place and " ".join(format_position(*place))
     return cards
 

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -13,13 +14,14 @@ from psrvote.store.record import percent
 _SHARED = Path(__file__).parent / "static"
 
 
-def render(template: Path, **values: object) -> bytes:
+def render(template: Path, scripts: Sequence[str] = (), **values: object) -> bytes:
     """Fill in `template`, and add the `.css` and `.js` of the same name to those that all pages share.
 
+    `scripts` lie beside it, and come before its own. All are one script, and share their names.
     Every value is escaped, and the page's policy lets no other script run and nothing load from elsewhere.
     """
     style = _joined(_SHARED / "base.css", template.with_suffix(".css"))
-    script = _joined(_SHARED / "draw.js", template.with_suffix(".js"))
+    script = _joined(_SHARED / "draw.js", *map(template.with_name, scripts), template.with_suffix(".js"))
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
         "img-src data: blob:; connect-src 'self'; frame-src 'self'; base-uri 'none'; form-action 'none'"

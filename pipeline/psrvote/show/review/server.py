@@ -2,13 +2,15 @@
 
 import hmac
 import json
+import os
 import secrets
 import sys
 import threading
+import zlib
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import psutil
@@ -17,11 +19,13 @@ from pydantic import BaseModel, Field, ValidationError
 from psrvote.errors import PsrvoteError
 from psrvote.labelled.labels import VERDICTS
 from psrvote.show.report.pages import render
-from psrvote.show.review.session import STATUS_CHOICES, Filters, ReviewSession
+from psrvote.show.review.queue import STATUS_CHOICES, TIER_2, Filters
+from psrvote.show.review.session import ONE_LINE, Edit, ReviewSession
 
 HOST = "127.0.0.1"
 
-_MAX_REQUEST_BYTES = 64 << 10
+_PORTS = range(20_000, 30_000)  # Below those that systems give to outgoing connections.
+_MAX_REQUEST_BYTES = 4 << 20
 _IDLE_S = 120
 _JSON, _PNG, _HTML, _TEXT = ("application/json", "image/png", "text/html; charset=utf-8", "text/plain; charset=utf-8")
 
@@ -29,46 +33,48 @@ _JSON, _PNG, _HTML, _TEXT = ("application/json", "image/png", "text/html; charse
 class _Request(BaseModel):
     """What any request may say. Each uses some of it."""
 
-    author: str = Field(default="", max_length=60, pattern=r"^[^\x00-\x1f]*$")
+    author: str = Field(default="", pattern=ONE_LINE)
     id: str | None = None
     ids: list[str] = []
     only_fresh: bool = True
     since: int = Field(default=0, ge=0)
-    number: int = Field(default=0, ge=0)
-
-
-class _LabelRequest(_Request):
-    verdict: str | None = Field(default=None, pattern=f"^({'|'.join(VERDICTS)})$")
-    tier: Literal["", "1", "2"] = ""
-    comment: str = Field(default="", pattern=r"^[^\x00-\x08]*$")
+    edits: list[Edit] = []
 
 
 class ReviewServer(ThreadingHTTPServer):
     """Serves the page, and answers its requests from a session."""
 
     def __init__(self, session: ReviewSession, port: int = 0, author: str | None = None) -> None:
-        """Listen on `port`, or on any free one if that is 0.
+        """Listen on `port`. If that is 0, on this run's usual one, or else on any that is free.
 
-        `author` signs the labels of whoever gives no other name on the page. By default it is the login's.
+        `author` is the name that the page opens with. Without it, that is the last one typed there, or the login's.
         """
         self.session = session
-        self.author = author or psutil.Process().username()
+        self.author = author
         self.token = secrets.token_urlsafe(24)
         self._one_at_a_time = threading.Lock()
-        super().__init__((HOST, port), _Handler)
+        try:
+            super().__init__((HOST, port or _usual_port(session.run.path)), _Handler)
+        except OSError:
+            if port:
+                raise
+            super().__init__((HOST, 0), _Handler)
 
     @property
     def page(self) -> bytes:
         run = self.session.run
         return render(
             Path(__file__).parent / "static" / "review.html",
+            scripts=("state.js", "server.js", "moving.js", "labelling.js", "view.js"),
             name=run.path.name,
             nets=run.nets,
             min_votes=run.shortlist_votes,
             verdicts=VERDICTS,
+            tier_2=TIER_2,
             statuses=STATUS_CHOICES,
-            author=self.author,
-            labels_path=self.session.labels.path,
+            given_author=self.author or "",
+            login=psutil.Process().username(),
+            labels_path=run.path.resolve() / self.session.labels.path.name,
         )
 
     def handle_error(self, request: Any, client_address: Any) -> None:
@@ -93,26 +99,25 @@ class ReviewServer(ThreadingHTTPServer):
             return _JSON, json.dumps(answer, separators=(",", ":")).encode()
 
     def _act(self, route: str, asked: _Request, request: bytes) -> object:
-        session, author = self.session, asked.author.strip() or self.author
+        session = self.session
         match route:
             case "queue":
-                return session.queue(Filters.model_validate_json(request), author)
+                return session.queue(Filters.model_validate_json(request))
             case "briefs":
                 return session.briefs(asked.ids)
             case "card":
                 return session.card(str(asked.id))
             case "hand-out":
-                return session.hand_out(author, asked.ids, asked.only_fresh)
-            case "news":
-                return session.news(author, asked.since, asked.id)
-            case "label":
-                said = _LabelRequest.model_validate_json(request)
-                number = session.label(str(said.id), author, said.verdict, said.tier, said.comment)
-                return session.news(author, asked.since) | {"undo": number}
-            case "undo":
-                session.undo(asked.number)
-                return session.news(author, asked.since)
+                return session.hand_out(asked.author, asked.ids, asked.only_fresh)
+            case "exchange":
+                refused = [edit.key for edit in asked.edits if not session.save(edit)]
+                return session.news(asked.author, asked.since, asked.id) | {"refused": refused}
         raise LookupError(route)
+
+
+def _usual_port(run_folder: Path) -> int:
+    """The same at each start, so that a tunnel still leads here, and the browser still has what was not saved."""
+    return _PORTS[zlib.crc32(os.fsencode(f"{os.getuid()} {run_folder.resolve()}")) % len(_PORTS)]
 
 
 class _Handler(BaseHTTPRequestHandler):

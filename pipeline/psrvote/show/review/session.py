@@ -2,7 +2,7 @@
 
 import io
 import os
-import re
+import secrets
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,13 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, Field
 
-from psrvote.arrays import Flags, Integers
 from psrvote.candidate import Candidate
 from psrvote.columns import as_array
 from psrvote.errors import PsrvoteError
@@ -25,118 +23,45 @@ from psrvote.images.panels import Images, panel_images
 from psrvote.inputs.files import archive_above
 from psrvote.inputs.plotted import stem_of
 from psrvote.labelled.label_file import LabelFile, SavedRow, latest_opinions
-from psrvote.labelled.labels import Label, Opinion, verdict_of
-from psrvote.labelled.reviewed import rows_of_labels
+from psrvote.labelled.labels import VERDICTS, Label, Opinion, verdict_of
+from psrvote.labelled.reviewed import present_names, rows_of_labels
 from psrvote.locking import locked
 from psrvote.run import Run, open_run
 from psrvote.scores.facts import TEXTS, extra_column
 from psrvote.show.report.cards import Values, briefs, extra_facts, facts, fold_of
 from psrvote.show.report.plots import save_plot
-from psrvote.sifting.outcome import Sifting
-from psrvote.sifting.status import INTERFERENCE, KNOWN, PROBABLY_KNOWN, STATUSES
+from psrvote.show.review.queue import Filters, queued
 from psrvote.store.folder import RunFolder
 from psrvote.store.record import METADATA, RECORD_GROUP, read_json, write_json
+
+ONE_LINE = r"^[^\x00-\x1f]*$"
 
 _CLAIM_LASTS_S = 30  # A page renews its claim for as long as it is open.
 _MEMBERS_SHOWN = 50
 _RANKED_AMONG = 8192
 _PNG, _MAX_PNG_BYTES = b"\x89PNG", 32 << 20
 
-STATUS_CHOICES = {
-    "any": STATUSES,
-    "not known": tuple(status for status in STATUSES if status != KNOWN),
-    "worth a look": tuple(status for status in STATUSES if status not in (KNOWN, INTERFERENCE)),
-    "matched": (KNOWN, PROBABLY_KNOWN),
-    **{status: (status,) for status in STATUSES},
-}
 
-Bound = Annotated[float | None, BeforeValidator(lambda text: None if text == "" else text)]
+class Edit(BaseModel, frozen=True):
+    """One change to an author's row: of its comment if it gives one, and else of its verdict."""
 
+    id: str
+    author: str = Field(pattern=ONE_LINE)
 
-class Filters(BaseModel, frozen=True):
-    """The page's form."""
+    verdict: str = Field(default="", pattern=f"^(|{'|'.join(VERDICTS)})$")
+    """Empty to remove the label."""
 
-    min_votes: int = Field(ge=0, le=255)
-    max_votes: int = Field(default=255, ge=0, le=255)
-    min_period_ms: Bound = None
-    max_period_ms: Bound = None
-    min_dm: Bound = None
-    max_dm: Bound = None
-    min_snr: Bound = None
-    max_snr: Bound = None
+    tier: str = Field(default="", pattern=ONE_LINE)
+    comment: str | None = Field(default=None, pattern=r"^[^\x00]*$")
 
-    status: str = "any"
-    """One of `STATUS_CHOICES`."""
+    replaces: str = ""
+    """The comment that was on the screen."""
 
-    members: Literal["best", "all"] = "best"
+    key: str = Field(default_factory=secrets.token_hex)
+    """A page sends an edit until it hears that it is saved. By this, it is made only once."""
 
-    verdict: str = "any"
-    """`any`, `none`, `disputed` or a verdict."""
-
-    order: Literal["votes", "snr"] = "votes"
-    search: str = ""
-
-
-def _queued(sifting: Sifting, filters: Filters, verdicts: dict[int, str]) -> tuple[Integers, int]:
-    """The queue, as rows of the sifting's table; and how many that match the search are hidden by other filters."""
-    chosen, labelled = _within_ranges(sifting, filters), np.zeros(len(sifting.table), bool)
-    if filters.verdict == "none":
-        labelled[list(verdicts)] = True
-    elif filters.verdict != "any":
-        chosen &= np.isin(np.arange(len(chosen)), [row for row in verdicts if verdicts[row] == filters.verdict])
-
-    hidden = 0
-    if text := filters.search.strip():
-        found = _found(sifting, text)
-        hidden = int((found & (labelled | ~chosen)).sum())
-        chosen &= found
-    if filters.members == "best" and filters.verdict in ("any", "none"):
-        chosen = sifting.best_of_each_group(chosen)
-    # Only now, or the next member would stand in for each group that has been dealt with.
-    rows = np.flatnonzero(chosen & ~labelled)
-    order = ~sifting.seen_again() if filters.order == "votes" else -sifting.array("snr")
-    return rows[np.argsort(order[rows], kind="stable")], hidden
-
-
-def _within_ranges(sifting: Sifting, filters: Filters) -> Flags:
-    """Which candidates have the votes, status, period, DM and S/N that are asked for."""
-    votes = sifting.array("votes")
-    chosen = votes >= filters.min_votes
-    # A signal that has been seen twice is worth a look whatever its votes, unless fewer were asked for by name.
-    if filters.min_votes == sifting.shortlist_votes:
-        chosen |= sifting.seen_again()
-    chosen &= votes <= filters.max_votes
-    if filters.status != "any":
-        chosen &= sifting.has_status(*STATUS_CHOICES[filters.status])
-    for column, unit, low, high in (
-        ("period_s", 1000, filters.min_period_ms, filters.max_period_ms),
-        ("dm", 1, filters.min_dm, filters.max_dm),
-        ("snr", 1, filters.min_snr, filters.max_snr),
-    ):
-        if low is not None:
-            chosen &= unit * sifting.array(column) >= low
-        if high is not None:
-            chosen &= unit * sifting.array(column) <= high
-    return chosen
-
-
-def _found(sifting: Sifting, text: str) -> Flags:
-    """Which candidates have this text in their path, id, group or either of their pulsar's names.
-
-    Letter case does not matter, and nor does PSR before a name.
-    """
-    table = sifting.table
-    name = re.sub(r"^psr[\s_]*|\s", "", re.sub("[−–]", "-", text.lower())) or text
-    by_b_name = [j_name for j_name, b_name in sifting.other_names.items() if name in b_name.lower()]
-    found = np.isin(as_array(table["known_pulsar"], ""), by_b_name)
-    for column, sought in (
-        (pc.ascii_lower(table["path"].cast("large_string", safe=False)), text.encode().lower().decode()),
-        (table["id"], text.lower()),
-        (table["group"], text.lower()),
-        (pc.utf8_lower(table["known_pulsar"]), name),
-    ):
-        found |= as_array(pc.match_substring(column, sought), False)
-    return found
+    undoes: str | None = None
+    """The key of the edit that this one reverses. If this server made that, the rows get back their very bytes."""
 
 
 @dataclass(frozen=True)
@@ -177,42 +102,42 @@ class ReviewSession:
         self.labels = LabelFile(run.path)
         self._claims = _Claims(run.path / ".reviewers.json")
         self._changed: list[str] = []  # The ids whose labels have changed, in turn. A page asks for the latest.
-        self._undoable: list[tuple[str, str, list[SavedRow]]] = []
+        self._rows_before: dict[str | None, list[SavedRow] | None] = {}  # By the key of each edit that was made.
         self._open(run)
         self.labels.check_writable()  # A fault in the file is told of now, and not at the first label.
 
-    def queue(self, filters: Filters, author: str = "") -> dict[str, Any]:
+    def queue(self, filters: Filters) -> dict[str, Any]:
         """The ids that pass the filters, in order, and the `labels` so far. A run that has changed is opened anew."""
         if self._stamp != self._stamp_now():
             self._open(open_run(self.run.path))
         self._catch_up()
-        verdicts = {self._place_of[id_]: str(verdict_of(said)) for id_, said in self._opinions.items()}
-        places, hidden = _queued(self.sifting, filters, verdicts)
+        opinions = {self._place_of[id_]: said for id_, said in self._opinions.items() if id_ in self._place_of}
+        places, hidden = queued(self.sifting, filters, opinions, RunFolder(self.run.path).kept_catalogues())
         sought = lasting_id(filters.search.strip())
         unvoted = bool(sought and sought not in self._place_of and list(self.run.rows_of([sought])))
         found = {"ids": self._ids[places].tolist(), "hidden": hidden, "unvoted": unvoted, "run": self._stamp}
-        return found | self._labels_of(self._opinions, author)
+        return found | self._labels_of(self._opinions)
 
     def news(self, author: str, since: int, shown: str | None = None) -> dict[str, Any]:
         """The labels that have changed, who else is where, and the run's stamp. It renews the author's claim."""
         self._catch_up()
         if shown:
             self._claims.take(author, [shown])
-        labels = self._labels_of(dict.fromkeys(self._changed[since:]), author)
+        labels = self._labels_of(dict.fromkeys(self._changed[since:]))
         return labels | {"others": self._claims.others(author), "run": self._stamp_now()}
 
-    def hand_out(self, author: str, wanted: Sequence[str], only_fresh: bool) -> str | None:
-        """The first of these that no other reviewer has on the screen and, if `only_fresh`, has not labelled."""
+    def hand_out(self, author: str, wanted: Sequence[str], only_fresh: bool) -> dict[str, Any]:
+        """The first `id` that no other reviewer has on the screen and, if `only_fresh`, has not labelled."""
         self._catch_up()
         if only_fresh:
-            wanted = [id_ for id_ in wanted if id_ not in self._opinions or self._has_labelled(author, id_)]
-        return self._claims.take(author, wanted)
+            wanted = [id_ for id_ in wanted if not self._is_done_by_others(id_, author)]
+        return {"id": self._claims.take(author, wanted), "others": self._claims.others(author)}
 
     def briefs(self, ids: Sequence[str]) -> list[Values]:
         return briefs(self.sifting, [self._place_of[id_] for id_ in ids])
 
     def card(self, id_: str) -> Values:
-        """All that the page shows of a candidate."""
+        """All that the page shows of a candidate, but for its labels."""
         (brief,) = self.briefs([id_])
         described, groups = self._described(id_), self.sifting.group_numbers
         members = self.sifting.leaders_first(np.flatnonzero(groups == (groups[self._place_of[id_]] or -1)))
@@ -222,27 +147,31 @@ class ReviewSession:
             "outputs": as_array(self.run.read(["outputs"], [brief["row"]])[0])[0].tolist(),
             "scores": self._ranked_scores(brief["row"]),
             "members": briefs(self.sifting, members[:_MEMBERS_SHOWN]),
-            "opinions": [opinion._asdict() for opinion in self._opinions.get(id_, ())],
             "has_own_plot": _own_plot(described) is not None,
         }
 
-    def label(self, id_: str, author: str, verdict: str | None, tier: str = "", comment: str = "") -> int:
-        """Save an author's label or, with no verdict, remove it. Returns the number by which this can be undone."""
+    def save(self, edit: Edit) -> bool:
+        """Put an edit on disk, unless it is there already. False if the run has no such candidate."""
+        if edit.key in self._rows_before:
+            return True
         self._catch_up()
-        path, now = self.briefs([id_])[0]["path"], f"{datetime.now(UTC):%FT%TZ}"
-        opinion = Opinion(verdict, author, tier, comment, now) if verdict else None
-        self._keys_of[id_].add(lasting_id(id_) or path)
-        before = self.labels.set(id_, path, author, opinion, self._keys_of[id_])
-        self._note_change(id_)
-        self._undoable.append((id_, author, before))
-        return len(self._undoable) - 1
-
-    def undo(self, number: int) -> None:
-        self._catch_up()
-        id_, author, before = self._undoable[number]
-        self._keys_of[id_].update(row.label.key for row in before)
-        self.labels.restore(self._keys_of[id_], author, before)
-        self._note_change(id_)
+        if (path := self._path_of(edit.id)) is None:
+            return False
+        keys, said_before = self._keys_of[edit.id], self._gist(edit.id)
+        keys.add(lasting_id(edit.id) or path)
+        said = Opinion(edit.verdict, edit.author, edit.tier, edit.comment or "", f"{datetime.now(UTC):%FT%TZ}")
+        before = None
+        if (rows := self._rows_before.get(edit.undoes)) is not None:
+            keys.update(row.label.key for row in rows)
+            self.labels.restore(keys, edit.author, rows)
+        elif edit.comment is not None:
+            before = self.labels.set_comment(Label(path, lasting_id(edit.id), said), edit.replaces, keys)
+        else:
+            before = self.labels.set(edit.id, path, edit.author, said if edit.verdict else None, keys)
+        self._note_change(edit.id)
+        # An edit that changes nothing may have been saved by an earlier server, and then these rows would undo nothing.
+        self._rows_before[edit.key] = before if self._gist(edit.id) != said_before else None
+        return True
 
     def orphans(self) -> list[Label]:
         """The labels that belong to no candidate of the run."""
@@ -300,8 +229,21 @@ class ReviewSession:
         self._orphans |= others - rows.keys()
         self._looked_up |= keys
 
+    def _path_of(self, id_: str) -> str | None:
+        """A label may have waited in a browser while its candidate lost its votes, and so left the page."""
+        if id_ in self._place_of:
+            return self.briefs([id_])[0]["path"]
+        names = present_names(self.run, rows_of_labels(self.run, [lasting_id(id_)]))
+        return names[id_][0] if id_ in names else None
+
     def _saved_opinions(self, id_: str) -> list[Opinion]:
-        return latest_opinions(self.labels.labels_of(self._keys_of[id_]))
+        """Each author's verdict, and then the comments that have none."""
+        labels = self.labels.labels_of(self._keys_of[id_])
+        remarks = [label.opinion for label in labels if label.opinion.comment and not label.opinion.verdict]
+        return latest_opinions(labels) + remarks[::-1]
+
+    def _gist(self, id_: str) -> list[tuple[str, ...]]:
+        return [(said.verdict, said.tier, said.comment) for said in self._opinions.get(id_, ())]
 
     def _note_change(self, id_: str) -> None:
         self._opinions.pop(id_, None)
@@ -309,13 +251,15 @@ class ReviewSession:
             self._opinions[id_] = opinions
         self._changed.append(id_)
 
-    def _labels_of(self, ids: Iterable[str], author: str) -> dict[str, Any]:
-        """For each, its id, its verdict and whether one is this author's."""
-        labels = [(id_, verdict_of(self._opinions.get(id_, ())), self._has_labelled(author, id_)) for id_ in ids]
+    def _labels_of(self, ids: Iterable[str]) -> dict[str, Any]:
+        """For each, its id, its verdict and the opinions."""
+        said = ((id_, self._opinions.get(id_, [])) for id_ in ids)
+        labels = [(id_, verdict_of(opinions), opinions) for id_, opinions in said]
         return {"labels": labels, "since": len(self._changed)}
 
-    def _has_labelled(self, author: str, id_: str) -> bool:
-        return any(opinion.is_by(author) for opinion in self._opinions.get(id_, ()))
+    def _is_done_by_others(self, id_: str, author: str) -> bool:
+        verdicts = [opinion for opinion in self._opinions.get(id_, ()) if opinion.verdict]
+        return bool(verdicts) and not any(opinion.is_by(author) for opinion in verdicts)
 
     def _described(self, id_: str) -> Values:
         """A brief with the beam, the telescope and the other columns that came with its candidate."""

@@ -46,7 +46,8 @@ function candidateCard(card) {
   const title = element("h3", "", facts.filter(Boolean).join(" · "));
   const header = element("header", "", title, element("div", "tags", ...tags(card)));
   const place = [card.position || "No position", card.mjd !== null && `MJD ${fixed(card.mjd, 4)}`, card.id];
-  const where = element("div", "", element("p", "", place.filter(Boolean).join(" · ")), element("p", "path faint", card.path));
+  const measured = element("p", "", card.measured.map((fact) => fact.join(" ")).join(" · "));
+  const where = element("div", "", measured, element("p", "", place.filter(Boolean).join(" · ")), element("p", "path faint", card.path));
   return element("article", "card", header, where, fold);
 }
 
