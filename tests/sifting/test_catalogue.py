@@ -326,3 +326,36 @@ def test_a_run_keeps_its_own_copies_of_packages_and_folders(package, pars, tmp_p
     named[0].unlink()
     running.psrvote("run", "--out", tmp_path / "run")
     assert open_run(tmp_path / "run").sifting.catalogue.count("(version 9.9)") == 2
+
+
+@pytest.mark.parametrize(
+    ("association", "cluster"),
+    [
+        ("GC:Ter5", "Terzan 5"),
+        ("GC:Terzan_6", "Terzan 6"),
+        ("GC:47Tuc(NGC104)", "47 Tuc"),
+        ("XRS:W29[gch+02],GC:M28(NGC6626)[dpr+22]", "M28"),
+        ("GC:NGC6121(M4)", "M4"),
+        ("GC:NGC6440,XRS:CX1", "NGC 6440"),
+        ("GC:OmegaCen(NGC5139)", "Omega Cen"),
+        ("GC:GLIMPSE-C01", "GLIMPSE-C01"),
+        ("SNR:Vela,OPT:NGC:1", None),
+    ],
+)
+def test_a_cluster_is_named_as_people_write_it_and_outlasts_a_par_file(tmp_path, association, cluster):
+    record = "PSRJ J1800-2000A\nRAJ 18:00:00\nDECJ -20:00:00\nP0 0.005\n"
+    (tmp_path / "psrcat.db").write_text(f"{record}ASSOC {association}\n@\n")
+    (tmp_path / "a.par").write_text(record)
+    assert load_catalogue(tmp_path / "psrcat.db", tmp_path / "a.par").clusters.get("J1800-2000A") == cluster
+
+
+def test_a_plain_table_names_clusters(tmp_path):
+    (tmp_path / "a.csv").write_text("name,ra,dec,period,dm,cluster\nJ1,10,20,0.1,5,Terzan 5\nJ2,10,20,0.2,5,\n")
+    assert load_catalogue(tmp_path / "a.csv").clusters == {"J1": "Terzan 5"}
+
+
+@pytest.mark.parametrize("name", ["psrcat.db", "psr_catalog.txt"])
+def test_the_real_catalogues_name_their_clusters_alike(data, name):
+    clusters = load_catalogue(data / "catalogues" / name).clusters
+    names = "J1748-2446A", "J0024-7204C", "J1824-2452A", "J1748-2021A", "J1623-2631"
+    assert [clusters[name] for name in names] == ["Terzan 5", "47 Tuc", "M28", "NGC 6440", "M4"]

@@ -23,6 +23,7 @@ _UNKNOWN_ORBIT = 1e-3  # v/c in all but the tightest orbits
 _SPECTRAL_INDEX = -1.6
 _FLUX_KEYS = {f"S{mhz}": mhz for mhz in (1400, 1600, 2000, 900, 800, 600, 400, 350, 300, 150)}
 _VERSION = re.compile(r"#\s*CATALOGUE\s+(\S+)", re.IGNORECASE)
+_CLUSTER = re.compile(r"\bGC:([\w -]+)(?:\(([\w -]+)\))?")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class Catalogue:
 
     other_names: dict[str, str]
     """By name, the B names."""
+
+    clusters: dict[str, str]
+    """By name, the globular cluster of each pulsar that is in one: `Terzan 5`, `47 Tuc`, `M28`, `NGC 6440`."""
 
     ra_deg: Reals
     dec_deg: Reals
@@ -68,6 +72,7 @@ class _Catalogued(NamedTuple):
 
     name: str
     other_name: str
+    cluster: str
     ra_deg: float
     dec_deg: float
     position_error_deg: float
@@ -88,6 +93,7 @@ def load_catalogue(*paths: str | os.PathLike[str]) -> Catalogue:
     """
     pulsars: dict[str, list[_Catalogued]] = defaultdict(list)
     j_names: dict[str, str] = {}
+    clusters: dict[str, str] = {}
     sources, problems = [], list[str]()
     for path in map(Path, paths):
         source = str(path.resolve())
@@ -101,14 +107,18 @@ def load_catalogue(*paths: str | os.PathLike[str]) -> Catalogue:
                     if not math.isclose(earlier.frequency_hz, frequency, rel_tol=0.01)
                 ]
             for pulsar in found:
-                pulsars[j_names.get(pulsar.name, pulsar.name)].append(pulsar)
+                name = j_names.get(pulsar.name, pulsar.name)
+                pulsars[name].append(pulsar)
+                # A par file names no cluster, and its pulsar has not left it.
+                clusters[name] = clusters[pulsar.name] = pulsar.cluster or clusters.get(name, "")
                 j_names[pulsar.other_name] = pulsar.name
             if version := _VERSION.search(text, 0, 1000):
                 source += f" (version {version[1]})"
         sources.append(source)
-    names, others, *numbers = zip(*sorted(chain(*pulsars.values()), key=lambda pulsar: pulsar.dec_deg), strict=True)
+    names, others, _, *numbers = zip(*sorted(chain(*pulsars.values()), key=lambda pulsar: pulsar.dec_deg), strict=True)
     other_names = {name: other for name, other in zip(names, others, strict=True) if other}
-    return Catalogue(", ".join(sources), tuple(problems), names, other_names, *np.array(numbers))
+    clusters = {name: clusters[name] for name in names if clusters[name]}
+    return Catalogue(", ".join(sources), tuple(problems), names, other_names, clusters, *np.array(numbers))
 
 
 def _with_letter(name: str) -> str:
@@ -145,7 +155,7 @@ def _pulsars_in(file: CatalogueFile, problems: list[str]) -> list[_Catalogued]:
             if not name:
                 raise ValueError("it has no name")
             if "F0" in record or "P0" in record:
-                pulsars.append(_Catalogued(name, next(b_names, ""), *_values(record)))
+                pulsars.append(_Catalogued(name, next(b_names, ""), _cluster(record), *_values(record)))
         except ValueError as error:
             bad.append(f"line {line}: skipped {name[:40] or 'a record'}: {error}")
     if len(pulsars) <= len(bad) and (len(bad) > 10 or not pulsars):
@@ -159,6 +169,17 @@ def _pulsars_in(file: CatalogueFile, problems: list[str]) -> list[_Catalogued]:
         )
     problems += [f"{file.path}, {fault}" for fault in bad]
     return pulsars
+
+
+def _cluster(record: Record) -> str:
+    """The name of a pulsar's globular cluster as people write it, or nothing."""
+    texts = [mark + record[key].text for key, mark in (("CLUSTER", "GC:"), ("ASSOC", "")) if key in record]
+    if not (found := _CLUSTER.search(",".join(texts))):
+        return ""
+    # Of two names, as in NGC6121(M4), people use the one that is not the NGC's.
+    name = min(filter(None, found.groups()), key=lambda name: name.startswith("NGC"))
+    name = re.sub(r"[ _]+|(?<=[a-z])(?=[A-Z\d])|(?<=^NGC)(?=\d)|(?<=\d)(?=[A-Z][a-z])", " ", name[:40].strip())
+    return re.sub(r"^M (?=\d)", "M", re.sub(r"^Ter ", "Terzan ", name))
 
 
 def _values(record: Record) -> tuple[float, ...]:

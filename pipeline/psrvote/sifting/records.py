@@ -25,6 +25,8 @@ _PLAIN = {
     "P0": "p p0 period spin_period",
     "F0": "f0",
     "DM": "dm dispersion_measure",
+    "ASSOC": "assoc",
+    "CLUSTER": "cluster globular_cluster",
 }
 _PLAIN_KEYS = {heading: key for key, headings in _PLAIN.items() for heading in headings.split()}
 _HEADING = re.compile(r"#?\s*(.*?)(?:[\s_]*[(\[](.*)[)\]]|[\s_](m?s|deg|hz))?")

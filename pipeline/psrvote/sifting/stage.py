@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
-from psrvote.arrays import Flags, Integers
+from psrvote.arrays import Integers
 from psrvote.columns import as_array
 from psrvote.cores import in_threads
 from psrvote.errors import Damaged
@@ -24,12 +23,12 @@ from psrvote.scores.facts import FACTS
 from psrvote.sifting import plane
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.groups import find_groups
-from psrvote.sifting.known import SECURE_CHANCE, Matches, match_known
+from psrvote.sifting.known import SECURE_CHANCE
+from psrvote.sifting.matching import match_all
 from psrvote.sifting.misplaced import position_faults
 from psrvote.sifting.outcome import Sifting, best_first
 from psrvote.sifting.signals import Signals
 from psrvote.sifting.status import NEW, UNCHECKED, days_seen, statuses
-from psrvote.sifting.unplaced import match_unplaced
 from psrvote.store.candidates import Store
 from psrvote.store.chunk import Chunk
 from psrvote.store.chunk_files import stored_checksum
@@ -132,7 +131,7 @@ def _sift_chunk(chunk: Chunk, catalogue: Catalogue | None) -> pa.Table:
     facts = chunk.facts()
     opinions = dict(zip(_OPINIONS, map(as_array, chunk.read(_OPINIONS).columns), strict=True))
     signals, has_vote = Signals.from_columns(facts).plausible(), opinions["votes"] > 0
-    matches, in_its_beam = _matches(signals, has_vote, catalogue) if catalogue else (None, None)
+    matches, in_its_beam = match_all(signals, has_vote, catalogue) if catalogue else (None, None)
     wanted = has_vote | opinion.disagreement(opinions["probability"], opinions["image_probability"])
     if matches:
         wanted[matches.rows] = True
@@ -173,17 +172,6 @@ def _sift_chunk(chunk: Chunk, catalogue: Catalogue | None) -> pa.Table:
         "without_position": str(np.isnan(signals.ra_deg + signals.dec_deg).sum()),
     }
     return pa.table(arrays, schema=_SCHEMA.with_metadata(metadata))
-
-
-def _matches(signals: Signals, has_vote: Flags, catalogue: Catalogue) -> tuple[Matches, Flags]:
-    """The matches with known pulsars, and whether each was found at its pulsar's position."""
-    placed = match_known(signals, catalogue)
-    rest = np.setdiff1d(np.flatnonzero(has_vote), placed.rows)
-    unplaced = match_unplaced(signals[rest], catalogue)
-    unplaced = replace(unplaced, rows=rest[unplaced.rows])
-    order = np.argsort(np.append(placed.rows, unplaced.rows))
-    joined = {name: np.append(values, getattr(unplaced, name))[order] for name, values in vars(placed).items()}
-    return Matches(**joined), order < len(placed.rows)
 
 
 def _gather(parts: Iterable[pa.Table]) -> tuple[pa.Table, int, Integers]:
