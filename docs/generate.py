@@ -40,6 +40,8 @@ PUBLIC = {
     "psrvote.sifting.load_catalogue": "",
     "psrvote.sifting.match_known": "",
     "psrvote.sifting.known.Matches": "",
+    "psrvote.simulate.draw_detections": "",
+    "psrvote.simulate.write_detections": "",
     "psrvote.scores.ScoreSet": "",
     "psrvote.BadCandidate": "",
     "psrvote.PsrvoteError": "",

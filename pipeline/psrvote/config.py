@@ -4,10 +4,10 @@ import difflib
 import os
 import reprlib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from psrvote.errors import UsageError
 
@@ -18,6 +18,14 @@ class Settings(BaseModel):
     """Base of every config: frozen, finite, and refusing keys that it does not know."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def range_within(lowest: float, highest: float) -> Any:
+    """The type of a setting that is two ends within these limits, in either order, or one value for both."""
+    end = Annotated[float, Field(ge=lowest, le=highest)]
+    as_pair = BeforeValidator(lambda ends: ends if isinstance(ends, list | tuple) else (ends, ends))
+    ascending = AfterValidator(lambda ends: (min(ends), max(ends)))
+    return Annotated[tuple[end, end], as_pair, ascending]
 
 
 Schema = TypeVar("Schema", bound=BaseModel)

@@ -88,7 +88,7 @@ def fold_pulsar(
 
     # The pulsar's own harmonic at each of the fold's; only whole ones exist.
     orders = fold.orders * divisor / multiple
-    shape = _emitted(chance, observation, pulsar, orders) * (orders % 1 == 0)
+    shape = emitted(chance, observation, pulsar, orders) * (orders % 1 == 0)
     in_band = shape * _propagated(observation, pulsar, orders) * fold.dispersed(pulsar.dm) * fold.sampling
     drift = chance.normal() * chance.log_uniform(0.06, 1.2) * width / multiple
     lags, timing_errors = drift * observation.times / 2, _timing_errors(chance, observation, pulsar)
@@ -100,7 +100,7 @@ def fold_pulsar(
     return fold.drifted(drift), Signal(in_time, in_band, gains if variable else np.ones_like(gains))
 
 
-def _emitted(chance: Chance, observation: Observation, pulsar: Pulsar, orders: Reals) -> Spectra:
+def emitted(chance: Chance, observation: Observation, pulsar: Pulsar, orders: Reals) -> Spectra:
     """Gaussian components, which widen and change their balance across the band."""
     duty, relative = pulsar.duty_cycle, observation.frequencies_mhz[:, None] / observation.centre_mhz
     components = [(1.0, 0.0, duty)]

@@ -79,7 +79,7 @@ class Simulated:
 
     def file_bytes(self) -> bytes:
         """The file that `suffix` names, before any compression."""
-        write = _pfd_bytes if self.suffix == ".pfd" else _phcx_bytes
+        write = _pfd_bytes if self.suffix == ".pfd" else phcx_bytes
         return write(self.cube, self.fold, self.position, self.mjd)
 
     def candidate(self) -> Candidate:
@@ -87,8 +87,13 @@ class Simulated:
         return formats.parse(self.file_bytes(), f"simulated{self.suffix}")
 
 
-def _phcx_bytes(cube: Floats, fold: Folding, position: tuple[float, float], mjd: float) -> bytes:
-    """An optimised section as PulsarHunter writes it: highest band first, each row stretched to a byte."""
+def phcx_bytes(
+    cube: Floats, fold: Folding, position: tuple[float, float], mjd: float, doppler: float = 0, accn: float = 0
+) -> bytes:
+    """An optimised section as PulsarHunter writes it: highest band first, each row stretched to a byte.
+
+    `doppler` is the telescope's v/c towards the source, and `accn` the fold's acceleration in m/s².
+    """
     observation = fold.observation
     subints, subbands = cube.sum(axis=1), cube.sum(axis=0)
     profile = subints.sum(axis=0, keepdims=True)
@@ -107,9 +112,9 @@ def _phcx_bytes(cube: Floats, fold: Folding, position: tuple[float, float], mjd:
 </head>
 <Section name='FFT-pdmpd'>
 <BestValues>
-<TopoPeriod units='seconds'>{fold.period_s:.14f}</TopoPeriod>
+<TopoPeriod units='seconds'>{fold.period_s / (1 + doppler):.14f}</TopoPeriod>
 <BaryPeriod units='seconds'>{fold.period_s:.14f}</BaryPeriod>
-<Dm>{fold.dm:.6f}</Dm>
+<Dm>{fold.dm:.6f}</Dm>{f"<Accn>{accn:.6f}</Accn>" if accn else ""}
 </BestValues>
 {_hex_block("SubIntegrations", subints)}
 {_hex_block("SubBands", subbands[::-1])}
@@ -232,7 +237,7 @@ def _pulsar(chance: Chance, observation: Observation, live: Reals, snr: float | 
         others.append(baseline)
         clutter += _clutter(baseline) * chance.log_uniform(0.3, 1)
     profile = signal.profile() / math.sqrt(live.mean())
-    gain = snr / (_boxcar_snr(profile, fold.noise_power + clutter, observation.bins) + 1e-15)
+    gain = snr / (boxcar_snr(profile, fold.noise_power + clutter, observation.bins) + 1e-15)
     cube = _observed(chance, fold, [signal.times(gain), *others], live, selected=False)
     # Where the interference is the stronger, an optimiser would leave the pulsar for it.
     if np.linalg.norm(gain * profile) ** 2 > 3 * clutter.sum() and chance.happens(0.85) and not observation.by_ffa:
@@ -308,7 +313,7 @@ def _clutter(signal: Signal) -> Reals:
     return np.maximum((np.abs(signal.subints()) ** 2).mean(axis=0), np.abs(signal.profile()) ** 2)
 
 
-def _boxcar_snr(profile: Spectra, noise_power: Reals, bins: int) -> float:
+def boxcar_snr(profile: Spectra, noise_power: Reals, bins: int) -> float:
     """The S/N that a survey would quote: that of the best boxcar."""
     count = harmonics_in(bins)
     spectrum, weights = np.zeros((2, HARMONICS), np.float32), np.zeros(HARMONICS, np.float32)

@@ -30,7 +30,7 @@ def write_survey(
     folder: str | os.PathLike[str], count: int, seed: int = 0, pulsar_share: float = 0.2, workers: int | None = 1
 ) -> int:
     """Write `count` files and labels.csv into a new or empty folder. Returns the number of pulsars."""
-    folder = _claim(folder)
+    folder = claim(folder)
     files = _in_order(partial(_write_file, folder, seed, pulsar_share), count, workers)
     return _write_table(folder / "labels.csv", ("path",), files)
 
@@ -40,7 +40,7 @@ def write_scores(
 ) -> int:
     """Write only the same survey's physical scores, as scores.csv. Returns the number of pulsars."""
     rows = measure_survey(_scores_as_text, count, seed, pulsar_share, workers)
-    return _write_table(_claim(folder) / "scores.csv", PHYSICAL.columns, rows)
+    return _write_table(claim(folder) / "scores.csv", PHYSICAL.columns, rows)
 
 
 def measure_survey(
@@ -84,7 +84,7 @@ def _do_chunk(work: Callable[[int], Result], indices: range) -> list[Result]:
         return [work(index) for index in indices]
 
 
-def _claim(folder: str | os.PathLike[str]) -> Path:
+def claim(folder: str | os.PathLike[str]) -> Path:
     """Make the folder, or refuse one that has anything in it."""
     folder = Path(folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
