@@ -9,9 +9,9 @@ import numpy as np
 import psrvote
 from common import REAL_DATA
 from psrvote.inputs import read_candidates
-from psrvote.sifting import Signals, load_catalogue, match_known
+from psrvote.sifting import Signals, load_catalogue
 from psrvote.sifting.known import SECURE_CHANCE
-from psrvote.sifting.unplaced import match_unplaced
+from psrvote.sifting.matching import match_all
 from psrvote.sky import directions
 
 GALACTIC_CENTRE, GALACTIC_POLE = directions(np.array([266.405, 192.859]), np.array([-28.936, 27.128]))
@@ -35,6 +35,20 @@ def beside_known_pulsars(signals, catalogue, rng):
         dec_deg=catalogue.dec_deg[host],
         dm=catalogue.dm[host] * rng.uniform(0.5, 1.5, len(signals)),
         period_s=signals.period_s * rng.uniform(0.7, 1.3, len(signals)),
+    )
+
+
+def in_clusters(signals, catalogue, rng):
+    """New millisecond pulsars of S/N 7 to 15, each at a cluster pulsar's place, and near its DM and its period."""
+    members = [at for at, name in enumerate(catalogue.names) if name in catalogue.clusters and catalogue.dm[at] > 0]
+    host = rng.choice(members, len(signals))
+    return replace(
+        signals,
+        ra_deg=catalogue.ra_deg[host],
+        dec_deg=catalogue.dec_deg[host],
+        dm=catalogue.dm[host] * rng.normal(1, 0.01, len(signals)),
+        period_s=rng.lognormal(0, 0.3, len(signals)) / catalogue.frequency_hz[host],
+        snr=rng.uniform(7, 15, len(signals)),
     )
 
 
@@ -68,14 +82,12 @@ def main():
             "those that moved more than 13°": moved[far],
             "new pulsars in a known one's beam": strangers,
             "the same with no position": replace(strangers, **nowhere),
+            "new pulsars in a cluster": (members := in_clusters(copies, catalogue, rng)),
+            "those with no position": replace(members, **nowhere),
         }.items():
-            placed, unplaced = match_known(chosen, catalogue), match_unplaced(chosen, catalogue)
-            secure = placed.chance[placed.is_whole]
-            counts = (
-                len(np.union1d(placed.rows, unplaced.rows)),
-                np.sum(secure <= SECURE_CHANCE),
-                np.sum(secure <= 1e-4),
-            )
+            matches, _ = match_all(chosen, np.ones(len(chosen), bool), catalogue)
+            secure = matches.chance[matches.is_whole]
+            counts = len(matches.rows), np.sum(secure <= SECURE_CHANCE), np.sum(secure <= 1e-4)
             cells = " | ".join(f"{count:,} ({100 * count / len(chosen):.3g} %)" for count in counts)
             print(f"| {name} | {what} | {len(chosen):,} | {cells} |")
 

@@ -20,6 +20,7 @@ from psrvote.sky import DAY_S, parse_position
 
 _OBLIQUITY = math.radians(23.4392911)
 _UNKNOWN_ORBIT = 1e-3  # v/c in all but the tightest orbits
+_FEWEST_DIGITS = 3  # Of a published period, whose last may be zeros.
 _SPECTRAL_INDEX = -1.6
 _FLUX_KEYS = {f"S{mhz}": mhz for mhz in (1400, 1600, 2000, 900, 800, 600, 400, 350, 300, 150)}
 _VERSION = re.compile(r"#\s*CATALOGUE\s+(\S+)", re.IGNORECASE)
@@ -188,6 +189,8 @@ def _values(record: Record) -> tuple[float, ...]:
     spin, spin_error = _measured(record, key)
     if not 1e-6 < spin < 1e6:
         raise ValueError(f"{key} is {spin}")
+    if not record[key].error and not record.keys() & {"F1", "P1", "PDOT"}:
+        spin_error = max(spin_error, _inherited_rounding(spin, spin_error))
     frequency = spin if key == "F0" else 1 / spin
     p_dot = _number(record, "PDOT" if "PDOT" in record else "P1")
     if abs(p_dot) > 1e-7:
@@ -204,6 +207,15 @@ def _values(record: Record) -> tuple[float, ...]:
         _orbital_doppler(record),
         next((flux for flux in fluxes if flux > 0), math.nan),
     )
+
+
+def _inherited_rounding(spin: float, rounding: float) -> float:
+    """The error of a frequency that is the inverse of a rounded period, or the reverse: 364.963504 is 1 / 0.00274."""
+    for digits in range(_FEWEST_DIGITS, 12):
+        inverse = f"{1 / spin:.{digits - 1}e}"
+        if abs(1 / float(inverse) - spin) <= rounding * 1.001:
+            return last_digit(inverse) / 2 * spin**2
+    return 0.0
 
 
 def _position(record: Record) -> tuple[float, float, float]:

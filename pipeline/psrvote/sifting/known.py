@@ -16,12 +16,9 @@ from psrvote.sky import DAY_S, directions
 SECURE_CHANCE = 1e-3
 """A match with a higher chance probability is weak, and no filter for known pulsars hides it."""
 
-MAX_HARMONIC_CHANCE = 1e-2
-"""Some fraction fits any two periods, so a harmonic a/b needs a chance probability below this over ab."""
-
-MAX_EXPECTED_HARMONIC_CHANCE = 0.2
-"""The limit in the few beams where a pulsar is bright enough to be expected at that harmonic."""
-
+_ANY_HARMONIC, _SIMPLE_HARMONIC, _BRIGHT_HARMONIC = 0.01, 0.16, 0.2  # See `_expected`.
+_DM_DRIFT = 0.1  # Over the years, and between bands.
+_EVEN_ODDS_SNR = 10  # From about here, refining reduces a fold at a multiple of the period.
 _SIDELOBE_MJY = 10.0  # A pulsar this bright is still found at the first null.
 _MAX_REACH_RAD = math.radians(6)
 _MAX_POSITION_ERROR_RAD = math.radians(1)
@@ -71,9 +68,13 @@ class SignalArrays(NamedTuple):
     dm_per_turn: Reals
     turns: Reals
 
+    unreduced: Reals
+    """How readily a fold at a multiple of the true period would have come through refining as it is, from 0 to 1."""
+
     @classmethod
     def of(cls, signals: Signals) -> "SignalArrays":
-        period_s, mjd, dm = (np.array(values, np.float64) for values in (signals.period_s, signals.mjd, signals.dm))
+        period_s, mjd, dm, snr = np.array([signals.period_s, signals.mjd, signals.dm, signals.snr], np.float64)
+        was_refined = signals.file_pulses is not None and signals.file_pulses > 0
         return cls(
             signals.directions(),
             signals.beam_radius(),
@@ -84,6 +85,7 @@ class SignalArrays(NamedTuple):
             signals.dm_error(),
             signals.dm_per_turn(),
             signals.turns(),
+            1 / (1 + (np.nan_to_num(snr) * was_refined / _EVEN_ODDS_SNR) ** 4),
         )
 
 
@@ -100,6 +102,7 @@ class PulsarArrays(NamedTuple):
     epoch_mjd: Reals
     period_error: Reals
     doppler: Reals
+    orbital_doppler: Reals
     dm: Reals
     dm_error: Reals
 
@@ -116,6 +119,7 @@ class PulsarArrays(NamedTuple):
             epoch_mjd=catalogue.epoch_mjd,
             period_error=SIGMAS * catalogue.frequency_error_hz / catalogue.frequency_hz,
             doppler=EARTH_DOPPLER + catalogue.orbital_doppler + _UNTIMED * untimed,
+            orbital_doppler=catalogue.orbital_doppler,
             dm=catalogue.dm,
             dm_error=SIGMAS * catalogue.dm_error,
         )
@@ -177,11 +181,9 @@ def _match(
                 if other != at and angles[other] <= max(angles[at], candidates.beam_radius[row]):
                     sources += 1.0 if abs(pulsars.dm[near[other]] - dm) <= allowance else share
             chance = -math.expm1(-sources * FRACTION_TRIALS[a * b] * period_share(offset))
-            # A harmonic has about 1/√(ab) of the S/N, and the gain stops rising well inside the first null.
-            beam_radii = max(angles[at] / candidates.beam_radius[row], 0.25)
-            expected = beam_radii <= pulsars.sidelobe_reach[pulsar] / (a * b) ** (1 / 6)
-            limit = MAX_EXPECTED_HARMONIC_CHANCE if expected else MAX_HARMONIC_CHANCE / (a * b)
-            if chance < chances[row] and (a == b or chance <= limit):
+            if chance < chances[row] and (
+                a == b or chance <= _expected(candidates, row, pulsars, pulsar, angles[at], a, b)
+            ):
                 found[row, 0], found[row, 1], found[row, 2], found[row, 3] = pulsar, a, b, 1
                 chances[row], separations[row] = chance, angles[at]
         if found[row, 3]:
@@ -194,6 +196,23 @@ def _match(
                 if a == b == 1 and chance < min(chances[row], _MAX_ROUGH_CHANCE):
                     found[row, 0], found[row, 1], found[row, 2] = near[at], 1, 1
                     chances[row], separations[row] = chance, angles[at]
+
+
+@kernel
+def _expected(
+    candidates: SignalArrays, row: int, pulsars: PulsarArrays, pulsar: int, angle: float, a: int, b: int
+) -> float:
+    """How likely the pulsar is to show at the harmonic a/b in this beam. A match must be less likely by chance."""
+    beam_radii = angle / candidates.beam_radius[row]
+    simple = _SIMPLE_HARMONIC / (a * b) ** 2 / (1 + beam_radii**2) * (candidates.unreduced[row] if a > 1 else 1.0)
+    # A cluster's other pulsars are within the allowed DM too, but seldom within what the fold can measure.
+    misfit = (candidates.dm[row] - pulsars.dm[pulsar]) / (
+        candidates.dm_error[row] + pulsars.dm_error[pulsar] + _DM_DRIFT
+    )
+    simple /= 1 + misfit**2 if math.isfinite(misfit) else 1.0
+    # A harmonic has about 1/√(ab) of the S/N, and the gain stops rising well inside the first null.
+    strength = (pulsars.sidelobe_reach[pulsar] / max(beam_radii, 0.25)) ** 3 / math.sqrt(a * b)
+    return _ANY_HARMONIC / (a * b) + simple + _BRIGHT_HARMONIC * min(strength, 1.0) ** 3
 
 
 @kernel
@@ -231,4 +250,6 @@ def harmonic(
     tolerance = min(error + leeway + doubt + pulsars.doppler[pulsar], _MAX_TOLERANCE)
     ratio = candidates.period_s[row] * frequency
     a, b = simplest_fraction(ratio * (1 - tolerance), ratio * (1 + tolerance))
+    if a != b:  # An orbit may carry a neighbour's period right through a harmonic, as Ter5 au's through twice ao's.
+        error += pulsars.orbital_doppler[pulsar]
     return a, b, max(abs(ratio * b / a - 1), error / SIGMAS) if a else 0.0

@@ -6,11 +6,11 @@ import pyarrow as pa
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.known import Matches, PulsarArrays
 from psrvote.sifting.signals import Signals
-from psrvote.sifting.unplaced import MAX_CHANCE
 from psrvote.sky import directions
 
 LOST_SIGN, ROUNDED, TOO_FAR = "lost sign", "rounded", "too far"
 
+_MAX_CHANCE = 0.02  # A likelier coincidence is no reason to doubt a header.
 _WIDEST_BEAM = 3  # Matching assumes a 30 m dish, and MeerKAT's and ASKAP's are under half of that.
 _UNKNOWN_SIDELOBES = 2  # In beam radii. A par file gives no flux, and may be that of a very bright pulsar.
 _LOTAAS_STEP_DEG = 18 / 3.14  # Its files round the declination to a tenth of a radian, with that value of π.
@@ -36,4 +36,4 @@ def position_faults(signals: Signals, matches: Matches, catalogue: Catalogue) ->
     too_far = (offset > furthest) & np.isfinite(signals.low_mhz)  # With no band, the beam may have any width.
 
     faults = np.select([lost_sign, rounded, too_far], [LOST_SIGN, ROUNDED, TOO_FAR], "")
-    return pa.array(faults, pa.string(), mask=(faults == "") | (matches.chance > MAX_CHANCE))
+    return pa.array(faults, pa.string(), mask=(faults == "") | (matches.chance > _MAX_CHANCE))

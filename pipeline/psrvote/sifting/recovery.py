@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 OUTCOMES = TURNED_DOWN, DOUBTFUL, KEPT = "turned down", "doubtful", "kept"
 
 # Among millions of candidates, noise matches most pulsars at some fraction. It is faint, though.
-_CONVINCING_SNR, _FAINTEST_SNR = 8.0, 6.5
+_FAINTEST_SNR, _CONVINCING_SNR, _BEYOND_NOISE_SNR = 6.5, 8.0, 10.0
+_LOOSE_CHANCE = 0.01  # Such as that of a match with a rounded period in a cluster.
+_FURTHEST_DEG = 6  # No sidelobe reaches further, and no declination is rounded by more.
 _CONVINCING_HARMONICS = pa.array(["1", "1/2", "1/3", "1/4", "2", "3", "4"])
 
 
@@ -46,9 +48,14 @@ def known_pulsars(sifted: pa.Table, shortlist_votes: int) -> list[KnownPulsar]:
     votes, snr = matched["votes"].to_numpy().astype(int), matched["snr"].to_numpy()
     kept = (votes >= shortlist_votes) & (secure | fundamental)
     sound = (fundamental | (secure & simple)) & matched["in_its_beam"].to_numpy()
+    is_close = matched["chance"].to_numpy() <= _LOOSE_CHANCE
     brightest = np.fmax(snr, matched["file_snr"].to_numpy())
-    plain = sound & (brightest >= np.where(secure & fundamental, _FAINTEST_SNR, _CONVINCING_SNR))
-    convincing = plain | ((sound | fundamental) & (votes > 0))
+    needed = np.select([secure & fundamental, is_close], [_FAINTEST_SNR, _CONVINCING_SNR], _BEYOND_NOISE_SNR)
+    plain = sound & (brightest >= needed)
+    # Away from its pulsar's position, a vote is not enough: some noise gets one, and fits some pulsar in the sky.
+    is_far = matched["separation_deg"].to_numpy() > _FURTHEST_DEG
+    elsewhere = fundamental & (brightest >= _BEYOND_NOISE_SNR) & ~is_far
+    convincing = plain | (((sound & is_close) | elsewhere) & (votes > 0))
 
     names = matched["known_pulsar"].to_pylist()
     best: dict[str, int] = {}
