@@ -195,7 +195,7 @@ def test_a_worker_job_is_submitted_by_our_own_command():
 
 @kernel
 def _scaled(values, factor):
-    scaled = spacious(len(values))[: len(values)]
+    scaled = spacious((len(values),))
     for k in range(len(values)):
         scaled[k] = factor * values[k]
     return scaled

@@ -8,7 +8,7 @@ import numpy as np
 from psrvote.arrays import Floats, Integers, Reals
 from psrvote.errors import BadCandidate
 from psrvote.kernels.compiled import kernel
-from psrvote.kernels.room import padded_zeros, spacious, spacious_rows
+from psrvote.kernels.room import padded_zeros, spacious
 from psrvote.kernels.vectors import WIDTH, load, load_some, load_turned, spread, store, total
 
 NOT_NUMBERS = "corrupt: the folded data are not numbers, or are far too large"
@@ -70,7 +70,7 @@ def turned_sum(profiles: Floats, weights: Floats, turns: Reals, axis: int) -> Fl
     Whole bins leave the noise as it was, and cost a pulse two bins wide 3 % of its S/N.
     """
     bins, rows = profiles.shape[2], profiles.shape[1 - axis]
-    shifts, panel = np.empty(len(turns), np.int64), spacious(rows * bins)
+    shifts, panel = np.empty(len(turns), np.int64), spacious((rows, bins))
     for step in range(len(turns)):
         shifts[step] = whole_bins(turns[step] * bins, bins)
     for row in range(rows):
@@ -79,20 +79,20 @@ def turned_sum(profiles: Floats, weights: Floats, turns: Reals, axis: int) -> Fl
             for step in range(len(turns)):
                 part, band = (row, step) if axis else (step, row)
                 sums += load_turned(profiles, (part, band, k), shifts[step]) * weights[part, band]
-            store(panel, (row * bins + k,), sums)
-    return panel[: rows * bins].reshape(rows, bins)
+            store(panel, (row, k), sums)
+    return panel
 
 
 @kernel
 def turned_rows(panel: Floats, turns: Reals) -> Floats:
     """Each row moved earlier by the bin nearest to its `turns`."""
     rows, bins = panel.shape
-    turned = spacious(panel.size)
+    turned = spacious((rows, bins))
     for row in range(rows):
         shift = whole_bins(turns[row] * bins, bins)
         for k in range(0, bins, WIDTH):
-            store(turned, (row * bins + k,), load_turned(panel, (row, k), shift))
-    return turned[: panel.size].reshape(rows, bins)
+            store(turned, (row, k), load_turned(panel, (row, k), shift))
+    return turned
 
 
 @kernel
@@ -116,8 +116,8 @@ def align(stored: Floats | Reals, subint_shifts: Reals, subband_shifts: Reals) -
 
 @kernel
 def start_filling(parts: int, bands: int, bins: int) -> Filling:
-    profiles = spacious(parts * bands * bins)[: parts * bands * bins].reshape(parts, bands, bins)
-    return profiles, spacious_rows(parts, bands), padded_zeros(parts, bins), padded_zeros(bands, bins)
+    profiles = spacious((parts, bands, bins))
+    return profiles, spacious((parts, bands)), padded_zeros(parts, bins), padded_zeros(bands, bins)
 
 
 @kernel
@@ -144,12 +144,12 @@ def fill_subint(filling: Filling, part: int, rows: Floats, baselines: Reals, shi
             variances[part, band] = 0
             for k in range(0, bins, WIDTH):
                 store(rows, (band, k), spread(0))
-    place_subint(filling, part, rows[:, :bins], shifts)
+    _place_subint(filling, part, rows[:, :bins], shifts)
     return baseline, sound
 
 
 @kernel
-def place_subint(filling: Filling, part: int, rows: Floats, shifts: Integers) -> None:
+def _place_subint(filling: Filling, part: int, rows: Floats, shifts: Integers) -> None:
     """Write the moved rows, and add them to the panels. Up to a vector of the next sub-integration is overwritten."""
     profiles, _, subints, subbands = filling
     _, bands, bins = profiles.shape
@@ -178,10 +178,10 @@ def filled(filling: Filling, subint_lags: Reals, subband_lags: Reals, baseline: 
     parts, _, bins = profiles.shape
     profile = np.empty(bins)
     for k in range(bins):
-        summed = baseline
-        for part in range(parts):
-            summed += subints[part, k]
-        profile[k] = summed
+        profile[k] = baseline
+    for part in range(parts):
+        for k in range(bins):
+            profile[k] += subints[part, k]
     return profiles, variances, subint_lags, subband_lags, _unpadded(subints, bins), _unpadded(subbands, bins), profile
 
 
@@ -189,7 +189,7 @@ def filled(filling: Filling, subint_lags: Reals, subband_lags: Reals, baseline: 
 def _unpadded(padded: Floats, bins: int) -> Floats:
     if padded.shape[1] == bins:
         return padded
-    panel = spacious_rows(len(padded), bins)
+    panel = spacious((len(padded), bins))
     for row in range(len(padded)):
         for k in range(0, bins, WIDTH):
             store(panel, (row, k), load(padded, (row, k)))
@@ -211,7 +211,7 @@ def _rounded(shifts: Reals, bins: int, sign: int) -> tuple[Integers, Reals]:
 def weighted_sums(profiles: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The time–phase and the frequency–phase panel."""
     parts, bands, bins = profiles.shape
-    subints, padded = spacious(parts * bins), padded_zeros(bands, bins)
+    subints, padded = spacious((parts, bins)), padded_zeros(bands, bins)
     for part in range(parts):
         for k in range(0, bins, WIDTH):
             sums = spread(0)
@@ -219,9 +219,5 @@ def weighted_sums(profiles: Floats, weights: Floats) -> tuple[Floats, Floats]:
                 values = load_some(profiles, (part, band, k), bins - k, 0) * weights[part, band]
                 sums += values
                 store(padded, (band, k), load(padded, (band, k)) + values)
-            store(subints, (part * bins + k,), sums)
-    subbands = spacious(bands * bins)
-    for band in range(bands):
-        for k in range(0, bins, WIDTH):
-            store(subbands, (band * bins + k,), load(padded, (band, k)))
-    return subints[: parts * bins].reshape(parts, bins), subbands[: bands * bins].reshape(bands, bins)
+            store(subints, (part, k), sums)
+    return subints, _unpadded(padded, bins)

@@ -20,6 +20,9 @@ from psrvote.kernels.internals import cgutils
 
 WIDTH = 16
 
+Vector = Any
+"""It exists only within kernels."""
+
 _FLAGS = ("contract",)
 _LANE = ir.IntType(32)
 _SINGLES = ir.VectorType(ir.FloatType(), WIDTH)
@@ -157,6 +160,34 @@ def load_turned(_: Any, array: Any, index: Any, shift: Any) -> Any:
 
     assert array.dtype == types.float32
     return _VECTOR(array, index, types.int32), emit
+
+
+@intrinsic
+def spliced(_: Any, first: Any, count: Any, second: Any) -> Any:
+    """The first vector in its first `count` lanes, and the second in the rest."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return builder.select(_lanes_before(builder, arguments[1]), arguments[0], arguments[2])
+
+    return _VECTOR(first, types.int32, second), emit
+
+
+@intrinsic
+def swapped(_: Any, vector: Any) -> Any:
+    """The vector with its second half first."""
+    lanes = ir.VectorType(_LANE, WIDTH)([(lane + WIDTH // 2) % WIDTH for lane in range(WIDTH)])
+    return _VECTOR(vector), lambda _, builder, __, arguments: builder.shuffle_vector(*arguments, *arguments, lanes)
+
+
+@intrinsic
+def root(_: Any, vector: Any) -> Any:
+    """The square root in each lane."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_SINGLES, [_SINGLES])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{WIDTH}f32"), arguments)
+
+    return _VECTOR(vector), emit
 
 
 @intrinsic

@@ -5,10 +5,9 @@
 
 For the grid, rows are put in 32 slots, so that one set of tables serves every fold. The slots run outwards from
 the middle, first forwards and then backwards. The sum of a mirrored pair needs only a cosine and their difference
-only a sine, and both serve a trial and its opposite: a quarter of the work.
+only a sine, and both serve a trial and its opposite: a quarter of the work. A slot is one vector, which holds the
+real parts of the eight harmonics and then their imaginary parts.
 """
-
-import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +15,25 @@ from numpy.typing import NDArray
 from psrvote.arrays import Floats, Integers, Reals, aligned_zeros
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.products import NARROW_ROWS, multiply_narrow
-from psrvote.kernels.room import cleared, padded_rows, padded_zeros
-from psrvote.kernels.vectors import WIDTH, largest, load, load_some, maximum, spread, store, total
+from psrvote.kernels.room import cleared, padded_rows, padded_zeros, spacious
+from psrvote.kernels.vectors import (
+    WIDTH,
+    Vector,
+    largest,
+    load,
+    load_some,
+    maximum,
+    root,
+    spliced,
+    spread,
+    store,
+    swapped,
+    total,
+)
 from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum, harmonics_in, spare_spectrum
+
+Complex = tuple[Vector, Vector]
+"""Real parts and imaginary parts."""
 
 STEP = 0.125
 """In turns. Half a step leaves the eighth harmonic 40 % of its power, and a typical trial 90 % of all."""
@@ -41,12 +56,13 @@ def _waves(angles: NDArray[np.floating]) -> Floats:
 
 # The phases of each trial drift, bend and sweep, at each slot and harmonic.
 _LINES = _waves(np.einsum("h,p,a->hpa", _RADIANS, _PLACES / 2, np.arange(WIDTH)))
-_BENDS = _waves(np.einsum("b,h,p->bhp", np.arange(-_REACH, _REACH + 1), _RADIANS, _PLACES**2))
+_BENDS = _waves(np.einsum("b,p,h->bph", np.arange(_REACH + 1), _PLACES**2, np.tile(_RADIANS, 2)))
 _SWEEPS = _waves(np.einsum("d,p,h->dph", np.arange(_REACH + 1), _PLACES / 2, np.tile(_RADIANS, 2)))
+_SIGNS = np.repeat(np.array([-1, 1], np.float32), _ORDERS)
 # The harmonics tried at each bend. Where the DM is off too, a bend over a quarter of a turn has half as many, and so
 # needs every second step alone. It takes a tight orbit, and such pulsars are fast and have wide pulses.
-_BEND_STEPS, _EVERY_HARMONIC = np.arange(-_REACH, _REACH + 1), np.full(2 * _REACH + 1, _ORDERS)
-_FEWER_HARMONICS = np.where(abs(_BEND_STEPS) <= 2, _ORDERS, np.outer([_ORDERS // 2, 0], _BEND_STEPS % 2 == 0))
+_BEND_STEPS, _EVERY_HARMONIC = np.arange(_REACH + 1), np.full(_REACH + 1, _ORDERS)
+_FEWER_HARMONICS = np.where(_BEND_STEPS <= 2, _ORDERS, np.outer([_ORDERS // 2, 0], _BEND_STEPS % 2 == 0))
 _NEARER_FIRST = (-0.05 * np.arange(WIDTH)).astype(np.float32)  # Few rows cannot tell a trial from its aliases.
 
 _SCAN_STEP = 1 / 32
@@ -62,13 +78,13 @@ _SCAN_PENALTY = 0.75 * _PENALTY  # Four counts are fewer trials than the H-test 
 @kernel
 def search_panel(spectra: Floats, weights: Floats, times: Reals) -> tuple[float, float, float]:
     """The best trial's H statistic, drift and bend, for rows at these times from −½ to ½."""
-    slots = padded_zeros(WIDTH, 2 * WIDTH)
+    slots = padded_zeros(2 * WIDTH, WIDTH)
+    scales = root(_joined(load(weights, (0,)), load(weights, (0,))) / len(spectra))
     for row in range(len(spectra)):
         slot = _slot(times[row])
-        for h in range(_ORDERS):
-            scale = np.sqrt(weights[h] / np.float32(len(spectra)))
-            slots[h, slot] += scale * spectra[row, h]
-            slots[_ORDERS + h, slot] += scale * spectra[row, HARMONICS + h]
+        harmonics = _joined(load(spectra, (row, 0)), load(spectra, (row, HARMONICS)))
+        store(slots, (slot, 0), load(slots, (slot, 0)) + harmonics * scales)
+    _pair_up(slots)
     return _search_plane(slots, _EVERY_HARMONIC)
 
 
@@ -84,37 +100,24 @@ def low_basis(bins: int) -> Floats:
 def search_cube(profiles: Floats, weights: Floats, times: Reals, delays: Reals, basis: Floats) -> tuple[float, float]:
     """The best trial's H statistic and sweep. `delays` are the sub-bands' shares of a sweep, from −½ to ½."""
     cells = _in_slots(profiles, weights, times, delays, basis)
-    sums = padded_rows((_REACH + 1) * 4 * WIDTH, WIDTH).reshape(_REACH + 1, 2, 2 * WIDTH, WIDTH)
     for slot in range(2 * WIDTH):
-        for pair in range(WIDTH):
-            ahead, behind = load(cells, (slot, pair, 0)), load(cells, (slot, WIDTH + pair, 0))
-            store(cells, (slot, pair, 0), ahead + behind)
-            store(cells, (slot, WIDTH + pair, 0), ahead - behind)
-        for step in range(_REACH + 1):
+        _pair_up(cells[slot])
+    best, best_sweep = -np.inf, 0.0
+    planes = spacious((2, 2 * WIDTH, WIDTH))  # For a step, and for its opposite.
+    for step in range(_REACH + 1):
+        for slot in range(2 * WIDTH):
             even = odd = spread(0)
             for pair in range(WIDTH):
                 even += load(cells, (slot, pair, 0)) * load(_SWEEPS, (step, pair, 0, 0))
                 odd += load(cells, (slot, WIDTH + pair, 0)) * load(_SWEEPS, (step, pair, 1, 0))
-            store(sums, (step, 0, slot, 0), even)
-            store(sums, (step, 1, slot, 0), odd)
-
-    best, best_sweep = -np.inf, 0.0
-    by_harmonic, slots = padded_rows(2 * WIDTH, 2 * WIDTH).reshape(2, WIDTH, 2 * WIDTH), padded_rows(WIDTH, 2 * WIDTH)
-    for step in range(_REACH + 1):
-        for slot in range(2 * WIDTH):
-            for lane in range(WIDTH):
-                by_harmonic[0, lane, slot] = sums[step, 0, slot, lane]
-                by_harmonic[1, lane, slot] = sums[step, 1, slot, lane]
-        for sign in range(1, -2 if step else 0, -2):  # Either way, unless the step is 0.
-            for h in range(_ORDERS):
-                for first in (0, WIDTH):
-                    real, imaginary = (h, first), (_ORDERS + h, first)
-                    store(slots, real, load(by_harmonic[0], real) - load(by_harmonic[1], imaginary) * sign)
-                    store(slots, imaginary, load(by_harmonic[0], imaginary) + load(by_harmonic[1], real) * sign)
-            _whiten(slots)
-            statistic = _search_plane(slots, _FEWER_HARMONICS[step % 2])[0]
+            store(planes, (0, slot, 0), even + _times_i(odd))
+            store(planes, (1, slot, 0), even - _times_i(odd))
+        for side in range(2 if step else 1):
+            _whiten(planes[side])
+            _pair_up(planes[side])
+            statistic = _search_plane(planes[side], _FEWER_HARMONICS[step % 2])[0]
             if statistic > best:
-                best, best_sweep = statistic, sign * step * STEP
+                best, best_sweep = statistic, step * (1 - 2 * side) * STEP
     return best, best_sweep
 
 
@@ -157,103 +160,151 @@ def _slot(place: float) -> int:
 @kernel
 def _whiten(slots: Floats) -> None:
     """Take each harmonic's own power for its noise. Undispersed interference thus gains nothing at zero DM."""
-    for h in range(_ORDERS):
-        squares = spread(1e-30)
-        for row in (h, _ORDERS + h):
-            for first in (0, WIDTH):
-                squares += load(slots, (row, first)) * load(slots, (row, first))
-        scale = math.sqrt(2 / total(squares))
-        for row in (h, _ORDERS + h):
-            for first in (0, WIDTH):
-                store(slots, (row, first), load(slots, (row, first)) * scale)
+    squares = spread(1e-29)
+    for slot in range(2 * WIDTH):
+        squares += load(slots, (slot, 0)) * load(slots, (slot, 0))
+    scales = root(spread(2) / (squares + swapped(squares)))
+    for slot in range(2 * WIDTH):
+        store(slots, (slot, 0), load(slots, (slot, 0)) * scales)
 
 
 @kernel
-def _search_plane(slots: Floats, counts: Integers) -> tuple[float, float, float]:
-    """The best trial's H statistic, drift and bend. `counts` are the harmonics to try at each bend.
+def _pair_up(slots: Floats) -> None:
+    """Put the sums of the mirrored pairs in place of the slots ahead, and their differences in place of the rest."""
+    for pair in range(WIDTH):
+        ahead, behind = load(slots, (pair, 0)), load(slots, (WIDTH + pair, 0))
+        store(slots, (pair, 0), ahead + behind)
+        store(slots, (WIDTH + pair, 0), ahead - behind)
 
-    Each drift has a lane. The slots' sum has noise of unit variance in each part of each harmonic.
+
+@kernel
+def _joined(real: Vector, imaginary: Vector) -> Vector:
+    """A slot, from the first halves of these."""
+    return spliced(real, _ORDERS, swapped(imaginary))
+
+
+@kernel
+def _times_i(slot: Vector) -> Vector:
+    return swapped(slot) * load(_SIGNS, (0,))
+
+
+@kernel
+def _search_plane(pairs: Floats, counts: Integers) -> tuple[float, float, float]:
+    """The best trial's H statistic, drift and bend. `counts` are the harmonics to try at each step of bend.
+
+    The slots' sum has noise of unit variance in each part of each harmonic.
     """
-    bent = padded_rows(_ORDERS * 4, WIDTH).reshape(_ORDERS, 4, WIDTH)
-    peaks = padded_rows(len(_BENDS) * 2, WIDTH).reshape(len(_BENDS), 2, WIDTH)
+    bent, peaks = spacious((2, 2 * WIDTH, WIDTH)), spacious((2, WIDTH))
     best, best_bend = -np.inf, 0
-    for bend, count in enumerate(counts):
+    for step, count in enumerate(counts):
         if not count:
             continue
-        for h in range(count):
-            cosine, sine = load(_BENDS, (bend, h, 0, 0)), load(_BENDS, (bend, h, 1, 0))
-            for half in range(2):
-                real = load(slots, (h, 0)) + load(slots, (h, WIDTH)) * (1 - 2 * half)
-                imaginary = load(slots, (_ORDERS + h, 0)) + load(slots, (_ORDERS + h, WIDTH)) * (1 - 2 * half)
-                store(bent, (h, 2 * half, 0), real * cosine - imaginary * sine)
-                store(bent, (h, 2 * half + 1, 0), real * sine + imaginary * cosine)
-        later = earlier = load(_NEARER_FIRST, (0,)) + (_PENALTY - 0.1 * abs(bend - _REACH))
-        best_later = best_earlier = spread(-np.inf)
-        for h in range(count):
-            even_real = even_imaginary = odd_real = odd_imaginary = spread(0)
-            for pair in range(WIDTH):
-                cosine, sine = load(_LINES, (h, pair, 0, 0)), load(_LINES, (h, pair, 1, 0))
-                even_real += cosine * bent[h, 0, pair]
-                even_imaginary += cosine * bent[h, 1, pair]
-                odd_real += sine * bent[h, 2, pair]
-                odd_imaginary += sine * bent[h, 3, pair]
-            real, imaginary = even_real - odd_imaginary, even_imaginary + odd_real
-            later += real * real + imaginary * imaginary - _PENALTY
-            real, imaginary = even_real + odd_imaginary, even_imaginary - odd_real
-            earlier += real * real + imaginary * imaginary - _PENALTY
-            best_later, best_earlier = maximum(best_later, later), maximum(best_earlier, earlier)
-        store(peaks, (bend, 0, 0), best_later)
-        store(peaks, (bend, 1, 0), best_earlier)
-        peak = largest(maximum(best_later, best_earlier))
-        if peak > best:
-            best, best_bend = peak, bend
+        for pair in range(WIDTH):
+            cosine, sine = load(_BENDS, (step, pair, 0, 0)), load(_BENDS, (step, pair, 1, 0))
+            for row in (pair, WIDTH + pair):
+                even, odd = load(pairs, (row, 0)) * cosine, _times_i(load(pairs, (row, 0))) * sine
+                store(bent, (0, row, 0), even - odd)
+                store(bent, (1, row, 0), even + odd)
+        for side in range(2 if step else 1):
+            later, earlier = _search_drifts(bent, side, count, _PENALTY - 0.1 * step)
+            peak = largest(maximum(later, earlier))
+            if peak > best:
+                best, best_bend = peak, step * (2 * side - 1)
+                store(peaks, (0, 0), later)
+                store(peaks, (1, 0), earlier)
     drift = 0
     for lane in range(WIDTH):
         for side in range(2):
-            if peaks[best_bend, side, lane] == best:
+            if peaks[side, lane] == best:
                 drift = lane * (1 - 2 * side)
-    return best, drift * STEP, (best_bend - _REACH) * STEP
+    return best, drift * STEP, best_bend * STEP
+
+
+@kernel
+def _search_drifts(bent: Floats, side: int, count: int, start: float) -> tuple[Vector, Vector]:
+    """The H statistic, counted from `start`, of each drift and of its opposite. Each drift has a lane."""
+    later = earlier = load(_NEARER_FIRST, (0,)) + start
+    best_later = best_earlier = spread(-np.inf)
+    for h in range(count):
+        even_real = even_imaginary = odd_real = odd_imaginary = spread(0)
+        for pair in range(WIDTH):
+            cosine, sine = load(_LINES, (h, pair, 0, 0)), load(_LINES, (h, pair, 1, 0))
+            even_real += cosine * bent[side, pair, h]
+            even_imaginary += cosine * bent[side, pair, _ORDERS + h]
+            odd_real += sine * bent[side, WIDTH + pair, h]
+            odd_imaginary += sine * bent[side, WIDTH + pair, _ORDERS + h]
+        later += _power(even_real - odd_imaginary, even_imaginary + odd_real) - _PENALTY
+        earlier += _power(even_real + odd_imaginary, even_imaginary - odd_real) - _PENALTY
+        best_later, best_earlier = maximum(best_later, later), maximum(best_earlier, earlier)
+    return best_later, best_earlier
+
+
+@kernel
+def _power(real: Vector, imaginary: Vector) -> Vector:
+    return real * real + imaginary * imaginary
 
 
 @kernel
 def scan(spectra: Floats, weights: Floats, shape: Reals) -> tuple[float, float]:
     """The best multiple of `shape` to move the rows by, and what it adds to their H statistic."""
-    rows = len(spectra)
-    steps, phasors = padded_rows(rows, 2 * HARMONICS), padded_rows(rows, 2 * HARMONICS)
-    for row in range(rows):
-        delay_spectrum(-_SCAN_STEP * shape[row], steps[row])
-        for h in range(0, 2 * WIDTH, WIDTH):
-            store(phasors, (row, h), spread(1))
-            store(phasors, (row, HARMONICS + h), spread(0))
-    powers = padded_rows(2, 2 * WIDTH)
+    powers = _scan_powers(spectra, weights, shape)
     best, best_step, unmoved = -np.inf, 0, 0.0
     for step in range(_SCAN_STEPS + 1):
-        near = step <= _NEAR_STEPS
-        for h in range(0, 2 * WIDTH if near else WIDTH, WIDTH):
-            # A step and its opposite differ in the sign of the sines alone.
-            real_cos = real_sin = imaginary_cos = imaginary_sin = spread(0)
-            for row in range(rows):
-                real, imaginary = load(spectra, (row, h)), load(spectra, (row, HARMONICS + h))
-                cos, sin = load(phasors, (row, h)), load(phasors, (row, HARMONICS + h))
-                real_cos, real_sin = real_cos + real * cos, real_sin + real * sin
-                imaginary_cos, imaginary_sin = imaginary_cos + imaginary * cos, imaginary_sin + imaginary * sin
-                step_cos, step_sin = load(steps, (row, h)), load(steps, (row, HARMONICS + h))
-                store(phasors, (row, h), cos * step_cos - sin * step_sin)
-                store(phasors, (row, HARMONICS + h), cos * step_sin + sin * step_cos)
-            for side in range(2):
-                real, imaginary = real_cos - imaginary_sin * (1 - 2 * side), imaginary_cos + real_sin * (1 - 2 * side)
-                store(powers, (side, h), (real * real + imaginary * imaginary) * load(weights, (h,)) * (1 / rows))
+        is_near = step <= _NEAR_STEPS
         for side in range(2):
+            low, high = load(powers, (0, step, side, 0)), load(powers, (1, step, side, 0)) if is_near else spread(0)
             statistic = -np.inf
-            for trial in range(len(_COUNTS) if near else len(_COUNTS) - 1):
-                low = load(powers, (side, 0)) * load(_USED, (trial, 0))
-                power = total(low + load(powers, (side, WIDTH)) * load(_USED, (trial, WIDTH)))
+            for trial in range(len(_COUNTS) if is_near else len(_COUNTS) - 1):
+                power = total(low * load(_USED, (trial, 0)) + high * load(_USED, (trial, WIDTH)))
                 statistic = max(statistic, power - _SCAN_PENALTY * _COUNTS[trial] - 0.02 * step)
             if step == 0:
                 unmoved = statistic
             if statistic > best:
                 best, best_step = statistic, step * (1 - 2 * side)
     return best - unmoved, best_step * _SCAN_STEP
+
+
+@kernel
+def _scan_powers(spectra: Floats, weights: Floats, shape: Reals) -> Floats:
+    """The weighted power of the rows' sum in the first and the second vector of harmonics, at each step and side."""
+    rows, delay, powers = len(spectra), spare_spectrum(), spacious((2, _SCAN_STEPS + 2, 2, WIDTH))
+    strides, phasors = spacious((2, rows, 2, WIDTH)), spacious((2, rows, 2, WIDTH))
+    for row in range(rows):
+        delay_spectrum(-_SCAN_STEP * shape[row], delay)
+        for half in range(2):
+            for part in range(2):
+                store(strides, (half, row, part, 0), load(delay, (part * HARMONICS + half * WIDTH,)))
+                store(phasors, (half, row, part, 0), spread(1 - part))
+    for half in range(2):
+        h, nothing = half * WIDTH, (spread(0), spread(0), spread(0), spread(0))
+        # Two steps at a time, since storing the phasors takes longer than turning them.
+        for step in range(0, (_NEAR_STEPS if half else _SCAN_STEPS) + 1, 2):
+            sums = next_sums = nothing
+            for row in range(rows):
+                value = load(spectra, (row, h)), load(spectra, (row, HARMONICS + h))
+                stride = load(strides, (half, row, 0, 0)), load(strides, (half, row, 1, 0))
+                phasor = load(phasors, (half, row, 0, 0)), load(phasors, (half, row, 1, 0))
+                sums, phasor = _with_products(sums, value, phasor), _turned(phasor, stride)
+                next_sums, phasor = _with_products(next_sums, value, phasor), _turned(phasor, stride)
+                store(phasors, (half, row, 0, 0), phasor[0])
+                store(phasors, (half, row, 1, 0), phasor[1])
+            weight = load(weights, (h,)) * (1 / rows)
+            for at, (real_cos, real_sin, imaginary_cos, imaginary_sin) in enumerate((sums, next_sums), step):
+                store(powers, (half, at, 0, 0), _power(real_cos - imaginary_sin, imaginary_cos + real_sin) * weight)
+                store(powers, (half, at, 1, 0), _power(real_cos + imaginary_sin, imaginary_cos - real_sin) * weight)
+    return powers
+
+
+@kernel
+def _with_products(sums: tuple[Vector, ...], value: Complex, phasor: Complex) -> tuple[Vector, ...]:
+    """The four products of their parts are summed apart, since the opposite step differs only in the sines' sign."""
+    (real, imaginary), (cos, sin) = value, phasor
+    return sums[0] + real * cos, sums[1] + real * sin, sums[2] + imaginary * cos, sums[3] + imaginary * sin
+
+
+@kernel
+def _turned(phasor: Complex, stride: Complex) -> Complex:
+    return phasor[0] * stride[0] - phasor[1] * stride[1], phasor[0] * stride[1] + phasor[1] * stride[0]
 
 
 @kernel

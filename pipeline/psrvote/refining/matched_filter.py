@@ -11,15 +11,16 @@ from psrvote.kernels.vectors import WIDTH, largest, load, load_reversed, maximum
 from psrvote.refining.spectra import HARMONICS, add_product, delay_spectrum, spare_spectrum
 
 PHASES = 256
-_HALF = PHASES // 2
+_HALF, _QUARTER = PHASES // 2, PHASES // 4
 _WIDTHS = np.array([1, 3, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112])  # Of the boxcars, in phases.
 # 1 at the phases where each may start. A wide one takes longer steps.
 _TRIED = (np.arange(PHASES) % (1 + _WIDTHS[:, None] // 6) == 0).astype(np.float32)
 _ORDERS = np.arange(1, HARMONICS + 1)
 # The spectrum of each boxcar, centred on phase 0.
 _BOXCARS = (np.sin(np.pi * np.outer(_WIDTHS, _ORDERS) / PHASES) / np.sin(np.pi * _ORDERS / PHASES)).astype(np.float32)
-_ANGLES = 2 * np.pi * np.outer(_ORDERS, np.arange(_HALF) + 0.5) / PHASES
-_WAVES = np.array([np.cos(_ANGLES), np.sin(_ANGLES)], np.float32)
+# The harmonics' cosines and sines over the first quarter of a turn, one vector of phases at a time.
+_ANGLES = 2 * np.pi * (np.arange(_QUARTER).reshape(-1, 1, WIDTH) + 0.5) * _ORDERS[:, None] / PHASES
+_WAVES = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=2).astype(np.float32)
 
 spare_profile, _spare_sums = on_stack(PHASES), on_stack(PHASES + _HALF + 1)
 
@@ -49,19 +50,23 @@ def in_phase(spectrum: Floats, weights: Floats, profile: Floats) -> float:
     for h in range(HARMONICS):
         turned[h] *= weights[h]
         turned[HARMONICS + h] *= weights[h]
-    for k in range(0, _HALF, 2 * WIDTH):  # Four sums at once, so that none waits for its last step.
-        even = odd = next_even = next_odd = spread(0)
-        for h in range(HARMONICS):
-            even += load(_WAVES, (0, h, k)) * turned[h]
-            odd += load(_WAVES, (1, h, k)) * turned[HARMONICS + h]
-            next_even += load(_WAVES, (0, h, k + WIDTH)) * turned[h]
-            next_odd += load(_WAVES, (1, h, k + WIDTH)) * turned[HARMONICS + h]
-        store(profile, (k,), even - odd)
-        store(profile, (k + WIDTH,), next_even - next_odd)
-        store(spike, (k,), even + odd)
-        store(spike, (k + WIDTH,), next_even + next_odd)
-    for k in range(0, _HALF, WIDTH):
-        store(profile, (_HALF + k,), load_reversed(spike, (_HALF - 1 - k,), WIDTH))
+    count = HARMONICS if weights[HARMONICS // 2] else HARMONICS // 2  # A fold of few bins lacks the upper half.
+    mirrored = spare_spectrum()
+    # The cosines and sines of the odd and the even harmonics in one quarter of the turn give all four quarters.
+    for vector, k in enumerate(range(0, _QUARTER, WIDTH)):
+        odd_cos = odd_sin = even_cos = even_sin = spread(0)
+        for h in range(0, count, 2):
+            odd_cos += load(_WAVES, (vector, h, 0, 0)) * turned[h]
+            odd_sin += load(_WAVES, (vector, h, 1, 0)) * turned[HARMONICS + h]
+            even_cos += load(_WAVES, (vector, h + 1, 0, 0)) * turned[h + 1]
+            even_sin += load(_WAVES, (vector, h + 1, 1, 0)) * turned[HARMONICS + h + 1]
+        store(profile, (k,), (even_cos - even_sin) + (odd_cos - odd_sin))
+        store(profile, (_HALF + k,), (even_cos - even_sin) - (odd_cos - odd_sin))
+        store(mirrored, (k,), (even_cos + even_sin) + (odd_cos + odd_sin))
+        store(mirrored, (_QUARTER + k,), (even_cos + even_sin) - (odd_cos + odd_sin))
+    for k in range(0, _QUARTER, WIDTH):
+        store(profile, (_QUARTER + k,), load_reversed(mirrored, (_HALF - 1 - k,), WIDTH))
+        store(profile, (_HALF + _QUARTER + k,), load_reversed(mirrored, (_QUARTER - 1 - k,), WIDTH))
     return origin + 0.5 / PHASES
 
 

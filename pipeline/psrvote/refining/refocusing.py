@@ -71,7 +71,7 @@ def _undoing(smear: Reals, bins: int) -> Floats:
 def _filtered(panel: Panel, taps: Floats) -> Panel:
     """Each row, less its first bin, convolved round the turn."""
     rows, bins = panel.shape
-    filtered, twice = spacious(panel.size), np.zeros(2 * bins + WIDTH, np.float32)
+    filtered, twice = spacious((rows, bins)), np.zeros(2 * bins + WIDTH, np.float32)
     for row in range(rows):
         for k in range(bins):
             twice[k] = twice[bins + k] = panel[row, k] - panel[row, 0]
@@ -79,5 +79,5 @@ def _filtered(panel: Panel, taps: Floats) -> Panel:
             sums = spread(0)
             for lag in range(bins):
                 sums += load(twice, (bins + k - lag,)) * taps[lag]
-            store(filtered, (row * bins + k,), sums)
-    return filtered[: panel.size].reshape(rows, bins)
+            store(filtered, (row, k), sums)
+    return filtered

@@ -15,7 +15,7 @@ from psrvote.arrays import Floats, Reals, aligned_zeros
 from psrvote.candidate import Panel
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.products import multiply
-from psrvote.kernels.room import padded_rows, spacious
+from psrvote.kernels.room import padded_rows, padded_zeros, spacious
 from psrvote.kernels.vectors import (
     WIDTH,
     largest,
@@ -107,7 +107,7 @@ def standard_rows(panel: Panel, most: int) -> tuple[Floats, Reals]:
     count, bins = panel.shape
     group = -(-count // most)
     size = -(-count // group)
-    rows, kept, live = spacious(size * bins), np.zeros(size), 0
+    rows, kept, live = spacious((size, bins)), np.zeros(size), 0
     for first in range(0, count, group):
         members = 0
         for row in range(first, min(first + group, count)):
@@ -125,15 +125,15 @@ def standard_rows(panel: Panel, most: int) -> tuple[Floats, Reals]:
             if 0 < power < np.inf:
                 scale = np.float32(1) / np.sqrt(power * np.float32(group))
                 for k in range(0, bins, WIDTH):
-                    values, at = (load_some(panel, (row, k), bins - k, origin) * unit - mean) * scale, live * bins + k
-                    earlier_members = load_some(rows, (at,), bins - k if members else 0, 0)
-                    store(rows, (at,), values + earlier_members)
+                    values = (load_some(panel, (row, k), bins - k, origin) * unit - mean) * scale
+                    earlier_members = load_some(rows, (live, k), bins - k if members else 0, 0)
+                    store(rows, (live, k), values + earlier_members)
                 kept[live] += row
                 members += 1
         if members:
             kept[live] /= members
             live += 1
-    return rows[: live * bins].reshape(live, bins), kept[:live]
+    return rows[:live], kept[:live]
 
 
 @kernel
@@ -159,24 +159,26 @@ def mean_and_weights(rows: Floats, count: int) -> tuple[Floats, Floats]:
     The scatter between rows is the one measure of noise that every format keeps. It takes in red noise
     and interference, so harmonics that these spoil count for little.
     """
-    both, scatter = spacious(3 * HARMONICS), spare_spectrum()
-    mean, weights = both[: 2 * HARMONICS], both[2 * HARMONICS : 3 * HARMONICS]
-    for j in range(0, 2 * HARMONICS, WIDTH):
-        sums = squares = spread(0)
+    both, scatter = padded_zeros(1, 3 * HARMONICS)[0], spare_spectrum()
+    mean, weights = both[: 2 * HARMONICS], both[2 * HARMONICS :]
+    for h in range(0, count, WIDTH):
+        real = imaginary = real_squares = imaginary_squares = spread(0)
         for row in range(len(rows)):
-            sums += load(rows, (row, j))
-        sums *= 1 / len(rows)
+            real, imaginary = real + load(rows, (row, h)), imaginary + load(rows, (row, HARMONICS + h))
+        real, imaginary = real * (1 / len(rows)), imaginary * (1 / len(rows))
         for row in range(len(rows)):
-            squares += (load(rows, (row, j)) - sums) * (load(rows, (row, j)) - sums)
-        store(mean, (j,), sums)
-        store(scatter, (j,), squares)
+            x, y = load(rows, (row, h)) - real, load(rows, (row, HARMONICS + h)) - imaginary
+            real_squares, imaginary_squares = real_squares + x * x, imaginary_squares + y * y
+        store(mean, (h,), real)
+        store(mean, (HARMONICS + h,), imaginary)
+        store(scatter, (h,), real_squares + imaginary_squares)
 
     # Few rows give a poor variance, so each harmonic borrows some rows' worth from its neighbours.
     own = np.float32(len(rows) / (len(rows) + 12))
     reach = 1 if len(rows) > 7 else 4
     variances, held = spare_spectrum(), spare_spectrum()
     for h in range(count):
-        variances[reach + h] = (scatter[h] + scatter[HARMONICS + h]) / np.float32(2 * max(len(rows) - 1, 1))
+        variances[reach + h] = scatter[h] / np.float32(2 * max(len(rows) - 1, 1))
         held[reach + h] = 1
     for h in range(0, HARMONICS, WIDTH):
         nearby = neighbours = spread(0)

@@ -49,10 +49,16 @@ class Dispersion(NamedTuple):
 
 
 @kernel
+def delay_across(frequencies_mhz: Reals) -> float:
+    """The seconds by which the lowest sub-band lags the highest, for a DM of 1."""
+    return DISPERSION * (1 / frequencies_mhz[0] ** 2 - 1 / frequencies_mhz[-1] ** 2)
+
+
+@kernel
 def dispersion_of(frequencies_mhz: Reals, period_s: float, dm: float) -> Dispersion:
     """Frequencies that are not known are 0."""
     lowest, highest = 1 / frequencies_mhz[0] ** 2, 1 / frequencies_mhz[-1] ** 2
-    shapes, sweep_s = np.zeros((1, len(frequencies_mhz))), DISPERSION * (lowest - highest)
+    shapes, sweep_s = np.zeros((1, len(frequencies_mhz))), delay_across(frequencies_mhz)
     if math.isnan(dm) or not 0 < sweep_s < math.inf:
         return Dispersion(shapes, 0.0, 0.0)
     for band in range(len(frequencies_mhz)):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import fields
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,8 @@ _FINEST_IN_A_BYTE = 300
 
 _BRIGHTEST_SNR = 1e8
 """A file that claims more is damaged."""
+
+_FEW_BINS = 256
 
 NO_SCORES = np.empty((0, 0))
 
@@ -126,7 +128,7 @@ def _from_stage(
     row: int,
     cells: tuple[Floats, Floats, Reals, Reals] = _NO_CUBE,
 ) -> Straightened:
-    band = candidate.frequencies_mhz
+    band, bins = candidate.frequencies_mhz, subints.shape[1]
     ending, subints, subbands, profile, weights = _examine(
         stage,
         *cells,
@@ -134,7 +136,7 @@ def _from_stage(
         as_floats(subbands),
         as_reals(candidate.spans),
         np.zeros(len(subbands)) if band is None else as_reals(band),
-        *_bases(subints.shape[1]),
+        *(_small_bases if bins <= _FEW_BINS else _large_bases)(bins),
         values,
         scores,
         row,
@@ -151,9 +153,12 @@ def _from_stage(
     return Straightened(subints, subbands, profile, weights)
 
 
-@lru_cache(maxsize=16)
 def _bases(bins: int) -> tuple[Floats, Floats]:
     return fourier_basis(bins), low_basis(bins)
+
+
+# prepfold fits the bins to the period, so one beam has dozens of sizes. The bases of many bins take megabytes.
+_small_bases, _large_bases = cache(_bases), lru_cache(maxsize=16)(_bases)
 
 
 @kernel

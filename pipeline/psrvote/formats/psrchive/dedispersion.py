@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from psrvote.arrays import Bytes, Floats, Integers, Reals
 from psrvote.candidate import DISPERSION
-from psrvote.cube import Filling, fill_subint, place_subint, rows_together, start_filling
+from psrvote.cube import Filling, fill_subint, rows_together, start_filling
 from psrvote.formats.psrchive.layout import (
     ABSENT,
     CHANNEL_STEP,
@@ -33,8 +33,8 @@ from psrvote.formats.psrchive.layout import (
 )
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.loops import zeros
-from psrvote.kernels.room import padded_zeros, spacious_rows
-from psrvote.kernels.vectors import WIDTH, load, load_shorts, load_turned, spread, store
+from psrvote.kernels.room import padded_zeros, spacious
+from psrvote.kernels.vectors import WIDTH, load, load_shorts, load_turned, spliced, spread, store
 
 MAX_PANEL_ROWS = 256
 """Beyond this, neighbouring channels or sub-integrations are added together."""
@@ -160,7 +160,7 @@ def dedispersed(
     filling, profiles = start_filling(-(-parts // tall), bands, bins), padded_zeros(bands, bins)
     sums, profile_rows = padded_zeros(bands if is_grouped else 0, bins), profiles[:, :bins]
     by_channel, shifts, unmoved = np.empty(channels, np.int64), np.empty(bands, np.int64), np.empty(bands, np.int64)
-    starts, factors, baselines = np.empty(bands, np.int64), spacious_rows(2, bands), zeros(bands)
+    starts, factors, baselines = np.empty(bands, np.int64), spacious((2, bands)), zeros(bands)
     baseline, sound = 0.0, 0
     for part in range(parts):
         for channel in range(channels):
@@ -266,15 +266,15 @@ def exact_profile(samples: NDArray[Any], rows: Integers, gains: Reals, delays: R
 
 
 @kernel
-def with_better_constant(filling: Filling, delays: Reals, order: Integers) -> Filling:
-    """The cube by whichever of PulsarX's two dispersion constants gives the sharper profile. The file does not say.
+def choose_constant(filling: Filling, delays: Reals, order: Integers) -> None:
+    """Change to PulsarX's older dispersion constant if that gives the sharper profile. The file does not say.
 
-    It was dedispersed by `delays`, which are of today's constant.
+    The cube was dedispersed by `delays`, which are of today's constant.
     """
-    profiles, variances, _, _ = filling
+    profiles, variances, subints, subbands = filling
     parts, bands, bins = profiles.shape
     if variances.shape != delays.shape:  # Cells that have been added up can no longer be turned one by one.
-        return filling
+        return
     steps, by_channel = np.empty(parts * bands, np.int64), np.empty(bands, np.int64)
     for part in range(parts):
         for channel in range(bands):
@@ -283,11 +283,19 @@ def with_better_constant(filling: Filling, delays: Reals, order: Integers) -> Fi
         for band in range(bands):
             steps[np.uint64(part * bands + band)] = by_channel[np.uint64(order[band])]
     if not _gain_in_power(filling, steps) > 0:
-        return filling
-    turned, _, subints, subbands = start_filling(parts, bands, bins)
-    for part in range(parts):
-        place_subint((turned, variances, subints, subbands), part, profiles[part], steps[part * bands :])
-    return turned, variances, subints, subbands
+        return
+    turned = padded_zeros(bands, bins)
+    for part in range(parts):  # The two constants are so close that most cells stay as they are.
+        for band in range(bands):
+            for k in range(0, bins if steps[part * bands + band] else 0, WIDTH):
+                store(turned, (band, k), load_turned(profiles, (part, band, k), steps[part * bands + band]))
+        for band in range(bands):
+            for k in range(0, bins if steps[part * bands + band] else 0, WIDTH):
+                old = load(profiles, (part, band, k))
+                new = spliced(load(turned, (band, k)), bins - k, old)
+                store(profiles, (part, band, k), new)
+                store(subints, (part, k), load(subints, (part, k)) + (new - old))
+                store(subbands, (band, k), load(subbands, (band, k)) + (new - old))
 
 
 @kernel

@@ -14,13 +14,13 @@ from psrvote.errors import BadCandidate
 from psrvote.formats.psrchive.dedispersion import (
     calibrate,
     channel_centres,
+    choose_constant,
     dedispersed,
     delays_in_bins,
     exact_profile,
     group_size,
     sub_band_centres,
     subband_lags,
-    with_better_constant,
 )
 from psrvote.formats.psrchive.layout import (
     ABSENT,
@@ -194,7 +194,7 @@ def _read(
     if not sound:
         return _NOT_NUMBERS, None
     if by_pulsarx:
-        filling = with_better_constant(filling, delays, order)
+        choose_constant(filling, delays, order)
     bands = sub_band_centres(centres, order)
     lags = zeros(len(bands)) if by_pulsarx else subband_lags(delays, order, bins)
     cube = filled(filling, zeros(len(spans)), lags, offset + baseline)

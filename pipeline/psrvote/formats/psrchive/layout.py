@@ -84,13 +84,18 @@ def values_of(
 ) -> Reals:
     """A quantity in these rows of the file, as one run of rows × polarisations × channels."""
     values, kind = np.empty(len(rows) * polarisations * channels), places[quantity, KIND]
-    step, done = places[quantity, CHANNEL_STEP], np.uint64(0)
+    step, done = places[quantity, CHANNEL_STEP], 0
     for row in rows:
         for polarisation in range(polarisations):
             at = position_of(places, quantity, row, polarisation, 0)
-            for channel in range(channels):
-                values[done] = default if kind == ABSENT else number_at(data, at + channel * step, kind)
-                done += np.uint64(1)
+            if kind == SINGLE and step == 4:  # As PSRFITS has them. With a fixed type and step, the loop vectorises.
+                for channel in range(channels):
+                    values[np.uint64(done + channel)] = big_endian(data, at + 4 * channel, np.float32)
+            else:
+                for channel in range(channels):
+                    value = default if kind == ABSENT else number_at(data, at + channel * step, kind)
+                    values[np.uint64(done + channel)] = value
+            done += channels
     return values
 
 

@@ -25,6 +25,7 @@ from psrvote.refining.spectra import (
     spectra_of,
     standard_rows,
 )
+from psrvote.refining.sweep import delay_across
 from psrvote.refining.values import Values
 from psrvote.scores.physical.measures import (
     ChanceScores,
@@ -171,10 +172,8 @@ def write_scores(
     template = template_of(mean, weights, len(leader), pulse)
     _put(scores, _SHAPE, shape_scores(weights, len(leader), pulse, template))
     _put(scores, _CHANCE, chance_scores(mean, weights, max(len(leader), 2), count))
-    sweep_s = 0.0
-    if has_dm and frequency > 0:
-        sweep_s = DISPERSION * ((1 / frequencies[0]) ** 2 - (1 / frequencies[-1]) ** 2)
-    _put(scores, _REACH, _reach_scores(values, dm, sweep_s))
+    is_dispersed = has_dm and frequency > 0
+    _put(scores, _REACH, _reach_scores(values, dm, delay_across(frequencies) if is_dispersed else 0.0))
     if has_time:
         _put(scores, _TIME, noise_scores(subints, mean, weights, count, pulse, unevenness))
         _put(scores, _TIME + _NOISE_SCORES, row_scores(subints, weights, template))
@@ -182,7 +181,7 @@ def write_scores(
     if not has_band:
         return
 
-    if has_dm and frequency > 0:
+    if is_dispersed:
         delays = np.empty(len(subbands))
         for band in range(len(subbands)):
             delays[band] = DISPERSION * dm / max(period, _MIN_PERIOD_S) / max(frequencies[band], 1.0) ** 2
