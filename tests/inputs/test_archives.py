@@ -52,6 +52,13 @@ def test_every_dialect_and_compression_gives_the_candidates(dialect, mode):
     assert unpacked(packed(FILES.items(), mode, format=dialect)) == WANTED
 
 
+@pytest.mark.parametrize("dialect", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_names_and_sizes_at_the_limits_of_a_header_are_those_that_were_packed(dialect):
+    names = ["a" * 95 + ".phcx", "b/" + "b" * 94 + ".phcx", "é" * 47 + ".phcx", "d d.phcx", "e.phcx"]
+    files = [(name, b"x" * size) for name, size in zip(names, (0, 511, 512, 513, 1), strict=True)]
+    assert unpacked(packed(files, format=dialect)) == [(f"/x/{name}", data) for name, data in files]
+
+
 def test_zstandard_too():
     assert unpacked(pa.compress(packed(FILES.items()), "zstd", asbytes=True)) == WANTED
 

@@ -6,10 +6,12 @@ import errno
 import lzma
 import os
 import posixpath
+import re
 import stat
 import struct
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
@@ -21,6 +23,11 @@ from psrvote.formats.compression import decompressed, read_up_to
 _BLOCK = tarfile.BLOCKSIZE
 _BLANK = bytes(_BLOCK)
 _MAX_HEADER_BYTES = _PIECE = 1 << 20
+
+# The type is "0", and the name has no prefix.
+_PLAIN_HEADER = re.compile(
+    rb"(?P<name>.{100}).{24}(?P<size>[0-7]{11})[ \0].{12}(?P<checksum>[0-7]{6})\0 0.{188}\0.{166}", re.DOTALL
+)
 
 # A tar archive ends with a mark of zeros, and then with as many more as fill its last record.
 _END_MARK = 2 * _BLOCK
@@ -48,15 +55,10 @@ def tar_members(file: IO[bytes], offset: int) -> Iterator[Member]:
     tar = _UnlistedTar(fileobj=cast(Any, stream), encoding="utf-8")
     while block := stream.next_header():
         start = stream.tell()
-        info = _read_header(tar, stream)
-        if not info.isdir():
-            name = info.name
-            if block.startswith(tarfile.GNU_MAGIC, 257) and block[345]:
-                # `tarfile` takes the access time in an incremental archive for the name of a folder.
-                name = name.removeprefix(block[345:356].decode("latin-1") + "/")
-            link = None if info.isreg() and not info.issparse() else _tar_path(info.linkname)
-            yield Member(_tar_path(name), info.size, link, start, partial(nullcontext, _TarData(stream, info.size)))
-        stream.skip_to(tar.offset)
+        name, size, link, end = _read_plain_header(block, stream) or _read_header(block, tar, stream)
+        if name is not None:
+            yield Member(name, size, link, start, partial(nullcontext, _TarData(stream, size)))
+        stream.skip_to(end)
     # bz2 and lzma stop without a word at a later stream whose start is damaged. bsdtar may leave a record of zeros.
     if (rest := file.read(tarfile.RECORDSIZE)).strip(b"\0") or len(rest) == tarfile.RECORDSIZE:
         raise BadArchive("corrupt: bad compressed data behind an archive's end")
@@ -146,8 +148,31 @@ class _TarData:
         return data
 
 
-def _read_header(tar: tarfile.TarFile, stream: _TarStream) -> tarfile.TarInfo:
-    """The next member, with its long name and other extensions. `tar.offset` is then where it ends."""
+class _Header(NamedTuple):
+    name: str | None
+    """None for a folder."""
+
+    size: int
+    link: str | None
+
+    end: int
+    """Where the next header lies."""
+
+
+def _read_plain_header(block: bytes, stream: _TarStream) -> _Header | None:
+    """The header of a regular file with a short name, if that is what comes. `tarfile` takes five times as long."""
+    if not (fields := _PLAIN_HEADER.fullmatch(block)):
+        return None
+    # The checksum is the sum of the bytes, with blanks for its own. Adler's has 1 more than that in its lower half.
+    if zlib.adler32(block[:148] + b" " * 8 + block[156:]) & 0xFFFF != int(fields["checksum"], 8) + 1:
+        return None
+    stream.read(_BLOCK)
+    name, size = os.fsdecode(fields["name"].partition(b"\0")[0]), int(fields["size"], 8)
+    return _Header(_plain(name), size, None, stream.tell() + size + -size % _BLOCK)
+
+
+def _read_header(block: bytes, tar: tarfile.TarFile, stream: _TarStream) -> _Header:
+    """Any header that starts with `block`, with its long name and other extensions."""
     try:
         info = tarfile.TarInfo.fromtarfile(tar)
     except (tarfile.HeaderError, ValueError, OverflowError, RecursionError):
@@ -155,7 +180,12 @@ def _read_header(tar: tarfile.TarFile, stream: _TarStream) -> tarfile.TarInfo:
     if info.size < 0 or not stream.tell() <= tar.offset < 1 << 43:  # Past 8 TiB, a seek may fail as a disk does.
         raise BadArchive("corrupt: a tar header of absurd size")
     tar.pax_headers = {}  # Global ones would pile up, and a slice would not have seen them.
-    return info
+    name = info.name
+    if block.startswith(tarfile.GNU_MAGIC, 257) and block[345]:
+        # `tarfile` takes the access time in an incremental archive for the name of a folder.
+        name = name.removeprefix(block[345:356].decode("latin-1") + "/")
+    link = None if info.isreg() and not info.issparse() else _tar_path(info.linkname)
+    return _Header(None if info.isdir() else _tar_path(name), info.size, link, tar.offset)
 
 
 def _is_padding(zeros: int, length: int, ends_blank: bool, is_last: bool) -> bool:
