@@ -57,6 +57,10 @@ def main():
             (choice := Choice(Discovery([]), False)).write(plan.files, files(count), [], stored)
             return choice.counts["new"]
 
+        def gaps():
+            with plan.compared_with(stored, work) as db:
+                return sum(map(len, db.pages(ledger.gaps())))
+
         def next_pieces():
             with plan.compared_with(stored, work) as db:
                 db.count(ledger.gaps())
@@ -65,7 +69,7 @@ def main():
         print("| Question | Rows of its answer | Seconds | Peak so far, MiB |\n|---|--:|--:|--:|")
         for question, answer in {
             "Which files are new?": choose,
-            "What has to be scored?": lambda: sum(map(len, plan.gaps(stored, work))),
+            "What has to be scored?": gaps,
             "Which pieces does the store list next?": next_pieces,
         }.items():
             began, rows = time.perf_counter(), answer()

@@ -26,6 +26,7 @@ prologue: []            # Lines of bash. The job ends if one fails.
 # interface: ib0        # The workers'. Default: the one that leads to the driver.
 # driver_interface: ib1 # If the driver's node calls it otherwise. Default: `interface`.
 dashboard_port: 8787    # On loopback. If it is taken, a free one is used.
+dashboard_open: false   # true lets every user of the driver's node watch, without the token.
 
 # ---- Patience, in seconds ----
 start_seconds: 300      # For a running job's workers to connect.

@@ -42,7 +42,7 @@ def start_warm_forkserver():
 class OwnProcess(Workers):
     """Does a run's tasks here, one by one. What would go to a worker, or come back, is pickled all the same."""
 
-    def __init__(self, cluster, _, status):
+    def __init__(self, cluster, _, status, command=None):
         super().__init__(cluster.capacity)
         self.status, self.progress = status, {}
         self.start = self.if_idle = self.tend = lambda *_: None

@@ -5,6 +5,7 @@ The driver imports this module, and workers preload it.
 """
 
 import asyncio
+import hmac
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,10 +13,12 @@ from functools import wraps
 from typing import Any
 
 import distributed.nanny
+import distributed.node
 import distributed.utils
 from dask.task_spec import Task
 from distributed import Client, Future
-from tornado.web import Application
+from distributed.http.routing import RoutingApplication
+from tornado.web import Application, RedirectHandler, RequestHandler
 
 distributed.nanny.WorkerProcess._init_msg_interval = 0.005  # How often it looks whether a worker has started.
 distributed.utils._forkserver_preload_set = True  # Ours is. To choose its own, dask would import pandas.
@@ -24,6 +27,41 @@ distributed.utils._forkserver_preload_set = True  # Ours is. To choose its own, 
 def submit_queued(client: Client, key: tuple[str, int], job: Callable[[], Any]) -> Future:
     """Marked as a producer, a task waits at the scheduler until a worker is free, however few there are."""
     return client.get({key: Task(key, job, _data_producer=True)}, key, sync=False)
+
+
+class _Refusal(RequestHandler):
+    def prepare(self) -> None:
+        self.set_status(403)
+        self.finish("Open the whole address that psrvote printed, token included. psrvote status RUN prints it again.")
+
+
+class _ClosedPages(RoutingApplication):
+    """All that a scheduler or a worker serves, but only at /TOKEN/. Workers get no token, and so serve nothing.
+
+    dask's panels ask for more by relative addresses, which carry the token along. A cookie would go to every port.
+    """
+
+    token = ""
+    is_open = False
+
+    def find_handler(self, request: Any, **options: Any) -> Any:
+        given, slash, _ = request.path[1:].partition("/")
+        if self.token and slash and hmac.compare_digest(given.encode(), self.token.encode()):
+            request.path, request.uri = request.path[1 + len(given) :], request.uri[1 + len(given) :]
+            return super().find_handler(request, **options)
+        if self.is_open:
+            return self.get_handler_delegate(
+                request, RedirectHandler, {"url": f"/{self.token}{{0}}", "permanent": False}, [request.path]
+            )
+        return self.get_handler_delegate(request, _Refusal)
+
+
+distributed.node.RoutingApplication = _ClosedPages  # type: ignore[misc]
+
+
+def serve_under(scheduler: Any, token: str, is_open: bool) -> None:
+    """If it `is_open`, whoever comes without the token is sent on to it."""
+    scheduler.http_application.token, scheduler.http_application.is_open = token, is_open
 
 
 def add_panels_on_demand(scheduler: Any) -> None:

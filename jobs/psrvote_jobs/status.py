@@ -23,6 +23,14 @@ _MOST_KINDS = 20
 State = Literal["running", "complete", "incomplete", "requeued"]
 
 
+class InjectedRun(RunFolder):
+    """An injection that is killed leaves the run itself complete."""
+
+    @property
+    def status(self) -> Path:
+        return self.private / "injection-status.json"
+
+
 @dataclass
 class Status:
     state: State = "running"
@@ -34,10 +42,16 @@ class Status:
     host: str = field(default_factory=socket.gethostname)
     pid: int = field(default_factory=os.getpid)
     beat: float = field(default_factory=time.time)
+
     dashboard: str = ""
+    """How to reach its port. Its address is in `address_file`, since others may be able to read this."""
 
     worker_jobs: str = ""
     """The name of its SLURM jobs, so that the next driver can cancel any that outlived it."""
+
+    share_done: float = 0.0
+    headway: str = ""
+    """How far the workers' present job has come: from 0 to 1, and in words."""
 
     workers: int = 0
     blocks: int = 0
@@ -86,6 +100,17 @@ class Status:
         return ", ".join(parts)
 
 
+def address_file(folder: RunFolder, command: str) -> Path:
+    return folder.logs / f"dashboard-{command}.txt"
+
+
+def address_in(file: Path) -> str:
+    """Nothing for a user who may not read it."""
+    with suppress(OSError):
+        return file.read_text().strip()
+    return ""
+
+
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
@@ -126,7 +151,7 @@ def describe(folder: RunFolder) -> tuple[str, bool]:
         tallies.pop(plan["model"], None)
     elif latest:
         present = tallies.pop(latest.model)
-    lines = _progress_lines(status, latest)
+    lines = _progress_lines(status, latest, _dashboard_lines(folder, "run", status)) + _injection_lines(folder)
     if present:
         lines += ["", *(f"{key}: {value}" for key, value in present["provenance"].items())]
     for earlier in tallies.values():
@@ -134,11 +159,28 @@ def describe(folder: RunFolder) -> tuple[str, bool]:
     return "\n".join(lines), status.state != "incomplete"
 
 
-def _progress_lines(status: Status, latest: Record | None) -> list[str]:
+def _dashboard_lines(folder: RunFolder, command: str, status: Status) -> list[str]:
+    address = address_in(address_file(folder, command))
+    return [f"Dashboard: {address}", status.dashboard] if address and status.dashboard else []
+
+
+def _injection_lines(folder: RunFolder) -> list[str]:
+    """How the latest `psrvote inject` stands, unless it is complete."""
+    status = read_json(InjectedRun(folder.path).status, Status)
+    if not status or status.state == "complete":
+        return []
+    if status.driver_lives():
+        return ["", f"Injection: running: {status.headway or 'starting'}", *_dashboard_lines(folder, "inject", status)]
+    if status.state == "running":
+        status.state, status.note = "incomplete", "its driver died"
+    return ["", ": ".join(filter(None, ("Injection", status.state, status.note)))]
+
+
+def _progress_lines(status: Status, latest: Record | None, dashboard: list[str]) -> list[str]:
     lines = [f"State: {status.state}: {status.note}" if status.note else f"State: {status.state}"]
     if status.state == "running":
         lines.append(f"Stage: {status.stage}, driven from {status.host}; workers: {status.workers:,}")
-        lines += status.dashboard.splitlines()
+        lines += dashboard
     elif status.state == "incomplete":
         lines.append("The same command again does the missing work.")
     if status.blocks:

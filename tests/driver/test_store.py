@@ -51,6 +51,15 @@ assert all(each.attrs["long_name"] for each in store.variables.values())
     np.testing.assert_array_equal(panels[7], open_run(finished).panels(7))
 
 
+def test_xarray_selects_by_id(finished):
+    store, listed = xarray.open_zarr(finished / "candidates.zarr"), open_run(finished).to_pandas()
+    one = store.sel(id=listed.id[7])
+    assert (one.path.values.item(), int(one.votes)) == (listed.path[7], listed.votes[7])
+    assert store.period_s.sel(id=list(listed.id[[9, 2]])).values.tolist() == list(listed.period_s[[9, 2]])
+    with pytest.raises(KeyError):
+        store.sel(id="none")
+
+
 def test_it_holds_every_models_votes_and_is_all_that_readers_need(run, tmp_path):
     before = open_run(run).to_pandas()
     psrvote("run", "--out", run, "--model", model := shifted_model(tmp_path / "model", 6), *QUICK)

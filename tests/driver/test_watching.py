@@ -1,12 +1,26 @@
 import re
 import socket
 import ssl
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import psutil
 import pytest
 from playwright.sync_api import expect
 
-from running import candidates_in, finish, holding, psrvote, rows_of, start, wait_until
+from running import candidates_in, copy_of, finish, holding, psrvote, rows_of, start, wait_until
+
+
+def answer_to(address):
+    try:
+        return urlopen(address).status
+    except HTTPError as refusal:
+        return refusal.code
+
+
+def address_printed_by(driver):
+    return next(found[0] for line in driver.stdout if (found := re.search(r"http://\S+", line)))
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +33,7 @@ def live(survey, tmp_path_factory):
     driver = start("run", survey, "--out", folder / "run", *options, env=env)
     try:
         wait_until(held.exists)
-        found = wait_until(lambda: re.search(r"http://127.0.0.1:\d+/run", psrvote("status", folder / "run").stdout))
+        found = wait_until(lambda: re.search(r"http://127.0.0.1:\d+/\S+/run", psrvote("status", folder / "run").stdout))
         yield driver, found[0], held
     finally:
         held.unlink(missing_ok=True)
@@ -42,7 +56,7 @@ def test_everything_listens_on_loopback_and_dask_answers_no_one_without_the_key(
         with socket.create_connection(port, timeout=30) as plain:
             plain.sendall(b"GET /health HTTP/1.0\r\n\r\n")
             try:
-                if plain.recv(5) == b"HTTP/":
+                if plain.recv(12) == b"HTTP/1.1 403":
                     web += 1
                     continue
             except ConnectionError:
@@ -52,6 +66,17 @@ def test_everything_listens_on_loopback_and_dask_answers_no_one_without_the_key(
                 raise ConnectionError
         guarded += 1
     assert (guarded, web) == (5, 3)  # The scheduler, two nannies and two workers; their pages.
+
+
+def test_no_page_is_served_without_the_token_and_only_its_owner_can_read_that(live):
+    driver, address, held = live
+    root, token, _ = address.rsplit("/", 2)
+    assert [answer_to(f"{root}/{token}/{page}") for page in ("run.json", "json/counts.json", "")] == [200] * 3
+    for page in "", "run", "run.json", "status", "sitemap.json", "metrics", "/run", f"{token[:-1]}/run", "%C3%A9/run":
+        assert answer_to(f"{root}/{page}") == 403
+    files = [path for path in (held.parent / "run").rglob("*") if path.is_file() and path.name[0] != "."]
+    assert [path.stat().st_mode & 0o777 for path in files if token.encode() in path.read_bytes()] == [0o600]
+    assert not any(token in " ".join(child.cmdline()) for child in psutil.Process(driver.pid).children(True))
 
 
 def test_the_dashboard_tells_how_the_run_stands_and_how_it_ended(live, page):
@@ -69,14 +94,56 @@ def test_the_dashboard_tells_how_the_run_stands_and_how_it_ended(live, page):
     assert shown == [row["candidates"] for row in rows_of(live[2].parent / "run" / "votes.csv")]
 
 
-def test_the_dashboard_of_a_killed_run_does_not_look_finished(survey, tmp_path, page):
-    env, held = holding(tmp_path, (first := candidates_in(survey)[0]).name)
-    (tmp_path / "local.yaml").write_text("cluster: local\ndashboard_port: 0\n")
-    driver = start("run", first, "--out", tmp_path / "run", "--config", tmp_path / "local.yaml", env=env)
-    wait_until(held.exists)
-    page.goto(next(found[0] for line in driver.stdout if (found := re.search(r"http://\S+", line))))
-    expect(page.locator("#state")).to_contain_text("score")
-    driver.kill()
+def test_a_killed_run_never_looks_finished_and_its_successor_counts_what_was_stored(survey, tmp_path, page):
+    """One command has ended, one is killed after a block, and the third takes its port and is open to all."""
+    files, run = copy_of(survey, tmp_path / "survey", 30), tmp_path / "run"
+    (tmp_path / "survey" / "a-cut.pfd").write_bytes(b"")
+    psrvote("run", tmp_path / "survey" / "a-cut.pfd", *files[:10], "--out", run, "--images", "none")
+
+    def held_at_the_last_file(name, config):
+        (folder := tmp_path / name).mkdir()
+        (folder / "local.yaml").write_text(f"cluster: local\nstall_seconds: 600\n{config}")
+        env, held = holding(folder, files[-1].name)
+        options = "--config", folder / "local.yaml", "--workers", 1, "--block-size", 10
+        driver = start("run", tmp_path / "survey", "--out", run, *options, env=env)
+        wait_until(held.exists)
+        return driver, held, address_printed_by(driver)
+
+    killed, held, address = held_at_the_last_file("first", "dashboard_port: 0")
+    page.route("**/status", lambda route: route.abort())  # dask's panels are slow to load.
+    page.goto(address)
+    expect(page.locator("#progress")).to_contain_text("20 candidates have their votes")
+    killed.kill()
     held.unlink()
-    expect(page.locator("#state")).to_contain_text("killed before it ended")
-    finish(driver, status=-9)
+    finish(killed, status=-9)
+
+    port = urlsplit(address).port
+    resumed, held, _ = held_at_the_last_file("second", f"dashboard_port: {port}\ndashboard_open: true")
+    (other := page.context.new_page()).goto(f"http://127.0.0.1:{port}/run", wait_until="commit")
+    expect(other.locator("#progress")).to_contain_text("20 candidates have their votes; 1 of 2 blocks done")
+    expect(other.locator("#progress")).to_contain_text("of about 20 candidates")
+    wait_until(lambda: "Rejected: 1" in psrvote("status", run).stdout, 10)
+    held.unlink()
+    expect(other.locator("#state")).to_have_text("complete", timeout=60_000)
+    finish(resumed)
+    assert "killed before it ended" in page.inner_text("#state")
+
+
+def test_the_dashboard_shows_an_injections_progress_and_its_failure(survey, tmp_path, page):
+    files, run = copy_of(survey, tmp_path / "survey", 201), tmp_path / "run"
+    psrvote("run", tmp_path / "survey", "--out", run, "--images", "none")
+    files[0].unlink()
+    env, held = holding(tmp_path, files[-1].name)
+    (tmp_path / "local.yaml").write_text("cluster: local\ndashboard_port: 0\nstall_seconds: 600\n")
+    driver = start("inject", run, "--count", 201, "--config", tmp_path / "local.yaml", "--workers", 1, env=env)
+    page.route("**/status", lambda route: route.abort())
+    page.goto(address := address_printed_by(driver))
+    expect(page.locator("#progress")).to_have_text("199 of 201 pulsars injected", timeout=120_000)
+    assert 0 < page.evaluate("bar.value") < 1
+    wait_until(lambda: address in psrvote("status", run).stdout, 10)
+    wait_until(held.exists)
+    held.unlink()
+    expect(page.locator("#state")).to_contain_text("1 host could not be read", timeout=60_000)
+    finish(driver, status=1)
+    assert page.inner_text("#state").startswith("incomplete")
+    assert "Injection: incomplete" in psrvote("status", run).stdout

@@ -1,9 +1,13 @@
 import hashlib
 import shutil
 import tarfile
+from importlib.metadata import version
+from operator import eq
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.stats import binomtest
 
 import psrvote as library
 from psrvote import config
@@ -74,6 +78,78 @@ def test_the_report_draws_completeness_at_any_number_of_votes(injected, page):
     unanimous = page.locator("#curves canvas").evaluate_all(pictures)
     page.select_option("#least", "1")
     assert len({*unanimous, *page.locator("#curves canvas").evaluate_all(pictures)}) == 8
+
+
+def test_selection_csv_has_the_curves_with_wilsons_intervals(injected):
+    pulsars, rows = (rows_of(injected[0] / name) for name in ("injections.csv", "selection.csv"))
+    assert ",".join(rows[0]) == "quantity,low,high,min_votes,injected,kept,percent,percent_low,percent_high"
+    for row in rows:
+        low, high, quantity = float(row["low"]), float(row["high"]), f"true_{row['quantity']}"
+        ends_curve = high == max(float(other["high"]) for other in rows if other["quantity"] == row["quantity"])
+        inside = [pulsar for pulsar in pulsars if low <= float(pulsar[quantity]) < (np.inf if ends_curve else high)]
+        kept = sum(int(pulsar["votes"]) >= int(row["min_votes"]) for pulsar in inside)
+        assert (int(row["injected"]), int(row["kept"])) == (len(inside), kept)
+        shares = kept / len(inside), *binomtest(kept, len(inside)).proportion_ci(method="wilson")
+        assert list(map(float, list(row.values())[-3:])) == pytest.approx(100 * np.array(shares), abs=0.01)
+    assert sum(int(row["injected"]) for row in rows) == 420 * 4 * 10
+
+
+def test_the_reports_numbers_are_those_of_its_selector_even_after_back(injected, page):
+    def shown_and_true():
+        at_10 = ["snr", 9, 11, int(page.input_value("#least"))]
+        rows = pd.read_csv(injected[0] / "selection.csv").values.tolist()
+        ((*_, percent, _, _),) = (row for row in rows if row[:4] == at_10)
+        return float(page.locator("#curves tr:has-text('9–11') td").nth(2).inner_text()), pytest.approx(
+            percent, abs=0.06
+        )
+
+    page.goto((injected[0] / "report.html").as_uri())
+    assert eq(*(unanimous := shown_and_true()))
+    page.select_option("#least", "1")
+    assert eq(*shown_and_true()) and shown_and_true()[0] > unanimous[0]
+    page.goto("about:blank")
+    page.go_back()
+    assert eq(*shown_and_true())
+
+
+def test_the_methods_name_the_versions_the_catalogues_release_and_the_population(plain_run, tmp_path, page):
+    run = shutil.copytree(plain_run, tmp_path / "run")
+    (tmp_path / "population.yaml").write_text("snr: 12\ndm: [30, 1000]\nvariable: false")
+    psrvote("inject", run, "--count", 20, "--seed", 7, "--population", tmp_path / "population.yaml")
+    (tmp_path / "psrcat.db").write_text("#CATALOGUE 2.6.1\nPSRJ J0001+01\nRAJ 00:01\nDECJ +01:00\nP0 1\nDM 9\n@\n")
+    psrvote("run", "--out", run, "--catalogue", tmp_path / "psrcat.db")
+    page.goto((run / "report.html").as_uri())
+    text = page.inner_text("#methods")
+    for words in f"60 candidates with psrvote {version('psrvote')}", f"numpy {np.__version__}", open_run(run).model:
+        assert words in text
+    for words in "release 2.6.1", "20 simulated", "seed 7", "logarithm over S/N 12, DM 30 to 1000 pc", "All are steady":
+        assert words in text
+    curve = {(row["low"], row["high"]) for row in rows_of(run / "selection.csv") if row["quantity"] == "snr"}
+    assert [tuple(map(float, ends)) for ends in curve] == [(12, 12)]
+
+
+def test_injections_count_only_while_the_run_has_their_folds(injected, plain_run, survey, tmp_path, page, caplog):
+    run = shutil.copytree(injected[0], tmp_path / "run")
+    psrvote("run", plain_run.with_name("survey") / "more.tar.gz", "--out", run)
+    page.goto((run / "report.html").as_uri())
+    assert "from 210 pulsars" in page.inner_text("#injections h2") and len(rows_of(run / "injections.csv")) == 210
+    assert "when it had 60 candidates. 210 more are left out" in page.inner_text("#injections .warning")
+
+    psrvote("run", candidates_in(survey)[-1], "--out", run)
+    assert "420 of 420 injections are left out" in caplog.text
+    page.reload()
+    assert "njected" not in page.inner_text("main") and not (run / "selection.csv").exists()
+    assert not rows_of(run / "completeness.csv")[0]["injected_percent"]
+
+
+def test_the_report_still_names_unread_files_after_an_injection(survey, tmp_path, page):
+    (cut := tmp_path / "cut, é.tar").write_bytes(b"x" * 600)
+    psrvote("run", *candidates_in(survey)[:3], cut, "--out", run := tmp_path / "run", "--images", "none", status=1)
+    page.goto((run / "report.html").as_uri())
+    before = page.inner_text("#unread")
+    psrvote("inject", run, "--count", 3)
+    page.reload()
+    assert cut.name in before and page.inner_text("#unread") == before and page.is_visible("#injections")
 
 
 def test_a_population_is_kept_to_and_a_wrong_one_is_refused(survey, plain_run, tmp_path):

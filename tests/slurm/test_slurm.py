@@ -7,9 +7,11 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from itertools import groupby
 from urllib.request import urlopen
 
 import pytest
+from playwright.sync_api import expect
 
 from running import ROOT, candidates_in, finish, holding, outcome, psrvote, rows_of, start, wait_until
 from submitting import (
@@ -32,6 +34,21 @@ ARRAY = f"""#!/bin/bash
 echo began >> task$SLURM_ARRAY_TASK_ID
 [[ $SLURM_ARRAY_TASK_ID == 0 ]] || exec bash {ROOT}/slurm/run.sbatch "$@"
 """
+NOTE_WHAT_IS_SHOWN = """() => {
+  window.seen = [];
+  const note = () => seen.push([byId("state").className, byId("state").innerText, byId("progress").innerText]);
+  new MutationObserver(note).observe(byId("state"), { childList: true });
+}"""
+
+
+def news_at(address):
+    with suppress(OSError):
+        return json.load(urlopen(f"{address}.json"))
+
+
+def directions_to(run):
+    """The dashboard's address and the tunnel's command, as `psrvote status` prints them."""
+    return wait_until(lambda: re.search(r"(http://\S+)\n.*(ssh -N .*)", psrvote("status", run).stdout)).groups()
 
 
 @pytest.fixture(scope="module")
@@ -42,18 +59,29 @@ def expected(survey, tmp_path_factory):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def slow(survey, expected, tmp_path_factory):
+def slow(survey, expected, tmp_path_factory, browser):
     """Two runs that wait for a time limit, of which the shortest is a minute. Other tests run meanwhile."""
     worker, driver = map(tmp_path_factory.mktemp, ("worker", "driver"))
     env, _ = holding(worker, name := candidates_in(survey)[150].name)
     runs = {"worker": submit(worker, survey, *configured(worker, ONE_WORKER + "walltime: 1\n"), env=env)}
-    env = wrapping(driver, holding(driver, name)[0], **dict.fromkeys(("sbatch", "squeue", "scontrol"), BANNER))
+    env, held = holding(driver, name)
+    env = wrapping(driver, env, **dict.fromkeys(("sbatch", "squeue", "scontrol"), BANNER))
     (driver / "array.sbatch").write_text(ARRAY)
-    before = "--time=1", "--array=0-1", "--requeue", "--open-mode=append", "--output=slurm-%A_%a.out"
-    array = submit(
-        driver, survey, *configured(driver, ONE_WORKER), script=driver / "array.sbatch", before=before, env=env
-    )
-    return runs | {"driver": Submitted(driver, f"{array.job}_1")}
+    before = "--time=1", "--array=0-1", "--requeue", "--open-mode=append", "--output=slurm-%A_%a.out", "--nodelist=n1"
+    options = configured(driver, ONE_WORKER + "dashboard_port: 0")
+    array = submit(driver, survey, *options, script=driver / "array.sbatch", before=before, env=env)
+    wait_until(held.exists)
+    address, command = directions_to(driver / "run")
+    with subprocess.Popen(shlex.split(command), stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as tunnel:
+        try:
+            wait_until(lambda: news_at(address), 30)
+            with browser.new_page() as page:
+                page.route("**/status", lambda route: route.abort())
+                page.goto(address)
+                page.evaluate(NOTE_WHAT_IS_SHOWN)
+                yield runs | {"driver": Submitted(driver, f"{array.job}_1"), "dashboard": page}
+        finally:
+            tunnel.terminate()
 
 
 def test_the_shipped_script_and_config_work_unedited_in_a_hostile_environment(survey, expected, tmp_path):
@@ -85,16 +113,13 @@ def test_workers_cross_the_named_network_and_the_printed_tunnel_reaches_the_dash
     options = configured(tmp_path, ONE_WORKER + "interface: ib0\ndirectives: [--nodelist=n3]\ndashboard_port: 0")
     driver = submit(tmp_path, survey, *options, before=["--nodelist=n2"], env=env)
     wait_until(held.exists)
-    address, command = (re.search(pattern, driver.log)[0] for pattern in (r"http://\S+", r"ssh -N .*"))
+    address, command = directions_to(tmp_path / "run")
+    assert command in driver.log and address.split("/")[3] not in driver.log  # Others can read a job's log.
 
-    def news():
-        with suppress(OSError):
-            return json.load(urlopen(f"{address}.json"))
-
-    assert command.endswith("@n2") and not news()
+    assert command.endswith("@n2") and not news_at(address)
     with subprocess.Popen(shlex.split(command), stdin=subprocess.DEVNULL) as tunnel:
         try:
-            assert wait_until(news, 30)["votes"][-1][:2] == [0, 100]
+            assert wait_until(lambda: news_at(address), 30)["votes"][-1][:2] == [0, 100]
         finally:
             tunnel.terminate()
     held.unlink()
@@ -187,3 +212,15 @@ def test_a_driver_near_its_walltime_requeues_itself_and_no_other_task_whatever_b
     assert outcome(driver.folder / "run") == expected
     assert [(driver.folder / f"task{task}").read_text().count("began") for task in (0, 1)] == [1, 2]
     wait_until_no_jobs_of(driver.folder)
+
+
+def test_an_open_dashboard_follows_its_run_across_the_requeue(slow):
+    page = slow["dashboard"]
+    assert slow["driver"].wait() == "COMPLETED"
+    expect(page.locator("#state")).to_have_text("complete")
+    seen = page.evaluate("seen")
+    states = [state for state, _ in groupby(state for state, _, _ in seen)]
+    assert states[:2] == ["running", "requeued"] and states[-2:] == ["running", "complete"] and len(states) == 4
+    counted = [int(progress.split()[0]) for _, doing, progress in seen if doing.startswith("score")]
+    assert counted[0] == 100 and counted == sorted(counted)
+    assert page.locator("#candidates td").last.inner_text() == "300"

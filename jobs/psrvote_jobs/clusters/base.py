@@ -23,7 +23,6 @@ from psrvote.store.folder import RunFolder
 from psrvote_jobs import internals
 from psrvote_jobs.clusters.config import ClusterConfig
 from psrvote_jobs.clusters.key import new_key
-from psrvote_jobs.console import tunnel_directions
 
 LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 45
@@ -73,6 +72,8 @@ class Cluster(ABC):
     smallest_block = 500
     """Blocks shrink to give every worker one, but not below what is worth a worker's start."""
 
+    _dashboard_port = 0
+
     job_name = ""
     """The name of its jobs, by which the next driver can `cancel_jobs` that are left."""
 
@@ -104,8 +105,9 @@ class Cluster(ABC):
         """Begin a call that only saves time, if there is a core beside the workers'. It is not waited for."""
 
     @contextmanager
-    def connected(self, blocks: int) -> Iterator[Client]:
+    def connected(self, blocks: int, dashboard_port: int) -> Iterator[Client]:
         """Start the cluster and give its client. All traffic is under TLS, since even loopback may be shared."""
+        self._dashboard_port = dashboard_port
         key, certificate = new_key()
         settings = {
             **_DASK_SETTINGS,
@@ -126,6 +128,11 @@ class Cluster(ABC):
             internals.add_panels_on_demand(self._scheduler)
             yield client
 
+    def open_dashboard(self, token: str) -> int:
+        """Serve its pages under this token, and return their port. Until now, every request was refused."""
+        internals.serve_under(self._scheduler, token, self.config.dashboard_open)
+        return self._scheduler.http_server.port
+
     @property
     def workers(self) -> list[WorkerState]:
         """Those that are connected now."""
@@ -134,7 +141,7 @@ class Cluster(ABC):
     @property
     def scheduler_options(self) -> dict[str, Any]:
         """Its pages are served from the start, but dask's panels are added only for a browser that asks."""
-        return {"dashboard_address": f"{LOOPBACK}:{self.config.dashboard_port}", "dashboard": False}
+        return {"dashboard_address": f"{LOOPBACK}:{self._dashboard_port}", "dashboard": False}
 
     @property
     def worker_options(self) -> list[str]:
@@ -175,12 +182,6 @@ def _own_address() -> str:
 def worker_environment(settings: dict[str, Any]) -> dict[str, str]:
     """The variables that give workers their settings and the key, so that no key file can be left behind."""
     return {**WORKER_ENVIRONMENT, "DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(settings)}
-
-
-def dashboard_directions(client: Client) -> str:
-    """The dashboard's address, and the tunnel that reaches it from elsewhere."""
-    port = client.scheduler_info()["services"]["dashboard"]
-    return f"Dashboard: http://{LOOPBACK}:{port}/run\n{tunnel_directions(port)}"
 
 
 def tail_of(log: Path) -> str:

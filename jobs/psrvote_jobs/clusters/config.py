@@ -82,6 +82,7 @@ class ClusterConfig(Settings):
     driver_interface: Name | None = None
 
     dashboard_port: int = Field(default=8787, ge=0, le=65_535)
+    dashboard_open: bool = False
     start_seconds: float = Field(default=300, gt=0)
     stall_seconds: float = Field(default=60, gt=0)
 

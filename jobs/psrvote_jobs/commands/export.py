@@ -137,12 +137,13 @@ def _write_candyjar(
         return candyjar.export(run, out, min_votes, Workers(workers or polite_workers()))
 
     from psrvote_jobs.clusters import cluster_for
-    from psrvote_jobs.driver.pool import PoolPerJob
+    from psrvote_jobs.driver.pool import PoolOnDemand
     from psrvote_jobs.status import Status
 
     cluster = cluster_for(config, kind, RunFolder(run.path), workers)
     cluster.check()
-    return candyjar.export(run, out, min_votes, PoolPerJob(cluster, Status(stage="plot")))
+    with PoolOnDemand(cluster, Status(stage="plot"), "export") as pool:
+        return candyjar.export(run, out, min_votes, pool)
 
 
 def _add_columns(run: "Run", table: Path, out: Path) -> str:

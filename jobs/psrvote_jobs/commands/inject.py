@@ -36,14 +36,15 @@ def inject(
 ) -> None:
     """Measure the vote on this survey, by adding simulated pulsars to copies of its own folds.
 
-    It writes injections.csv, and adds to completeness.csv and the report. No candidate file is changed,
-    nor is the table of votes. The same command again does only the missing work.
+    It writes injections.csv and selection.csv, and adds to completeness.csv and the report.
+    No candidate file is changed, nor is the table of votes. The same command again does only the missing work.
     """
     with importing():
         from psrvote.config import load
         from psrvote.simulate.injection.trials import Injector, Population
         from psrvote_jobs.clusters import cluster_for
-        from psrvote_jobs.driver.injecting import InjectedRun, Injection
+        from psrvote_jobs.driver.injecting import Injection
+        from psrvote_jobs.status import InjectedRun
 
     run = InjectedRun.open(folder)
     injector = Injector(load(population, Population) if population else Population(), seed)

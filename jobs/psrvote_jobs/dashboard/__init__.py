@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tornado.web import RequestHandler
+from tornado.web import RedirectHandler, RequestHandler
 
 from psrvote.show.report.pages import render
 from psrvote.store.record import at_least
@@ -35,12 +35,15 @@ _board = _Board()
 
 
 @contextmanager
-def showing(name: str, status: Status) -> Iterator[None]:
-    """Show this run's status. A page that is open at the end is given time to learn how things ended."""
+def showing(name: str, status: Status, requeued_by: type[BaseException]) -> Iterator[None]:
+    """Show this command's status. A page that is open at the end is given time to learn how things ended."""
     _board.name, _board.status, _board.ending = name, status, None
     try:
         yield
         _board.ending = "complete", ""
+    except requeued_by as stop:
+        _board.ending = "requeued", f"{stop}. It goes on here if it gets the same node; else psrvote status says where"
+        raise
     except BaseException as error:
         _board.ending = "incomplete", in_one_line(error) or str(error)
         raise
@@ -62,8 +65,7 @@ class _RunPage(RequestHandler):
         status = _board.status
         state, note = _board.ending or ("running", status.note)
         about = {"state": state, "note": note, "stage": status.stage, "workers": status.workers}
-        counts = {"done": status.candidates_done, "all": status.candidates, "votes": at_least(status.counts)}
-        self.write(about | counts | {"progress": status.progress() if status.blocks else ""})
+        self.write(about | {"share": status.share_done, "progress": status.headway, "votes": at_least(status.counts)})
 
 
-routes: list[Any] = [(r"/run(\.json)?", _RunPage, {})]
+routes: list[Any] = [(r"/run(\.json)?", _RunPage, {}), ("/", RedirectHandler, {"url": "run", "permanent": False})]

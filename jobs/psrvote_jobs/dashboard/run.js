@@ -7,26 +7,46 @@ function showState(className, textContent) {
   Object.assign(byId("state"), { className, textContent });
 }
 
-function show({ state, note, stage, workers, progress, done, all, votes }) {
-  const doing = state === "running" ? `${stage}, with ${count(workers)} workers` : state;
+function show({ state, note, stage, workers, progress, share, votes }) {
+  const doing = state === "running" ? `${stage}, with ${count(workers)} worker${workers === 1 ? "" : "s"}` : state;
   showState(state, note ? `${doing}; ${note}` : doing);
   const counted = votes.at(-1)?.[1];
   byId("progress").textContent = [counted && `${count(counted)} candidates have their votes`, progress].filter(Boolean).join("; ");
-  byId("bar").value = state === "complete" ? 1 : done / (all || 1);
+  byId("bar").value = state === "complete" ? 1 : share;
+  document.querySelector("table").hidden = !votes.length;
   const row = (heading, cells) => [element("th", "", heading), ...cells.map((cell) => element("td", "", cell))];
   byId("least").replaceChildren(...row("At least N votes", votes.map(([least]) => least)));
   byId("candidates").replaceChildren(...row("Candidates", votes.map(([, candidates]) => count(candidates))));
 }
 
-async function listen() {
+// dask's panels do not connect again by themselves, so they are loaded anew when a requeued driver answers.
+function showPanels(areLive) {
+  const panels = document.querySelector("iframe");
+  if (panels.hidden === areLive) Object.assign(panels, { hidden: !areLive, src: areLive ? "status" : "about:blank" });
+}
+
+// Only this command knows the token in the page's address, so whatever takes its port later gives no news.
+async function news() {
   try {
-    const news = await (await fetch("run.json", { cache: "no-store" })).json();
-    show(news);
-    if (news.state !== "running") return document.querySelector("iframe").remove();
+    const answer = await fetch("run.json", { cache: "no-store", redirect: "error" });
+    return answer.ok ? await answer.json() : null;
   } catch {
+    return null;
+  }
+}
+
+let lastState = "running";
+
+async function listen() {
+  const heard = await news();
+  if (heard) {
+    show(heard);
+    lastState = heard.state;
+  } else if (lastState === "running") {
     showState("incomplete", "no answer. The driver was killed before it ended, or the tunnel is down; psrvote status says which");
   }
-  setTimeout(listen, document.querySelector("header").dataset.asksEveryMs);
+  showPanels(heard?.state === "running");
+  if (lastState !== "complete") setTimeout(listen, document.querySelector("header").dataset.asksEveryMs);
 }
 
 listen();

@@ -5,7 +5,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from itertools import count, islice
 from pathlib import Path
@@ -16,9 +16,11 @@ from distributed import Client, Future, KilledWorker, as_completed
 from psrvote.errors import Damaged, PsrvoteError, UsageError
 from psrvote.job import Job, TaskFailed, Workers
 from psrvote.kernels.internals import fall_back_to
-from psrvote_jobs.clusters.base import Cluster, dashboard_directions
+from psrvote_jobs.clusters.base import Cluster
 from psrvote_jobs.console import Meter, say
 from psrvote_jobs.dashboard import showing
+from psrvote_jobs.dashboard.address import Address
+from psrvote_jobs.driver.stopping import OutOfTime
 from psrvote_jobs.faults import in_one_line
 from psrvote_jobs.internals import submit_queued
 from psrvote_jobs.status import Status
@@ -75,11 +77,12 @@ class Pool(Workers):
                     out[future] = task
                     ended.add(future)
                 if not out:
+                    self._note_progress(job, finished, 0)
                     return
                 now = time.monotonic()
                 if now - ticked > _TICK_S:
                     self.tend(len(out))
-                    meter.show(*job.progress() or (finished, finished + len(out), f"jobs done: {finished:,}"))
+                    meter.show(*self._note_progress(job, finished, len(out)))
                     ticked = now
                 if not ended.has_ready():  # Waiting for one would leave the cluster untended.
                     time.sleep(min(0.002 + (now - heard) / 20, _TICK_S / 4))
@@ -120,6 +123,11 @@ class Pool(Workers):
                 return call()
 
         return wait
+
+    def _note_progress(self, job: Job, finished: int, waiting: int) -> tuple[int, int, str]:
+        done, total, words = job.progress() or (finished, finished + waiting, f"{job.name} jobs done: {finished:,}")
+        self.status.share_done, self.status.headway = done / max(total, 1), words
+        return done, total, words
 
     def _failure(self, name: str, future: Future, result: Any) -> TaskFailed | None:
         """What became of a task, if it failed. Raises an error that no further round can get past."""
@@ -170,28 +178,33 @@ class Pool(Workers):
 
 
 @contextmanager
-def pool_on(cluster: Cluster, tasks: int, status: Status) -> Iterator[Pool]:
+def pool_on(cluster: Cluster, tasks: int, status: Status, command: str = "run") -> Iterator[Pool]:
+    """Workers, and the dashboard, which takes the end of this context for the end of the command."""
     say(cluster.describe(tasks))
-    with cluster.connected(tasks) as client:
-        status.dashboard = dashboard_directions(client)
-        for line in status.dashboard.splitlines():
-            say(line)
-        with showing(cluster.folder.path.name, status):
-            yield Pool(cluster, client, status)
+    address = Address(cluster.folder, command, cluster.config.dashboard_port, cluster.config.dashboard_open)
+    with (
+        cluster.connected(tasks, address.wanted_port) as client,
+        showing(cluster.folder.path.name, status, OutOfTime),
+    ):
+        address.publish(cluster.open_dashboard(address.token), status)
+        yield Pool(cluster, client, status)
+    address.forget()
 
 
-class PoolPerJob(Workers):
-    """For a command with one job: it starts as many workers as the job has tasks, and none if it has none."""
+class PoolOnDemand(Workers, ExitStack):
+    """For a command with one job: it starts as many workers as the job has tasks, and none if it has none.
 
-    def __init__(self, cluster: Cluster, status: Status) -> None:
-        super().__init__(cluster.capacity)
-        self._cluster = cluster
-        self._status = status
+    They stay until the context ends, so that the dashboard learns of a failure that comes after the job.
+    """
+
+    def __init__(self, cluster: Cluster, status: Status, command: str) -> None:
+        Workers.__init__(self, cluster.capacity)
+        ExitStack.__init__(self)
+        self._pool_for = lambda tasks: pool_on(cluster, tasks, status, command)
 
     def finish(self, job: Job) -> None:
         if tasks := len(list(job.undone())):
-            with pool_on(self._cluster, tasks, self._status) as pool:
-                pool.finish(job)
+            self.enter_context(self._pool_for(tasks)).finish(job)
 
 
 def _run(call: Callable[[], Any], spare_cache: Path) -> Any:

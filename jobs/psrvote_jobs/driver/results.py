@@ -16,7 +16,7 @@ from psrvote.run import Run
 from psrvote.show.export.table import as_exported, export_schema
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.recovery import KnownPulsar
-from psrvote.simulate.injection.completeness import Completeness, Injections, completeness
+from psrvote.simulate.injection.completeness import Completeness, Injections, Selection, completeness
 from psrvote.store.counting import uncounted_entries
 from psrvote.store.folder import RESULTS, RunFolder
 from psrvote.written import WrittenFiles
@@ -72,6 +72,7 @@ class Results:
         write_rows(self._work / "completeness.csv", Completeness._fields, table)
         if injections:
             write_csv(self._work / "injections.csv", injections.table.column_names, [injections.table])
+            write_rows(self._work / "selection.csv", Selection._fields, injections.selection())
         self._publish()
 
     def write_report(self, page: bytes) -> None:

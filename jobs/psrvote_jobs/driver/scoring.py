@@ -16,6 +16,7 @@ import pyarrow as pa
 from psrvote.columns import as_array, conformed
 from psrvote.inputs.files import FILE_SCHEMA, Fault, InputFile, files_in
 from psrvote.job import Job, TaskFailed
+from psrvote.store import ledger
 from psrvote.store.folder import RunFolder
 from psrvote.store.plan import HasPieces, Holder, Plan, own_holders
 from psrvote.store.spool import spool, spooled
@@ -25,6 +26,7 @@ from psrvote_jobs.console import say
 from psrvote_jobs.driver.batches import Batch, cut_batches, unpack
 from psrvote_jobs.driver.early import EarlyStart
 from psrvote_jobs.driver.pool import Pool
+from psrvote_jobs.driver.stored import SPAN_SCHEMA, Stored
 from psrvote_jobs.status import Status
 from psrvote_jobs.workers.score_task import MAX_NAMED_FAULTS, Receipt, ScoreTask, trail_of
 
@@ -60,7 +62,9 @@ class Scoring(Job):
         self._status = Status()
         self._unread: dict[str, str] = {}
         self._waiting: dict[Path, Batch] = {}
-        self._blocks_before = self._scored_before = 0
+        self._holders: dict[int, Holder] = {}
+        self._spans = scratch / "spans.arrow"
+        self._blocks_before = self._scored_before = self._resumed = 0
         self._began: float | None = None
         self._read_by_workers: dict[str, int] = {}
         self._lost_a_task = False
@@ -79,9 +83,14 @@ class Scoring(Job):
     def prepare(self, early: EarlyStart | None = None) -> None:
         """Cut what has not been scored into batches, behind any that have been sent already."""
         self._unread = dict(self.plan.inputs.faults[:MAX_NAMED_FAULTS])
-        holders: list[HasPieces] = [*self.holders(), early] if early else [*self.holders()]
+        # What was sent early comes first, so that the blocks that it has made are not taken for an earlier command's.
+        sent: list[HasPieces] = [early] if early else []
+        self._holders = dict(enumerate(self.holders(), len(sent)))
         gaps = self._scratch / "gaps.arrow"
-        spool(gaps, map(self._readable, self.plan.gaps(holders, self._scratch)), FILE_SCHEMA)
+        with self.plan.compared_with([*sent, *self._holders.values()], self._scratch) as db:
+            spool(gaps, map(self._readable, db.pages(ledger.gaps())), FILE_SCHEMA)
+            has_work = (early and early.batches) or any(map(len, spooled(gaps)))
+            spool(self._spans, db.pages(ledger.counted_pieces()) if has_work else [], SPAN_SCHEMA)
         self.batches = cut_batches(lambda: spooled(gaps), self.work.block_size, self._cluster, self._scratch)
         if early:
             self.batches[:0] = early.batches
@@ -90,7 +99,9 @@ class Scoring(Job):
         """Score all that can be scored. What cannot is then among `unread`."""
         self._status, self._read_by_workers = pool.status, pool.progress
         self._status.blocks = self._status.blocks_done = self._blocks_stored()
-        self._status.counts = [0] * len(self.plan.tally["counts"])
+        stored = Stored.of(self.plan, self._holders, spooled(self._spans))
+        self._status.counts, self._status.rejections = stored.counts.tolist(), dict(stored.rejections)
+        self._resumed = stored.in_blocks
         with suppress(TaskFailed):
             pool.finish(self)
         for path in self._waiting:
@@ -109,7 +120,7 @@ class Scoring(Job):
 
     def undone(self) -> Iterable[Path]:
         """The batches that have been prepared."""
-        self._blocks_before, self._scored_before = self._blocks_stored(), self.scored
+        self._blocks_before, self._scored_before = self._blocks_stored(), self._resumed + self.scored
         self._began, self._lost_a_task = None, False
         self._waiting = {batch.path: batch for batch in self.batches}
         self._status.blocks = self._status.blocks_done + sum(batch.blocks for batch in self.batches)
@@ -143,8 +154,8 @@ class Scoring(Job):
     def progress(self) -> tuple[int, int, str]:
         status = self._status
         read = {batch: self._read_by_workers.get(path.name, 0) for path, batch in self._waiting.items()}
-        status.candidates_done = self.scored + sum(read.values())
-        status.candidates = self.scored + sum(max(count, batch.candidates) for batch, count in read.items())
+        status.candidates_done = self._resumed + self.scored + sum(read.values())
+        status.candidates = status.candidates_done + sum(max(batch.candidates - n, 0) for batch, n in read.items())
         if self._began is None and status.workers:
             self._began = time.monotonic()
         if self._began is not None:

@@ -59,6 +59,7 @@ class Block:
             "entries": serialised(conformed(entries, ENTRY_SCHEMA), "lz4"),
             "readings": serialised(_without_blanks(with_columns(readings, path=scored["path"], **opinions))),
             "panels": serialised(scored.select(["panels"])),
+            "opinions": serialised(pa.table({"kind": scored["kind"], **opinions})),  # Quicker to read than the rest.
         }
         # It is not synced, since a block that a power cut has damaged is merely scored again.
         with write_atomically(block.path, sync=False) as partial, zipfile.ZipFile(partial, "w") as archive:
@@ -86,6 +87,10 @@ class Block:
 
     def every_entry(self) -> pa.Table:
         return self._read("entries", slice(None))
+
+    def opinions(self) -> pa.Table:
+        """Every entry's `kind`, and any outputs of nets."""
+        return self._read("opinions", slice(None))
 
     def readings(self, numbers: Integers) -> pa.Table:
         """What it holds of some entries that are candidates: their values, the nets' outputs and their `panels`."""

@@ -298,6 +298,7 @@ class Store:
                 "scores": record.scores.key,
                 "earlier_models": sorted(record.tallies.keys() - {record.model}),
                 "complete": record.complete,
+                "coordinates": "id",  # For xarray's `sel`.
             }
         )
         root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": nodes}

@@ -21,6 +21,7 @@ RESULTS = (
     "votes.csv",
     "completeness.csv",
     "injections.csv",
+    "selection.csv",
     "shortlist.csv",
     "changes.csv",
     "disagreements.csv",

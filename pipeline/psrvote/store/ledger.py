@@ -175,6 +175,11 @@ def chosen_pieces(needed: int) -> str:
     """
 
 
+def counted_pieces() -> str:
+    """Where the holders have the `chosen` pieces of the `planned` files that count."""
+    return f"SELECT holder, first, entries FROM chosen SEMI JOIN (FROM planned WHERE {COUNTS}) USING (file)"
+
+
 def gaps() -> str:
     """The parts of the `planned` files that no `chosen` piece has, in path order. They have yet to be scored.
 

@@ -82,11 +82,6 @@ class Plan:
         folder.plan.unlink()
         self.files.unlink()
 
-    def gaps(self, holders: Sequence[HasPieces], work: Path) -> Iterator[pa.Table]:
-        """The parts of its files that have yet to be scored."""
-        with self.compared_with(holders, work) as db:
-            yield from db.pages(ledger.gaps())
-
     @contextmanager
     def compared_with(self, holders: Sequence[HasPieces], work: Path) -> Iterator[Database]:
         """A database with the ledger's tables `planned` and `chosen`. Holders go by their number."""

@@ -16,6 +16,7 @@ from psrvote.columns import as_array
 from psrvote.inputs.files import Fault
 from psrvote.run import Run
 from psrvote.show.report.cards import Values, as_base64, briefs, facts, fold_of
+from psrvote.show.report.methods import methods
 from psrvote.show.report.pages import render
 from psrvote.sifting import plane
 from psrvote.sifting.outcome import Sifting
@@ -41,9 +42,6 @@ def report_on(run: Run, sifting: Sifting, injections: Injections | None = None, 
     listed = (sifting.array("votes") >= run.shortlist_votes) | seen_again
     is_new = leaders & is_open & listed
     new, others = _ranked(sifting, is_new, seen_again), _ranked(sifting, leaders & ~is_new, seen_again)
-    curves = None
-    if injections:
-        curves = [{"label": label, "bins": injections.against(name)} for name, label in AXES.items()]
     return render(
         Path(__file__).parent / "static" / "report.html",
         run=run,
@@ -55,6 +53,7 @@ def report_on(run: Run, sifting: Sifting, injections: Injections | None = None, 
         fewer_votes=int(np.sum(leaders & is_open & ~listed)),
         injections=injections,
         scope=SCOPE,
+        methods=methods(run, sifting, injections),
         kept=outcomes[KEPT],
         turned_down=outcomes[TURNED_DOWN],
         doubtful=outcomes[DOUBTFUL],
@@ -68,7 +67,8 @@ def report_on(run: Run, sifting: Sifting, injections: Injections | None = None, 
             "plane": _plane(sifting),
             "new": _cards(run, sifting, new[:_PLOTS]),
             "others": _cards(run, sifting, others[: max(_PLOTS - len(new), _FEWEST_OTHERS)]),
-            "injections": curves,
+            "axes": list(AXES.items()),
+            "selection": [row._asdict() for row in injections.selection()] if injections else None,
         },
     )
 

@@ -51,9 +51,24 @@ function candidateCard(card) {
   return element("article", "card", header, where, fold);
 }
 
-function drawCompleteness(holder, { label, bins }) {
-  const least = document.getElementById("least").value;
-  const rows = bins.map(([middle, kept]) => [Math.log10(middle), ...kept[least].map((share) => 100 * share)]);
+const binsOf = (quantity) =>
+  report.selection.filter((bin) => bin.quantity === quantity && bin.min_votes === +document.getElementById("least").value);
+
+function tabulateCompleteness(table, label, bins) {
+  const row = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
+  const cellsOf = (bin) => [
+    bin.low === bin.high ? bin.low : `${bin.low}–${bin.high}`,
+    count(bin.injected),
+    fixed(bin.percent, 1),
+    `${fixed(bin.percent_low, 1)}–${fixed(bin.percent_high, 1)}`,
+  ];
+  const head = element("thead", "", row("th", [label, "Injected", "Kept, %", "Interval"]));
+  table.replaceChildren(head, element("tbody", "", ...bins.map((bin) => row("td", cellsOf(bin)))));
+}
+
+function drawCompleteness(holder, label, bins) {
+  const middle = ({ low, high }) => Math.log10(low ? Math.sqrt(low * high) : high / 2);
+  const rows = bins.map((bin) => [middle(bin), bin.percent, bin.percent_low, bin.percent_high]);
   const [from, to] = [rows[0][0] - 0.1, rows.at(-1)[0] + 0.1];
   const steps = to - from > 2.5 ? [1] : to - from > 1.2 ? [1, 3] : [1, 2, 3, 5, 7];
   const values = Array.from({ length: 10 }, (_, decade) => steps.map((step) => +`${step}e${decade - 4}`)).flat();
@@ -68,10 +83,15 @@ for (const [id, draw] of [["votes-chart", drawVotes], ["plane", drawPlane]]) {
   keepDrawn(holder, () => draw(holder));
 }
 for (const id of ["new", "others"]) document.querySelector(`#${id} .cards`).append(...report[id].map(candidateCard));
-for (const curve of report.injections ?? []) {
-  const holder = document.getElementById("curves").appendChild(element("div", "chart"));
-  const draw = () => drawCompleteness(holder, curve);
+for (const [quantity, label] of report.selection ? report.axes : []) {
+  const [holder, table] = [element("div", "chart"), element("table")];
+  document.getElementById("curves").append(element("div", "", holder, table));
+  const draw = () => {
+    drawCompleteness(holder, label, binsOf(quantity));
+    tabulateCompleteness(table, label, binsOf(quantity));
+  };
   keepDrawn(holder, draw);
   document.getElementById("least").addEventListener("change", draw);
+  addEventListener("pageshow", draw); // A browser may put an earlier choice back, and that is no change.
 }
 addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((each) => (each.open = true)));
