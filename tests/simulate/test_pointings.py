@@ -92,6 +92,14 @@ def test_folds_hold_what_the_table_says_and_match_the_catalogue(tmp_path):
     assert set(catalogue.clusters.values()) == {"Sim 0"}
 
 
+def test_interference_is_as_flat_across_the_beams_in_its_folds(tmp_path):
+    plan = SurveyPlan(beams=7, local_interference=8, interference_snr=30)
+    truth = write_detections(tmp_path, plan).to_pandas()
+    truth["found"] = Signals.of(psrvote.read(tmp_path / path) for path in truth.path).snr
+    signals = truth.groupby("source").found
+    assert (signals.std() / signals.mean()).median() < 0.08
+
+
 def test_the_example_runs_as_a_command(tmp_path):
     running.psrvote("simulate", "--survey", EXAMPLE, "--out", tmp_path, "--only-truth")
     assert {row["kind"] for row in running.rows_of(tmp_path / "truth.csv")} == {

@@ -74,14 +74,15 @@ def _write_folds(folder: Path, schedule: Schedule, seed: int, rows: list[dict[st
 def _fold(row: dict[str, Any], observation: Observation, seed: int) -> tuple[Folding, Floats]:
     """A fold at the row's measured values, whose profile has the row's S/N."""
     chance, fold = Chance(seed, row["number"], 2), Folding(observation, row["period_s"], row["dm"])
+    own = Chance(seed, row["source"], 3)  # It gives a source the same shape in every fold.
     if row["kind"] == INTERFERENCE:
-        signal = (interference.leakage if row["true_dm"] else interference.radar)(chance, fold, True)
+        signal = (interference.leakage if row["true_dm"] else interference.radar)(own, fold, True)
     elif row["kind"] == NOISE:
         # Noise that a search picked for its sum is a steady signal with random harmonics.
         shape = chance.phasors(len(fold.orders)) * (fold.orders <= 0.5 / row["duty_cycle"])
         signal = _steady(fold, np.tile(shape, (observation.bands, 1)), np.zeros(observation.parts))
     else:
-        signal = _pulse(row, fold, Chance(seed, row["source"], 3), chance.random())
+        signal = _pulse(row, fold, own, chance.random())
 
     # The row's S/N has had its share of noise, so the fold's own must add nothing along the profile.
     noise = receiver_noise(chance, fold)
@@ -94,7 +95,7 @@ def _fold(row: dict[str, Any], observation: Observation, seed: int) -> tuple[Fol
 
 
 def _pulse(row: dict[str, Any], fold: Folding, own: Chance, phase: float) -> Signal:
-    """A pulsar or a decoy. Its `own` chance gives it the same profile in every fold."""
+    """A pulsar or a decoy."""
     observation = fold.observation
     orders = fold.orders * row["denominator"] / row["numerator"]
     pulsar = Pulsar(row["true_period_s"], row["true_dm"], row["true_duty_cycle"], scattering_s=0)
