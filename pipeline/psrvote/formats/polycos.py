@@ -1,5 +1,6 @@
 """TEMPO's polycos: in each block the phase is 60·F0·t + Σ cᵢ·tⁱ, with t in minutes from the block's epoch."""
 
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -35,10 +36,11 @@ class Polycos(NamedTuple):
                     terms += map(float, next(lines))
                 epochs.append(float(heading[3]))
                 frequencies.append(float(f0))
-                blocks.append(terms[: int(count)] + [0.0] * (MAX_TERMS - int(count)))
+                blocks.append(terms[: int(count)])
         except (ValueError, IndexError, StopIteration):
             return None
-        return cls(np.array(epochs), np.array(frequencies), np.array(blocks)) if blocks else None
+        padded = np.array(list(zip_longest(*blocks, fillvalue=0.0))).T
+        return cls(np.array(epochs), np.array(frequencies), padded) if blocks else None
 
     def frequencies_hz(self, mjds: Reals) -> Reals:
         block = nearest(self.epochs_mjd, mjds)

@@ -6,12 +6,12 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
 from psrvote.arrays import Reals
 from psrvote.errors import BadCandidate
-from psrvote.formats.polycos import MAX_TERMS, Polycos, nearest
+from psrvote.formats.polycos import MAX_TERMS, Polycos
 from psrvote.formats.psrchive import layout
+from psrvote.formats.psrchive.chebyshev import predicted_periods
 from psrvote.formats.psrchive.fits import BinaryTable, Header, Remembered, fortran_number, tables_in, value_in
 from psrvote.formats.psrchive.fold import Observation, fields_of
 from psrvote.formats.psrchive.layout import KIND_OF, Layout, Place, Shape, check_shape
@@ -21,7 +21,6 @@ FOLD_FIRST = "fold it first, with dspsr or PulsarX's psrfold_fil"
 
 _TOTAL_INTENSITY_FIRST = ("IQUV", "STOKE", "INTEN", "AA+BB")
 
-MAX_SEGMENTS = 1024
 MAX_POLYCO_BLOCKS = 1 << 20
 _MAX_TEXT_BYTES = 4 << 20
 
@@ -183,7 +182,7 @@ def _stated_periods(tables: Tables, mjds: Reals, centre_mhz: float) -> Iterator[
     """What each source says, the best first."""
     subint = tables["SUBINT"].header
     if "T2PREDICT" in tables:
-        yield _from_chebyshev(tables["T2PREDICT"], mjds, centre_mhz)
+        yield predicted_periods(_numbers_by_key(tables["T2PREDICT"], "PREDICT"), mjds, centre_mhz)
     if "POLYCO" in tables and tables["POLYCO"].rows <= MAX_POLYCO_BLOCKS:
         yield _from_polyco(tables["POLYCO"], mjds)
     yield (subint.number("TBIN") or 0.0) * (subint.number("NBIN_PRD") or subint.count("NBIN"))
@@ -193,21 +192,22 @@ def _stated_periods(tables: Tables, mjds: Reals, centre_mhz: float) -> Iterator[
 
 def _ephemeris_value(tables: Tables, key: str) -> float | None:
     if "PSRPARAM" in tables:
-        values = _numbers_after(tables["PSRPARAM"].words("PARAM", _MAX_TEXT_BYTES), key)
+        values = _numbers_by_key(tables["PSRPARAM"], "PARAM").get(key)
         return values[0] if values else None
     if "PSREPHEM" in tables and (column := tables["PSREPHEM"].numbers(key)) is not None:
         return fortran_number(str(column.item(-1, 0)))
     return None
 
 
-def _numbers_after(words: list[str], key: str) -> list[float]:
-    """The numbers that follow each occurrence of `key`, up to the next word that is none."""
-    numbers, wanted = [], False
-    for word in words:
-        if wanted and (number := fortran_number(word)) is not None:
-            numbers.append(number)
+def _numbers_by_key(table: BinaryTable, column: str) -> dict[str, list[float]]:
+    """For each word of a column of text, the numbers that follow it wherever it stands."""
+    numbers: dict[str, list[float]] = {}
+    following: list[float] = []
+    for word in table.words(column, _MAX_TEXT_BYTES):
+        if word[0].isalpha() or (number := fortran_number(word)) is None:
+            following = numbers.setdefault(word, [])
         else:
-            wanted = word == key
+            following.append(number)
     return numbers
 
 
@@ -219,36 +219,3 @@ def _from_polyco(table: BinaryTable, mjds: Reals) -> Reals | None:
         # The column is as wide as the longest polynomial, and padded with anything.
         terms = np.where(np.arange(terms.shape[1]) < used[:, None], terms, 0)
     return 1 / Polycos(epochs, f0, terms).frequencies_hz(mjds)
-
-
-def _from_chebyshev(table: BinaryTable, mjds: Reals, centre_mhz: float) -> Reals | None:
-    """The periods by a TEMPO2 predictor, whose phase is a Chebyshev series in time and radio frequency, in segments."""
-    words = table.words("PREDICT", _MAX_TEXT_BYTES)
-    times, bands, terms, time_orders, band_orders = (
-        np.array(_numbers_after(words, key))
-        for key in ("TIME_RANGE", "FREQ_RANGE", "COEFFS", "NCOEFF_TIME", "NCOEFF_FREQ")
-    )
-    segments = len(time_orders)
-    if not 0 < segments <= MAX_SEGMENTS or not len(times) == len(bands) == 2 * segments == 2 * len(band_orders):
-        return None
-    orders = np.concatenate((time_orders, band_orders))
-    if orders.min() < 1 or orders.max() > MAX_TERMS or (orders % 1).any():
-        return None
-    ends = np.cumsum(time_orders * band_orders).astype(int)
-    if ends[-1] != len(terms):
-        return None
-
-    (starts, stops), (lows, highs) = times.reshape(-1, 2).T, bands.reshape(-1, 2).T
-    chosen = nearest((starts + stops) / 2, mjds)
-    periods = np.empty(len(mjds))
-    for at, series in enumerate(np.split(terms, ends[:-1])):
-        if not (rows := chosen == at).any():
-            continue
-        # The first term along each axis is stored doubled. That in time drops out of the derivative.
-        series = series.reshape(int(time_orders[at]), -1)
-        series[:, 0] /= 2
-        place_in_band = 2 * (centre_mhz - lows[at]) / (highs[at] - lows[at]) - 1 if highs[at] != lows[at] else 0
-        half_span = (stops[at] - starts[at]) / 2
-        slope = chebyshev.chebder(chebyshev.chebval(place_in_band, series.T))
-        periods[rows] = half_span * DAY_S / chebyshev.chebval((mjds[rows] - starts[at]) / half_span - 1, slope)
-    return periods
