@@ -110,8 +110,8 @@ def test_a_full_disk_stops_the_run_in_a_line_and_the_same_command_finishes_it(su
     def small_files_only():
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
-    command = ("run", survey, "--out", tmp_path / "run", "--workers", 1)
-    output = finish(start(*command, preexec_fn=small_files_only), status=1)
+    command = ("run", survey, "--out", tmp_path / "run")
+    output = finish(start(*command, "--workers", 1, preexec_fn=small_files_only), status=1)
     assert output.splitlines()[-1].count(": File too large; raise the limit") and "Traceback" not in output
     psrvote(*command)
     assert outcome(tmp_path / "run") == expected
@@ -140,9 +140,10 @@ def parse(data, origin, polycos, parse=pfd.parse):
 pfd.parse = parse
 """
     (tmp_path / "local.yaml").write_text("cluster: local\nstall_seconds: 3\n")
-    options = ("--config", tmp_path / "local.yaml", "--workers", 2, "--block-size", 25)
-    command = ("run", tmp_path / "in", "--out", tmp_path / "run", *options)
-    finish(start(*command, env=with_fault(tmp_path, code)), status=1)
+    command = ("run", tmp_path / "in", "--out", tmp_path / "run", "--block-size", 25)
+    finish(
+        start(*command, "--config", tmp_path / "local.yaml", "--workers", 2, env=with_fault(tmp_path, code)), status=1
+    )
     reasons = [row["reason"] for row in rows_of(tmp_path / "run" / "unread.csv")]
     assert [reason.partition(":")[0] for reason in reasons] == [*["crashed or hung"] * 3, "crashed"]
     assert "IndexError" in reasons[3] and not rows_of(tmp_path / "run" / "rejected.csv")
@@ -196,8 +197,8 @@ def expire(event, arguments):
 
 sys.addaudithook(expire)
 """
-    command = ("run", tmp_path / "in", "--out", tmp_path / "run", "--workers", 1)
-    assert "cut into smaller ones" in finish(start(*command, env=with_fault(tmp_path, code)))
+    command = ("run", tmp_path / "in", "--out", tmp_path / "run")
+    assert "cut into smaller ones" in finish(start(*command, "--workers", 1, env=with_fault(tmp_path, code)))
     psrvote("run", tmp_path / "in", "--out", tmp_path / "clean")
     assert outcome(tmp_path / "run") == outcome(tmp_path / "clean")
     assert "Scored 0 candidates" in psrvote(*command).stderr
@@ -205,8 +206,9 @@ sys.addaudithook(expire)
 
 def test_a_failure_in_the_images_stage_loses_no_votes(survey, expected, tmp_path):
     code = "import psrvote_jobs.driver.images as images; images.precise_sigmoid = lambda *_: 1 / 0"
-    command = ("run", survey, "--out", tmp_path / "run", "--workers", 2, "--block-size", 150)
-    assert "images job" in finish(start(*command, env=with_fault(tmp_path, code)), status=1).splitlines()[-1]
+    command = ("run", survey, "--out", tmp_path / "run", "--block-size", 150)
+    output = finish(start(*command, "--workers", 2, env=with_fault(tmp_path, code)), status=1)
+    assert "images job" in output.splitlines()[-1]
     assert (tmp_path / "run" / "votes.csv").read_bytes() == expected[1]
     assert len(rows_of(exported(tmp_path / "run", status=1))) == 300
     listed = (

@@ -57,8 +57,10 @@ def kill(event, arguments):
 
 sys.addaudithook(kill)
 """
-    command = ("run", survey, "--out", run, "--workers", 1)
-    finish(start(*command, env=with_fault(tmp_path, code), start_new_session=True), status=-signal.SIGKILL)
+    command = ("run", survey, "--out", run)
+    finish(
+        start(*command, "--workers", 1, env=with_fault(tmp_path, code), start_new_session=True), status=-signal.SIGKILL
+    )
     psrvote("status", run, status=1)
     if "next" not in step:
         assert "if it was killed, repeat it" in psrvote("export", run, "--out", tmp_path / "a.csv", status=1).stderr
@@ -181,11 +183,11 @@ def test_a_file_that_is_found_changed_with_its_size_and_time_the_same_is_scored_
 
     psrvote(*(command := ("run", write(1), "--out", run := tmp_path / "run", *QUICK)))
     write(2)
-    assert "changed since the run" in psrvote("inject", run, "--count", 2, "--workers", 1, status=1).stderr
+    assert "changed since the run" in psrvote("inject", run, "--count", 2, status=1).stderr
     assert "Scored 1 candidate" in psrvote(*command).stderr
     assert open_run(run).blocks[0].ids() == [read(tmp_path / "a.ar").id]
     assert "Scored 0 candidates" in psrvote(*command).stderr
-    psrvote("inject", run, "--count", 2, "--workers", 1)
+    psrvote("inject", run, "--count", 2)
 
 
 def test_a_label_follows_its_candidate_through_an_edited_header_but_not_to_another_candidate(survey, tmp_path):

@@ -133,7 +133,7 @@ def test_an_emptied_record_stops_nothing_and_costs_no_candidate(run, expected, n
 
 
 def test_a_damaged_block_is_scored_again(survey, expected, tmp_path, monkeypatch):
-    command = ("run", survey, "--out", run := tmp_path / "run", "--block-size", 50, "--workers", 1)
+    command = ("run", survey, "--out", run := tmp_path / "run", "--block-size", 50)
     with monkeypatch.context() as patch:
         patch.setattr("psrvote_jobs.driver.stages.Reduction", lambda *_, **__: sys.exit(1))
         psrvote(*command, status=1)

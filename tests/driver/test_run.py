@@ -186,7 +186,7 @@ def test_a_faulty_row_of_a_table_is_rejected_by_its_line(tmp_path):
         row[-1] = str(ord(name))
         lines = [PHYSICAL.columns, row, ["nan", *row[1:]], row]
         (tmp_path / f"{name}.csv").write_text("".join(",".join(line) + "\n" for line in lines))
-    psrvote("run", tmp_path / "a.csv", tmp_path / "b.csv", "--out", tmp_path / "run", "--workers", 1)
+    psrvote("run", tmp_path / "a.csv", tmp_path / "b.csv", "--out", tmp_path / "run")
     assert [row["path"][-7:] for row in rows_of(exported(tmp_path / "run"))] == [
         "a.csv#2",
         "a.csv#4",

@@ -187,7 +187,7 @@ def test_runs_are_merged_by_naming_them_though_their_files_are_gone(survey, tmp_
     shutil.rmtree(tmp_path / "in")
     psrvote("run", tmp_path / "a", tmp_path / "b" / "candidates.zarr", "--out", tmp_path / "merged", "--workers", 1)
     assert outcome(tmp_path / "merged") == outcome(tmp_path / "whole")
-    psrvote("run", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "a", "--workers", 1, "--images", "voted")
+    psrvote("run", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "a", "--images", "voted")
     assert outcome(tmp_path / "a") == outcome(tmp_path / "whole")
 
 
