@@ -24,7 +24,7 @@ MAX_EXTENSIONS = 64
 
 _BLOCK, _CARD, _KEY, _WORD = 2880, 80, 8, 8
 _USUAL_CARDS = 144
-_MAX_REMEMBERED = 16
+_MAX_REMEMBERED, _MAX_REMEMBERED_WORDS = 128, 1 << 14
 _END = b"END".ljust(_CARD)
 _RUN_OF_KEYS = re.compile(rb"(?P<columns>(?:T(?:TYPE|FORM)...)+)|(?:(?!TTYPE|TFORM).{8})+", re.DOTALL)
 _FORM = re.compile(r"(\d{0,12})([A-Z])")
@@ -233,7 +233,8 @@ class Remembered(Generic[Meaning]):
         meaning = self._understand(data, primary := Header(data))
         words = np.fromiter(chain.from_iterable(set(primary.consulted)), np.int64)
         words = words[words < len(data) // _WORD]
-        self.known.appendleft((len(data), words, _words_at(data, words), meaning))
+        if len(words) <= _MAX_REMEMBERED_WORDS:
+            self.known.appendleft((len(data), words, _words_at(data, words), meaning))
         return meaning
 
 

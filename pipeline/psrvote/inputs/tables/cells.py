@@ -53,7 +53,8 @@ def is_number(cell: str) -> bool:
 
 
 def is_file_name(cell: str) -> bool:
-    return may_be_candidate(cell) or cell.lower().endswith(".png")
+    # Most cells are numbers, which are much quicker to tell.
+    return not is_number(cell) and (may_be_candidate(cell) or cell.lower().endswith(".png"))
 
 
 def read_label(cell: str) -> bool | None:

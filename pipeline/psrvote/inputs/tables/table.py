@@ -148,6 +148,8 @@ class Table(ABC):
     @cached_property
     def _decimal_comma(self) -> bool:
         """Whether numbers are written 0,5. One such as 1,234 could be either, and is no evidence."""
+        if not any("," in "".join(cells) for cells in self.head):
+            return False
         marks: Counter[str] = Counter()
         for cell in (cell for cells in self.head for cell in cells if is_number(cell)):
             for mark in ".,":
