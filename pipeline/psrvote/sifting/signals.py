@@ -19,6 +19,7 @@ MAX_DRIFT_TURNS = 0.5
 """A fold that drifts by more over the observation shows no pulse."""
 
 _MIN_DRIFT_TURNS = 0.1  # Searches step the frequency by about this, and some folds are not refined.
+_LEAST_DRIFT_TURNS = 0.015
 _APERTURE_M = 30.0
 _MAX_BEAM_RAD = np.radians(4)
 _LIGHT_M_MHZ = 299.792458
@@ -108,6 +109,19 @@ class Signals:
     def dm_error(self) -> Reals:
         """The change of DM that smears the pulse by its own width, or a tenth of the DM with no band."""
         return _positive_or(self._width_turns() * self.dm_per_turn(), 0.1 * np.abs(self.dm))
+
+    def period_sigma(self) -> Reals:
+        """The standard error of the period as a share of it, whether or not the fold was strong enough to fit it."""
+        return self._drift_sigma() / self.turns()
+
+    def dm_sigma(self) -> Reals:
+        """The same for the DM, in its own unit."""
+        return _positive_or(self._drift_sigma() * self.dm_per_turn(), 0.1 + 0.03 * np.abs(self.dm))
+
+    def _drift_sigma(self) -> Reals:
+        """In turns from end to end. However bright a pulse is, its bins and its own changes set a limit."""
+        width = np.minimum(_positive_or(self.duty_cycle, _USUAL_DUTY_CYCLE), 0.5)
+        return np.hypot(_LEAST_DRIFT_TURNS, 2 * width / np.fmax(self.snr, 4))
 
     def _columns(self) -> list[tuple[str, Reals]]:
         return [(name, values) for name, values in vars(self).items() if values is not None]

@@ -1,0 +1,243 @@
+"""Joining detections of one source, by how much likelier their agreement is for one source than for two.
+
+Each detection that is still free, best first, claims others. One that has been claimed claims none, so that a
+drifting signal cannot chain strangers together. docs/reference/ranking.md gives the reasons for the numbers.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from psrvote.arrays import Integers, Reals
+from psrvote.kernels.compiled import kernel
+from psrvote.sifting.coincidence import FRACTIONS, FRACTIONS_UP_TO, MAX_ORDER, dm_allowance
+from psrvote.sifting.detections import LIKED, Records
+from psrvote.sifting.nearby import Nearby, count_within, separation, stretch
+from psrvote.sifting.signals import EARTH_DOPPLER
+
+CLUSTER_DM_SHARE, CLUSTER_DM_LEAST = 0.015, 0.2
+"""The scatter of DM among one cluster's pulsars is this share of it, plus this."""
+
+ANOTHER_DAY = 0.5
+WIDEST_SWING = 3e-3
+"""Between the ends of a double neutron star's orbit, as a share of the period."""
+
+_TO_JOIN, _TO_ADD = math.log(50), math.log(5)  # The log odds that all of a claim needs, and each part of it.
+_GATE_SIGMAS = 6
+_MOST_HITS = 4096
+_PULSARS_AN_EFOLD = 0.4  # Their share in one e-fold of period, where they are thickest.
+_RECYCLED_S = 0.03
+
+
+class Rules(NamedTuple):
+    """What may differ between two detections of one source."""
+
+    swings: Reals
+    """For each kind of source, how far its period moves, as a share of it. The first is the steadiest."""
+
+    shares: Reals
+    """How common each kind is."""
+
+    harmonic_share: float
+    """How often a very bright source is also found at a given simple fraction of its period."""
+
+    most_order: int
+    is_one_pointing: bool
+
+
+IN_ONE_POINTING = Rules(np.array([0.0]), np.array([1.0]), 0.3, MAX_ORDER, True)
+BETWEEN_POINTINGS = Rules(np.array([2e-6, 3e-5, 2e-4, 1e-3]), np.array([0.55, 0.2, 0.18, 0.07]), 0.05, 3, False)
+
+
+class Links(NamedTuple):
+    """One entry for each detection in each array."""
+
+    head: Integers
+    """The one that has claimed it, or else itself."""
+
+    fraction: Integers
+    """Which of `FRACTIONS` its period is of the head's."""
+
+    repeats: Integers
+    """For a head, on how many other days it was seen."""
+
+    evidence: Reals
+    """The log odds that those give against chance."""
+
+    dm_evidence: Reals
+    """The part of that which comes from their DMs."""
+
+
+_HIT = np.dtype(
+    [
+        *((name, "i8") for name in ("row", "fraction")),
+        *((name, "f8") for name in ("offset", "variance", "rest", "dm_evidence", "evidence")),
+        *((name, "?") for name in ("must_be_steady", "is_new_day", "is_taken")),
+    ],
+    align=True,
+)
+"""A detection that a head might claim. `rest` is its evidence apart from that of its period."""
+
+
+def link(seen: Records, nearby: Nearby, best_first: Integers, rules: Rules) -> Links:
+    """Link some records of `SIGHTING`, which are in the order of `nearby`."""
+    count = len(seen)
+    links = Links(np.full(count, -1), np.zeros(count, np.int64), np.zeros(count, np.int64), *np.zeros((2, count)))
+    _link(seen, nearby, best_first, rules, np.zeros(_MOST_HITS, _HIT), links)
+    return links
+
+
+@kernel
+def _link(seen: Records, nearby: Nearby, best_first: Integers, rules: Rules, room: Records, links: Links) -> None:
+    for head in best_first:
+        if links.head[head] >= 0:
+            continue
+        links.head[head] = head
+        hits = room[: _find_hits(seen, nearby, head, rules, links.head, room)]
+        best, most = -1, _TO_JOIN
+        for kind in range(len(rules.swings) if len(hits) else 0):
+            if (evidence := _take(seen, head, hits, rules, kind)) > most:
+                best, most = kind, evidence
+        if best < 0:
+            continue
+        _take(seen, head, hits, rules, best)
+        for hit in hits:
+            if hit["is_taken"]:
+                links.head[hit["row"]], links.fraction[hit["row"]] = head, hit["fraction"]
+            if hit["is_taken"] and hit["is_new_day"]:
+                links.repeats[head] += 1
+                links.evidence[head] += hit["evidence"]
+                links.dm_evidence[head] += hit["dm_evidence"]
+        if links.repeats[head]:
+            links.evidence[head] += math.log(rules.shares[best]) + _log_ways(links.repeats[head])
+
+
+@kernel
+def _find_hits(seen: Records, nearby: Nearby, head: int, rules: Rules, heads: Integers, room: Records) -> int:
+    """Fill `room` with the free detections that agree with the head at all. Returns their number."""
+    own, place, count = seen[head], nearby.place[head], 0
+    for fraction in range(FRACTIONS_UP_TO[rules.most_order]):
+        a, b = FRACTIONS[fraction, 0], FRACTIONS[fraction, 1]
+        expected = _expected(own["snr"], a * b, rules.harmonic_share)
+        if expected < 0.005:
+            break
+        # The other's error is not known yet. It is seldom larger than that of a faint, wide pulse.
+        window = _GATE_SIGMAS * (own["period_sigma"] * (1 + 2 * a / b) + 3e-6)
+        window += 0 if rules.is_one_pointing or fraction else WIDEST_SWING
+        middle = nearby.log_period[head] + math.log(a / b)
+        for bucket in nearby.buckets[place]:
+            if bucket < 0:
+                break
+            low, high = stretch(nearby, bucket, middle, window)
+            for row in range(low, high):
+                other = seen[row]
+                leeway = _dm_leeway(own, other, rules.is_one_pointing and fraction == 0)
+                if abs(own["dm"] - other["dm"]) > leeway or heads[row] >= 0 or count == len(room):
+                    continue
+                apart = separation(nearby, place, nearby.place[row])
+                are_two_pulsars = own["pulsar"] != other["pulsar"] and min(own["pulsar"], other["pulsar"]) >= 0
+                if apart > nearby.reach[place] or are_two_pulsars:
+                    continue
+                hit, as_near = room[count], count_within(nearby, place, apart)
+                hit["row"], hit["fraction"], hit["offset"] = row, fraction, nearby.log_period[row] - middle
+                # Each beam's period is corrected to the barycentre for its own direction.
+                hit["variance"] = own["period_sigma"] ** 2 + other["period_sigma"] ** 2 + (apart * EARTH_DOPPLER) ** 2 / 3
+                hit["must_be_steady"] = fraction > 0 or own["pulsar"] != other["pulsar"]
+                _weigh(own, other, hit, leeway, as_near * (1 + math.log(as_near / nearby.counts[place, 0])))
+                hit["rest"] += math.log(expected)
+                count += 1
+    return count
+
+
+@kernel
+def _expected(snr: float, order: int, harmonic_share: float) -> float:
+    """How often a source is found again at a fraction of its period. The brighter it is, the more harmonics show."""
+    strength = (snr / 10) ** 2 / (order * math.sqrt(order))
+    return 1.0 if order == 1 else harmonic_share * strength / (1 + strength)
+
+
+@kernel
+def _dm_leeway(own: np.void, other: np.void, is_same_fold: bool) -> float:
+    """The most by which their DMs may differ. A search also folds a bright pulse at DMs that leave it faint."""
+    smearing = max(own["dm_width"], other["dm_width"])
+    return dm_allowance(own["dm"]) + smearing * (max((own["snr"] / other["snr"]) ** 2 / 2, 1) if is_same_fold else 1)
+
+
+@kernel
+def _weigh(own: np.void, other: np.void, hit: np.void, leeway: float, rivals: float) -> None:
+    """Set a hit's `rest` and `dm_evidence`. Any of so many `rivals` could have agreed by chance."""
+    offset = other["dm"] - own["dm"]
+    one_source = by_chance = in_one_cluster = 1.0
+    if not math.isnan(offset):
+        # Some DMs are a search's coarse trials, and much further off than a fit would be.
+        one_source = 0.8 * _density(offset, own["dm_sigma"] ** 2 + other["dm_sigma"] ** 2) + 0.1 / leeway
+        by_chance = other["dm_density"]
+        scatter = CLUSTER_DM_LEAST + CLUSTER_DM_SHARE * abs(own["dm"])
+        in_one_cluster = _density(offset, scatter**2 + own["dm_sigma"] ** 2 + other["dm_sigma"] ** 2)
+    # What looks like a pulsar may be another one in the same cluster, where most are recycled.
+    mates = other["mates"] + (1 if other["period_s"] < _RECYCLED_S else 0.05)
+    is_another = 0 if own["pulsar"] == other["pulsar"] >= 0 else 1 / (1 + math.exp(-other["fold"]))
+    stranger = rivals * other["density"] * by_chance + is_another * mates * _PULSARS_AN_EFOLD * in_one_cluster
+    hit["rest"], hit["dm_evidence"] = math.log(one_source / stranger), math.log(one_source / by_chance)
+
+
+@kernel
+def _take(seen: Records, head: int, hits: Records, rules: Rules, kind: int) -> float:
+    """Mark the hits that a source of this kind would claim, and return the log odds of that claim."""
+    swing = rules.swings[kind]
+    # Among a cluster's many pulsars, two periods may well be closer than the ends of a tight orbit.
+    doubt = 2 * math.log1p(seen[head]["mates"]) * swing / 1e-3 if seen[head]["pulsar"] < 0 else 0.0
+    for hit in hits:
+        variance = hit["variance"] + swing**2
+        is_out = hit["offset"] ** 2 > _GATE_SIGMAS**2 * variance or (kind > 0 and hit["must_be_steady"])
+        hit["evidence"] = -np.inf if is_out else hit["rest"] + math.log(_density(hit["offset"], variance)) - doubt
+        hit["is_taken"], hit["is_new_day"] = False, not rules.is_one_pointing
+    taken, total, row, offset = 0, 0.0, head, 0.0
+    while True:
+        if not rules.is_one_pointing:
+            _rule_out(seen, row, offset, hits)
+        best, most = -1, _TO_ADD - math.log(taken + 1)
+        for at in range(len(hits)):
+            if not hits[at]["is_taken"] and hits[at]["evidence"] > most:
+                best, most = at, hits[at]["evidence"]
+        if best < 0:
+            break
+        hits[best]["is_taken"], row, offset = True, hits[best]["row"], hits[best]["offset"]
+        taken, total = taken + 1, total + most
+        for hit in hits:  # One detection may fit two fractions.
+            if hit["row"] == row and not hit["is_taken"]:
+                hit["evidence"] = -np.inf
+    return total + math.log(rules.shares[kind]) + _log_ways(taken) if taken else 0.0
+
+
+@kernel
+def _rule_out(seen: Records, row: int, offset: float, hits: Records) -> None:
+    """Take note that the source is this `row`: it has one period in a pointing, and a day counts once."""
+    for hit in hits:
+        if hit["is_taken"]:
+            continue
+        other = seen[hit["row"]]
+        if not abs(other["mjd"] - seen[row]["mjd"]) > ANOTHER_DAY:
+            hit["is_new_day"] = False
+        if other["pointing"] != seen[row]["pointing"]:
+            continue
+        hit["evidence"] = -np.inf
+        # This is a second source then, and what is nearer its period is its own.
+        if other["fold"] > LIKED and (hit["offset"] - offset) ** 2 > _GATE_SIGMAS**2 * hit["variance"]:
+            for third in hits:
+                if not third["is_taken"] and abs(third["offset"] - hit["offset"]) < abs(third["offset"] - offset):
+                    third["evidence"] = -np.inf
+
+
+@kernel
+def _log_ways(count: int) -> float:
+    """The orders in which so many detections could have come, and how often a source has so many."""
+    return math.lgamma(count + 1) - math.log(count * (count + 1))
+
+
+@kernel
+def _density(offset: float, variance: float) -> float:
+    """Student's, with four degrees of freedom: a fit to a faint fold now and then goes far astray."""
+    spread = 1 + offset**2 / (4 * variance)
+    return 0.375 / (spread**2 * math.sqrt(spread * variance))

@@ -1,0 +1,189 @@
+"""Detections in an order in which those near one in place and period are found without a look at the others."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psrvote.arrays import Flags, Integers, Reals
+from psrvote.kernels.compiled import kernel
+from psrvote.sifting.detections import Records, are_placed
+from psrvote.sky import directions
+
+FIELD_RAD = np.radians(12)
+"""The widest spread of one pointing's beams."""
+
+MOST_REACH_RAD = np.radians(3.5)
+
+_CORNERS = np.array([(x, y, z) for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)])
+_STEPS_A_DEGREE = 2**22  # Positions that differ by less are one place.
+_MOST_SCANNED = 2048  # Of one bucket, for one period. It bounds the time that the densest field can take.
+
+
+class Nearby(NamedTuple):
+    """A *place* is a beam's position, and a *bucket* is a stretch of the detections in order of period."""
+
+    log_period: Reals
+
+    place: Integers
+    """Of each detection."""
+
+    edges: Integers
+    """Where each bucket starts, and where the last ends."""
+
+    direction: Reals
+    """This and the rest have a row for each place."""
+
+    reach: Reals
+    """How far away another detection of a source that is seen there may be."""
+
+    buckets: Integers
+    """Those that hold all within its reach, and then -1."""
+
+    neighbours: Integers
+    """Itself and the nearest places, nearest first, and then -1."""
+
+    distances: Reals
+
+    counts: Reals
+    """How many detections there are out to each of those."""
+
+
+def in_pointings(seen: Records, pointing: Integers, neighbours: int) -> tuple[Integers, Nearby]:
+    """An order for the detections, and what is near each within its own pointing. Pointings count from 0."""
+    first, place = _places(seen, pointing)
+    buckets = pointing[first, None]
+    return _arranged(seen, first, place, pointing, buckets, np.full(len(first), FIELD_RAD), buckets, neighbours)
+
+
+def on_the_sky(seen: Records, pointing: Integers, neighbours: int) -> tuple[Integers, Nearby]:
+    """The same within any pointing. A detection with no position is near only those of its own."""
+    apart = np.where(are_placed(seen), -1, pointing)
+    first, place = _places(seen, apart + 1)
+    places = seen.take(first)
+    reach, towards = reach_of(places), directions(places["ra_deg"], places["dec_deg"])
+    # A ball lies within the cubes that hold the corners of its box, if the cubes are no smaller than the box.
+    side = 2 * reach.max()
+    own, around = cubes(towards, side), cubes(corners(towards, reach), side)
+    unplaced = apart[first] >= 0
+    own[unplaced] = -1 - apart[first][unplaced]
+    around[unplaced] = own[unplaced, None]
+    occupied, bucket = np.unique(own, return_inverse=True)
+    around.sort(axis=1)
+    found = np.searchsorted(occupied, around).clip(max=len(occupied) - 1)
+    is_new = np.diff(around, axis=1, prepend=around[:, :1] - 1) != 0
+    buckets = -np.sort(-np.where(is_new & (occupied[found] == around), found, -1), axis=1)
+    return _arranged(seen, first, place, bucket[place], buckets, reach, apart[first, None], neighbours)
+
+
+def reach_of(seen: Records) -> Reals:
+    """Two beams may lie on either side of a source."""
+    return np.minimum(2 * seen["beam_radius"].astype(np.float64), MOST_REACH_RAD)
+
+
+def corners(towards: Reals, reach: Reals) -> Reals:
+    """The eight corners of a box around each direction."""
+    return towards[:, None] + reach[:, None, None] * _CORNERS
+
+
+def cubes(points: Reals, side: float) -> Integers:
+    """The cube of a grid in which each point lies."""
+    across = int(4 / side) + 1
+    x, y, z = np.moveaxis(((np.nan_to_num(points) + 2) / side).astype(np.int64), -1, 0)
+    return (x * across + y) * across + z
+
+
+def _places(seen: Records, apart: Integers) -> tuple[Integers, Integers]:
+    """A detection at each place, and each detection's place. Those that differ in `apart` never share one."""
+    ra, dec = np.nan_to_num(seen["ra_deg"] % 360), np.nan_to_num(seen["dec_deg"] + 91)
+    position = ((ra * _STEPS_A_DEGREE).astype(np.int64) << 31) + (dec * _STEPS_A_DEGREE).astype(np.int64)
+    place = np.unique(apart * len(seen) + np.unique(position, return_inverse=True)[1], return_inverse=True)[1]
+    first = np.empty(place.max() + 1, np.int64)
+    first[place] = np.arange(len(seen))
+    return first, place
+
+
+def _arranged(
+    seen: Records,
+    first: Integers,
+    place: Integers,
+    bucket: Integers,
+    buckets: Integers,
+    reach: Reals,
+    apart: Integers,
+    neighbours: int,
+) -> tuple[Integers, Nearby]:
+    from scipy.spatial import KDTree  # Only workers need it, and it takes a while to import.
+
+    log_period = np.log(seen["period_s"])
+    order = np.argsort(bucket * 64.0 + log_period)
+    edges = np.searchsorted(bucket[order], np.arange(bucket.max() + 2))
+    towards = np.nan_to_num(directions(seen["ra_deg"][first], seen["dec_deg"][first]))
+    points = np.hstack([towards, 10.0 * apart])
+    ranks = np.arange(min(neighbours, len(first))) + 1
+    distances, nearest = KDTree(points).query(points, ranks, distance_upper_bound=FIELD_RAD)
+    counts = np.append(np.bincount(place), 0.0)[nearest].cumsum(axis=1)
+    nearest[nearest == len(first)] = -1
+    nearby = Nearby(
+        log_period[order], place[order], edges, towards, reach, buckets.copy(), nearest, distances, counts
+    )
+    return order, nearby
+
+
+@kernel
+def stretch(nearby: Nearby, bucket: int, middle: float, window: float) -> tuple[int, int]:
+    """Where a bucket has the periods whose logarithm is within `window` of `middle`."""
+    low, high = nearby.edges[bucket], nearby.edges[bucket + 1]
+    end = high
+    while low < high:
+        half = (low + high) // 2
+        low, high = (half + 1, high) if nearby.log_period[half] < middle - window else (low, half)
+    while high < end and nearby.log_period[high] <= middle + window:
+        high += 1
+        if high - low > _MOST_SCANNED:
+            if nearby.log_period[low] + nearby.log_period[high - 1] > 2 * middle:
+                break
+            low += 1
+    return low, high
+
+
+@kernel
+def separation(nearby: Nearby, place: int, other: int) -> float:
+    squared = 0.0
+    for axis in range(3):
+        squared += (nearby.direction[place, axis] - nearby.direction[other, axis]) ** 2
+    return squared**0.5
+
+
+@kernel
+def count_within(nearby: Nearby, place: int, distance: float) -> float:
+    """How many detections lie so near a place. Beyond its neighbours, they are taken to be as dense as among them."""
+    distances, last = nearby.distances[place], 0
+    while last + 1 < len(distances) and distances[last + 1] <= 1.05 * distance:  # A ring of beams counts whole.
+        last += 1
+    count = nearby.counts[place, last]
+    if last + 1 == len(distances) and distance > distances[last] > 0:
+        count = min(count * (distance / distances[last]) ** 2, len(nearby.place))
+    return count
+
+
+def brightest_around(nearby: Nearby, snr: NDArray[np.floating], chosen: Flags, window: Reals | float) -> Flags:
+    """Which of the `chosen` have no brighter one of them within reach, and within `window` in log period."""
+    result = chosen.copy()
+    _outshine(nearby, snr.astype(np.float64), chosen, window + np.zeros(len(snr)), result)
+    return result
+
+
+@kernel
+def _outshine(nearby: Nearby, snr: Reals, chosen: Flags, window: Reals, remains: Flags) -> None:
+    for row in range(len(snr)):
+        place = nearby.place[row]
+        for bucket in nearby.buckets[place]:
+            if bucket < 0 or not remains[row]:
+                break
+            low, high = stretch(nearby, bucket, nearby.log_period[row], window[row])
+            for other in range(low, high):
+                is_brighter = chosen[other] and (snr[other] > snr[row] or (snr[other] == snr[row] and other < row))
+                if is_brighter and separation(nearby, place, nearby.place[other]) <= nearby.reach[place]:
+                    remains[row] = False
+                    break

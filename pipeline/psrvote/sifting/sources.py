@@ -1,0 +1,159 @@
+"""Between pointings: the sightings of one source make a group, with all that its own part of the sky says of it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from psrvote.arrays import Flags, Integers
+from psrvote.sifting.beams import POSITION_FIELDS
+from psrvote.sifting.catalogue import Catalogue
+from psrvote.sifting.coincidence import FRACTIONS
+from psrvote.sifting.crowding import cells_of
+from psrvote.sifting.detections import DETECTION, Records, are_undispersed, extended, with_fields
+from psrvote.sifting.linking import BETWEEN_POINTINGS, link
+from psrvote.sifting.nearby import on_the_sky
+from psrvote.sifting.neighbours import weigh_neighbours
+
+GROUP = with_fields(
+    DETECTION,
+    ("best", "i8"),  # The row of its best member.
+    *((name, "f8") for name in ("source_ra_deg", "source_dec_deg")),
+    *((name, "f4") for name in ("ra_error_deg", "dec_error_deg", "position_correlation")),
+    *((name, "i4") for name in ("detections", "beams", "repeats")),
+    *((name, "f4") for name in ("repeats_evidence", "dm_evidence", "beams_odds", "neighbour_odds")),
+    ("returning", "f4"),  # The share of its kind around it that come back on another day.
+    ("neighbour", "i4"),  # As `Neighbours.pulsar`.
+    ("is_counted", "?"),  # These two are for `Crowding.at`.
+    ("is_heard", "?"),
+)
+"""It begins with the detection that heads it, but has the `fold` and `snr` of whichever member is best in those."""
+
+MEMBER = np.dtype(
+    [
+        *((name, "i8") for name in ("row", "group")),  # The group's is its head's row.
+        *((name, "i8") for name in ("numerator", "denominator")),  # Its period over the best member's.
+        ("period_s", "f8"),
+        ("period_sigma", "f4"),
+        ("is_wanted", "?"),
+        ("is_head", "?"),  # Of a sighting.
+    ]
+)
+
+_PLACES_COUNTED = 19
+
+
+class Sources(NamedTuple):
+    groups: Records
+    members: Records
+
+    group_of: Integers
+    """For each member, its place among the groups."""
+
+    cells: Integers
+    """The sightings' part in the survey's `Crowding`."""
+
+
+def find_sources(seen: Records, catalogue: Catalogue | None, is_own: Flags) -> Sources:
+    """The groups among some records of `SIGHTING`. The others than `is_own` are there for their neighbours' sake."""
+    by_row = np.argsort(seen["row"])
+    head_at = by_row[np.searchsorted(seen["row"][by_row], seen["head"])]
+    is_head = head_at == np.arange(len(seen))
+    fold = seen["fold"].copy()
+    np.maximum.at(fold, head_at, seen["fold"])
+
+    # From here on, each array has an entry for each detection, of which only the sightings' heads' are used.
+    leader, fraction = np.arange(len(seen)), np.zeros(len(seen), np.int64)
+    found = np.zeros(len(seen), [(name, GROUP[name]) for name in _FOUND])
+    found["neighbour"], cells = -1, np.zeros(0, np.int64)
+    if len(rows := np.flatnonzero(is_head & (seen["pointing"] >= 0))):
+        heads = seen.take(rows)
+        heads["fold"] = fold[rows]
+        order, nearby = on_the_sky(heads, np.unique(heads["pointing"], return_inverse=True)[1], _PLACES_COUNTED)
+        rows, heads = rows[order], heads.take(order)
+        found["neighbour_odds"][rows], heads["mates"], found["neighbour"][rows] = weigh_neighbours(
+            heads, nearby, catalogue
+        )
+        cells, found["is_heard"][rows] = cells_of(heads, nearby)
+        cells, found["is_counted"][rows] = cells[(cells >= 0) & is_own[rows]], True
+        links = link(heads, nearby, np.lexsort((heads["row"], -heads["snr"], -heads["fold"])), BETWEEN_POINTINGS)
+        leader[rows], fraction[rows] = rows[links.head], links.fraction
+        found["repeats"][rows], found["repeats_evidence"][rows] = links.repeats, links.evidence
+        found["dm_evidence"][rows] = links.dm_evidence
+
+    leaders = np.flatnonzero(is_head & (leader == np.arange(len(seen))) & is_own)
+    number = np.full(len(seen), -1)
+    number[leaders] = np.arange(len(leaders))
+    belongs = np.flatnonzero(number[leader[head_at]] >= 0)
+    group_of = number[leader[head_at[belongs]]]
+    groups = extended(_detections(seen.take(leaders)), GROUP)
+    for name in _FOUND:
+        groups[name] = found[name][leaders]
+    own = seen.take(belongs)
+    ratio = np.stack([own["numerator"], own["denominator"]], axis=1) * FRACTIONS[fraction[head_at[belongs]]]
+    best = _first_of_each(group_of, own["row"], -own["snr"], ~_are_fundamentals(own, group_of, ratio), -own["votes"])
+    _sum_up(groups, own, group_of, best)
+    return Sources(groups, _members(own, groups["row"][group_of], ratio * ratio[best[group_of], ::-1]), group_of, cells)
+
+
+_FOUND = ("neighbour_odds", "neighbour", "is_counted", "is_heard", "repeats", "repeats_evidence", "dm_evidence")
+
+
+def _detections(seen: Records) -> Records:
+    size = DETECTION.itemsize
+    return seen.view(np.uint8).reshape(-1, seen.dtype.itemsize)[:, :size].copy().view(DETECTION)[:, 0]
+
+
+def _first_of_each(group: Integers, *keys: np.ndarray) -> Integers:
+    """For each group, the member that sorts first. The last key counts most."""
+    first = np.empty(group.max(initial=-1) + 1, np.int64)
+    first[group] = np.arange(len(group))
+    shared = np.flatnonzero(np.bincount(group)[group] > 1)  # Few are, so most need no sorting.
+    last_first = shared[np.lexsort([key[shared] for key in keys])[::-1]]
+    first[group[last_first]] = last_first
+    return first
+
+
+def _are_fundamentals(seen: Records, group: Integers, ratio: Integers) -> Flags:
+    """Which have their group's true period: the longest at which one pulse is plain, or else the head's.
+
+    A harmonic can be the brighter, as when it lies in a nearer beam or a file's bytes cannot hold the S/N.
+    """
+    multiple, remainder = np.divmod(ratio[:, 0], ratio[:, 1])
+    multiple[remainder > 0] = 0
+    longest = np.ones(len(group), np.int64)
+    np.maximum.at(longest, group[seen["is_one_pulse"]], multiple[seen["is_one_pulse"]])
+    return multiple == longest[group]
+
+
+def _sum_up(groups: Records, seen: Records, group: Integers, best: Integers) -> None:
+    """Give the groups what they have from their members."""
+    groups["best"], groups["detections"] = seen["row"][best], np.bincount(group, minlength=len(groups))
+    groups["is_wanted"] = np.bincount(group, seen["is_wanted"], len(groups)) > 0
+    for name in "fold", "snr":
+        groups[name] = seen[name][_first_of_each(group, -seen[name])]
+
+    is_head = seen["head"] == seen["row"]
+    widest = _first_of_each(group, seen["row"], -seen["snr"], -seen["beams"] * is_head)
+    groups["beams"], groups["beams_odds"] = seen["beams"][widest], seen["beams_odds"][widest]
+    area = np.where(is_head & (seen["east_sigma"] > 0), seen["east_sigma"] * seen["north_sigma"], np.inf)
+    sharpest = _first_of_each(group, seen["row"], np.arange(len(seen)) != best[group], area)
+    east, north, east_sigma, north_sigma, correlation = (seen[name][sharpest] for name in POSITION_FIELDS)
+    ra, dec = seen["ra_deg"][sharpest], seen["dec_deg"][sharpest]
+    groups["source_ra_deg"] = (ra + np.degrees(east) / np.cos(np.radians(dec))) % 360
+    groups["source_dec_deg"] = (dec + np.degrees(north)).clip(-90, 90)
+    errors = np.degrees(east_sigma), np.degrees(north_sigma), correlation
+    for name, values in zip(("ra_error_deg", "dec_error_deg", "position_correlation"), errors, strict=True):
+        groups[name] = np.where(east_sigma > 0, values, np.nan)
+
+    is_undispersed = are_undispersed(groups["dm"], groups["dm_sigma"]).astype(np.int64)
+    returned = np.bincount(is_undispersed, (groups["repeats"] > 0) & (groups["pulsar"] < 0), 2)
+    groups["returning"] = ((returned + 0.5) / (np.bincount(is_undispersed, minlength=2) + 10))[is_undispersed]
+
+
+def _members(seen: Records, group: Integers, ratio: Integers) -> Records:
+    members = np.zeros(len(seen), MEMBER)
+    for name in "row", "period_s", "period_sigma", "is_wanted":
+        members[name] = seen[name]
+    members["group"], members["is_head"] = group, seen["head"] == seen["row"]
+    members["numerator"], members["denominator"] = ratio.T // np.gcd(*ratio.T)
+    return members
