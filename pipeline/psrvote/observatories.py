@@ -138,6 +138,13 @@ def speed_towards(site: Site | None, mjd: ArrayLike, ra_deg: float, dec_deg: flo
     return (after - before) / (2 * _STEP_S)
 
 
+def earth_speeds_towards(mjd: Reals, ra_deg: Reals, dec_deg: Reals) -> Reals:
+    """`speed_towards` for the Earth's centre, for many sources at once, and good to a part in ten million."""
+    hours, which = np.unique(np.round(mjd * 24), return_inverse=True)
+    au_a_day = erfa.ufunc.plan94(erfa.DJM0, hours / 24, 3)[0]["v"]
+    return (au_a_day[which] * directions(ra_deg, dec_deg)).sum(axis=1) * erfa.DAU / DAY_S / LIGHT_M_S
+
+
 def _delay_s(site: Site | None, mjd: Reals, later_s: float, ra_deg: float, dec_deg: float) -> Reals:
     """The delay some seconds after each MJD, with no leap second in between."""
     # The bare ufuncs do not warn of years for which leap seconds are not yet known.

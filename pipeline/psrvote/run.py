@@ -25,6 +25,7 @@ from psrvote.job import HERE, Workers
 from psrvote.nets.loading import NAMED, load_model
 from psrvote.scores.facts import TEXTS
 from psrvote.sifting import load_catalogue
+from psrvote.sifting.memory import last_groups
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.stage import sift
 from psrvote.store import finding, migration
@@ -241,7 +242,7 @@ def _with_sifting(folder: RunFolder, store: Store) -> Store:
 
 def _sifted(folder: RunFolder, store: Store, model: str) -> Sifting:
     catalogues = folder.kept_catalogues()
-    return sift(store, model, load_catalogue(*catalogues) if catalogues else None)
+    return sift(store, model, load_catalogue(*catalogues) if catalogues else None, earlier=last_groups(folder))
 
 
 def _partial_store(folder: RunFolder) -> Store:

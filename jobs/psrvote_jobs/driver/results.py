@@ -13,6 +13,7 @@ from psrvote.inputs.files import Fault
 from psrvote.inputs.scored import Kind
 from psrvote.inputs.tables import write_csv, write_rows
 from psrvote.run import Run
+from psrvote.show.export.groups import GROUP_COLUMNS, groups_table
 from psrvote.show.export.table import as_exported, export_schema
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.recovery import KnownPulsar
@@ -57,6 +58,9 @@ class Results:
             write_csv(self._work / name, schema.names, (as_exported(page, schema, verdicts) for page in pages))
 
         write("shortlist.csv", sifting.shortlist)
+        write_csv(
+            self._work / "groups.csv", GROUP_COLUMNS, in_rows_of(_ROWS_AT_ONCE, [groups_table(sifting, verdicts)])
+        )
         write_csv(self._work / "changes.csv", changes.column_names, [changes])
         are_disputed = opinion.disagreement(sifting.array("probability"), sifting.array("image_probability"))
         disputed = sifting.table.filter(are_disputed)

@@ -19,6 +19,7 @@ from psrvote.labelled.reviewed import RunLabels, describe_orphans
 from psrvote.nets.loading import load_model, shipped_images
 from psrvote.run import Run, in_todays_format, open_run
 from psrvote.show.report.overview import report_on
+from psrvote.sifting.memory import last_groups, remember_groups
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.stage import sift
 from psrvote.simulate.injection.completeness import Injections, completeness
@@ -223,7 +224,8 @@ class Driver:
         return store.with_tally(store.record.model, images=self.choices.images)
 
     def _shortlist(self, run: Run, results: Results, pool: Pool) -> Sifting:
-        sifting = sift(run.store, run.model, self.choices.catalogue, pool, self.folder.sifted_chunks)
+        earlier = last_groups(self.folder)
+        sifting = sift(run.store, run.model, self.choices.catalogue, pool, self.folder.sifted_chunks, earlier)
         changed = changes(run, sifting.shortlist, pool)
         disputed = results.write_shortlist(run, sifting, changed, self._labels(run, pool).verdicts())
         self.injections = Injections.of(run, pool)
@@ -258,6 +260,7 @@ class Driver:
         run = self._run_on(sifting.add_to(store).changed(timings=self.timings, complete=not self.faults).save())
         plan.remove(self.folder)
         remember_shortlist(run, sifting.shortlist)
+        remember_groups(self.folder, sifting.groups)
         descriptions.keep_only(plan.inputs.descriptions, self.folder.descriptions)
         summary.raise_unless_complete(run, self.faults)
 

@@ -1,4 +1,4 @@
-"""The image nets' opinion: as scores for the committee, in the shortlist's order, and in the disagreements."""
+"""The image nets' opinion: as scores for the committee, and in the disagreements."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,12 +50,6 @@ class Viewer:
 def shipped_viewer() -> Viewer:
     """It keeps to the CPU, whose integer sums give a candidate the same scores on every machine."""
     return Viewer(load_model(SCREEN), shipped_images().for_job(0))
-
-
-def rank(probability: ArrayLike, image_probability: ArrayLike) -> Reals:
-    """The mean of the two log-odds, or the scores' alone where the images' is NaN. Higher is better."""
-    scores, images = _log_odds(probability), _log_odds(image_probability)
-    return np.where(np.isnan(images), scores, (scores + images) / 2)
 
 
 def disagreement(probability: ArrayLike, image_probability: ArrayLike) -> Flags:

@@ -73,8 +73,10 @@ class Crowding:
 
     def at(self, seen: Records, is_counted: ArrayLike, is_heard: ArrayLike) -> Crowds:
         """The crowds at some periods. One that `is_counted` is among them, and `is_heard` if at its own DM."""
-        rows = np.flatnonzero(seen["period_s"] > 0)
+        rows = np.flatnonzero((seen["period_s"] > 0) & (len(self.cells) > 0))
         crowds = Crowds(np.zeros(len(seen)), np.zeros(len(seen), np.int64), np.zeros(len(seen), bool))
+        if not len(rows):
+            return crowds
         own, is_outshone = (np.broadcast_to(flags, len(seen))[rows] for flags in (is_counted, np.logical_not(is_heard)))
         seen = seen.take(rows)
         tiers, is_undispersed = _tiers(seen), are_undispersed(seen["dm"], seen["dm_sigma"])

@@ -1,9 +1,12 @@
 """What linking keeps of each candidate. Its values lie together in one record, since every step shuffles them."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from psrvote.arrays import Flags, Reals
+from psrvote.arrays import Flags, Integers, Reals
 from psrvote.sifting.signals import Signals
 
 DETECTION = np.dtype(
@@ -79,3 +82,23 @@ def extended(records: Records, dtype: np.dtype) -> Records:
 def with_fields(dtype: np.dtype, *fields: tuple[str, str]) -> np.dtype:
     """A type for `extended`."""
     return np.dtype([*((name, dtype[name]) for name in dtype.names or ()), *fields], align=True)
+
+
+def shortened(records: Records, dtype: np.dtype) -> Records:
+    """The reverse of `extended`."""
+    return records.view(np.uint8).reshape(-1, records.dtype.itemsize)[:, : dtype.itemsize].copy().view(dtype)[:, 0]
+
+
+def joined(dtype: np.dtype, parts: Sequence[Records]) -> Records:
+    """The records of all the parts. numpy would copy them a field at a time."""
+    return np.concatenate([np.zeros(0, np.uint8), *(part.view(np.uint8) for part in parts)]).view(dtype)
+
+
+def first_of_each(group: Integers, *keys: NDArray[Any]) -> Integers:
+    """For each group, the member that sorts first. The last key counts most, and groups are numbered from 0."""
+    first = np.empty(group.max(initial=-1) + 1, np.int64)
+    first[group] = np.arange(len(group))
+    shared = np.flatnonzero(np.bincount(group)[group] > 1)  # Few are, so most need no sorting.
+    last_first = shared[np.lexsort([key[shared] for key in keys])[::-1]]
+    first[group[last_first]] = last_first
+    return first

@@ -45,11 +45,11 @@ def find_groups(
     if probability is None:
         probability = (np.asarray(votes) + 0.02) / (np.max(votes, initial=10) + 0.04)
     seen, pointings = find_sightings(detections_of(signals.plausible(), votes, probability))
-    groups, members, group_of, cells = find_sources(seen, None, np.ones(len(seen), bool))
+    groups, members, cells = find_sources(seen, None, np.ones(len(seen), bool))
     terms, _ = Background(Crowding(*np.unique(cells, return_counts=True)), pointings).weigh(groups)
     rank = np.argsort(np.lexsort((groups["best"], -groups["snr"], -terms.log_odds))) + 1
-    in_order = np.argsort(members["row"])
-    members, own = members.take(in_order), group_of[in_order]
+    members = members.take(np.argsort(members["row"]))
+    own = members["group"]
     return Groups(
         rank[own],
         groups["detections"][own].astype(np.int64),

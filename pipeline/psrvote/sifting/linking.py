@@ -95,9 +95,12 @@ def _link(seen: Records, nearby: Nearby, best_first: Integers, rules: Rules, roo
             continue
         links.head[head] = head
         hits = room[: _find_hits(seen, nearby, head, rules, links.head, room)]
+        if len(hits) == 0:
+            continue
         best, most = -1, _TO_JOIN
-        for kind in range(len(rules.swings) if len(hits) else 0):
-            if (evidence := _take(seen, head, hits, rules, kind)) > most:
+        for kind in range(len(rules.swings)):
+            evidence = _take(seen, head, hits, rules, kind)
+            if evidence > most:
                 best, most = kind, evidence
         if best < 0:
             continue
@@ -142,7 +145,9 @@ def _find_hits(seen: Records, nearby: Nearby, head: int, rules: Rules, heads: In
                 hit, as_near = room[count], count_within(nearby, place, apart)
                 hit["row"], hit["fraction"], hit["offset"] = row, fraction, nearby.log_period[row] - middle
                 # Each beam's period is corrected to the barycentre for its own direction.
-                hit["variance"] = own["period_sigma"] ** 2 + other["period_sigma"] ** 2 + (apart * EARTH_DOPPLER) ** 2 / 3
+                hit["variance"] = (
+                    own["period_sigma"] ** 2 + other["period_sigma"] ** 2 + (apart * EARTH_DOPPLER) ** 2 / 3
+                )
                 hit["must_be_steady"] = fraction > 0 or own["pulsar"] != other["pulsar"]
                 _weigh(own, other, hit, leeway, as_near * (1 + math.log(as_near / nearby.counts[place, 0])))
                 hit["rest"] += math.log(expected)

@@ -124,9 +124,7 @@ def _arranged(
     distances, nearest = KDTree(points).query(points, ranks, distance_upper_bound=FIELD_RAD)
     counts = np.append(np.bincount(place), 0.0)[nearest].cumsum(axis=1)
     nearest[nearest == len(first)] = -1
-    nearby = Nearby(
-        log_period[order], place[order], edges, towards, reach, buckets.copy(), nearest, distances, counts
-    )
+    nearby = Nearby(log_period[order], place[order], edges, towards, reach, buckets.copy(), nearest, distances, counts)
     return order, nearby
 
 

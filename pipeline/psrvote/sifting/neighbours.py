@@ -27,6 +27,9 @@ class _Pulsars(NamedTuple):
     dm: Reals
     worth: Reals
 
+    known_as: Integers
+    """Its place in the catalogue, or -1."""
+
 
 class Neighbours(NamedTuple):
     """One entry for each sighting in each array."""
@@ -44,13 +47,16 @@ def weigh_neighbours(seen: Records, nearby: Nearby, catalogue: Catalogue | None)
     """By the catalogue's pulsars or by the run's own plain ones, whichever say more."""
     is_dispersed = are_placed(seen) & ~are_undispersed(seen["dm"], seen["dm_sigma"])
     plain = brightest_around(nearby, seen["snr"], is_dispersed & (seen["fold"] > PLAIN), WIDEST_SWING)
-    towards, dm = nearby.direction[nearby.place[plain]], seen["dm"][plain].astype(np.float64)
-    own = _weigh(seen, nearby, is_dispersed, _Pulsars(towards, nearby.log_period[plain], dm, np.ones(len(dm))))
+    dm, known_as = seen["dm"][plain].astype(np.float64), seen["pulsar"][plain].astype(np.int64)
+    found = _Pulsars(nearby.direction[nearby.place[plain]], nearby.log_period[plain], dm, np.ones(len(dm)), known_as)
+    own = _weigh(seen, nearby, is_dispersed, found)
     if not catalogue:
-        return own._replace(pulsar=np.full(len(seen), -1))
+        return own
     worth = np.array([_CLUSTER_WORTH if name in catalogue.clusters else 1.0 for name in catalogue.names])
-    towards = directions(catalogue.ra_deg, catalogue.dec_deg)
-    known = _weigh(seen, nearby, is_dispersed, _Pulsars(towards, -np.log(catalogue.frequency_hz), catalogue.dm, worth))
+    towards, log_period = directions(catalogue.ra_deg, catalogue.dec_deg), -np.log(catalogue.frequency_hz)
+    known = _weigh(
+        seen, nearby, is_dispersed, _Pulsars(towards, log_period, catalogue.dm, worth, np.arange(len(worth)))
+    )
     is_named = known.log_odds > own.log_odds / 2
     most = np.maximum(known.log_odds, own.log_odds), np.maximum(known.mates, own.mates)
     return Neighbours(*most, np.where(is_named, known.pulsar, -1))
@@ -68,7 +74,7 @@ def _weigh(seen: Records, nearby: Nearby, chosen: Flags, pulsars: _Pulsars) -> N
     z, radius = nearby.direction[:, 2], _IN_BEAM * nearby.reach / 2
     first, last = (np.searchsorted(pulsars.direction[:, 2], z + side * radius) for side in (-1, 1))
     _sum_up(seen, nearby, rows, pulsars, radius, first, last, np.empty(len(order), np.int64), found)
-    return found._replace(pulsar=np.where(found.pulsar < 0, -1, order[found.pulsar]))
+    return found
 
 
 @kernel
@@ -98,14 +104,16 @@ def _sum_up(
         scatter = math.hypot(CLUSTER_DM_LEAST + CLUSTER_DM_SHARE * own["dm"], own["dm_sigma"])
         total = alike = closest = 0.0
         for pulsar in near[:count]:
-            if abs(pulsars.log_period[pulsar] - nearby.log_period[row]) < WIDEST_SWING:  # It may be this one itself.
+            may_be_itself = abs(pulsars.log_period[pulsar] - nearby.log_period[row]) < WIDEST_SWING
+            if may_be_itself or pulsars.known_as[pulsar] == own["pulsar"] >= 0:
                 continue
             total += pulsars.worth[pulsar]
-            if abs(sigmas := (own["dm"] - pulsars.dm[pulsar]) / scatter) < 8:
+            sigmas = (own["dm"] - pulsars.dm[pulsar]) / scatter
+            if abs(sigmas) < 8:
                 likeness = pulsars.worth[pulsar] / (1 + sigmas**2 / 6) ** 3.5
                 alike += likeness
                 if likeness > closest:
-                    closest, found.pulsar[row] = likeness, pulsar
+                    closest, found.pulsar[row] = likeness, pulsars.known_as[pulsar]
         if alike > 0:
             # The evidence is the ratio to the pointing's own noise, which a cluster's search also puts at that DM.
             by_chance = own["dm_density"] * scatter / 0.383

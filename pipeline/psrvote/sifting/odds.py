@@ -1,7 +1,7 @@
 """A group's log odds of being a pulsar, as a sum of terms."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -44,9 +44,9 @@ class Terms(NamedTuple):
 class Background:
     """What a whole survey's candidates show chance and interference to do. By default, nothing is known."""
 
-    crowding: Crowding = Crowding(np.zeros(0, np.int64), np.zeros(0, np.int64))  # noqa: RUF009
+    crowding: Crowding = field(default_factory=lambda: Crowding(np.zeros(0, np.int64), np.zeros(0, np.int32)))
 
-    pointings: Records | None = None
+    pointings: Records = field(default_factory=lambda: np.zeros(0, POINTING))
     """Of `POINTING`, in order of time."""
 
     def weigh(self, groups: Records) -> tuple[Terms, Crowds]:
@@ -65,8 +65,7 @@ class Background:
 
     def _above_its_pointing(self, groups: Records) -> Reals:
         """Minus the log of how many more doubtful folds its pointing has than is usual. A plain one is above that."""
-        pointings = np.zeros(0, POINTING) if self.pointings is None else self.pointings
-        if not len(pointings):
+        if not len(pointings := self.pointings):
             return np.zeros(len(groups))
         usual = (pointings["doubtful"].sum() + 1) / (pointings["sightings"].sum() + 2)
         at = (np.searchsorted(pointings["mjd"], groups["mjd"] + 1 / DAY_S) - 1).clip(0)

@@ -13,46 +13,55 @@ from numpy.typing import NDArray
 
 from psrvote.arrays import Flags, Integers
 from psrvote.columns import as_array
-from psrvote.images import opinion
 from psrvote.sifting import plane
+from psrvote.sifting.crowding import Crowding
+from psrvote.sifting.odds import Background
 from psrvote.sifting.recovery import KEPT, TURNED_DOWN, KnownPulsar, known_pulsars
-from psrvote.sifting.status import NEW, STATUSES, UNCHECKED
+from psrvote.sifting.sightings import POINTING
+from psrvote.sifting.status import KNOWN, NEW, STATUSES, UNCHECKED
 from psrvote.store.candidates import Store
-from psrvote.store.record import SIFTED
+from psrvote.store.record import CROWDING, GROUPS, POINTINGS, SIFTED, SIFTING_TABLES
 
 MATCH_COLUMNS = ("known_pulsar", "harmonic", "chance", "weak_match")
 GROUP_COLUMNS = ("group", "group_size", "group_best", "group_harmonic", "many_beams")
+_LATER_COLUMNS = ("status", "group_days", "position_fault", "rank")
 
-_ABSENT_TOGETHER = (*MATCH_COLUMNS, "in_its_beam"), (*GROUP_COLUMNS, "group_days"), ("status",), ("position_fault",)
+_ABSENT_TOGETHER = (*MATCH_COLUMNS, "in_its_beam"), ("position_fault",), ("nearest_pulsar",), ("motion",)
 _MOST_NAMED = 5
 
+_MERITS = {
+    **dict.fromkeys(("votes", "log_odds"), "descending"),
+    "rank": "ascending",
+    **dict.fromkeys(("probability", "snr"), "descending"),
+    **dict.fromkeys(("path", "id"), "ascending"),
+}
 
-def best_first(candidates: pa.Table) -> Integers:
-    """The one order of merit: by votes, by the scores' and the images' probabilities together, by S/N and by path."""
-    merits = pa.table(
-        {
-            "votes": candidates["votes"],
-            "rank": opinion.rank(candidates["probability"], candidates["image_probability"]),
-            "snr": as_array(candidates["snr"]),
-            "path": candidates["path"],
-            "id": candidates["id"],
-        }
-    )
-    keys = [(name, "ascending" if name in ("path", "id") else "descending") for name in merits.column_names]
-    return as_array(pc.sort_indices(merits.combine_chunks(), keys)).view(np.int64)
+
+def best_first(table: pa.Table) -> Integers:
+    """The one order of merit, by those that a table has of: votes, the group's rank, probability, S/N and path."""
+    keys = [(name, way) for name, way in _MERITS.items() if name in table.column_names]
+    merits = table.select([name for name, _ in keys]).combine_chunks()
+    return as_array(pc.sort_indices(merits, keys)).view(np.int64)
 
 
 @dataclass(frozen=True)
 class Sifting:
-    """What is known of the candidates that have a vote, match a known pulsar or are liked by the image nets."""
+    """The groups that are listed, and their members.
+
+    Listed are the best groups, and any with a member that has a vote, matches a known pulsar or is liked by the images.
+    """
 
     table: pa.Table
-    """A row for each, best first. `row` is its place in the store; null stands for absent.
+    """A row for each member, by votes and then by `rank`. `row` is its place in the store; null stands for absent.
 
     A row with a `known_pulsar` has the catalogue's `pulsar_ra_deg`, `pulsar_dec_deg` and `pulsar_position_error_deg`.
     If the match shows `ra_deg` and `dec_deg` to be wrong, `position_fault` says how.
     """
 
+    groups: pa.Table
+    """A row for each group, in order of `rank`, with the columns of groups.csv but for `verdict`."""
+
+    background: Background
     shortlist_votes: int
 
     catalogue: str | None
@@ -72,19 +81,26 @@ class Sifting:
     @classmethod
     def stored_in(cls, store: Store) -> "Sifting":
         """The sifting of a store's latest model."""
-        table, about = store.read(SIFTED, store.columns(SIFTED)), dict(store.record.sifting or {})
-        absent = {name: pc.equal(table[names[0]], "") for names in _ABSENT_TOGETHER for name in names}
-        for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
-            if name in absent or pa.types.is_floating(column.type):
-                column = pc.if_else(absent[name] if name in absent else pc.is_nan(column), None, column)
-            table = table.set_column(place, name, column.combine_chunks())
+        about, stored = dict(store.record.sifting or {}), {name: _read(store, name) for name in SIFTING_TABLES}
+        pointings = np.zeros(len(stored[POINTINGS]), POINTING)
+        for name in stored[POINTINGS].column_names:
+            pointings[name] = stored[POINTINGS][name]
+        background = Background(Crowding(*map(as_array, stored[CROWDING].columns)), pointings)
         counts, (cells, filled) = np.zeros(plane.SHAPE, np.int64), about.pop("plane")
         counts.flat[np.array(cells, np.intp)] = filled
-        return cls(table, plane=counts, **about)
+        return cls(stored[SIFTED], stored[GROUPS], background, plane=counts, **about)
 
     def add_to(self, store: Store) -> Store:
         """The store with this as its latest model's sifting, which counts once the store is saved."""
-        store = store.write_table(SIFTED, self.table.schema, [self.table])
+        crowding, pointings = self.background.crowding, self.background.pointings
+        tables = {
+            SIFTED: self.table,
+            GROUPS: self.groups,
+            CROWDING: pa.table({"cell": crowding.cells, "places": crowding.counts}),
+            POINTINGS: pa.table({name: pointings[name].copy() for name in POINTING.names or ()}),
+        }
+        for name, table in tables.items():
+            store = store.write_table(name, table.schema, [table])
         about = {
             name: getattr(self, name)
             for name in ("shortlist_votes", "catalogue", "catalogue_problems", "other_names", "without_position")
@@ -116,13 +132,21 @@ class Sifting:
 
     @cached_property
     def group_numbers(self) -> Integers:
-        """From 1, and 0 for a candidate in none."""
-        return as_array(self.table["group"].combine_chunks().dictionary_encode().indices, -1) + 1
+        """Each member's group's rank."""
+        return self.array("rank").astype(np.int64)
+
+    def best_groups(self, count: int) -> Integers:
+        """The ranks of the best so many groups that are not known pulsars."""
+        return np.flatnonzero(as_array(pc.not_equal(self.groups["status"], KNOWN)))[:count] + 1
+
+    def in_best_groups(self, count: int) -> Flags:
+        """Their members."""
+        return np.isin(self.group_numbers, self.best_groups(count))
 
     def best_of_each_group(self, chosen: Flags) -> Flags:
-        """Of the `chosen` rows, the best in each group, and those in none."""
+        """Of the `chosen` rows, the best in each group."""
         rows, group = self.leaders_first(np.flatnonzero(chosen)), self.group_numbers
-        best = chosen & (group == 0)
+        best = np.zeros_like(chosen)
         best[rows[np.unique(group[rows], return_index=True)[1]]] = True
         return best
 
@@ -135,7 +159,7 @@ class Sifting:
         stored, order = self._by_row
         at = np.searchsorted(stored, rows)
         picks = pa.array(order[at], mask=stored[at] != rows)
-        names = (*(MATCH_COLUMNS if self.catalogue else ()), *GROUP_COLUMNS, "status", "group_days", "position_fault")
+        names = (*(MATCH_COLUMNS if self.catalogue else ()), *GROUP_COLUMNS, *_LATER_COLUMNS)
         return {name: self.table[name].take(picks).combine_chunks() for name in names}
 
     @cached_property
@@ -181,3 +205,15 @@ class Sifting:
             if self.without_position:
                 lines.append(f"Candidates with no position, which cannot be called new: {self.without_position:,}")
         return lines
+
+
+def _read(store: Store, name: str) -> pa.Table:
+    """A table of the store, with null for what is absent."""
+    table = store.read(name, store.columns(name))
+    together = [names for names in _ABSENT_TOGETHER if names[0] in table.column_names]
+    absent = {name: pc.equal(table[names[0]], "") for names in together for name in names}
+    for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if name in absent or pa.types.is_floating(column.type):
+            column = pc.if_else(absent[name] if name in absent else pc.is_nan(column), None, column)
+        table = table.set_column(place, name, column.combine_chunks())
+    return table

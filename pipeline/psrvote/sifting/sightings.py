@@ -5,7 +5,7 @@ import numpy as np
 from psrvote.arrays import Flags, Integers, Reals
 from psrvote.sifting.beams import BEAMS_FITTED, FIT_FIELDS, fit_beams
 from psrvote.sifting.coincidence import FRACTIONS
-from psrvote.sifting.detections import DETECTION, LIKED, Records, are_placed, extended, with_fields
+from psrvote.sifting.detections import DETECTION, LIKED, Records, are_placed, extended, joined, with_fields
 from psrvote.sifting.linking import CLUSTER_DM_LEAST, CLUSTER_DM_SHARE, IN_ONE_POINTING, link
 from psrvote.sifting.nearby import cubes, in_pointings
 from psrvote.sky import DAY_S, directions
@@ -56,7 +56,15 @@ def find_sightings(detections: Records) -> tuple[Records, Records]:
     is_head = seen["head"] == seen["row"]
     _measure_chance(seen, pointing, is_head)  # Again, now that one source in many beams counts once.
     fit_beams(seen, nearby, links, pointing)
-    return np.concatenate([seen, alone]) if len(alone) else seen, _count_doubtful(seen, links.head, is_head)
+    return joined(SIGHTING, [seen, alone]), _count_doubtful(seen, links.head, is_head)
+
+
+def heads_of(seen: Records) -> Integers:
+    """Where each detection's head is among some whole sightings."""
+    head, members = np.arange(len(seen)), np.flatnonzero(seen["head"] != seen["row"])
+    by_row = np.argsort(seen["row"]) if len(members) else members
+    head[members] = by_row[np.searchsorted(seen["row"][by_row], seen["head"][members])]
+    return head
 
 
 def _pointings(seen: Records) -> tuple[Integers, Reals]:

@@ -9,10 +9,19 @@ from psrvote.sifting.beams import POSITION_FIELDS
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.coincidence import FRACTIONS
 from psrvote.sifting.crowding import cells_of
-from psrvote.sifting.detections import DETECTION, Records, are_undispersed, extended, with_fields
+from psrvote.sifting.detections import (
+    DETECTION,
+    Records,
+    are_undispersed,
+    extended,
+    first_of_each,
+    shortened,
+    with_fields,
+)
 from psrvote.sifting.linking import BETWEEN_POINTINGS, link
 from psrvote.sifting.nearby import on_the_sky
 from psrvote.sifting.neighbours import weigh_neighbours
+from psrvote.sifting.sightings import heads_of
 
 GROUP = with_fields(
     DETECTION,
@@ -30,7 +39,7 @@ GROUP = with_fields(
 
 MEMBER = np.dtype(
     [
-        *((name, "i8") for name in ("row", "group")),  # The group's is its head's row.
+        *((name, "i8") for name in ("row", "group")),  # The second is a place among the groups.
         *((name, "i8") for name in ("numerator", "denominator")),  # Its period over the best member's.
         ("period_s", "f8"),
         ("period_sigma", "f4"),
@@ -46,17 +55,13 @@ class Sources(NamedTuple):
     groups: Records
     members: Records
 
-    group_of: Integers
-    """For each member, its place among the groups."""
-
     cells: Integers
     """The sightings' part in the survey's `Crowding`."""
 
 
 def find_sources(seen: Records, catalogue: Catalogue | None, is_own: Flags) -> Sources:
     """The groups among some records of `SIGHTING`. The others than `is_own` are there for their neighbours' sake."""
-    by_row = np.argsort(seen["row"])
-    head_at = by_row[np.searchsorted(seen["row"][by_row], seen["head"])]
+    head_at = heads_of(seen)
     is_head = head_at == np.arange(len(seen))
     fold = seen["fold"].copy()
     np.maximum.at(fold, head_at, seen["fold"])
@@ -80,37 +85,22 @@ def find_sources(seen: Records, catalogue: Catalogue | None, is_own: Flags) -> S
         found["repeats"][rows], found["repeats_evidence"][rows] = links.repeats, links.evidence
         found["dm_evidence"][rows] = links.dm_evidence
 
-    leaders = np.flatnonzero(is_head & (leader == np.arange(len(seen))) & is_own)
+    leaders = np.flatnonzero(np.bincount(leader[is_head & is_own], minlength=len(seen)))
     number = np.full(len(seen), -1)
     number[leaders] = np.arange(len(leaders))
     belongs = np.flatnonzero(number[leader[head_at]] >= 0)
     group_of = number[leader[head_at[belongs]]]
-    groups = extended(_detections(seen.take(leaders)), GROUP)
+    groups = extended(shortened(seen.take(leaders), DETECTION), GROUP)
     for name in _FOUND:
         groups[name] = found[name][leaders]
     own = seen.take(belongs)
     ratio = np.stack([own["numerator"], own["denominator"]], axis=1) * FRACTIONS[fraction[head_at[belongs]]]
-    best = _first_of_each(group_of, own["row"], -own["snr"], ~_are_fundamentals(own, group_of, ratio), -own["votes"])
+    best = first_of_each(group_of, own["row"], -own["snr"], ~_are_fundamentals(own, group_of, ratio), -own["votes"])
     _sum_up(groups, own, group_of, best)
-    return Sources(groups, _members(own, groups["row"][group_of], ratio * ratio[best[group_of], ::-1]), group_of, cells)
+    return Sources(groups, _members(own, group_of, ratio * ratio[best[group_of], ::-1]), cells)
 
 
 _FOUND = ("neighbour_odds", "neighbour", "is_counted", "is_heard", "repeats", "repeats_evidence", "dm_evidence")
-
-
-def _detections(seen: Records) -> Records:
-    size = DETECTION.itemsize
-    return seen.view(np.uint8).reshape(-1, seen.dtype.itemsize)[:, :size].copy().view(DETECTION)[:, 0]
-
-
-def _first_of_each(group: Integers, *keys: np.ndarray) -> Integers:
-    """For each group, the member that sorts first. The last key counts most."""
-    first = np.empty(group.max(initial=-1) + 1, np.int64)
-    first[group] = np.arange(len(group))
-    shared = np.flatnonzero(np.bincount(group)[group] > 1)  # Few are, so most need no sorting.
-    last_first = shared[np.lexsort([key[shared] for key in keys])[::-1]]
-    first[group[last_first]] = last_first
-    return first
 
 
 def _are_fundamentals(seen: Records, group: Integers, ratio: Integers) -> Flags:
@@ -130,13 +120,13 @@ def _sum_up(groups: Records, seen: Records, group: Integers, best: Integers) -> 
     groups["best"], groups["detections"] = seen["row"][best], np.bincount(group, minlength=len(groups))
     groups["is_wanted"] = np.bincount(group, seen["is_wanted"], len(groups)) > 0
     for name in "fold", "snr":
-        groups[name] = seen[name][_first_of_each(group, -seen[name])]
+        groups[name] = seen[name][first_of_each(group, -seen[name])]
 
     is_head = seen["head"] == seen["row"]
-    widest = _first_of_each(group, seen["row"], -seen["snr"], -seen["beams"] * is_head)
+    widest = first_of_each(group, seen["row"], -seen["snr"], -seen["beams"] * is_head)
     groups["beams"], groups["beams_odds"] = seen["beams"][widest], seen["beams_odds"][widest]
     area = np.where(is_head & (seen["east_sigma"] > 0), seen["east_sigma"] * seen["north_sigma"], np.inf)
-    sharpest = _first_of_each(group, seen["row"], np.arange(len(seen)) != best[group], area)
+    sharpest = first_of_each(group, seen["row"], np.arange(len(seen)) != best[group], area)
     east, north, east_sigma, north_sigma, correlation = (seen[name][sharpest] for name in POSITION_FIELDS)
     ra, dec = seen["ra_deg"][sharpest], seen["dec_deg"][sharpest]
     groups["source_ra_deg"] = (ra + np.degrees(east) / np.cos(np.radians(dec))) % 360

@@ -1,9 +1,11 @@
-"""What a group of detections is taken to be, which is the same in the log, the tables, the report and review."""
+"""What a group is taken to be, which is the same in the log, the tables, the report and review."""
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from psrvote.arrays import Flags, Integers, Reals
+from psrvote.arrays import Flags, Integers
+from psrvote.columns import as_array
 
 NEW = "new"
 UNCHECKED = "unchecked"
@@ -14,19 +16,26 @@ INTERFERENCE = "interference"
 STATUSES = NEW, UNCHECKED, PROBABLY_KNOWN, KNOWN, INTERFERENCE
 """In the order in which they deserve a look."""
 
-_ANOTHER_DAY = 0.5
+
+def speaking_matches(members: pa.Table, group: Integers, groups: int) -> pa.Array:
+    """For each group, the member whose match with a known pulsar speaks for it, or null.
+
+    Among a bright new pulsar's many harmonics, one will match some pulsar's by chance, and says nothing.
+    """
+    rows = np.flatnonzero(as_array(members["known_pulsar"].is_valid()))
+    matched = members.select(["harmonic", "group_harmonic", "weak_match", "chance"]).take(rows)
+    is_weak, harmonic = as_array(matched["weak_match"]), as_array(matched["harmonic"])
+    in_group = as_array(matched["group_harmonic"])
+    speaks = (in_group == "1") | (in_group == harmonic) | ((harmonic == "1") & ~is_weak)
+    surest_last = np.lexsort((as_array(matched["chance"]), is_weak))[::-1]
+    rows = rows[surest_last[speaks[surest_last]]]
+    match = np.full(groups, -1)
+    match[group[rows]] = rows
+    return pa.array(match, mask=match < 0)
 
 
-def statuses(group: Integers, secure: Flags, weak: Flags, many_beams: Flags, checked: Flags) -> pa.Array:
-    """The status of each candidate's group. A candidate is `checked` if it has a position and there is a catalogue."""
-    conditions = [np.bincount(group, flags)[group] > 0 for flags in (secure, weak, many_beams, checked)]
+def statuses(weak_match: pa.Array | pa.ChunkedArray, is_interference: Flags, is_checked: Flags) -> pa.Array:
+    """Of each group. `weak_match` is null with no match. One `is_checked` with a position and a catalogue."""
+    conditions = ~as_array(weak_match, True), as_array(pc.is_valid(weak_match)), is_interference, is_checked
     places = [STATUSES.index(status) for status in (KNOWN, PROBABLY_KNOWN, INTERFERENCE, NEW)]
     return pa.array(STATUSES).take(np.select(conditions, places, STATUSES.index(UNCHECKED)))
-
-
-def days_seen(group: Integers, mjd: Reals, at_its_period: Flags) -> Integers:
-    """For each candidate, on how many days its group was seen at its own period. A night counts as one."""
-    rows = np.flatnonzero(at_its_period & (mjd > 0))
-    rows = rows[np.lexsort((mjd[rows], group[rows]))]
-    is_later = (np.diff(group[rows]) == 0) & (np.diff(mjd[rows]) > _ANOTHER_DAY)
-    return 1 + np.bincount(group[rows[1:][is_later]], minlength=group.max(initial=0) + 1)[group]

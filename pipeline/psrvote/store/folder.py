@@ -11,7 +11,7 @@ from typing import Self
 
 from psrvote.atomic import PARTIAL, write_atomically
 from psrvote.errors import UsageError
-from psrvote.store.record import RECORD_GROUP, SIFTED, read_json, write_json
+from psrvote.store.record import RECORD_GROUP, SIFTING_TABLES, read_json, write_json
 
 FORMAT = "psrvote-run"
 FORMAT_VERSION = 3
@@ -23,6 +23,7 @@ RESULTS = (
     "injections.csv",
     "selection.csv",
     "shortlist.csv",
+    "groups.csv",
     "changes.csv",
     "disagreements.csv",
     "known_pulsars.csv",
@@ -93,7 +94,7 @@ class RunFolder:
         """Remove what killed commands left half done."""
         for work in self.private.glob("work-*"):
             shutil.rmtree(work, ignore_errors=True)
-        written_in_place = [self.candidates / name for name in ("image_probability", "panels", SIFTED)]
+        written_in_place = [self.candidates / name for name in ("image_probability", "panels", *SIFTING_TABLES)]
         partials = list(self.path.glob(f".*{PARTIAL}"))
         for folder in self.private, *written_in_place:
             partials += folder.rglob(f".*{PARTIAL}")
@@ -181,6 +182,10 @@ class RunFolder:
     @property
     def last_shortlist(self) -> Path:
         return self.private / "shortlist.parquet"
+
+    @property
+    def last_groups(self) -> Path:
+        return self.private / "groups.parquet"
 
     @property
     def result_digests(self) -> Path:

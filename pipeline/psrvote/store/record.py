@@ -22,7 +22,7 @@ CANDIDATES = ""
 ENTRIES = "entries"
 FILES = "files"
 UNCOUNTED = "uncounted"
-SIFTED = "sifted"
+SIFTING_TABLES = SIFTED, GROUPS, CROWDING, POINTINGS = "sifted", "groups", "crowding", "pointings"
 
 
 class ScoreColumns(NamedTuple):

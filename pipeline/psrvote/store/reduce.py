@@ -22,7 +22,7 @@ from psrvote.store.database import Database, database
 from psrvote.store.descriptions import Descriptions, joined_extras
 from psrvote.store.folder import RunFolder
 from psrvote.store.plan import Holder, Plan
-from psrvote.store.record import CANDIDATES, ENTRIES, FILES, SIFTED, Record, Tally
+from psrvote.store.record import CANDIDATES, ENTRIES, FILES, SIFTING_TABLES, Record, Tally
 from psrvote.store.spool import deserialised, serialised
 from psrvote.store.variables import (
     CORRECTABLE,
@@ -100,7 +100,7 @@ class Reduction:
             os.urandom(8).hex(),
             plan.scores,
             plan.model,
-            tables={table: shape for table, shape in old.tables.items() if table != SIFTED},
+            tables={table: shape for table, shape in old.tables.items() if table not in SIFTING_TABLES},
             inputs=plan.inputs,
             image_nets=self._image_nets,
         )

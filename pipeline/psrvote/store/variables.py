@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from psrvote.arrays import Flags
 from psrvote.inputs.files import VERSION
 from psrvote.scores.facts import FACTS, extra_heading
-from psrvote.store.record import CANDIDATES, ENTRIES, FILES, SIFTED, UNCOUNTED, Record
+from psrvote.store.record import CANDIDATES, CROWDING, ENTRIES, FILES, GROUPS, POINTINGS, SIFTED, UNCOUNTED, Record
 
 PER_MODEL = ("votes", "probability", "outputs")
 """Each model has these under its fingerprint. The latest model's votes and probability have the bare names too."""
@@ -114,6 +114,7 @@ def candidate_schema(record: Record, extras: Mapping[str, bool]) -> pa.Schema:
 
 
 _DIMENSIONS = {CANDIDATES: "candidate", ENTRIES: "entry", FILES: "piece", UNCOUNTED: "uncounted", SIFTED: "sifted"}
+_DIMENSIONS |= {GROUPS: "ranked", CROWDING: "crowd", POINTINGS: "pointing"}
 _DM = "pc cm-3"
 
 _MEANINGS = {
@@ -162,7 +163,8 @@ _MEANINGS = {
     "row": ("Its place along the dimension candidate", ""),
     "known_pulsar": ("The catalogued pulsar that it matches", ""),
     "position_fault": ("How that match shows the position to be wrong: lost sign, rounded or too far", ""),
-    "group": ("The id of the earliest detection of its signal", ""),
+    "group": ("The id of its signal's earliest detection when the run first listed it", ""),
+    "rank": ("Of its group, by the log odds of being a pulsar", "1"),
 }
 
 

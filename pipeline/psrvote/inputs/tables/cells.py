@@ -14,7 +14,7 @@ RESULT_COLUMNS = (
     *("group", "group_size", "group_best", "group_harmonic", "many_beams"),
     *FROM_REFINING,
     *("duty_cycle", "id", "ra_deg", "dec_deg", "mjd", "beam", "gl_deg", "gb_deg", "max_galactic_dm", "distance_kpc"),
-    *("status", "group_days", "verdict", "position_fault"),
+    *("status", "group_days", "verdict", "position_fault", "rank"),
 )
 """Of a shortlist or an export. Some look like labels, and none is."""
 

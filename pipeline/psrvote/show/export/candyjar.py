@@ -75,7 +75,7 @@ def export(run: Run, folder: Path, min_votes: int | None = None, workers: Worker
 
 
 def _candidates(run: Run, min_votes: int) -> list[Values]:
-    """Each row, best first, with its plot's name, its `rank`, and as `listed` the cells that came with it."""
+    """Each row, best first, with its plot's name, its place as `merit`, and as `listed` the cells that came with it."""
     names = ["id", "path", "votes", "probability", "image_probability", *FACTS, *TEXTS, *run.extras]
     if not (tables := [table for table in run.candidates(names, min_votes) if len(table)]):
         return []
@@ -84,10 +84,12 @@ def _candidates(run: Run, min_votes: int) -> list[Values]:
     sights = along_sight_lines(table["ra_deg"], table["dec_deg"], table["dm"])
     candidates = with_columns(table, **sights).to_pylist()
     headings = {name: plain_name(str(extra_heading(name))) for name in run.extras}
-    for rank, values in enumerate(candidates):
+    for merit, values in enumerate(candidates):
         path = os.fsdecode(values["path"])
         listed = {heading: values[name] for name, heading in headings.items() if is_given(values[name])}
-        values.update(path=path, png=f"plots/{_plain(unique_stem(path))}.png", nets=run.nets, rank=rank, listed=listed)
+        values.update(
+            path=path, png=f"plots/{_plain(unique_stem(path))}.png", nets=run.nets, merit=merit, listed=listed
+        )
     return candidates
 
 
@@ -187,7 +189,7 @@ def _pointings(candidates: list[Values]) -> dict[datetime, list[Values]]:
             start = _MJD_ZERO + timedelta(seconds=round(seconds))
             until = seconds + max(_or_zero(values["duration_s"]) / 2 or _SAME_START_S, 1)
         pointings[start].append(values)
-    return {start: sorted(members, key=itemgetter("rank")) for start, members in pointings.items()}
+    return {start: sorted(members, key=itemgetter("merit")) for start, members in pointings.items()}
 
 
 def _mjd(values: Values) -> float:

@@ -44,6 +44,7 @@ _LAST = _SECOND | {
     "group_days": pa.int32(),
     "verdict": pa.string(),
     "position_fault": pa.string(),
+    "rank": pa.int32(),
 }
 """With those that the store does not hold."""
 
