@@ -6,8 +6,7 @@ import csv
 import numpy as np
 
 from common import REAL_DATA
-from psrvote.evaluation.metrics import average_precision, roc_area
-from psrvote.images import opinion
+from psrvote.evaluation.metrics import roc_area
 from psrvote.images.model import precise_sigmoid
 from psrvote.images.panels import panel_images
 from psrvote.inputs import read_candidates
@@ -55,22 +54,6 @@ def print_accuracy(sets, nets):
             )
 
 
-def print_order(sets, nets, committee):
-    print("\nAverage precision of the order, with the pairs in which a non-pulsar comes before a pulsar:\n")
-    print("| Data | Votes | Pulsars | Non-pulsars | The committee alone | With the images again |")
-    print("|---|---|--:|--:|--:|--:|")
-    for name, panels, scores, is_pulsar, _ in sets:
-        votes, image = committee.vote(scores), nets.outputs(panels)[:, 0]
-        for least in (committee.size, 1):
-            chosen, cells = votes.votes >= least, []
-            labels = is_pulsar[chosen]
-            for key in (votes.probability, opinion.rank(votes.probability, image)):
-                order = key[chosen] + 100.0 * votes.votes[chosen]  # As in the shortlist, votes come first.
-                wrong = (order[labels][:, None] <= order[~labels]).sum()
-                cells.append(f"{average_precision(labels, order):.4f} ({wrong:,})")
-            print(f"| {name} | ≥ {least} | {labels.sum():,} | {(~labels).sum():,} | {' | '.join(cells)} |")
-
-
 def print_errors(dataset, nets, committee):
     _, panels, scores, is_pulsar, names = dataset
     logits, image, votes = nets.logits(panels)[:, 0], nets.outputs(panels)[:, 0], committee.vote(scores)
@@ -91,7 +74,6 @@ def main():
     nets, committee = load_model(options.model), load_model()
     sets = [*real(), *([simulated(options.simulated)] if options.simulated else [])]
     print_accuracy(sets, nets)
-    print_order(sets, nets, committee)
     if options.errors:
         print_errors(sets[1], nets, committee)
 

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import running
-from psrvote.images import opinion
 from psrvote.images.panels import panel_images
 from psrvote.inputs import read_candidate
 from psrvote.nets.loading import load_model, shipped_images
@@ -108,12 +107,10 @@ def test_ten_nets_on_panels_vote_in_a_run(run):
     assert image == pytest.approx(shipped_images().for_job(30).outputs(panels)[:, 0], abs=1e-5)
 
 
-def test_images_order_the_shortlist_and_remove_nobody_from_it(run):
-    paths, votes, probability, image = columns_of(run.parent / "all.csv")
-    with_images, without = (np.lexsort((-key, -votes)) for key in (opinion.rank(probability, image), probability))
+def test_the_second_opinion_removes_nobody_from_the_shortlist(run):
+    paths, votes, _, image = columns_of(run.parent / "all.csv")
     assert image[votes > 0].min() < 0.1
-    assert with_images.tolist() != without.tolist()
-    assert columns_of(run / "shortlist.csv")[0].tolist() == paths[with_images][: (votes > 0).sum()].tolist()
+    assert sorted(columns_of(run / "shortlist.csv")[0]) == sorted(paths[votes > 0])
 
 
 def test_strong_disagreements_are_listed(run):

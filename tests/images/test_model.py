@@ -70,11 +70,6 @@ def test_a_model_that_does_not_fit_its_card_is_refused(tmp_path, change, message
         load_model(card.parent)
 
 
-def test_images_reorder_candidates_and_a_missing_opinion_counts_as_agreement():
-    key = opinion.rank([1.0, 0.99, 0.99, 0.99], [0.0, 0.2, np.nan, 0.999])
-    assert np.argsort(-key).tolist() == [3, 2, 1, 0]
-
-
 def test_disagreement_goes_both_ways_and_needs_two_opinions():
     found = opinion.disagreement([0.99, 0.15, 0.6, 0.99, 0.99], [0.1, 0.97, 0.4, 0.95, np.nan])
     assert found.tolist() == [True, True, False, False, False]

@@ -35,7 +35,7 @@ def test_groups_span_blocks_and_delete_nothing(exported, field, read_csv):
         assert len({row["group"] for row in members}) == 1
         assert [(row["group_size"], row["many_beams"]) for row in members] == [(str(size), flag)] * size
         assert sum(row["group_best"] == "true" for row in members) == 1
-    assert exported["stray0.pfd"]["group"] == ""
+    assert exported["stray0.pfd"]["group"] == exported["stray0.pfd"]["id"]
     assert len(read_csv(field / "run" / "shortlist.csv")) == 24
 
 
@@ -49,7 +49,8 @@ def test_the_run_names_the_known_pulsars_that_it_turned_down_and_the_bad_records
 
 def test_the_stored_sifting_is_what_sifting_gives(field):
     run = open_run(field / "run")
-    afresh = sift(run.store, run.model, load_catalogue(field / "psrcat.db"))
+    afresh = sift(run.store, run.model, load_catalogue(field / "psrcat.db"), earlier=run.sifting.groups)
+    assert run.sifting.groups.to_pylist() == afresh.groups.to_pylist()
     assert run.sifting.table.to_pylist() == afresh.table.to_pylist()
     assert (run.sifting.plane == afresh.plane).all()
 

@@ -74,7 +74,7 @@ def test_harmonics_join_on_what_their_files_say(signals, absent):
 
 def test_a_drifting_chain_does_not_become_one_group(signals):
     groups = groups_of(signals(period_s=0.1 * (1 + 1e-4 * np.arange(100)), mjd=55_000 + np.arange(100)))
-    assert groups.size.max() < 10
+    assert groups.size.max() <= 61  # No more than the tightest orbit could span.
 
 
 def test_unrelated_signals_seldom_join_or_get_flagged(signals):
@@ -138,3 +138,10 @@ def test_signals_with_no_position_or_date_stay_alone_and_a_date_is_enough_to_joi
     nowhere = {"ra_deg": np.nan, "dec_deg": np.nan, "snr": [10, 30]}
     assert find_groups(signals(mjd=np.nan, **nowhere), np.ones(2, int)).group.tolist() == [2, 1]
     assert find_groups(signals(**nowhere), np.ones(2, int)).group.tolist() == [1, 1]
+
+
+def test_a_night_across_midnight_is_one_day_and_gives_no_evidence(signals):
+    once, one_night, two = (groups_of(signals(mjd=6e4 + np.array(days))) for days in ([0.95], [0.95, 1.05], [0, 9]))
+    assert one_night.size.tolist() == two.size.tolist() == [2, 2]
+    assert one_night.log_odds[0] == pytest.approx(once.log_odds[0], abs=0.1)
+    assert two.log_odds[0] > once.log_odds[0] + 3

@@ -3,39 +3,42 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import psrvote
 import running
 from psrvote.run import open_run
 from psrvote.sifting import Signals, load_catalogue
-from psrvote.sifting.status import days_seen, statuses
+from psrvote.sifting.status import speaking_matches, statuses
 from psrvote.sifting.unplaced import match_unplaced
 from psrvote.simulate import draw
 
 
-def test_any_member_speaks_for_its_group_and_the_surest_word_prevails():
-    group, secure, weak, many_beams, checked = np.array(
+def test_the_surest_match_at_a_groups_own_period_speaks_for_it_and_a_chance_one_of_a_harmonic_does_not():
+    members = pa.Table.from_pylist(
         [
-            [0, 0, 0, 0, 1],
-            [0, 1, 0, 1, 1],
-            [1, 0, 0, 0, 1],
-            [1, 0, 1, 0, 1],
-            [2, 0, 0, 1, 1],
-            [3, 0, 0, 0, 1],
-            [4, 0, 0, 0, 0],
+            dict(zip(("known_pulsar", "harmonic", "group_harmonic", "weak_match", "chance"), member, strict=True))
+            for member in [
+                ("A", "1", "1", True, 0.01),
+                ("B", "1", "1", False, 1e-5),
+                ("C", "2", "1", True, 0.01),
+                ("D", "5/7", "1/19", False, 1e-4),
+                (None, None, "1", None, None),
+                ("E", "1/3", "1/3", False, 1e-4),
+                (None, None, "1", None, None),
+                (None, None, "1", None, None),
+            ]
         ]
-    ).T
-    said = statuses(group, secure, weak, many_beams, checked).to_pylist()
-    assert said == ["known", "known", "probably known", "probably known", "interference", "new", "unchecked"]
+    )
+    match = speaking_matches(members, np.array([0, 0, 1, 2, 2, 3, 4, 5]), 6)
+    assert members["known_pulsar"].take(match).to_pylist() == ["B", "C", None, "E", None, None]
+    is_interference, is_checked = np.array([[1, 1, 0, 0, 1, 0], [1, 1, 1, 1, 1, 0]], bool)
+    said = statuses(members["weak_match"].take(match), is_interference, is_checked).to_pylist()
+    assert said == ["known", "probably known", "new", "known", "interference", "unchecked"]
 
 
-def test_a_night_across_midnight_is_one_day_and_a_harmonic_is_no_second_sighting():
-    group, mjd = np.array([1, 1, 2, 2, 2, 3, 3]), 6e4 + np.array([0.95, 1.05, 0, 9, 30, 0, 9])
-    assert days_seen(group, mjd, np.arange(7) < 6).tolist() == [1, 1, 3, 3, 3, 1, 1]
-
-
-def test_a_signal_seen_again_goes_first_and_nothing_is_new_without_a_catalogue(tmp_path):
+def test_a_signal_seen_again_is_one_group_and_nothing_is_new_without_a_catalogue(tmp_path):
     model = psrvote.load_model()
     drawn = (replace(draw(3, index, 1), suffix=".pfd") for index in range(200))
     liked = (each for each in drawn if model.vote(psrvote.score([each.candidate()])).votes[0] == 10)
@@ -44,7 +47,7 @@ def test_a_signal_seen_again_goes_first_and_nothing_is_new_without_a_catalogue(t
         (tmp_path / f"{number}.pfd").write_bytes(each.file_bytes())
     told = running.psrvote("run", *tmp_path.glob("*.pfd"), "--out", tmp_path / "run", "--images", "none").stdout
     rows = running.rows_of(tmp_path / "run" / "shortlist.csv")
-    assert [row["group_days"] for row in rows] == ["2", "2", "1", "1", "1"] and "more than one day: 1" in told
+    assert sorted(row["group_days"] for row in rows) == ["1", "1", "1", "2", "2"] and "more than one day: 1" in told
     assert {row["status"] for row in rows} == {"unchecked"} and "(4 unchecked)" in told
 
 

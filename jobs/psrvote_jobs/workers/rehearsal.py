@@ -25,6 +25,6 @@ def rehearse(task: ScoreTask, with_images: bool) -> None:
         model.vote(scores)
     if with_images:
         shipped_images().outputs(images[None])
-    find_groups(Signals.from_facts(np.ones((2, len(FACTS)))), np.ones(2, np.int8))
+    find_groups(Signals.from_facts(np.full((2, len(FACTS)), 10.0)), np.full(2, 10))
     along_sight_lines(np.ones(2), np.ones(2), np.ones(2))
     dm_curve(images[1], np.linspace(1200, 1500, SIDE), 1.0, 10.0, 1.0)

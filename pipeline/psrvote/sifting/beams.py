@@ -1,6 +1,7 @@
-"""A point source, fitted to a sighting's S/N in each beam: where it is, and whether there is one at all."""
+"""What a sighting's S/N in each beam shows: where its source is, and whether there is one on the sky at all."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from psrvote.arrays import Flags, Integers, Reals
 from psrvote.sifting.detections import LIKED, Records, are_placed, probability_of
 from psrvote.sifting.linking import Links
 from psrvote.sifting.nearby import Nearby
+from psrvote.sifting.point_source import EAST, FALL, LOG_PEAK, LOG_WIDTH, NORTH, SIDELOBE, fitted, modelled
 
 POSITION_FIELDS = ("east", "north", "east_sigma", "north_sigma", "correlation")
 """The source's offset from the head's beam, in radians on the sky. The errors are 0 where there is no fit."""
@@ -17,87 +19,143 @@ FIT_FIELDS = (("beams", "i4"), ("beams_odds", "f4"), *((name, "f4") for name in 
 BEAMS_FITTED = 37
 """The brightest beam, and three rings around it."""
 
-_FALL = 4 * math.log(2)  # A beam's gain is exp(-_FALL (offset / width)²).
 _WIDEST_SPACINGS = 8  # An overlap of 0.99.
 _WIDEST_RADII = 2.2  # Of `beam_radius`: a dish of 12 m.
-_SIDELOBE = 0.15
-_STEPS = 12
 _FITS_AT_ONCE = 1024
 
-# What is fitted, in units of the beams' spacing, and how far each may be from its first guess.
-_LOG_PEAK, _EAST, _NORTH, _LOG_WIDTH, _STRETCH, _SKEW = range(6)
-_DOUBTS = np.array([0.5, 0.45, 0.45, 0.8, 0.25, 0.25])
 _USUAL_WIDTH = 1.3
-_GIVEN_WIDTH_DOUBT = 0.05
+_DOUBTS = np.array([0.5, 0.35, 0.35, 0.8, 0.2, 0.2])  # How far each fitted value may be from its first guess.
+_GIVEN_WIDTH_DOUBT, _LEAST_SHAPE_DOUBT = 0.05, 0.02
+_SHAPE = slice(LOG_WIDTH, None)
 
 _MOST_FOR, _MOST_AGAINST, _EACH_STRAY = 2.0, 15.0, 3.0
 
 
+class _Found(NamedTuple):
+    """One entry for each beam in which a sighting was found, in order of head and then of place."""
+
+    head: Integers
+    place: Integers
+    snr: Reals
+
+
+class _Sources(NamedTuple):
+    """One entry for each sighting that is fitted. `values` and `doubts` are what is known of it before the fit."""
+
+    head: Integers
+    spacing: Reals
+
+    limit: Reals
+    """The S/N under which a beam has no detection."""
+
+    widest: Reals
+    values: Reals
+    doubts: Reals
+
+    def __getitem__(self, rows: Flags | slice) -> "_Sources":  # type: ignore[override]
+        return _Sources._make(values[rows] for values in self)
+
+
 def fit_beams(seen: Records, nearby: Nearby, links: Links, pointing: Integers) -> None:
     """Set the `FIT_FIELDS` of each head. Other harmonics than its own have other S/N, and play no part."""
-    members = np.flatnonzero((links.fraction == 0) & are_placed(seen))
-    places = len(nearby.direction)
+    members, places = np.flatnonzero((links.fraction == 0) & are_placed(seen)), len(nearby.direction)
     pairs, which = np.unique(links.head[members] * places + nearby.place[members], return_inverse=True)
-    snr = np.zeros(len(pairs))
-    np.maximum.at(snr, which, seen["snr"][members])
-    head, place = np.divmod(pairs, places)
-    seen["beams"] = np.bincount(head, minlength=len(seen)).clip(1)
+    found = _Found(pairs // places, pairs % places, np.zeros(len(pairs)))
+    np.maximum.at(found.snr, which, seen["snr"][members].astype(np.float64))
+    seen["beams"] = np.bincount(found.head, minlength=len(seen)).clip(1)
 
-    is_head = (links.head == np.arange(len(seen))) & are_placed(seen)
-    is_tiled = (nearby.neighbours[:, 1:2] >= 0).any(axis=1)[nearby.place]
+    is_tiled = np.count_nonzero(nearby.neighbours >= 0, axis=1)[nearby.place] > 1
     for name in "east_sigma", "north_sigma":  # All that a lone beam tells is that the source is in it.
-        seen[name] = np.nan_to_num(seen["beam_width"]) / math.sqrt(2 * _FALL) * ~is_tiled
+        seen[name] = np.nan_to_num(seen["beam_width"]) / math.sqrt(2 * FALL) * ~is_tiled
     is_liked = np.bincount(links.head, seen["fold"] > LIKED, len(seen)) > 0
-    heads = np.flatnonzero(is_head & is_tiled & ((seen["beams"] > 2) | is_liked))
-    # A beam with no detection had less S/N than the search keeps.
+    heads = np.flatnonzero(is_tiled & ((seen["beams"] > 2) | is_liked))
+    if not len(heads):
+        return
+    sources = _first_guesses(seen, nearby, heads, found, pointing)
+
+    # Those in several beams show the beams' shape, which then sharpens the fits of all in the same tiling.
+    is_spread = seen["beams"][heads] > 2
+    shape, variance = np.zeros((2, len(heads), 3))
+    shape[is_spread], variance[is_spread] = _fit(seen, nearby, sources[is_spread], found)
+    is_source = seen["beams_odds"][heads] >= 0
+    _learn_shapes(sources, shape, variance, is_spread & is_source & is_liked[heads], seen["beam_radius"][heads])
+    _fit(seen, nearby, sources[is_source & is_liked[heads]], found)
+
+
+def _first_guesses(seen: Records, nearby: Nearby, heads: Integers, found: _Found, pointing: Integers) -> _Sources:
+    own, spacing = seen.take(heads), _spacing(nearby.distances[nearby.place[heads], 1:])
     usual = np.exp(np.bincount(pointing, np.log(seen["snr"])) / np.bincount(pointing))
     faintest = np.full(len(seen), np.inf)
-    np.minimum.at(faintest, head, snr)
-    limit = np.minimum(usual[pointing], faintest)
-
-    for start in range(0, len(heads), _FITS_AT_ONCE):
-        some = heads[start : start + _FITS_AT_ONCE]
-        theirs = slice(*np.searchsorted(head, [some[0], some[-1] + 1]))
-        fit = np.searchsorted(some, head[theirs])
-        is_fitted = some[fit] == head[theirs]
-        found = fit[is_fitted], place[theirs][is_fitted], snr[theirs][is_fitted]
-        _fit_some(seen, nearby, some, limit[some], *found)
+    np.minimum.at(faintest, found.head, found.snr)
+    widest = np.log(np.minimum(_WIDEST_SPACINGS, _WIDEST_RADII * own["beam_radius"] / spacing))
+    values, doubts = np.zeros((len(heads), 6)), np.tile(_DOUBTS, (len(heads), 1))
+    values[:, LOG_PEAK], values[:, LOG_WIDTH] = np.log(own["snr"]), np.minimum(math.log(_USUAL_WIDTH), widest)
+    given = own["beam_width"] > 0
+    values[given, LOG_WIDTH] = np.log(own["beam_width"][given] / spacing[given])
+    doubts[given, LOG_WIDTH], widest[given] = _GIVEN_WIDTH_DOUBT, np.inf
+    return _Sources(heads, spacing, np.minimum(usual[pointing[heads]], faintest[heads]), widest, values, doubts)
 
 
-def _fit_some(
-    seen: Records, nearby: Nearby, heads: Integers, limit: Reals, fit: Integers, place: Integers, snr: Reals
-) -> None:
-    """The last three have an entry for each beam with a detection: which of `heads` it is of, its place and S/N."""
-    own, centre, places = seen.take(heads), nearby.place[heads], len(nearby.direction)
+def _learn_shapes(sources: _Sources, shape: Reals, variance: Reals, is_telling: Flags, band: Reals) -> None:
+    """Give each source the mean and scatter of the beam's shape in the others of its tiling and band."""
+    kind = np.rint(np.log(sources.spacing) / 0.2) * 1024 + np.rint(np.log(band) / 0.1)
+    kind = np.unique(kind, return_inverse=True)[1]
+
+    def of_the_others(values: Reals) -> Reals:
+        return np.stack([np.bincount(kind, column)[kind] for column in values.T], axis=1) - values
+
+    guess, doubt = sources.values[:, _SHAPE], sources.doubts[:, _SHAPE] ** 2
+    variance = np.where(is_telling[:, None], np.minimum(variance, 0.99 * doubt), 0.99 * doubt)
+    error = 1 / (1 / variance - 1 / doubt)  # Without the first guess's help.
+    change = (shape - guess) * error / variance
+    weight = is_telling[:, None] * (error < doubt) / (error + _LEAST_SHAPE_DOUBT**2)
+    total = of_the_others(weight).clip(0) + 1 / doubt
+    mean = of_the_others(weight * change) / total
+    scatter = (of_the_others(weight * (change**2 - error)) / total - mean**2).clip(0)
+    unsure = doubt / (1 + of_the_others((weight > 0) * 1.0)) ** 2
+    sources.values[:, _SHAPE] += mean
+    sources.doubts[:, _SHAPE] = np.sqrt(np.minimum(scatter + unsure + 1 / total + _LEAST_SHAPE_DOUBT**2, doubt))
+
+
+def _fit(seen: Records, nearby: Nearby, sources: _Sources, found: _Found) -> Reals:
+    """Set their heads' fields. Returns the beam's shape in each, and the variances of that."""
+    shapes = [np.zeros((2, 0, 3))]
+    for start in range(0, len(sources.head), _FITS_AT_ONCE):
+        some = sources[start : start + _FITS_AT_ONCE]
+        rows = np.arange(*np.searchsorted(found.head, [some.head[0], some.head[-1] + 1]))
+        rows = rows[np.isin(found.head[rows], some.head)]
+        fit = np.searchsorted(some.head, found.head[rows])
+        shapes.append(_fit_some(seen, nearby, some, _Found(fit, found.place[rows], found.snr[rows])))
+    return np.concatenate(shapes, axis=1)
+
+
+def _fit_some(seen: Records, nearby: Nearby, sources: _Sources, found: _Found) -> Reals:
+    """Here `found.head` is a place among the sources."""
+    heads, places = sources.head, len(nearby.direction)
+    own, centre = seen.take(heads), nearby.place[heads]
     around = nearby.neighbours[centre]
     around = around[:, : (around >= 0).sum(axis=1).max()]
-    spacing = _spacing(nearby.distances[centre, 1 : around.shape[1]])
-    axes = _east_and_north(own) / spacing[:, None, None]
+    axes = _east_and_north(own) / sources.spacing[:, None, None]
     offsets = (nearby.direction[around] - nearby.direction[centre, None]) @ axes
-    keys, wanted = fit * places + place, np.arange(len(heads))[:, None] * places + around
+    keys, wanted = found.head * places + found.place, np.arange(len(heads))[:, None] * places + around
     at = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-    measured = np.where((keys[at] == wanted) & (around >= 0), snr[at], np.nan)
+    measured = np.where((keys[at] == wanted) & (around >= 0), found.snr[at], np.nan)
+    known = sources.limit, sources.values, sources.doubts, sources.widest
+    source, covariance = fitted(offsets, measured, around >= 0, *known)
 
-    widest = np.log(np.minimum(_WIDEST_SPACINGS, _WIDEST_RADII * own["beam_radius"] / spacing))
-    guess, doubts = np.zeros((len(heads), 6)), np.tile(_DOUBTS, (len(heads), 1))
-    guess[:, _LOG_PEAK], guess[:, _LOG_WIDTH] = np.log(own["snr"]), np.minimum(math.log(_USUAL_WIDTH), widest)
-    given = own["beam_width"] > 0
-    guess[given, _LOG_WIDTH] = np.log(own["beam_width"][given] / spacing[given])
-    doubts[given, _LOG_WIDTH], widest[given] = _GIVEN_WIDTH_DOUBT, np.inf
-    source, covariance = _fitted(offsets, measured, around >= 0, limit, guess, doubts, widest)
+    variance = np.diagonal(covariance, axis1=1, axis2=2)
+    east, north = np.sqrt(variance[:, EAST]), np.sqrt(variance[:, NORTH])
+    for name, values in zip(POSITION_FIELDS, (source[:, EAST], source[:, NORTH], east, north), strict=False):
+        seen[name][heads] = values * sources.spacing
+    seen["correlation"][heads] = covariance[:, EAST, NORTH] / (east * north)
 
-    east, north = np.sqrt(covariance[:, _EAST, _EAST]), np.sqrt(covariance[:, _NORTH, _NORTH])
-    position = source[:, _EAST], source[:, _NORTH], east, north
-    for name, values in zip(POSITION_FIELDS, position, strict=False):
-        seen[name][heads] = values * spacing
-    seen["correlation"][heads] = covariance[:, _EAST, _NORTH] / (east * north)
-
-    everywhere = (nearby.direction[place] - nearby.direction[centre[fit]])[:, None] @ axes[fit]
-    expected = _model(source[fit], everywhere)[0][:, 0]
-    too_bright = snr - 1.15 * expected - _SIDELOBE * own["snr"][fit] - 2
-    strays = np.bincount(fit, probability_of(2 * too_bright), len(heads))
-    fades = 1 - np.where(around >= 0, _model(source, offsets)[0], np.inf).min(axis=1) / own["snr"]
+    everywhere = (nearby.direction[found.place] - nearby.direction[centre[found.head]])[:, None] @ axes[found.head]
+    expected = modelled(source[found.head], everywhere)[0][:, 0]
+    too_bright = found.snr - 1.15 * expected - SIDELOBE * own["snr"][found.head] - 2
+    strays = np.bincount(found.head, probability_of(2 * too_bright), len(heads)).astype(np.float64)
+    fades = 1 - np.where(around >= 0, modelled(source, offsets)[0], np.inf).min(axis=1) / own["snr"]
     seen["beams_odds"][heads] = _log_odds(own["beams"], strays, fades.clip(0, 1))
+    return np.stack([source[:, _SHAPE], variance[:, _SHAPE]])
 
 
 def _log_odds(beams: Integers, strays: Reals, fades: Reals) -> Reals:
@@ -123,40 +181,3 @@ def _east_and_north(seen: Records) -> Reals:
     east = np.stack([-np.sin(ra), np.cos(ra), 0 * ra], axis=1)
     north = np.stack([-np.sin(dec) * np.cos(ra), -np.sin(dec) * np.sin(ra), np.cos(dec)], axis=1)
     return np.stack([east, north], axis=2)
-
-
-def _model(source: Reals, offsets: Reals) -> tuple[Reals, Reals]:
-    """The S/N of each source in each of its beams, and the derivatives of its logarithm."""
-    log_peak, east, north, log_width, stretch, skew = source.T[..., None]
-    x, y, scale = offsets[..., 0] - east, offsets[..., 1] - north, _FALL * np.exp(-2 * log_width)
-    along_x, along_y = scale * ((1 + stretch) * x + skew * y), scale * ((1 - stretch) * y + skew * x)
-    fall = along_x * x + along_y * y
-    slopes = np.ones_like(x), 2 * along_x, 2 * along_y, 2 * fall, scale * (y * y - x * x), -2 * scale * x * y
-    return np.exp(log_peak - np.minimum(fall, 50)), np.stack(slopes, axis=1)
-
-
-def _fitted(
-    offsets: Reals, measured: Reals, exists: Flags, limit: Reals, guess: Reals, doubts: Reals, widest: Reals
-) -> tuple[Reals, Reals]:
-    """The likeliest sources and their covariances, by Gauss and Newton's method. NaN in `measured` is no detection."""
-    is_seen, source, prior = np.isfinite(measured), guess.copy(), doubts[:, :, None] ** -2 * np.eye(6)
-    peak = np.exp(guess[:, _LOG_PEAK, None])
-    offsets = np.where(exists[..., None], offsets, 0)
-    for step in range(_STEPS):
-        model, slopes = _model(source, offsets)
-        # Half the square of this is close to minus the log of the chance that a beam stays under the limit.
-        over = model - limit[:, None] + 0.6
-        residual = np.where(is_seen, measured - model, -np.logaddexp(over, 0))
-        slopes *= (model * np.where(is_seen, 1, probability_of(over)))[:, None]
-        # A beam that is far off the model is a sidelobe or a failed search, and counts for less.
-        weight = exists / (1 + (residual / (3 + peak * max(_SIDELOBE, 0.5**step))) ** 2)
-        weighted = slopes * weight[:, None]
-        curvature = weighted @ slopes.transpose(0, 2, 1) + prior
-        pull = weighted @ residual[..., None] - prior @ (source - guess)[..., None]
-        change = np.linalg.solve(curvature, pull)[..., 0]
-        source += change / np.maximum(np.abs(change).max(axis=1, keepdims=True) / 0.4, 1)
-        source[:, _LOG_WIDTH] = np.minimum(source[:, _LOG_WIDTH], widest)
-        source[:, _STRETCH:] = source[:, _STRETCH:].clip(-0.65, 0.65)
-    # Real beams are no Gaussians, so a fit that is worse than the noise allows has larger errors.
-    misfit = ((weight * residual**2).sum(axis=1) + 6) / (is_seen.sum(axis=1) + 4)
-    return source, np.linalg.inv(curvature) * np.maximum(misfit, 1)[:, None, None]

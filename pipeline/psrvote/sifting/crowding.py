@@ -29,6 +29,7 @@ _ANY, _STRONG, _LIKED, _BLINDING = _TIERS = range(4)
 
 _STRONG_SNR, _BLINDING_SNR = 9.0, 100.0
 _SIDELOBES = 2  # So many sightings at a pulsar's DM may be its sidelobes, or have a wrong position.
+_FEW_SPREAD = 8  # In classes of DM. One place does not show what DMs a signal keeps to.
 _IN_CROWDS = 0.3  # The share of false candidates.
 
 CELLS = len(_TIERS) * _DM_CLASSES * _BINS
@@ -45,6 +46,19 @@ class Crowds(NamedTuple):
 
     may_be_itself: Flags
     """Whether most of those have its DM, which is not zero, so that they could be one pulsar in far sidelobes."""
+
+
+class _Count(NamedTuple):
+    """Of the places that have each of some periods."""
+
+    same_dm: Integers
+    other_dm: Integers
+
+    is_like_them: Reals
+    """From 1 if its DM lies among those others', to 0 if they keep to a range that is far from it."""
+
+    expected: Reals
+    """How many the periods around it have."""
 
 
 def cells_of(seen: Records, nearby: Nearby) -> tuple[Integers, Flags]:
@@ -80,31 +94,31 @@ class Crowding:
         own, is_outshone = (np.broadcast_to(flags, len(seen))[rows] for flags in (is_counted, np.logical_not(is_heard)))
         seen = seen.take(rows)
         tiers, is_undispersed = _tiers(seen), are_undispersed(seen["dm"], seen["dm_sigma"])
-        may_be_sidelobes = (self._count(_BLINDING, seen)[0] > 0) & ~is_undispersed
+        may_be_sidelobes = (self._count(_BLINDING, seen).same_dm > 0) & ~is_undispersed
         for tier in _ANY, _STRONG, _LIKED:
             some = np.flatnonzero(tiers[tier])
-            same_dm, other_dm, expected = self._count(tier, seen.take(some))
+            same_dm, other_dm, is_like_them, expected = self._count(tier, seen.take(some))
             other_dm -= own[some] & (is_outshone[some] | (same_dm == 0))
             same_dm -= own[some] + _SIDELOBES * ~is_undispersed[some]
             # With no position, those at its DM may be the same pulsar, observed again.
             same_dm *= are_placed(seen)[some] & ~may_be_sidelobes[some]
             places = same_dm.clip(0) + other_dm.clip(0)
-            log_odds = -np.log(_excess(places, expected))
+            log_odds = -np.log(_excess(same_dm.clip(0) + is_like_them * other_dm.clip(0), expected))
             is_worse = log_odds < crowds.log_odds[rows[some]]
             could_be = (same_dm > other_dm) & ~is_undispersed[some]
             for field, values in zip(crowds, (log_odds, places, could_be), strict=True):
                 field[rows[some[is_worse]]] = values[is_worse]
         return crowds
 
-    def _count(self, tier: int, seen: Records) -> tuple[Integers, Integers, Reals]:
-        """The places with each one's period and DM, those with its period alone, and how many to expect in all."""
+    def _count(self, tier: int, seen: Records) -> _Count:
         frequency, leeway = 1 / seen["period_s"], 1 + 0.04 * seen["dm"] + seen["dm_width"]
         middle = _bin_of(frequency)
         low, high = (middle - _WINDOW_BINS).clip(0), (middle + _WINDOW_BINS + 1).clip(max=_BINS)
         # What a file does not say differs from nothing.
         least = np.searchsorted(_DM_EDGES, np.nan_to_num(seen["dm"] - leeway, nan=-np.inf))
         most = np.searchsorted(_DM_EDGES, np.nan_to_num(seen["dm"] + leeway, nan=np.inf))
-        same_dm, in_all = np.zeros(len(seen), np.int64), np.zeros(_BINS + 1, np.int64)
+        in_all, same_dm = np.zeros(_BINS + 1, np.int64), np.zeros(len(seen), np.int64)
+        moments = np.zeros((2, len(seen)))  # Of how many classes the others' DMs are from its own.
         for dm_class in range(_DM_CLASSES):
             first = (tier * _DM_CLASSES + dm_class) * _BINS
             filled = slice(*np.searchsorted(self.cells, [first, first + _BINS]))
@@ -112,16 +126,22 @@ class Crowding:
                 below = np.zeros(_BINS + 1, np.int64)
                 below[self.cells[filled] - first + 1] = self.counts[filled]
                 in_all += np.cumsum(below, out=below)
-                theirs = np.flatnonzero((least <= dm_class) & (dm_class <= most))
-                same_dm[theirs] += below[high[theirs]] - below[low[theirs]]
+                count, away = below[high] - below[low], dm_class - np.clip(dm_class, least, most)
+                same_dm += count * (away == 0)
+                moments[0] += count * away
+                moments[1] += count * away**2
         at_period = in_all[high] - in_all[low]
         start = np.minimum(_bin_of(frequency * (1 - _AROUND)), middle - _LEAST_AROUND_BINS).clip(0)
         stop = np.maximum(_bin_of(frequency * (1 + _AROUND)), middle + _LEAST_AROUND_BINS).clip(max=_BINS)
         around = in_all[stop] - in_all[start] - at_period + 0.5
-        return same_dm, at_period - same_dm, around * (high - low) / (stop - start - (high - low))
+        others = np.maximum(at_period - same_dm, 1)
+        mean, square = moments / others
+        is_like_them = np.minimum(3 * np.exp(-(mean**2) / 2 / (square - mean**2 + _FEW_SPREAD**2 / others)), 1)
+        expected = around * (high - low) / (stop - start - (high - low))
+        return _Count(same_dm, at_period - same_dm, is_like_them, expected)
 
 
-def _excess(found: Integers, expected: Reals) -> Reals:
+def _excess(found: Reals, expected: Reals) -> Reals:
     """The likely rate at a period over that around it: `expected`, unless chance would seldom put so many there."""
     extra = np.maximum(found - expected, 1e-9)
     # Few periods have interference, or it would be more than its share of the candidates.

@@ -19,7 +19,7 @@ class Groups:
     """One entry for each candidate in each array."""
 
     group: Integers
-    """The groups are numbered from 1, the likeliest pulsar first."""
+    """The groups are numbered from 1 in the order of their best members."""
 
     size: Integers
 
@@ -47,13 +47,14 @@ def find_groups(
     seen, pointings = find_sightings(detections_of(signals.plausible(), votes, probability))
     groups, members, cells = find_sources(seen, None, np.ones(len(seen), bool))
     terms, _ = Background(Crowding(*np.unique(cells, return_counts=True)), pointings).weigh(groups)
-    rank = np.argsort(np.lexsort((groups["best"], -groups["snr"], -terms.log_odds))) + 1
+    best = groups["best"]
+    number = np.argsort(np.lexsort((best, -np.nan_to_num(signals.snr[best]), -np.asarray(votes, np.int64)[best]))) + 1
     members = members.take(np.argsort(members["row"]))
     own = members["group"]
     return Groups(
-        rank[own],
+        number[own],
         groups["detections"][own].astype(np.int64),
-        groups["best"][own],
+        best[own],
         members["numerator"].copy(),
         members["denominator"].copy(),
         terms.are_interference[own],

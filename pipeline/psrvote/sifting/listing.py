@@ -50,7 +50,8 @@ def write_listed(path: Path, rows: Integers, store: Store, model: str, catalogue
     signals = Signals.from_columns(facts).plausible()
     columns: dict[str, Any] = {
         "row": rows,
-        **{name: stored[name].combine_chunks() for name in stored.column_names},
+        **{name: stored[name].combine_chunks() for name in ("id", "path")},
+        **{name: as_array(stored[name]) for name in ("votes", "probability", "image_probability")},
         **{name: np.where(np.isinf(fact), np.nan, fact) for name, fact in (facts | vars(signals)).items()},
         **(_known(signals, as_array(stored["votes"]), catalogue) if catalogue else {}),
     }

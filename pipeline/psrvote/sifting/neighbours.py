@@ -68,7 +68,7 @@ def _weigh(seen: Records, nearby: Nearby, chosen: Flags, pulsars: _Pulsars) -> N
     order = order[np.isfinite(pulsars.dm[order])]
     if not len(order) or not chosen.any():
         return found
-    pulsars = _Pulsars(*(values[order] for values in pulsars))
+    pulsars = _Pulsars._make(values[order] for values in pulsars)
     rows = np.flatnonzero(chosen)
     rows = rows[np.argsort(nearby.place[rows])]
     z, radius = nearby.direction[:, 2], _IN_BEAM * nearby.reach / 2

@@ -68,7 +68,7 @@ def motions(members: Records, listed: pa.Table, chosen: Flags, workers: Workers)
     )
     earth = earth_speeds_towards(everything.mjd, facts["ra_deg"], facts["dec_deg"])
 
-    said, swing, binaries = {}, np.full(count, np.nan, np.float32), {}
+    said, swing, binaries = {}, np.full(count, np.nan, np.float32), dict[int, Timeline]()
     numbers, starts, sizes = np.unique(seen["group"], return_index=True, return_counts=True)
     for group, start, size in zip(numbers.tolist(), starts, sizes, strict=True):
         timeline = Timeline(*(values[start : start + size] for values in everything))

@@ -39,7 +39,7 @@ def ranked(
     merits = with_columns(listed.select(["snr", "path", "id"]).take(best), log_odds=terms.log_odds.astype(np.float32))
     order = best_first(merits)
     groups, best = groups.take(order), best[order]
-    terms, crowds = Terms(*(term[order] for term in terms)), Crowds(*(values[order] for values in crowds))
+    terms, crowds = Terms._make(term[order] for term in terms), Crowds._make(values[order] for values in crowds)
     members["group"] = own = np.argsort(order)[members["group"]]
 
     listed = with_columns(listed, group_harmonic=as_fractions(members["numerator"], members["denominator"]))

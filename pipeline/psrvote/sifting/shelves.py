@@ -78,7 +78,7 @@ class Shelves:
     def read(self) -> Records:
         """All of the records, in the order of the index."""
         records, size = np.empty(self.index["count"].sum(), self.dtype), self.dtype.itemsize
-        room, ends = memoryview(records.view(np.uint8)), np.cumsum(self.index["count"]) * size
+        room, ends = records.view(np.uint8).data, np.cumsum(self.index["count"]) * size
         for number, path in enumerate(self.paths):
             here = self.index["file"] == number
             with suppress(FileNotFoundError), path.with_suffix(".rows").open("rb", buffering=0) as file:
@@ -108,7 +108,7 @@ def shelve(path: Path, records: Records, keys: Integers) -> Records:
 
 
 def _digests(records: Records, ends: Integers) -> list[int]:
-    data, size = memoryview(records.view(np.uint8)), records.dtype.itemsize
+    data, size = records.view(np.uint8).data, records.dtype.itemsize
     return [xxh3_64_intdigest(data[start * size : end * size]) for start, end in pairwise([0, *ends.tolist()])]
 
 

@@ -125,7 +125,7 @@ def _link_on_the_sky(
     for keys in batches:
         field = sightings.with_keys(tasks.with_surroundings(keys))
         fields.append((b"%d " % least + keys.tobytes() + field.digest, (field, keys, least)))
-    groups, members, counts = [], [], np.zeros(CELLS, np.int32)
+    groups, members, counts = list[Records](), [], np.zeros(CELLS, np.int32)
     for part in kept(steps.run("sky", partial(tasks.link_on_the_sky, catalogue=catalogue), fields)):
         part["members"]["group"] += sum(map(len, groups))
         groups.append(part["groups"])

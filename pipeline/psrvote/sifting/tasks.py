@@ -114,8 +114,8 @@ def link_on_the_sky(path: Path, field: Shelves, own_keys: Integers, least: int, 
     is_best = members["row"] == groups["best"][own]
     members = members.compress(is_good[own] | members["is_wanted"] | (is_best & is_listed[own]))
     members["group"] = (np.cumsum(is_listed) - 1)[members["group"]]
-    cells, counts = (values.astype(np.int32) for values in np.unique(cells, return_counts=True))
-    keep(path, groups=groups.compress(is_listed), members=members, cells=cells, counts=counts)
+    filled, counts = np.unique(cells, return_counts=True)
+    keep(path, groups=groups.compress(is_listed), members=members, cells=filled, counts=counts.astype(np.int32))
 
 
 def with_surroundings(keys: Integers) -> Integers:
