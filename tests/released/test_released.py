@@ -33,8 +33,11 @@ def only(release):
 def test_a_run_opens_whole(stored):
     assert "State: complete" in psrvote("status", stored / "run").stdout
     for now, then in zip(rows_of(exported(stored / "run")), rows_of(stored / "export.csv"), strict=True):
-        assert (now | {"group": then["group"]}).items() >= then.items()
-    groups = [[row["group"] for row in rows_of(each)] for each in (exported(stored / "run"), stored / "export.csv")]
+        # Those releases gave a candidate with no vote no group.
+        gained = [name for name in now if name.startswith(("group", "many_beams", "status")) and not then["group"]]
+        assert (now | dict.fromkeys(gained, "") | {"group": then["group"]}).items() >= then.items()
+    tables = exported(stored / "run"), stored / "export.csv"
+    groups = [[row["group"] * (row["votes"] != "0") for row in rows_of(table)] for table in tables]
     assert len(set(zip(*groups, strict=True))) == len(set(groups[0])) == len(set(groups[1]))
     assert xarray.open_zarr(stored / "run" / "candidates.zarr").sizes["candidate"] == len(groups[0])
     assert len(ReviewSession(open_run(stored / "run")).queue(Filters(min_votes=0))["labels"]) > 3

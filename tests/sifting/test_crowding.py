@@ -31,7 +31,7 @@ def unrelated(count):
 
 def crowded(*parts):
     table = pd.concat(parts)
-    return find_groups(Signals.from_columns(table), np.full(len(table), 8)).many_beams[: len(parts[0])]
+    return find_groups(Signals.from_columns(table), np.full(len(table), 8)).is_shown_false[: len(parts[0])]
 
 
 @pytest.mark.parametrize("columns", [{}, {"dm": np.geomspace(3, 300, 40)}, {"dm": np.geomspace(3, 300, 40), **NOWHERE}])
@@ -74,3 +74,9 @@ def test_a_pulsar_at_a_birdies_period_is_spared_by_its_dm():
 
 def test_chance_crowds_next_to_nothing():
     assert crowded(unrelated(30_000)).mean() < 3e-4
+
+
+@pytest.mark.parametrize("name", [name for name in PULSARS if name.startswith(("seen again", "in a", "in sidelobes"))])
+def test_a_pulsar_that_is_seen_often_is_not_called_interference(name):
+    table = pd.concat(PULSARS[name])
+    assert not find_groups(Signals.from_columns(table), np.full(len(table), 8)).many_beams.any()

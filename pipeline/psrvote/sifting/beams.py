@@ -24,11 +24,13 @@ _WIDEST_RADII = 2.2  # Of `beam_radius`: a dish of 12 m.
 _FITS_AT_ONCE = 1024
 
 _USUAL_WIDTH = 1.3
-_DOUBTS = np.array([0.5, 0.35, 0.35, 0.8, 0.2, 0.2])  # How far each fitted value may be from its first guess.
+_DOUBTS = np.array([1.5, 0.35, 0.35, 0.8, 0.2, 0.2])  # How far each fitted value may be from its first guess.
 _GIVEN_WIDTH_DOUBT, _LEAST_SHAPE_DOUBT = 0.05, 0.02
+_CELL_SIGMA = 0.26  # Of a place anywhere in a hexagon.
 _SHAPE = slice(LOG_WIDTH, None)
 
-_MOST_FOR, _MOST_AGAINST, _EACH_STRAY = 2.0, 15.0, 3.0
+_MOST_FOR, _MOST_AGAINST, _EACH_STRAY, _IF_FLAT = 2.0, 15.0, 3.0, 8.0
+_LEAST_FADE, _EVEN_SCATTER = 0.45, 0.1
 
 
 class _Found(NamedTuple):
@@ -77,9 +79,9 @@ def fit_beams(seen: Records, nearby: Nearby, links: Links, pointing: Integers) -
     is_spread = seen["beams"][heads] > 2
     shape, variance = np.zeros((2, len(heads), 3))
     shape[is_spread], variance[is_spread] = _fit(seen, nearby, sources[is_spread], found)
-    is_source = seen["beams_odds"][heads] >= 0
-    _learn_shapes(sources, shape, variance, is_spread & is_source & is_liked[heads], seen["beam_radius"][heads])
-    _fit(seen, nearby, sources[is_source & is_liked[heads]], found)
+    is_source = (seen["beams_odds"][heads] >= 0) & is_liked[heads]
+    _learn_shapes(sources, shape, variance, (seen["beams"][heads] > 3) & is_source, seen["beam_radius"][heads])
+    _fit(seen, nearby, sources[is_source], found)
 
 
 def _first_guesses(seen: Records, nearby: Nearby, heads: Integers, found: _Found, pointing: Integers) -> _Sources:
@@ -143,6 +145,9 @@ def _fit_some(seen: Records, nearby: Nearby, sources: _Sources, found: _Found) -
     known = sources.limit, sources.values, sources.doubts, sources.widest
     source, covariance = fitted(offsets, measured, around >= 0, *known)
 
+    # With one detection the chance is flat within walls, which no curvature describes: it is in that beam's cell.
+    is_lone = own["beams"] == 1
+    source[is_lone, EAST : NORTH + 1], covariance[is_lone] = 0, _CELL_SIGMA**2 * np.eye(6)
     variance = np.diagonal(covariance, axis1=1, axis2=2)
     east, north = np.sqrt(variance[:, EAST]), np.sqrt(variance[:, NORTH])
     for name, values in zip(POSITION_FIELDS, (source[:, EAST], source[:, NORTH], east, north), strict=False):
@@ -153,26 +158,41 @@ def _fit_some(seen: Records, nearby: Nearby, sources: _Sources, found: _Found) -
     expected = modelled(source[found.head], everywhere)[0][:, 0]
     too_bright = found.snr - 1.15 * expected - SIDELOBE * own["snr"][found.head] - 2
     strays = np.bincount(found.head, probability_of(2 * too_bright), len(heads)).astype(np.float64)
-    fades = 1 - np.where(around >= 0, modelled(source, offsets)[0], np.inf).min(axis=1) / own["snr"]
-    seen["beams_odds"][heads] = _log_odds(own["beams"], strays, fades.clip(0, 1))
+    model = np.where(around >= 0, modelled(source, offsets)[0], np.nan)
+    holes = np.sum(np.isnan(measured) & (model > 1.3 * sources.limit[:, None] + 2), axis=1)
+    fades = 1 - np.nanmin(model, axis=1) / np.nanmax(model, axis=1)
+    # A search may fold a pulsar in only some of its beams, so holes count only where the rest is flat.
+    strays += 1.5 * holes * (1 - fades) * (own["beams"] > 5)
+    seen["beams_odds"][heads] = _log_odds(own["beams"], strays, fades, _evenness(found, sources.limit))
     return np.stack([source[:, _SHAPE], variance[:, _SHAPE]])
 
 
-def _log_odds(beams: Integers, strays: Reals, fades: Reals) -> Reals:
-    """For a source on the sky, if so many beams are too bright for the fitted one, which fades by this share.
+def _evenness(found: _Found, limit: Reals) -> Reals:
+    """From 0 to 1, how alike each one's S/N is in all its beams. Near the limit, any source's detections are."""
+    count = np.bincount(found.head)
+    mean = np.bincount(found.head, found.snr) / count
+    scatter = np.sqrt((np.bincount(found.head, found.snr**2) / count - mean**2 - 1).clip(0))
+    return (2 - scatter / mean / _EVEN_SCATTER).clip(0, 1) * ((mean - limit - 3) / 3).clip(0, 1)
+
+
+def _log_odds(beams: Integers, strays: Reals, fades: Reals, evenness: Reals) -> Reals:
+    """For a source on the sky, if so many beams are too bright or dark for the fitted one, which fades by this share.
 
     One stray may be a chance link or the incoherent beam. Overlapping beams share their noise, so a peak of that
     fades as a source does, and a good pattern is worth little.
     """
     excess = np.maximum(strays - 1 - 0.05 * beams, 0)
     support = _MOST_FOR * fades * (1 - 1 / np.maximum(beams - strays, 1)) * np.exp(-excess)
-    return support - _MOST_AGAINST * np.tanh(_EACH_STRAY * excess / _MOST_AGAINST)
+    # Even the closest tiling shows some fall, if it has more than one ring.
+    flatness = np.maximum(1 - fades / _LEAST_FADE, evenness) * ((beams - 7) / 4).clip(0, 1)
+    return support - _MOST_AGAINST * np.tanh((_EACH_STRAY * excess + _IF_FLAT * flatness) / _MOST_AGAINST)
 
 
 def _spacing(distances: Reals) -> Reals:
-    """Of a hexagonal tiling whose beams lie at these distances from one. A stray beam does not change it."""
+    """Of a tiling whose beams lie at these distances from one: the least, unless the others show that to be a stray."""
     estimates = np.sort(distances / np.maximum(0.5 * np.sqrt(np.arange(distances.shape[1]) + 1), 1), axis=1)
-    return estimates[np.arange(len(estimates)), np.isfinite(estimates).sum(axis=1) // 3].clip(1e-9)
+    usual = estimates[np.arange(len(estimates)), np.isfinite(estimates).sum(axis=1) // 3]
+    return np.maximum(distances[:, 0], usual / 2).clip(1e-9)
 
 
 def _east_and_north(seen: Records) -> Reals:

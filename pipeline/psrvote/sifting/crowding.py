@@ -45,7 +45,7 @@ class Crowds(NamedTuple):
     """How many others have it."""
 
     may_be_itself: Flags
-    """Whether most of those have its DM, which is not zero, so that they could be one pulsar in far sidelobes."""
+    """Whether it could all be one pulsar: in far sidelobes, or folded here at a wrong DM too."""
 
 
 class _Count(NamedTuple):
@@ -105,13 +105,16 @@ class Crowding:
             places = same_dm.clip(0) + other_dm.clip(0)
             log_odds = -np.log(_excess(same_dm.clip(0) + is_like_them * other_dm.clip(0), expected))
             is_worse = log_odds < crowds.log_odds[rows[some]]
-            could_be = (same_dm > other_dm) & ~is_undispersed[some]
+            could_be = ((same_dm > other_dm) | is_outshone[some]) & ~is_undispersed[some]
             for field, values in zip(crowds, (log_odds, places, could_be), strict=True):
                 field[rows[some[is_worse]]] = values[is_worse]
         return crowds
 
     def _count(self, tier: int, seen: Records) -> _Count:
-        frequency, leeway = 1 / seen["period_s"], 1 + 0.04 * seen["dm"] + seen["dm_width"]
+        frequency, leeway = (
+            1 / seen["period_s"],
+            1 + 0.04 * seen["dm"] + np.where(seen["has_band"], seen["dm_width"], np.nan),
+        )
         middle = _bin_of(frequency)
         low, high = (middle - _WINDOW_BINS).clip(0), (middle + _WINDOW_BINS + 1).clip(max=_BINS)
         # What a file does not say differs from nothing.

@@ -22,6 +22,7 @@ DETECTION = np.dtype(
         ("fold", "f4"),  # The nets' log odds.
         ("pulsar", "i4"),  # The catalogued pulsar that it surely is, or -1.
         ("votes", "i1"),
+        ("has_band", "?"),
         ("is_one_pulse", "?"),  # Whether its period is surely no multiple of the true one.
         ("is_wanted", "?"),  # Whether it is listed however low its group ranks.
     ],
@@ -47,7 +48,7 @@ def detections_of(signals: Signals, votes: ArrayLike, probability: ArrayLike) ->
     seen["snr"] = np.where(np.isnan(signals.snr), _USUAL_SNR, np.maximum(signals.snr, 1))
     seen["period_sigma"], seen["dm_sigma"] = signals.period_sigma(), signals.dm_sigma()
     seen["dm_width"], seen["beam_radius"] = signals.dm_error(), signals.beam_radius()
-    seen["beam_width"], seen["pulsar"] = np.nan, -1
+    seen["beam_width"], seen["pulsar"], seen["has_band"] = np.nan, -1, np.isfinite(signals.dm_per_turn())
     if signals.file_pulses is not None:
         seen["is_one_pulse"] = (signals.file_pulses > 0) & (signals.snr >= _ONE_PULSE_SNR)
     return seen

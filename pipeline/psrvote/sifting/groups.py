@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from psrvote.arrays import Flags, Integers, Reals
 from psrvote.sifting.crowding import Crowding
 from psrvote.sifting.detections import detections_of
-from psrvote.sifting.odds import Background
+from psrvote.sifting.odds import Background, are_shown_false
 from psrvote.sifting.sightings import find_sightings
 from psrvote.sifting.signals import Signals
 from psrvote.sifting.sources import find_sources
@@ -37,6 +37,9 @@ class Groups:
     log_odds: Reals
     """Of the group's being a pulsar."""
 
+    is_shown_false: Flags
+    """Whether no pulsar could look so, which is what tuning asks."""
+
 
 def find_groups(
     signals: Signals, votes: NDArray[np.integer], probability: NDArray[np.floating] | None = None
@@ -46,7 +49,7 @@ def find_groups(
         probability = (np.asarray(votes) + 0.02) / (np.max(votes, initial=10) + 0.04)
     seen, pointings = find_sightings(detections_of(signals.plausible(), votes, probability))
     groups, members, cells = find_sources(seen, None, np.ones(len(seen), bool))
-    terms, _ = Background(Crowding(*np.unique(cells, return_counts=True)), pointings).weigh(groups)
+    terms, crowds = Background(Crowding(*np.unique(cells, return_counts=True)), pointings).weigh(groups)
     best = groups["best"]
     number = np.argsort(np.lexsort((best, -np.nan_to_num(signals.snr[best]), -np.asarray(votes, np.int64)[best]))) + 1
     members = members.take(np.argsort(members["row"]))
@@ -59,4 +62,5 @@ def find_groups(
         members["denominator"].copy(),
         terms.are_interference[own],
         terms.log_odds[own],
+        are_shown_false(groups, terms, crowds)[own],
     )

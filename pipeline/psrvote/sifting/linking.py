@@ -27,6 +27,7 @@ _TO_JOIN, _TO_ADD = math.log(50), math.log(5)  # The log odds that all of a clai
 _GATE_SIGMAS = 6
 _MOST_HITS = 4096
 _PULSARS_AN_EFOLD = 0.4  # Their share in one e-fold of period, where they are thickest.
+_SATURATING_SNR = 100  # Above it, a file may not hold the whole S/N.
 _RECYCLED_S = 0.03
 
 
@@ -35,6 +36,9 @@ class Rules(NamedTuple):
 
     swings: Reals
     """For each kind of source, how far its period moves, as a share of it. The first is the steadiest."""
+
+    wanders: Reals
+    """How many times its standard error the period of each kind is off. Interference is not steady."""
 
     shares: Reals
     """How common each kind is."""
@@ -46,8 +50,10 @@ class Rules(NamedTuple):
     is_one_pointing: bool
 
 
-IN_ONE_POINTING = Rules(np.array([0.0]), np.array([1.0]), 0.3, MAX_ORDER, True)
-BETWEEN_POINTINGS = Rules(np.array([2e-6, 3e-5, 2e-4, 1e-3]), np.array([0.55, 0.2, 0.18, 0.07]), 0.05, 3, False)
+IN_ONE_POINTING = Rules(np.zeros(2), np.array([1.0, 6.0]), np.array([0.9, 0.1]), 0.3, MAX_ORDER, True)
+BETWEEN_POINTINGS = Rules(
+    np.array([2e-6, 3e-5, 2e-4, 1e-3]), np.ones(4), np.array([0.55, 0.2, 0.18, 0.07]), 0.05, 3, False
+)
 
 
 class Links(NamedTuple):
@@ -127,7 +133,7 @@ def _find_hits(seen: Records, nearby: Nearby, head: int, rules: Rules, heads: In
             break
         # The other's error is not known yet. It is seldom larger than that of a faint, wide pulse.
         window = _GATE_SIGMAS * (own["period_sigma"] * (1 + 2 * a / b) + 3e-6)
-        window += 0 if rules.is_one_pointing or fraction else WIDEST_SWING
+        window += 0 if fraction else (window if rules.is_one_pointing else WIDEST_SWING)
         middle = nearby.log_period[head] + math.log(a / b)
         for bucket in nearby.buckets[place]:
             if bucket < 0:
@@ -150,7 +156,7 @@ def _find_hits(seen: Records, nearby: Nearby, head: int, rules: Rules, heads: In
                 )
                 hit["must_be_steady"] = fraction > 0 or own["pulsar"] != other["pulsar"]
                 _weigh(own, other, hit, leeway, as_near * (1 + math.log(as_near / nearby.counts[place, 0])))
-                hit["rest"] += math.log(expected)
+                hit["rest"] += math.log(expected) - _too_bright(own["snr"], other["snr"], a * b, rules.is_one_pointing)
                 count += 1
     return count
 
@@ -163,9 +169,16 @@ def _expected(snr: float, order: int, harmonic_share: float) -> float:
 
 
 @kernel
+def _too_bright(snr: float, other_snr: float, order: int, is_same_data: bool) -> float:
+    """The log odds against a harmonic that is as bright as the other. At a/b, a pulsar keeps about 1/√(ab)."""
+    excess = max(other_snr - 1.5 * snr / math.sqrt(order) - 2, 0)
+    return min(excess**2 / 4, 12) if is_same_data and snr < _SATURATING_SNR else 0.0
+
+
+@kernel
 def _dm_leeway(own: np.void, other: np.void, is_same_fold: bool) -> float:
     """The most by which their DMs may differ. A search also folds a bright pulse at DMs that leave it faint."""
-    smearing = max(own["dm_width"], other["dm_width"])
+    smearing = max(own["dm_width"], other["dm_width"], 3 * (own["dm_sigma"] + other["dm_sigma"]))
     return dm_allowance(own["dm"]) + smearing * (max((own["snr"] / other["snr"]) ** 2 / 2, 1) if is_same_fold else 1)
 
 
@@ -194,7 +207,7 @@ def _take(seen: Records, head: int, hits: Records, rules: Rules, kind: int) -> f
     # Among a cluster's many pulsars, two periods may well be closer than the ends of a tight orbit.
     doubt = 2 * math.log1p(seen[head]["mates"]) * swing / 1e-3 if seen[head]["pulsar"] < 0 else 0.0
     for hit in hits:
-        variance = hit["variance"] + swing**2
+        variance = hit["variance"] * rules.wanders[kind] ** 2 + swing**2
         is_out = hit["offset"] ** 2 > _GATE_SIGMAS**2 * variance or (kind > 0 and hit["must_be_steady"])
         hit["evidence"] = -np.inf if is_out else hit["rest"] + math.log(_density(hit["offset"], variance)) - doubt
         hit["is_taken"], hit["is_new_day"] = False, not rules.is_one_pointing

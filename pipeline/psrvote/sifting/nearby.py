@@ -16,6 +16,7 @@ FIELD_RAD = np.radians(12)
 MOST_REACH_RAD = np.radians(3.5)
 
 _CORNERS = np.array([(x, y, z) for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)])
+_SLANT = np.array([0.48, 0.6, 0.64])  # No survey is laid out across it, as some are along the equator.
 _STEPS_A_DEGREE = 2**22  # Positions that differ by less are one place.
 _MOST_SCANNED = 2048  # Of one bucket, for one period. It bounds the time that the densest field can take.
 
@@ -53,7 +54,7 @@ def in_pointings(seen: Records, pointing: Integers, neighbours: int) -> tuple[In
     """An order for the detections, and what is near each within its own pointing. Pointings count from 0."""
     first, place = _places(seen, pointing)
     buckets = pointing[first, None]
-    return _arranged(seen, first, place, pointing, buckets, np.full(len(first), FIELD_RAD), buckets, neighbours)
+    return _arranged(seen, first, place, pointing, buckets, np.full(len(first), FIELD_RAD), pointing[first], neighbours)
 
 
 def on_the_sky(seen: Records, pointing: Integers, neighbours: int) -> tuple[Integers, Nearby]:
@@ -73,7 +74,7 @@ def on_the_sky(seen: Records, pointing: Integers, neighbours: int) -> tuple[Inte
     found = np.searchsorted(occupied, around).clip(max=len(occupied) - 1)
     is_new = np.diff(around, axis=1, prepend=around[:, :1] - 1) != 0
     buckets = -np.sort(-np.where(is_new & (occupied[found] == around), found, -1), axis=1)
-    return _arranged(seen, first, place, bucket[place], buckets, reach, apart[first, None], neighbours)
+    return _arranged(seen, first, place, bucket[place], buckets, reach, apart[first], neighbours)
 
 
 def reach_of(seen: Records) -> Reals:
@@ -113,19 +114,44 @@ def _arranged(
     apart: Integers,
     neighbours: int,
 ) -> tuple[Integers, Nearby]:
-    from scipy.spatial import KDTree  # Only workers need it, and it takes a while to import.
-
     log_period = np.log(seen["period_s"])
     order = np.argsort(bucket * 64.0 + log_period)
     edges = np.searchsorted(bucket[order], np.arange(bucket.max() + 2))
     towards = np.nan_to_num(directions(seen["ra_deg"][first], seen["dec_deg"][first]))
-    points = np.hstack([towards, 10.0 * apart])
-    ranks = np.arange(min(neighbours, len(first))) + 1
-    distances, nearest = KDTree(points).query(points, ranks, distance_upper_bound=FIELD_RAD)
+    nearest, distances = _nearest_places(towards, apart, min(neighbours, len(first)))
     counts = np.append(np.bincount(place), 0.0)[nearest].cumsum(axis=1)
-    nearest[nearest == len(first)] = -1
     nearby = Nearby(log_period[order], place[order], edges, towards, reach, buckets.copy(), nearest, distances, counts)
     return order, nearby
+
+
+def _nearest_places(towards: Reals, apart: Integers, count: int) -> tuple[Integers, Reals]:
+    """`Nearby.neighbours` and `distances`. scipy's tree would do, but importing it is a sixth of a small run's time."""
+    along = towards @ _SLANT + 4.0 * apart
+    order = np.argsort(along)
+    nearest, squares = np.full((len(order), count), -1), np.full((len(order), count), FIELD_RAD**2)
+    _sweep(towards[order], along[order], order, nearest, squares)
+    return nearest, np.where(nearest < 0, np.inf, np.sqrt(squares))
+
+
+@kernel
+def _sweep(towards: Reals, along: Reals, order: Integers, nearest: Integers, squares: Reals) -> None:
+    """From each place, walk both ways along a line until no other can be nearer than the furthest that is kept."""
+    for at in range(len(order)):
+        place, below, above = order[at], at, at + 1
+        while below >= 0 or above < len(order):
+            goes_down = above == len(order) or (below >= 0 and along[at] - along[below] <= along[above] - along[at])
+            other = below if goes_down else above
+            below, above = below - goes_down, above + 1 - goes_down
+            if (along[other] - along[at]) ** 2 > squares[place, -1]:
+                break
+            square, slot = 0.0, squares.shape[1] - 1
+            for axis in range(3):
+                square += (towards[other, axis] - towards[at, axis]) ** 2
+            if square < squares[place, slot]:
+                while slot > 0 and squares[place, slot - 1] > square:
+                    nearest[place, slot], squares[place, slot] = nearest[place, slot - 1], squares[place, slot - 1]
+                    slot -= 1
+                nearest[place, slot], squares[place, slot] = order[other], square
 
 
 @kernel

@@ -76,6 +76,13 @@ class Background:
         return np.where(np.isnan(groups["mjd"]), 0, -np.log(share / usual) * probability_of((2 * PLAIN - fold) / 2))
 
 
+def are_shown_false(groups: Records, terms: Terms, crowds: Crowds) -> Flags:
+    """Which are interference in a way that no pulsar could seem to be, so that nets may be taught by them."""
+    is_undispersed = are_undispersed(groups["dm"], groups["dm_sigma"]) & np.isfinite(groups["dm"])
+    is_crowded = (terms.crowding < terms.beams) & (crowds.places > 1)
+    return terms.are_interference & np.where(is_crowded, ~crowds.may_be_itself, is_undispersed)
+
+
 def _repeats(groups: Records, crowding: Reals) -> Reals:
     """Repeats rule out noise, but interference comes back too. Only their DMs, and the fold, speak against that."""
     rows: Integers = np.flatnonzero(groups["repeats"])

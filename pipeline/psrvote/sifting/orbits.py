@@ -93,19 +93,19 @@ def cause_of_motion(timeline: Timeline, earth: Reals) -> str | None:
     """The simplest that fits the periods, or None if they are steady. `earth` is its v/c towards the source."""
     change, weight = timeline.period_s / timeline.period_s.mean() - 1, timeline.sigma**-2.0
 
-    def fits(left: Reals) -> bool:
-        chi2 = weight * (left - np.average(left, weights=weight)) ** 2
-        return bool(chi2.sum() < 20 + 4 * len(left))
+    def chi2(left: Reals) -> float:
+        return np.sum(weight * (left - np.average(left, weights=weight)) ** 2)
 
-    if fits(change):
+    enough = 20 + 4 * len(change)
+    if chi2(change) < enough:
         return None
-    # A file may have the wrong frame, and interference is steady at the telescope.
-    if fits(change - earth) or fits(change + earth):
+    # A file may have the wrong frame, and interference is nearly steady at the telescope.
+    if min(chi2(change - earth), chi2(change + earth)) < max(enough, chi2(change) / 20 * (len(change) > 3)):
         return WITH_THE_EARTH
     days = timeline.mjd - np.average(timeline.mjd, weights=weight)
     slope = np.sum(weight * days * change) / max(np.sum(weight * days**2), 1e-30)
     is_slow_enough = 0 < slope / DAY_S < (2e-11 if timeline.period_s[0] > 0.015 else 1e-15)  # The Crab's is 1.3e-11.
-    return SLOWING if is_slow_enough and fits(change - slope * days) else ORBITING
+    return SLOWING if is_slow_enough and chi2(change - slope * days) < enough else ORBITING
 
 
 def fit_orbit(timeline: Timeline) -> Orbit | None:

@@ -12,9 +12,9 @@ from psrvote.columns import as_array, with_columns
 from psrvote.job import Workers
 from psrvote.sifting.catalogue import Catalogue
 from psrvote.sifting.crowding import Crowds
-from psrvote.sifting.detections import Records, are_undispersed, first_of_each
+from psrvote.sifting.detections import Records, first_of_each
 from psrvote.sifting.listing import as_fractions
-from psrvote.sifting.odds import Background, Terms
+from psrvote.sifting.odds import Background, Terms, are_shown_false
 from psrvote.sifting.orbits import motions
 from psrvote.sifting.outcome import best_first
 from psrvote.sifting.status import INTERFERENCE, speaking_matches, statuses
@@ -61,8 +61,7 @@ def ranked(
         **{f"odds_{name}": term.astype(np.float32) for name, term in terms._asdict().items()},
         **_nearest(listed.select(["nearest", "nearest_deg"]).take(best), catalogue),
         **motions(members, listed, (groups["repeats"] > 0) & ~is_interference, workers),
-        # One pulsar in many sidelobes could make a crowd at its DM, and must never be taught as false.
-        "is_shown_false": is_interference & _is_never_a_pulsar(groups, terms, crowds),
+        "is_shown_false": is_interference & are_shown_false(groups, terms, crowds),
     }
     table = pa.table({name: _as_column(values) for name, values in columns.items()})
     leaders = listed.select(["duty_cycle"]).take(best)
@@ -126,12 +125,6 @@ def _nearest(best: pa.Table, catalogue: Catalogue | None) -> dict[str, Any]:
         "nearest_period_s": pa.array(period_s, pa.float64()).take(best["nearest"]),
         "nearest_dm": pa.array(dm, pa.float64(), from_pandas=True).take(best["nearest"]),
     }
-
-
-def _is_never_a_pulsar(groups: Records, terms: Terms, crowds: Crowds) -> Any:
-    is_undispersed = are_undispersed(groups["dm"], groups["dm_sigma"]) & np.isfinite(groups["dm"])
-    is_crowded = (terms.crowding < terms.beams) & (crowds.places > 1)
-    return np.where(is_crowded, ~crowds.may_be_itself, is_undispersed)
 
 
 def _as_column(values: Any) -> pa.Array | pa.ChunkedArray:

@@ -121,7 +121,9 @@ class Signals:
     def _drift_sigma(self) -> Reals:
         """In turns from end to end. However bright a pulse is, its bins and its own changes set a limit."""
         width = np.minimum(_positive_or(self.duty_cycle, _USUAL_DUTY_CYCLE), 0.5)
-        return np.hypot(_LEAST_DRIFT_TURNS, 2 * width / np.fmax(self.snr, 4))
+        snr = np.fmax(self.snr, 4)
+        # Near the noise, a fit slides to a peak of that, and takes the pulse for narrower than it is.
+        return np.hypot(np.hypot(_LEAST_DRIFT_TURNS, 2 * width / snr), 0.03 * (6 / snr) ** 3)
 
     def _columns(self) -> list[tuple[str, Reals]]:
         return [(name, values) for name, values in vars(self).items() if values is not None]

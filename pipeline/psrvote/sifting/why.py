@@ -36,6 +36,7 @@ def reasons(
     fold = pc.coalesce(said(np.isfinite(snr), fold, " at S/N ", np.rint(np.nan_to_num(snr)).astype(np.int64)), fold)
     is_matched, is_whole = as_array(table["known_pulsar"].is_valid()), as_array(pc.equal(table["harmonic"], "1"), False)
     has_dm, has_orbit = np.isfinite(groups["dm"]), as_array(table["orbit_days"].is_valid())
+    is_undispersed = are_undispersed(groups["dm"], groups["dm_sigma"])
     nearest_deg = pc.round(table["nearest_deg"].cast(pa.float64()), 2)
     phrases = [
         fold,
@@ -51,9 +52,12 @@ def reasons(
         said((term("crowding") < -_WORTH_SAYING) & (places > 1), "its period is in ", places, " other places"),
         said((term("crowding") < -_WORTH_SAYING) & (places == 1), "its period is in another place too"),
         said(term("pointing") < -_WORTH_SAYING, "its pointing has many doubtful folds"),
-        said(has_dm & are_undispersed(groups["dm"], groups["dm_sigma"]), "DM cannot be told from zero"),
+        said(has_dm & is_undispersed, "DM cannot be told from zero"),
         said(as_array(best["duty_cycle"]) > _WIDE_PULSE, "as wide as a sine wave"),
-        said(_is_at_the_mains(as_array(table["period_s"])), "near a harmonic of the mains"),
+        said(
+            _is_at_the_mains(as_array(table["period_s"])) & (is_undispersed | (groups["repeats"] == 0)),
+            "near a harmonic of the mains",
+        ),
         said(as_array(pc.equal(table["status"], NEW)), nearest_deg, "° from ", table["nearest_pulsar"]),
     ]
     return pc.binary_join_element_wise(*phrases, "; ", null_handling="skip")
