@@ -34,7 +34,8 @@ def test_a_run_opens_whole(stored):
     assert "State: complete" in psrvote("status", stored / "run").stdout
     for now, then in zip(rows_of(exported(stored / "run")), rows_of(stored / "export.csv"), strict=True):
         # Those releases gave a candidate with no vote no group.
-        gained = [name for name in now if name.startswith(("group", "many_beams", "status")) and not then["group"]]
+        of_groups = (name for name in then if name.startswith(("group", "many_beams", "status")))
+        gained = [name for name in of_groups if not then["group"] and not then[name]]
         assert (now | dict.fromkeys(gained, "") | {"group": then["group"]}).items() >= then.items()
     tables = exported(stored / "run"), stored / "export.csv"
     groups = [[row["group"] * (row["votes"] != "0") for row in rows_of(table)] for table in tables]

@@ -29,14 +29,17 @@ def unrelated(count):
     return sightings(count, period_s=np.exp(random.uniform(-6.5, 1, count)), dm=np.exp(random.uniform(1, 7, count)))
 
 
-def crowded(*parts):
+def crowded(*parts, flag="many_beams"):
     table = pd.concat(parts)
-    return find_groups(Signals.from_columns(table), np.full(len(table), 8)).is_shown_false[: len(parts[0])]
+    return getattr(find_groups(Signals.from_columns(table), np.full(len(table), 8)), flag)[: len(parts[0])]
 
 
 @pytest.mark.parametrize("columns", [{}, {"dm": np.geomspace(3, 300, 40)}, {"dm": np.geomspace(3, 300, 40), **NOWHERE}])
 def test_a_period_that_fills_the_survey_is_false(columns):
     assert crowded(sightings(40, **columns), unrelated(5000)).mean() > 0.9
+    # At one DM it could be a pulsar's far sidelobes, so no net is taught by it.
+    taught = crowded(sightings(40, **columns), unrelated(5000), flag="is_shown_false").mean()
+    assert taught > 0.9 if columns else taught == 0
 
 
 def test_three_pointings_at_three_dms_are_enough_in_a_small_run_and_two_are_not():
@@ -64,7 +67,7 @@ PULSARS = {
 @pytest.mark.parametrize("others", [0, 5000])
 @pytest.mark.parametrize("name", PULSARS)
 def test_a_pulsar_is_never_evidence_against_itself(name, others):
-    assert not crowded(*PULSARS[name], unrelated(others)).any()
+    assert not crowded(*PULSARS[name], unrelated(others), flag="is_shown_false").any()
 
 
 def test_a_pulsar_at_a_birdies_period_is_spared_by_its_dm():
@@ -78,5 +81,4 @@ def test_chance_crowds_next_to_nothing():
 
 @pytest.mark.parametrize("name", [name for name in PULSARS if name.startswith(("seen again", "in a", "in sidelobes"))])
 def test_a_pulsar_that_is_seen_often_is_not_called_interference(name):
-    table = pd.concat(PULSARS[name])
-    assert not find_groups(Signals.from_columns(table), np.full(len(table), 8)).many_beams.any()
+    assert not crowded(*PULSARS[name]).any()

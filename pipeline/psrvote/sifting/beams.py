@@ -54,7 +54,7 @@ class _Sources(NamedTuple):
     values: Reals
     doubts: Reals
 
-    def __getitem__(self, rows: Flags | slice) -> "_Sources":  # type: ignore[override]
+    def some(self, rows: Flags | slice) -> "_Sources":
         return _Sources._make(values[rows] for values in self)
 
 
@@ -78,10 +78,10 @@ def fit_beams(seen: Records, nearby: Nearby, links: Links, pointing: Integers) -
     # Those in several beams show the beams' shape, which then sharpens the fits of all in the same tiling.
     is_spread = seen["beams"][heads] > 2
     shape, variance = np.zeros((2, len(heads), 3))
-    shape[is_spread], variance[is_spread] = _fit(seen, nearby, sources[is_spread], found)
+    shape[is_spread], variance[is_spread] = _fit(seen, nearby, sources.some(is_spread), found)
     is_source = (seen["beams_odds"][heads] >= 0) & is_liked[heads]
     _learn_shapes(sources, shape, variance, (seen["beams"][heads] > 3) & is_source, seen["beam_radius"][heads])
-    _fit(seen, nearby, sources[is_source], found)
+    _fit(seen, nearby, sources.some(is_source), found)
 
 
 def _first_guesses(seen: Records, nearby: Nearby, heads: Integers, found: _Found, pointing: Integers) -> _Sources:
@@ -103,7 +103,7 @@ def _learn_shapes(sources: _Sources, shape: Reals, variance: Reals, is_telling: 
     kind = np.rint(np.log(sources.spacing) / 0.2) * 1024 + np.rint(np.log(band) / 0.1)
     kind = np.unique(kind, return_inverse=True)[1]
 
-    def of_the_others(values: Reals) -> Reals:
+    def of_the_others(values: np.ndarray) -> Reals:
         return np.stack([np.bincount(kind, column)[kind] for column in values.T], axis=1) - values
 
     guess, doubt = sources.values[:, _SHAPE], sources.doubts[:, _SHAPE] ** 2
@@ -123,7 +123,7 @@ def _fit(seen: Records, nearby: Nearby, sources: _Sources, found: _Found) -> Rea
     """Set their heads' fields. Returns the beam's shape in each, and the variances of that."""
     shapes = [np.zeros((2, 0, 3))]
     for start in range(0, len(sources.head), _FITS_AT_ONCE):
-        some = sources[start : start + _FITS_AT_ONCE]
+        some = sources.some(slice(start, start + _FITS_AT_ONCE))
         rows = np.arange(*np.searchsorted(found.head, [some.head[0], some.head[-1] + 1]))
         rows = rows[np.isin(found.head[rows], some.head)]
         fit = np.searchsorted(some.head, found.head[rows])
