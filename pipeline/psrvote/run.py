@@ -136,11 +136,11 @@ class Run:
         """Rows of (N, candidates with at least N votes, their percentage), from unanimity down to 0."""
         return at_least(self.counts)
 
-    def to_pandas(self, min_votes: int = 0, scores: bool = False) -> "pd.DataFrame":
+    def to_pandas(self, min_votes: int = 0, scores: bool = False, best: int | None = None) -> "pd.DataFrame":
         """The table that `psrvote export` writes."""
         from psrvote.show.export.table import as_data_frame
 
-        return as_data_frame(self, min_votes, scores)
+        return as_data_frame(self, min_votes, scores, best)
 
     def read(self, names: Iterable[str], rows: ArrayLike) -> pa.Table:
         """Some columns of some rows of the store, as this model sees them."""
@@ -168,14 +168,20 @@ class Run:
         votes = self.read(["votes"], [row for _, row in found])[0].to_pylist()
         return (pair for pair, count in zip(found, votes, strict=True) if count >= 0)
 
-    def candidates(self, names: Sequence[str], min_votes: int = 0) -> Iterator[pa.Table]:
-        """These columns, `row` and those of sifting, in path order."""
+    def candidates(self, names: Sequence[str], min_votes: int = 0, best: int | None = None) -> Iterator[pa.Table]:
+        """These columns, `row` and those of sifting: in path order or, of only the `best` groups, in order of rank."""
         size = self.store.chunk_size(CANDIDATES)
-        for rows in self._in_path_order(_CHUNKS_AT_ONCE * size):
+        for rows in self._in_path_order(_CHUNKS_AT_ONCE * size) if best is None else [self.rows_of_the_best(best)]:
             rows = rows[self._chunk(rows).votes() >= min_votes]
             table = with_columns(self._chunk(rows).read(names), row=rows, **self.sifting.columns(rows))
             yield from in_rows_of(size, [table])
         self.store.check_unrevised()
+
+    def rows_of_the_best(self, groups: int) -> Integers:
+        """The members of the best so many groups that are not known pulsars, by rank, each group's best first."""
+        sifting = self.sifting
+        places = sifting.leaders_first(np.flatnonzero(sifting.in_best_groups(groups)))
+        return sifting.array("row")[places[np.argsort(sifting.group_numbers[places], kind="stable")]]
 
     def with_extras(self, table: pa.Table) -> pa.Table:
         """Some rows of the sifting's table, with the beam and the other columns that came with them."""

@@ -28,6 +28,12 @@ _BY_NAME = {"clfresult.txt": "clfresult", "pics_scores.txt": "pics-scores"}
     "[default: every one; for par, the shortlist]",
 )
 @click.option(
+    "--best",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Only the members of the best N groups that are not known pulsars, with a vote or without.",
+)
+@click.option(
     "--format",
     "kind",
     type=click.Choice(["csv", "parquet", *_BY_NAME.values(), "candyjar", "par"], case_sensitive=False),
@@ -53,6 +59,7 @@ def export(
     folder: Path,
     out: Path,
     min_votes: int | None,
+    best: int | None,
     kind: str | None,
     model: str | None,
     scores: bool,
@@ -73,30 +80,34 @@ def export(
     run = open_run(folder, model)
     if (min_votes or 0) > run.nets:
         raise UsageError(f"--min-votes is {min_votes}, but the model has {run.nets} nets")
-    if add_to and (kind or scores or min_votes):
-        raise UsageError("--add-to keeps every row of its table, and takes no --format, --scores or --min-votes")
+    if add_to and (kind or scores or min_votes or best):
+        raise UsageError(
+            "--add-to keeps every row of its table, and takes no --format, --scores, --best or --min-votes"
+        )
     kind = kind or _BY_NAME.get(out.name, "parquet" if is_parquet_name(out.name) else "csv")
     if columns is not None and (add_to or kind != "pics-scores"):
         raise UsageError("--columns is only for --format pics-scores")
     if add_to:
         told = _add_columns(run, add_to, out)
     elif kind == "candyjar":
-        told = f"Wrote {_write_candyjar(run, out, min_votes, config, cluster, workers):,} candidates to {out}"
+        told = f"Wrote {_write_candyjar(run, out, min_votes, best, config, cluster, workers):,} candidates to {out}"
     elif kind == "par":
         from psrvote.show.export import ephemerides
 
-        written, lacking = ephemerides.export(run, out, min_votes)
+        written, lacking = ephemerides.export(run, out, min_votes, best)
         told = f"Wrote {written:,} par files and {ephemerides.COMMANDS} to {out}"
         for reason, groups in lacking.items():
             told += f"\n{groups:,} groups got only the commands: {reason}"
     else:
-        told = f"Wrote {_write_table(run, out, kind, min_votes or 0, scores, columns)} to {out}"
+        told = f"Wrote {_write_table(run, out, kind, min_votes or 0, best, scores, columns)} to {out}"
     click.echo(told, err=True)
     if not run.complete:
         raise PsrvoteError(f"the run is incomplete, and so is this export; `psrvote status {folder}` says why")
 
 
-def _write_table(run: "Run", out: Path, kind: str, min_votes: int, scores: bool, columns: str | None) -> str:
+def _write_table(
+    run: "Run", out: Path, kind: str, min_votes: int, best: int | None, scores: bool, columns: str | None
+) -> str:
     """Returns what it wrote, in words."""
     from psrvote.inputs.tables import write_table
     from psrvote.show.export import pics
@@ -104,11 +115,14 @@ def _write_table(run: "Run", out: Path, kind: str, min_votes: int, scores: bool,
 
     with _replacing(run, out) as new:
         if kind == "pics-scores":
-            return f"the scores of {pics.write_scores(run, new, min_votes, columns):,} files"
+            return f"the scores of {pics.write_scores(run, new, min_votes, columns, best):,} files"
         if kind == "clfresult":
-            return f"the scores of {pics.write_clfresult(run, new, min_votes):,} files"
-        write_table(new, *exported(run, min_votes, scores), parquet=kind == "parquet")
-    return f"{sum(run.counts[min_votes:]):,} candidates"
+            return f"the scores of {pics.write_clfresult(run, new, min_votes, best):,} files"
+        write_table(new, *exported(run, min_votes, scores, best), parquet=kind == "parquet")
+    if best is None:
+        return f"{sum(run.counts[min_votes:]):,} candidates"
+    chosen = run.sifting.in_best_groups(best) & (run.sifting.array("votes") >= min_votes)
+    return f"{chosen.sum():,} candidates of {len(set(run.sifting.group_numbers[chosen])):,} groups"
 
 
 @contextmanager
@@ -127,14 +141,20 @@ def _replacing(run: "Run", out: Path) -> Iterator[Path]:
 
 
 def _write_candyjar(
-    run: "Run", out: Path, min_votes: int | None, config: Path | None, kind: str | None, workers: int | None
+    run: "Run",
+    out: Path,
+    min_votes: int | None,
+    best: int | None,
+    config: Path | None,
+    kind: str | None,
+    workers: int | None,
 ) -> int:
     from psrvote.job import Workers
     from psrvote.show.export import candyjar
     from psrvote.show.report.plots import polite_workers
 
     if not (config or kind):
-        return candyjar.export(run, out, min_votes, Workers(workers or polite_workers()))
+        return candyjar.export(run, out, min_votes, Workers(workers or polite_workers()), best)
 
     from psrvote_jobs.clusters import cluster_for
     from psrvote_jobs.driver.pool import PoolOnDemand
@@ -143,7 +163,7 @@ def _write_candyjar(
     cluster = cluster_for(config, kind, RunFolder(run.path), workers)
     cluster.check()
     with PoolOnDemand(cluster, Status(stage="plot"), "export") as pool:
-        return candyjar.export(run, out, min_votes, pool)
+        return candyjar.export(run, out, min_votes, pool, best)
 
 
 def _add_columns(run: "Run", table: Path, out: Path) -> str:

@@ -21,6 +21,7 @@ from psrvote.run import Run, in_todays_format, open_run
 from psrvote.scores import PHYSICAL
 from psrvote.show.report.overview import report_on
 from psrvote.simulate.injection.completeness import SCOPE, Injections, completeness
+from psrvote.simulate.injection.ranks import BEST
 from psrvote.simulate.injection.trials import SCHEMA, Injector, draw_hosts, in_injection_tasks
 from psrvote.store.candidates import Store
 from psrvote.store.folder import RunFolder
@@ -96,7 +97,10 @@ class Injection:
         results.write_completeness(table, injections)
         results.write_report(report_on(run, run.sifting, injections, self._unread_by_the_run()))
         work.rmdir()
-        print(summary.format_completeness(table), "", SCOPE, sep="\n", flush=True)
+        # The list that a small team can get through, and the faintest pulsars that one fold can show.
+        best = max((count for count in BEST[:4] if count * 3 <= sum(run.counts)), default=BEST[0])
+        held = min(injections.in_best([best]), key=lambda row: abs(row.low - 8))
+        print(summary.format_completeness(table), "", f"By rank, {held}; see best.csv", SCOPE, sep="\n", flush=True)
         say(f"Report: {self.folder.path / 'report.html'}")
 
     def _unread_by_the_run(self) -> list[Fault]:

@@ -18,6 +18,7 @@ from psrvote.show.export.table import as_exported, export_schema
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.recovery import KnownPulsar
 from psrvote.simulate.injection.completeness import Completeness, Injections, Selection, completeness
+from psrvote.simulate.injection.ranks import Held
 from psrvote.store.counting import uncounted_entries
 from psrvote.store.folder import RESULTS, RunFolder
 from psrvote.written import WrittenFiles
@@ -75,6 +76,7 @@ class Results:
     def write_completeness(self, table: Sequence[Completeness], injections: Injections | None) -> None:
         write_rows(self._work / "completeness.csv", Completeness._fields, table)
         if injections:
+            write_rows(self._work / "best.csv", Held._fields, injections.in_best())
             write_csv(self._work / "injections.csv", injections.table.column_names, [injections.table])
             write_rows(self._work / "selection.csv", Selection._fields, injections.selection())
         self._publish()

@@ -228,7 +228,7 @@ class Driver:
         sifting = sift(run.store, run.model, self.choices.catalogue, pool, self.folder.sifted_chunks, earlier)
         changed = changes(run, sifting.shortlist, pool)
         disputed = results.write_shortlist(run, sifting, changed, self._labels(run, pool).verdicts())
-        self.injections = Injections.of(run, pool)
+        self.injections = Injections.of(run, pool, sifting)
         table = completeness(run, sifting, self.injections)
         results.write_completeness(table, self.injections)
         summary.print_results(run, table, sifting, changed, disputed, self.request.out)

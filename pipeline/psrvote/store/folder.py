@@ -22,6 +22,7 @@ RESULTS = (
     "completeness.csv",
     "injections.csv",
     "selection.csv",
+    "best.csv",
     "shortlist.csv",
     "groups.csv",
     "changes.csv",

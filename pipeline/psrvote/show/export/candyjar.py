@@ -49,18 +49,20 @@ _ONLY_LISTED = ("sn_fft", "pics_meerkat_l_sband_combined_best_recall")
 _HEADER_WORDS = re.compile("(pointing|utc)_(id|start)")  # CandyJar takes a row with one for the header.
 
 
-def export(run: Run, folder: Path, min_votes: int | None = None, workers: Workers = HERE) -> int:
-    """Write the candidates with at least `min_votes`, by default all. Returns their number.
+def export(
+    run: Run, folder: Path, min_votes: int | None = None, workers: Workers = HERE, best: int | None = None
+) -> int:
+    """Write the candidates with at least `min_votes` in the `best` groups, by default all. Returns their number.
 
     A candidate whose file is gone is drawn from the run's compact panels.
     """
     check_export_folder(folder, PLOT_PATHS)
-    if min_votes is None and sum(run.counts) > _MAX_UNASKED:
+    if min_votes is None and best is None and sum(run.counts) > _MAX_UNASKED:
         raise UsageError(
             f"CandyJar needs a plot of each of these {sum(run.counts):,} candidates; "
-            f"choose some with --min-votes ({run.shortlist_votes} for the shortlist, 0 for all)"
+            f"choose some with --best or --min-votes ({run.shortlist_votes} for the shortlist, 0 for all)"
         )
-    candidates = _candidates(run, min_votes or 0)
+    candidates = _candidates(run, min_votes or 0, best)
     for values in candidates:
         if not values["period_s"] > 0:
             raise UsageError(f"CandyJar needs periods and plots, and {values['path']} has only scores")
@@ -74,13 +76,13 @@ def export(run: Run, folder: Path, min_votes: int | None = None, workers: Worker
     return len(candidates)
 
 
-def _candidates(run: Run, min_votes: int) -> list[Values]:
+def _candidates(run: Run, min_votes: int, best: int | None) -> list[Values]:
     """Each row, best first, with its plot's name, its place as `merit`, and as `listed` the cells that came with it."""
     names = ["id", "path", "votes", "probability", "image_probability", *FACTS, *TEXTS, *run.extras]
-    if not (tables := [table for table in run.candidates(names, min_votes) if len(table)]):
+    if not (tables := [table for table in run.candidates(names, min_votes, best) if len(table)]):
         return []
     table = pa.concat_tables(tables)
-    table = table.take(best_first(table))
+    table = table if best else table.take(best_first(table))
     sights = along_sight_lines(table["ra_deg"], table["dec_deg"], table["dm"])
     candidates = with_columns(table, **sights).to_pylist()
     headings = {name: plain_name(str(extra_heading(name))) for name in run.extras}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from psrvote.arrays import Flags
 from psrvote.atomic import write_atomically
 from psrvote.candidate import Candidate
 from psrvote.run import Run
@@ -21,8 +22,8 @@ _SAME_PERIOD = 0.01
 """A member whose period differs from its leader's by more than this share is a harmonic."""
 
 
-def export(run: Run, folder: Path, min_votes: int | None) -> tuple[int, Counter[str]]:
-    """Write a par file for each group, and `COMMANDS`.
+def export(run: Run, folder: Path, min_votes: int | None, best: int | None = None) -> tuple[int, Counter[str]]:
+    """Write a par file for each group, by default of the shortlist, and `COMMANDS`.
 
     Returns how many groups got a par file, and how many got none for each reason.
     """
@@ -30,7 +31,12 @@ def export(run: Run, folder: Path, min_votes: int | None) -> tuple[int, Counter[
     folder.mkdir(parents=True, exist_ok=True)
     (folder / COMMANDS).touch()  # An export that is interrupted can then be repeated.
     commands, written, lacking, finder = [], 0, Counter[str](), RawFinder()
-    for values, text in _ephemerides(run, run.shortlist_votes if min_votes is None else max(min_votes, 1)):
+    votes = run.sifting.array("votes")
+    if best is None:
+        chosen = votes >= (run.shortlist_votes if min_votes is None else max(min_votes, 1))
+    else:
+        chosen = run.sifting.in_best_groups(best) & (votes >= (min_votes or 0))
+    for values, text in _ephemerides(run, chosen):
         name = None
         if isinstance(text, NoEphemeris):
             lacking[str(text)] += 1
@@ -42,14 +48,14 @@ def export(run: Run, folder: Path, min_votes: int | None) -> tuple[int, Counter[
     return written, lacking
 
 
-def _ephemerides(run: Run, min_votes: int) -> list[tuple[Values, str | NoEphemeris]]:
+def _ephemerides(run: Run, chosen: Flags) -> list[tuple[Values, str | NoEphemeris]]:
     """For each group, its best member that gives a par file, with the text; or its leader, with why none does."""
     sifting = run.sifting
     groups, periods = sifting.group_numbers, sifting.array("period_s")
-    chosen = (sifting.array("votes") >= min_votes) & (periods > 0)
+    chosen = chosen & (periods > 0)
     leaders = np.flatnonzero(sifting.best_of_each_group(chosen))
     found = dict(_attempts(run, leaders))
-    failed = [place for place in found if isinstance(found[place][1], NoEphemeris) and groups[place]]
+    failed = [place for place in found if isinstance(found[place][1], NoEphemeris)]
     leader_of = np.full(groups.max(initial=0) + 1, -1)
     leader_of[groups[failed]] = failed
     # A member with no position or no date has nothing to add, and its file need not be opened.
@@ -64,6 +70,10 @@ def _ephemerides(run: Run, min_votes: int) -> list[tuple[Values, str | NoEphemer
 def _attempts(run: Run, places: np.ndarray) -> Iterator[tuple[int, tuple[Values, str | NoEphemeris]]]:
     """Each of these rows of the sifted table, with its values and its par file. They come in no set order."""
     rows = run.with_extras(run.sifting.table.take(places)).to_pylist()
+    for values, group in zip(
+        rows, run.sifting.groups.take(run.sifting.group_numbers[places] - 1).to_pylist(), strict=True
+    ):
+        values["of_group"] = group
     by_row = {values["row"]: (place, values) for place, values in zip(places.tolist(), rows, strict=True)}
     for row, fold in run.reopen(list(by_row)):
         place, values = by_row[row]

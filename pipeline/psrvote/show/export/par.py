@@ -51,11 +51,12 @@ def par_file(values: Values, fold: Candidate | None) -> str:
     orbit = getattr(fold and fold.native, "orbit", None)
 
     ra, dec = format_position(*position)
+    ra_error, dec_error = _position_errors(values)
     centre_mhz = (values["low_mhz"] or 1400) / 2 + (values["high_mhz"] or 1400) / 2
     lines = [
         ("PSRJ", pulsar_name(values)),
-        ("RAJ", ra),
-        ("DECJ", dec),
+        ("RAJ", ra + ra_error),
+        ("DECJ", dec + dec_error),
         *_spin_lines(series, values),
         ("DM", _measured(values["dm"] or 0, values["dm_sigma"], 7)),
         *((key, f"{epoch_mjd:.9f}") for key in ("PEPOCH", "POSEPOCH", "DMEPOCH", "TZRMJD")),
@@ -72,16 +73,37 @@ def par_file(values: Values, fold: Candidate | None) -> str:
         notes.append(f"The period was topocentric, and has been corrected for the motion of {moving}.")
     if values["dm"] is not None and values["dm_sigma"] is None:
         notes.append("The DM is the search's: this fold does not measure it.")
+    if (group := values.get("of_group", {})).get("orbit_days"):
+        notes.append(
+            "A first circular orbit, from its group's periods: "
+            "PB {orbit_days:.7g}, A1 {orbit_light_s:.4g}, TASC {orbit_node_mjd:.4f}, P0 {orbit_spin_s:.9g}.".format(
+                **group
+            )
+        )
     if len(series.terms) > 1:
         notes.append("F0's derivatives follow an acceleration, and hold only for this observation.")
     return "".join([*(f"{key:<9}{value}\n" for key, value in lines), *(f"# {note}\n" for note in notes)])
 
 
 def pulsar_position(values: Values) -> Position:
-    """The beam's, unless a known pulsar has shown that to be wrong."""
+    """Its group's fit to the beams, or else its own beam's; unless a known pulsar has shown that to be wrong."""
     if values["position_fault"]:
         return values["pulsar_ra_deg"], values["pulsar_dec_deg"]
-    return values["ra_deg"], values["dec_deg"]
+    located = _fitted_group(values) or values
+    return located["ra_deg"], located["dec_deg"]
+
+
+def _fitted_group(values: Values) -> Values | None:
+    group = values.get("of_group")
+    return group if group and group["ra_error_deg"] and not values["position_fault"] else None
+
+
+def _position_errors(values: Values) -> tuple[str, str]:
+    """What follows RAJ and DECJ: in seconds of time, and of arc."""
+    if not (group := _fitted_group(values)):
+        return "", ""
+    ra_s = group["ra_error_deg"] * 240 / max(math.cos(math.radians(group["dec_deg"])), 1e-6)
+    return f" 0 {ra_s:.2g}", f" 0 {group['dec_error_deg'] * 3600:.2g}"
 
 
 def pulsar_name(values: Values) -> str:
@@ -90,6 +112,8 @@ def pulsar_name(values: Values) -> str:
 
 
 def _position_note(values: Values) -> str:
+    if (group := _fitted_group(values)) and group["beams"] > 1:
+        return f"The position is fitted to its S/N in {group['beams']} beams."
     if not values["position_fault"]:
         return "The position is its beam's."
     ra, dec = format_position(values["ra_deg"], values["dec_deg"])

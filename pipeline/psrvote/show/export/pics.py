@@ -26,11 +26,11 @@ from psrvote.store.variables import State
 _SCHEMA = pa.schema({"path": pa.binary(), "score": pa.float64(), "counted": pa.bool_()})
 
 
-def write_scores(run: Run, out: Path, min_votes: int, columns: str | None) -> int:
+def write_scores(run: Run, out: Path, min_votes: int, columns: str | None, best: int | None = None) -> int:
     """Write as TRAPUM's pipeline does, and return the number of rows. `columns` are names with commas between.
 
     Its script joins the rows to the .cands by position. So every file has one, in name order, and one with no score
-    or with too few votes gets 0.
+    or too few votes, or outside the `best` groups, gets 0.
     """
     path_column, *score_columns = header = _header(columns)
     written = 0
@@ -41,18 +41,18 @@ def write_scores(run: Run, out: Path, min_votes: int, columns: str | None) -> in
             written += len(page)
             yield pa.table({path_column: page["path"], **dict.fromkeys(score_columns, page["score"].fill_null(0))})
 
-    with closing(_files(run, out, min_votes)) as pages:
+    with closing(_files(run, out, min_votes, best)) as pages:
         write_csv(out, header, tables(pages))
     return written
 
 
-def write_clfresult(run: Run, out: Path, min_votes: int) -> int:
+def write_clfresult(run: Run, out: Path, min_votes: int, best: int | None = None) -> int:
     """Write as quickclf does, and return the number of lines: a path, a space and a score, with no last newline.
 
     Its viewer opens each file that is named, so only candidates and their copies are there.
     """
     written = 0
-    with closing(_files(run, out, min_votes)) as pages, out.open("wb") as file:
+    with closing(_files(run, out, min_votes, best)) as pages, out.open("wb") as file:
         for page in filter(len, map(pa.Table.drop_null, pages)):
             paths = pc.replace_substring(pc.replace_substring(page["path"], "\n", r"\n"), "\r", r"\r").to_pylist()
             lines = (b"%s %.6f" % cells for cells in zip(paths, page["score"].to_pylist(), strict=True))
@@ -71,11 +71,11 @@ def _header(columns: str | None) -> list[str]:
     return names
 
 
-def _files(run: Run, out: Path, min_votes: int) -> Generator[pa.Table, None, None]:
+def _files(run: Run, out: Path, min_votes: int, best: int | None) -> Generator[pa.Table, None, None]:
     """Each file's `path` and its `score` or null, in name order. An archive's members come in any, so DuckDB sorts."""
     is_pipe = out.exists() and not out.is_file()
     with database(Path(tempfile.gettempdir()) if is_pipe else out.parent) as db:
-        db.load("files", _SCHEMA, chain(_read_files(run, min_votes), _unread_files(run)))
+        db.load("files", _SCHEMA, chain(_read_files(run, min_votes, best), _unread_files(run)))
         run.store.check_unrevised()
         last = b""
         for page in db.pages("FROM files ORDER BY path, counted DESC, score"):
@@ -85,14 +85,17 @@ def _files(run: Run, out: Path, min_votes: int) -> Generator[pa.Table, None, Non
             yield page.filter(pc.or_(page["counted"], pc.not_equal(page["path"], before)))
 
 
-def _read_files(run: Run, min_votes: int) -> Iterator[pa.Table]:
+def _read_files(run: Run, min_votes: int, best: int | None) -> Iterator[pa.Table]:
     """Candidates, copies and rejected files. Of those that are gone, only candidates: the rest may just have moved."""
+    chosen = None if best is None else run.rows_of_the_best(best)
     for page in present_entries(run.store, ["path", "kind"]):
         is_there = as_array(page["counted"]) | ~as_array(page["gone"])
         page = page.filter(is_there & (as_array(page["kind"]) != Kind.PASSED_OVER))
         row, score = as_array(page["row"]), np.full(len(page), np.nan)
         votes, probability = map(as_array, run.read(["votes", "probability"], row[row >= 0]).columns)
         score[row >= 0] = np.where(votes >= min_votes, probability.astype(float).round(6), np.nan)
+        if chosen is not None:
+            score[~np.isin(row, chosen)] = np.nan
         yield with_columns(page, score=pa.array(score, from_pandas=True))
 
 

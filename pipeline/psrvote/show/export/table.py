@@ -51,20 +51,22 @@ _LAST = _SECOND | {
 _STORED_AS = b"stored"
 
 
-def as_data_frame(run: Run, min_votes: int, scores: bool) -> "pd.DataFrame":
+def as_data_frame(run: Run, min_votes: int, scores: bool, best: int | None) -> "pd.DataFrame":
     """An export as one table for pandas."""
-    schema, tables = exported(run, min_votes, scores)
+    schema, tables = exported(run, min_votes, scores, best)
     table = pa.concat_tables([schema.empty_table(), *tables])
     return with_columns(table, path=as_unicode(table["path"])).to_pandas()
 
 
-def exported(run: Run, min_votes: int = 0, scores: bool = False) -> tuple[pa.Schema, Iterator[pa.Table]]:
-    """The columns, and the candidates with at least `min_votes` in path order, a block at a time."""
+def exported(
+    run: Run, min_votes: int = 0, scores: bool = False, best: int | None = None
+) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """The columns, and what `Run.candidates` gives, a block at a time."""
     schema = export_schema(run.sifting, run.has_images, run.extras, run.columns if scores else ())
     names = [*_FIRST, *_SECOND, *run.extras]
     if scores:
         names.append("scores")
-    tables = run.candidates(names, min_votes)
+    tables = run.candidates(names, min_votes, best)
     reviewed = RunLabels.if_readable(run).verdicts()
     return schema, (as_exported(table, schema, reviewed) for table in tables)
 

@@ -2,8 +2,10 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ from psrvote.nets.loading import load_model
 from psrvote.run import Run
 from psrvote.scores import PHYSICAL
 from psrvote.sifting.outcome import Sifting
+from psrvote.simulate.injection.ranks import BEST, SNR_EDGES, Held, with_ranks
 from psrvote.store.folder import RunFolder
 from psrvote.store.spool import spool, spooled
 
@@ -69,7 +72,7 @@ class Injections:
             spool(partial, [table], table.schema.with_metadata({_DRAWN: json.dumps(drawn)}))
 
     @classmethod
-    def of(cls, run: Run, workers: Workers = HERE) -> "Injections | None":
+    def of(cls, run: Run, workers: Workers = HERE, sifting: Sifting | None = None) -> "Injections | None":
         """Those in folds that a run still has. None if there are none, or if its model cannot read their scores."""
         folder = RunFolder(run.path)
         if not folder.injections.exists() or not folder.model(run.model).is_dir():
@@ -77,8 +80,8 @@ class Injections:
         model, made = load_model(folder.model(run.model)), pa.concat_tables(spooled(folder.injections))
         if model.score_set != PHYSICAL.name or made["scores"].type.list_size < len(model.columns):
             return None
-        hosts = [id_ for id_, _ in run.rows_of(pc.unique(made["host_id"]).to_pylist(), workers)]
-        table = made.filter(pc.is_in(made["host_id"], pa.array(hosts, pa.string())))
+        hosts = dict(run.rows_of(pc.unique(made["host_id"]).to_pylist(), workers))
+        table = made.filter(pc.is_in(made["host_id"], pa.array(list(hosts), pa.string())))
         if left_out := len(made) - len(table):
             _log.warning(
                 f"{left_out:,} of {len(made):,} injections are left out, since the run no longer has their folds; "
@@ -88,6 +91,8 @@ class Injections:
             return None
         votes = model.vote(as_array(table["scores"]))
         table = with_columns(table.drop(["scores"]), votes=votes.votes, probability=votes.probability)
+        rows = np.array([hosts[id_] for id_ in table["host_id"].to_pylist()])
+        table = with_ranks(table, rows, run, sifting or run.sifting)
         return cls(table, model.size, json.loads((made.schema.metadata or {}).get(_DRAWN, "{}")), left_out)
 
     @property
@@ -110,11 +115,26 @@ class Injections:
                     rows.append(Selection(quantity, low, high, least, len(votes), *share_kept(votes, least)))
         return rows
 
+    def in_best(self, counts: Iterable[int] = BEST) -> list[Held]:
+        """The share that the best so many groups hold, in each bin of S/N that has injections."""
+        snr, rank = as_array(self.table["true_snr"]).round(9), as_array(self.table["rank"])
+        least, most = _two_digits(snr.min(), ROUND_FLOOR), _two_digits(snr.max(), ROUND_CEILING)
+        rows = []
+        for best, (low, high) in product(counts, pairwise(SNR_EDGES)):
+            if len(ranks := rank[(snr >= low) & (snr < high)]):
+                rows.append(Held(best, max(low, least), min(high, most), len(ranks), *_share(ranks <= best)))
+        return rows
+
 
 def share_kept(votes: Integers, least: int) -> tuple[int, float, float, float]:
-    """How many have at least so many votes; and their percentage, with the ends of its 95 % interval."""
-    kept = int(np.sum(votes >= least))
-    percent, low, high = (round(100 * float(share or 0), 2) for share in wilson(kept / len(votes), len(votes)))
+    """`_share` of those with at least so many votes."""
+    return _share(votes >= least)
+
+
+def _share(is_kept: Flags) -> tuple[int, float, float, float]:
+    """How many are kept; and their percentage, with the ends of its 95 % interval."""
+    kept, count = int(is_kept.sum()), len(is_kept)
+    percent, low, high = (round(100 * float(share or 0), 2) for share in wilson(kept / count, count))
     return kept, percent, low, high
 
 
