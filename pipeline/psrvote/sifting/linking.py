@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psrvote.arrays import Integers, Reals
+from psrvote.arrays import Floats, Integers, Reals
 from psrvote.kernels.compiled import kernel
 from psrvote.sifting.coincidence import FRACTIONS, FRACTIONS_UP_TO, MAX_ORDER, dm_allowance
 from psrvote.sifting.detections import LIKED, Records
@@ -24,6 +24,7 @@ WIDEST_SWING = 3e-3
 """Between the ends of a double neutron star's orbit, as a share of the period."""
 
 _TO_JOIN, _TO_ADD = math.log(50), math.log(5)  # The log odds that all of a claim needs, and each part of it.
+_RAREST = 0.01  # A fraction that is expected less often is not tried.
 _GATE_SIGMAS = 6
 _MOST_HITS = 4096
 _PULSARS_AN_EFOLD = 0.4  # Their share in one e-fold of period, where they are thickest.
@@ -90,17 +91,21 @@ def link(seen: Records, nearby: Nearby, best_first: Integers, rules: Rules) -> L
     """Link some records of `SIGHTING`, which are in the order of `nearby`."""
     count = len(seen)
     links = Links(np.full(count, -1), np.zeros(count, np.int64), np.zeros(count, np.int64), *np.zeros((2, count)))
-    _link(seen, nearby, best_first, rules, np.zeros(_MOST_HITS, _HIT), links)
+    # Nearly all that are near in period differ in DM, which a glance at this small array shows.
+    dms = np.stack([seen["dm"], np.maximum(seen["dm_width"], 6 * seen["dm_sigma"])], axis=1)
+    _link(seen, dms, nearby, best_first, rules, np.zeros(_MOST_HITS, _HIT), links)
     return links
 
 
 @kernel
-def _link(seen: Records, nearby: Nearby, best_first: Integers, rules: Rules, room: Records, links: Links) -> None:
+def _link(
+    seen: Records, dms: Floats, nearby: Nearby, best_first: Integers, rules: Rules, room: Records, links: Links
+) -> None:
     for head in best_first:
         if links.head[head] >= 0:
             continue
         links.head[head] = head
-        hits = room[: _find_hits(seen, nearby, head, rules, links.head, room)]
+        hits = room[: _find_hits(seen, dms, nearby, head, rules, links.head, room)]
         if len(hits) == 0:
             continue
         best, most = -1, _TO_JOIN
@@ -123,39 +128,48 @@ def _link(seen: Records, nearby: Nearby, best_first: Integers, rules: Rules, roo
 
 
 @kernel
-def _find_hits(seen: Records, nearby: Nearby, head: int, rules: Rules, heads: Integers, room: Records) -> int:
+def _find_hits(
+    seen: Records, dms: Floats, nearby: Nearby, head: int, rules: Rules, heads: Integers, room: Records
+) -> int:
     """Fill `room` with the free detections that agree with the head at all. Returns their number."""
-    own, place, count = seen[head], nearby.place[head], 0
+    log_period, places, edges, direction, reach, buckets, _, distances, counts = nearby
+    own, place, count = seen[head], places[head], 0
     for fraction in range(FRACTIONS_UP_TO[rules.most_order]):
         a, b = FRACTIONS[fraction, 0], FRACTIONS[fraction, 1]
         expected = _expected(own["snr"], a * b, rules.harmonic_share)
-        if expected < 0.005:
+        if expected < _RAREST:
             break
         # The other's error is not known yet. It is seldom larger than that of a faint, wide pulse.
         window = _GATE_SIGMAS * (own["period_sigma"] * (1 + 2 * a / b) + 3e-6)
         window += 0 if fraction else (window if rules.is_one_pointing else WIDEST_SWING)
-        middle = nearby.log_period[head] + math.log(a / b)
-        for bucket in nearby.buckets[place]:
+        middle = log_period[head] + math.log(a / b)
+        is_same_fold, allowance = rules.is_one_pointing and fraction == 0, dm_allowance(own["dm"])
+        stretching = np.inf if is_same_fold else 1.0
+        for which in range(buckets.shape[1]):
+            bucket = buckets[place, which]
             if bucket < 0:
                 break
-            low, high = stretch(nearby, bucket, middle, window)
+            low, high = stretch(log_period, edges[bucket], edges[bucket + 1], middle, window)
             for row in range(low, high):
+                offset = abs(dms[row, 0] - dms[head, 0])
+                if offset > allowance + stretching * max(dms[row, 1], dms[head, 1]) or heads[row] >= 0:
+                    continue
+                apart = separation(direction, place, places[row])
+                if apart > reach[place] or count == len(room):
+                    continue
                 other = seen[row]
-                leeway = _dm_leeway(own, other, rules.is_one_pointing and fraction == 0)
-                if abs(own["dm"] - other["dm"]) > leeway or heads[row] >= 0 or count == len(room):
-                    continue
-                apart = separation(nearby, place, nearby.place[row])
+                leeway = _dm_leeway(own, other, is_same_fold)
                 are_two_pulsars = own["pulsar"] != other["pulsar"] and min(own["pulsar"], other["pulsar"]) >= 0
-                if apart > nearby.reach[place] or are_two_pulsars:
+                if offset > leeway or are_two_pulsars:
                     continue
-                hit, as_near = room[count], count_within(nearby, place, apart)
-                hit["row"], hit["fraction"], hit["offset"] = row, fraction, nearby.log_period[row] - middle
+                hit, as_near = room[count], count_within(distances, counts, place, apart, len(places))
+                hit["row"], hit["fraction"], hit["offset"] = row, fraction, log_period[row] - middle
                 # Each beam's period is corrected to the barycentre for its own direction.
                 hit["variance"] = (
                     own["period_sigma"] ** 2 + other["period_sigma"] ** 2 + (apart * EARTH_DOPPLER) ** 2 / 3
                 )
                 hit["must_be_steady"] = fraction > 0 or own["pulsar"] != other["pulsar"]
-                _weigh(own, other, hit, leeway, as_near * (1 + math.log(as_near / nearby.counts[place, 0])))
+                _weigh(own, other, hit, leeway, as_near * (1 + math.log(as_near / counts[place, 0])))
                 hit["rest"] += math.log(expected) - _too_bright(own["snr"], other["snr"], a * b, rules.is_one_pointing)
                 count += 1
     return count

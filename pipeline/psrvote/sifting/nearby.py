@@ -1,5 +1,6 @@
 """Detections in an order in which those near one in place and period are found without a look at the others."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,12 @@ from psrvote.sky import directions
 FIELD_RAD = np.radians(12)
 """The widest spread of one pointing's beams."""
 
-MOST_REACH_RAD = np.radians(3.5)
+_MOST_REACH_RAD = np.radians(3.5)
 
 _CORNERS = np.array([(x, y, z) for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)])
 _SLANT = np.array([0.48, 0.6, 0.64])  # No survey is laid out across it, as some are along the equator.
 _STEPS_A_DEGREE = 2**22  # Positions that differ by less are one place.
-_MOST_SCANNED = 2048  # Of one bucket, for one period. It bounds the time that the densest field can take.
+_MOST_SCANNED = 1024  # On each side of a period. It bounds the time that the densest field can take.
 
 
 class Nearby(NamedTuple):
@@ -79,7 +80,7 @@ def on_the_sky(seen: Records, pointing: Integers, neighbours: int) -> tuple[Inte
 
 def reach_of(seen: Records) -> Reals:
     """Two beams may lie on either side of a source."""
-    return np.minimum(2 * seen["beam_radius"].astype(np.float64), MOST_REACH_RAD)
+    return np.minimum(2 * seen["beam_radius"].astype(np.float64), _MOST_REACH_RAD)
 
 
 def corners(towards: Reals, reach: Reals) -> Reals:
@@ -155,40 +156,45 @@ def _sweep(towards: Reals, along: Reals, order: Integers, nearest: Integers, squ
 
 
 @kernel
-def stretch(nearby: Nearby, bucket: int, middle: float, window: float) -> tuple[int, int]:
+def stretch(log_period: Reals, start: int, stop: int, middle: float, window: float) -> tuple[int, int]:
     """Where a bucket has the periods whose logarithm is within `window` of `middle`."""
-    low, high = nearby.edges[bucket], nearby.edges[bucket + 1]
-    end = high
-    while low < high:
-        half = (low + high) // 2
-        low, high = (half + 1, high) if nearby.log_period[half] < middle - window else (low, half)
-    while high < end and nearby.log_period[high] <= middle + window:
+    low = _first_from(log_period, start, stop, middle - window)
+    high = low
+    while high < min(stop, low + 8) and log_period[high] < middle + window:  # Most windows hold next to none.
         high += 1
-        if high - low > _MOST_SCANNED:
-            if nearby.log_period[low] + nearby.log_period[high - 1] > 2 * middle:
-                break
-            low += 1
+    if high == low + 8:
+        high = _first_from(log_period, high, stop, middle + window)
+    if high - low > 2 * _MOST_SCANNED:
+        centre = _first_from(log_period, low, high, middle)
+        low, high = max(low, centre - _MOST_SCANNED), min(high, centre + _MOST_SCANNED)
     return low, high
 
 
 @kernel
-def separation(nearby: Nearby, place: int, other: int) -> float:
-    squared = 0.0
-    for axis in range(3):
-        squared += (nearby.direction[place, axis] - nearby.direction[other, axis]) ** 2
-    return squared**0.5
+def _first_from(values: Reals, low: int, high: int, least: float) -> int:
+    while low < high:
+        half = (low + high) // 2
+        low, high = (half + 1, high) if values[half] < least else (low, half)
+    return low
 
 
 @kernel
-def count_within(nearby: Nearby, place: int, distance: float) -> float:
+def separation(direction: Reals, place: int, other: int) -> float:
+    squared = 0.0
+    for axis in range(3):
+        squared += (direction[place, axis] - direction[other, axis]) ** 2
+    return math.sqrt(squared)
+
+
+@kernel
+def count_within(distances: Reals, counts: Reals, place: int, distance: float, most: int) -> float:
     """How many detections lie so near a place. Beyond its neighbours, they are taken to be as dense as among them."""
-    distances, last = nearby.distances[place], 0
-    while last + 1 < len(distances) and distances[last + 1] <= 1.05 * distance:  # A ring of beams counts whole.
+    last, end = 0, distances.shape[1] - 1
+    while last < end and distances[place, last + 1] <= 1.05 * distance:  # A ring of beams counts whole.
         last += 1
-    count = nearby.counts[place, last]
-    if last + 1 == len(distances) and distance > distances[last] > 0:
-        count = min(count * (distance / distances[last]) ** 2, len(nearby.place))
-    return count
+    if last == end and distance > distances[place, last] > 0:
+        return min(counts[place, last] * (distance / distances[place, last]) ** 2, most)
+    return counts[place, last]
 
 
 def brightest_around(nearby: Nearby, snr: NDArray[np.floating], chosen: Flags, window: Reals | float) -> Flags:
@@ -200,14 +206,16 @@ def brightest_around(nearby: Nearby, snr: NDArray[np.floating], chosen: Flags, w
 
 @kernel
 def _outshine(nearby: Nearby, snr: Reals, chosen: Flags, window: Reals, remains: Flags) -> None:
+    log_period, places, edges, direction, reach, buckets = nearby[:6]
     for row in range(len(snr)):
-        place = nearby.place[row]
-        for bucket in nearby.buckets[place]:
+        place = places[row]
+        for which in range(buckets.shape[1]):
+            bucket = buckets[place, which]
             if bucket < 0 or not remains[row]:
                 break
-            low, high = stretch(nearby, bucket, nearby.log_period[row], window[row])
+            low, high = stretch(log_period, edges[bucket], edges[bucket + 1], log_period[row], window[row])
             for other in range(low, high):
                 is_brighter = chosen[other] and (snr[other] > snr[row] or (snr[other] == snr[row] and other < row))
-                if is_brighter and separation(nearby, place, nearby.place[other]) <= nearby.reach[place]:
+                if is_brighter and separation(direction, place, places[other]) <= reach[place]:
                     remains[row] = False
                     break

@@ -64,8 +64,8 @@ def sift(
 def _sift(store: Store, model: str, catalogue: Catalogue | None, steps: Steps, earlier: pa.Table | None) -> Sifting:
     states = _states_of_chunks(store, model)
     detections, without_position, on_plane = _detect(store, model, catalogue, steps, states)
-    sightings, pointings = _link_in_pointings(detections, steps)
-    groups, members, crowding = _link_on_the_sky(sightings, catalogue, steps)
+    sightings, pointings, reach = _link_in_pointings(detections, steps)
+    groups, members, crowding = _link_on_the_sky(sightings, reach, catalogue, steps)
     listed = _list(store, model, catalogue, steps, states, np.unique(members["row"]))
     background = Background(crowding, pointings)
     table, ranks = ranked(groups, members, listed, background, catalogue, earlier, steps.workers)
@@ -106,24 +106,28 @@ def _detect(
     return Shelves.of(paths, DETECTION, indexes), without_position, on_plane
 
 
-def _link_in_pointings(detections: Shelves, steps: Steps) -> tuple[Shelves, Records]:
-    """The sightings by sky, and the pointings in order of time."""
+def _link_in_pointings(detections: Shelves, steps: Steps) -> tuple[Shelves, Records, float]:
+    """The sightings by sky; the pointings in order of time; and how far apart two of one source can be."""
     batches = map(detections.with_keys, detections.in_batches(ROWS_IN_A_TASK))
     paths = steps.run("time", tasks.link_in_pointings, [(batch.digest, (batch,)) for batch in batches])
     parts = list(kept(paths))
     pointings = joined(POINTING, [part["pointings"] for part in parts])
-    return Shelves.of(paths, SIGHTING, [part["index"] for part in parts]), pointings
+    return (
+        Shelves.of(paths, SIGHTING, [part["index"] for part in parts]),
+        pointings,
+        max((float(part["reach"]) for part in parts), default=0),
+    )
 
 
 def _link_on_the_sky(
-    sightings: Shelves, catalogue: Catalogue | None, steps: Steps
+    sightings: Shelves, reach: float, catalogue: Catalogue | None, steps: Steps
 ) -> tuple[Records, Records, Crowding]:
     """The groups that are listed, their members, and the crowding of all."""
     batches = sightings.in_batches(ROWS_IN_A_TASK)
     least = max(_ALWAYS_LISTED >> (len(batches) - 1).bit_length(), _LEAST_LISTED_IN_A_TASK)
     fields = []
     for keys in batches:
-        field = sightings.with_keys(tasks.with_surroundings(keys))
+        field = sightings.with_keys(tasks.with_surroundings(keys, reach))
         fields.append((b"%d " % least + keys.tobytes() + field.digest, (field, keys, least)))
     groups, members, counts = list[Records](), [], np.zeros(CELLS, np.int32)
     for part in kept(steps.run("sky", partial(tasks.link_on_the_sky, catalogue=catalogue), fields)):

@@ -1,5 +1,6 @@
 """What a worker does in each step of linking, and how records are keyed for the next."""
 
+import math
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -38,7 +39,7 @@ _WIDTH_HEADINGS = {
 
 # A key is a quarter of a day or a cube of the sky. The quarters begin at an odd time, where no typed date falls.
 _KEYS_A_DAY, _KEYS_BEGIN = 4, 0.3137
-_BITS_AN_AXIS = 5  # The cubes' side is a little over `MOST_REACH_RAD`.
+_BITS_AN_AXIS = 6  # The cubes' side is 1.8°.
 _CUBES = 1 << 3 * _BITS_AN_AXIS
 _UNDATED, _NOWHERE = 1 << 20, 1 << 21
 
@@ -92,7 +93,8 @@ def link_in_pointings(path: Path, detections: Shelves) -> None:
     came_with = np.repeat(detections.index["key"], detections.index["count"])
     came_with = came_with[by_row[np.searchsorted(found["row"][by_row], seen["row"])]]
     keys = np.where(are_placed(seen), _cube_of(_towards(seen)), _CUBES + came_with)
-    keep(path, index=shelve(path, seen, keys[heads_of(seen)]), pointings=pointings)
+    reach = reach_of(seen)[are_placed(seen)].max(initial=0)
+    keep(path, index=shelve(path, seen, keys[heads_of(seen)]), pointings=pointings, reach=reach)
 
 
 def link_on_the_sky(path: Path, field: Shelves, own_keys: Integers, least: int, catalogue: Catalogue | None) -> None:
@@ -118,11 +120,12 @@ def link_on_the_sky(path: Path, field: Shelves, own_keys: Integers, least: int, 
     keep(path, groups=groups.compress(is_listed), members=members, cells=filled, counts=counts.astype(np.int32))
 
 
-def with_surroundings(keys: Integers) -> Integers:
-    """Some keys of the sky, and those of the cubes that touch theirs."""
+def with_surroundings(keys: Integers, reach: float) -> Integers:
+    """Some keys of the sky, and those of the cubes within reach of theirs."""
+    rings = math.ceil(reach * 2 ** (_BITS_AN_AXIS - 1))
     cubes, bits = keys[keys < _CUBES, None, None], np.arange(_BITS_AN_AXIS)
     corner = ((cubes >> 3 * bits + np.arange(3)[:, None] & 1) << bits).sum(axis=2)
-    return np.union1d(keys, _interleaved(corner[:, None] + list(product((-1, 0, 1), repeat=3))))
+    return np.union1d(keys, _interleaved(corner[:, None] + list(product(range(-rings, rings + 1), repeat=3))))
 
 
 def _towards(seen: Records) -> Reals:
