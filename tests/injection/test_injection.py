@@ -57,6 +57,17 @@ def test_every_fold_hosts_its_share_and_the_table_and_the_terminal_agree(injecte
     assert outcome(run) == outcome(plain_run) and open_run(run).complete
 
 
+def test_injections_rank_among_the_groups_and_the_best_hold_their_share(injected):
+    run, told = injected
+    injections, groups, held = (pd.read_csv(run / f"{name}.csv") for name in ("injections", "groups", "best"))
+    odds = injections.log_odds.to_numpy()[:, None]
+    above, about = ((groups.log_odds.to_numpy() > odds + change).sum(axis=1) for change in (0.01, -0.01))
+    assert injections["rank"].between(above + 1, about + 1).all() and injections["rank"].nunique() > 5
+    row = held.query("best == 10 and low == 8").iloc[0]
+    assert row.kept == np.sum(injections["rank"][injections.true_snr.between(8, 10)] <= 10) < row.injected
+    assert f"the best 10 groups hold {row.percent:.0f} ± " in told
+
+
 def test_a_killed_injection_goes_on_to_the_same_result_and_changes_no_file(injected, plain_run, tmp_path):
     run, before = shutil.copytree(plain_run, tmp_path / "run"), digests(plain_run.with_name("survey"))
     env, held = holding(tmp_path, "more.tar.gz")

@@ -69,7 +69,12 @@ def are_placed(seen: Records) -> Flags:
 
 def are_undispersed(dm: ArrayLike, dm_sigma: ArrayLike) -> Flags:
     """Where a DM cannot be told from zero, or is not known."""
-    return ~(np.asarray(dm) > 1 + 2.5 * np.asarray(dm_sigma))
+    return sigmas_from_zero(dm, dm_sigma) < 2.5
+
+
+def sigmas_from_zero(dm: ArrayLike, dm_sigma: ArrayLike) -> Reals:
+    """0 for a DM that is not known. No pulsar has one under 1."""
+    return np.nan_to_num((np.asarray(dm, np.float64) - 1) / np.asarray(dm_sigma))
 
 
 def extended(records: Records, dtype: np.dtype) -> Records:

@@ -8,7 +8,7 @@ import numpy as np
 
 from psrvote.arrays import Flags, Integers, Reals
 from psrvote.sifting.crowding import Crowding, Crowds
-from psrvote.sifting.detections import Records, are_undispersed, probability_of
+from psrvote.sifting.detections import Records, are_undispersed, probability_of, sigmas_from_zero
 from psrvote.sifting.sightings import DOUBTFUL, PLAIN, POINTING
 from psrvote.sky import DAY_S
 
@@ -89,7 +89,7 @@ def _repeats(groups: Records, crowding: Reals) -> Reals:
     term, groups, crowding = np.zeros(len(groups)), groups.take(rows), crowding[rows]
     against_noise = np.maximum(groups["repeats_evidence"] + groups["repeats"] * crowding, 0)
     dm_evidence = (groups["dm_evidence"] * np.exp(crowding)).clip(0, _MOST_DM_EVIDENCE)
-    against_interference = np.where(are_undispersed(groups["dm"], groups["dm_sigma"]), 0, dm_evidence)
+    against_interference = dm_evidence * probability_of(2 * sigmas_from_zero(groups["dm"], groups["dm_sigma"]) - 4)
 
     # The chance that the best fold, if it is no pulsar, is steady interference. The nets turn down a faint one
     # because it may be noise, which says nothing of that.

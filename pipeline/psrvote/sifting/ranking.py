@@ -20,7 +20,7 @@ from psrvote.sifting.outcome import best_first
 from psrvote.sifting.status import INTERFERENCE, speaking_matches, statuses
 from psrvote.sifting.why import reasons
 
-_OF_THE_BEST = ("id", "path", "votes", "period_s", "dm", "snr")
+_OF_THE_BEST = ("id", "path", "votes", "period_s", "snr")
 
 
 def ranked(
@@ -53,6 +53,7 @@ def ranked(
         "status": status,
         "log_odds": terms.log_odds.astype(np.float32),
         **{name: listed[name].take(best) for name in _OF_THE_BEST},
+        "dm": np.where(groups["repeats"] > 0, groups["dm"].astype(float).round(4), as_array(listed["dm"])[best]),
         **{name: listed[name].take(match) for name in ("known_pulsar", "harmonic")},
         **{name: groups[f"source_{name}"] for name in ("ra_deg", "dec_deg")},
         **{name: groups[name] for name in ("ra_error_deg", "dec_error_deg", "position_correlation")},

@@ -35,7 +35,7 @@ GROUP = with_fields(
     ("is_counted", "?"),  # These two are for `Crowding.at`.
     ("is_heard", "?"),
 )
-"""It begins with the detection that heads it, but has the `fold` and `snr` of whichever member is best in those."""
+"""It begins with the detection that heads it, but has its members' best `fold` and `snr`, and their mean `dm`."""
 
 MEMBER = np.dtype(
     [
@@ -123,6 +123,12 @@ def _sum_up(groups: Records, seen: Records, group: Integers, best: Integers) -> 
         groups[name] = seen[name][first_of_each(group, -seen[name])]
 
     is_head = seen["head"] == seen["row"]
+    weight = np.nan_to_num(is_head / seen["dm_sigma"].astype(np.float64) ** 2) * np.isfinite(seen["dm"])
+    total, (again,) = np.bincount(group, weight), np.nonzero((groups["repeats"] > 0) & np.isfinite(groups["dm"]))
+    groups["dm"][again] = np.bincount(group, weight * np.nan_to_num(seen["dm"]))[again] / total[again]
+    # No DM is negative, so interference keeps a mean above zero however often it is seen.
+    groups["dm_sigma"][again] = np.maximum(total[again] ** -0.5, groups["dm_sigma"][again] / 2)
+
     widest = first_of_each(group, seen["row"], -seen["snr"], -seen["beams"] * is_head)
     groups["beams"], groups["beams_odds"] = seen["beams"][widest], seen["beams_odds"][widest]
     area = np.where(is_head & (seen["east_sigma"] > 0), seen["east_sigma"] * seen["north_sigma"], np.inf)
