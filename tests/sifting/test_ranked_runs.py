@@ -94,6 +94,16 @@ def test_many_small_tasks_lose_nobody_and_find_the_same_pulsars(ranked, survey, 
     assert split.groupby("rank").group_best.sum().eq(1).all()
 
 
+def test_a_survey_too_large_to_list_keeps_its_best_groups_and_its_whole_shortlist(ranked, monkeypatch):
+    run = open_run(ranked[0] / "run")
+    monkeypatch.setattr(stage, "MOST_LISTED", 16)
+    monkeypatch.setattr(stage, "LEAST_LISTED", 16)
+    cut = stage.sift(run.store, run.model)
+    assert len(cut.groups) < 40 < np.sum(run.sifting.groups["votes"].to_numpy() > 0)
+    assert sorted(cut.shortlist["id"].to_pylist()) == sorted(run.sifting.shortlist["id"].to_pylist())
+    assert cut.groups["id"][:10].equals(run.sifting.groups["id"][:10])
+
+
 def test_a_group_keeps_its_name_and_label_when_earlier_and_brighter_detections_come(survey, tmp_path):
     first = run_on(tmp_path, survey[survey.day == 2]).iloc[0]
     (tmp_path / "run" / "labels.csv").write_text(f"path,verdict\n{first.path},pulsar\n")

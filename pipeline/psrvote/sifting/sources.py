@@ -43,6 +43,7 @@ MEMBER = np.dtype(
         *((name, "i8") for name in ("numerator", "denominator")),  # Its period over the best member's.
         ("period_s", "f8"),
         ("period_sigma", "f4"),
+        ("votes", "i1"),
         ("is_wanted", "?"),
         ("is_head", "?"),  # Of a sighting.
     ]
@@ -118,7 +119,6 @@ def _are_fundamentals(seen: Records, group: Integers, ratio: Integers) -> Flags:
 def _sum_up(groups: Records, seen: Records, group: Integers, best: Integers) -> None:
     """Give the groups what they have from their members."""
     groups["best"], groups["detections"] = seen["row"][best], np.bincount(group, minlength=len(groups))
-    groups["is_wanted"] = np.bincount(group, seen["is_wanted"], len(groups)) > 0
     for name in "fold", "snr":
         groups[name] = seen[name][first_of_each(group, -seen[name])]
 
@@ -148,7 +148,7 @@ def _sum_up(groups: Records, seen: Records, group: Integers, best: Integers) -> 
 
 def _members(seen: Records, group: Integers, ratio: Integers) -> Records:
     members = np.zeros(len(seen), MEMBER)
-    for name in "row", "period_s", "period_sigma", "is_wanted":
+    for name in "row", "period_s", "period_sigma", "votes", "is_wanted":
         members[name] = seen[name]
     members["group"], members["is_head"] = group, seen["head"] == seen["row"]
     members["numerator"], members["denominator"] = ratio.T // np.gcd(*ratio.T)

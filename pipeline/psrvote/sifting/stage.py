@@ -35,7 +35,8 @@ ROWS_IN_A_TASK = 200_000
 _CHANGING = ("id", "path", "image_probability", "ra_deg", "dec_deg", "mjd")
 """With the votes, the columns in which one state of a chunk differs from another."""
 
-_ALWAYS_LISTED, _LEAST_LISTED_IN_A_TASK = 4096, 32
+LEAST_LISTED, MOST_LISTED = 1 << 12, 1 << 21
+"""Groups in a run. The second bounds the driver's memory, however large a survey is."""
 
 
 def sift(
@@ -62,10 +63,10 @@ def sift(
 
 
 def _sift(store: Store, model: str, catalogue: Catalogue | None, steps: Steps, earlier: pa.Table | None) -> Sifting:
-    states = _states_of_chunks(store, model)
+    states, shortlist_votes = _states_of_chunks(store, model), store.record.tallies[model]["shortlist_votes"]
     detections, without_position, on_plane = _detect(store, model, catalogue, steps, states)
     sightings, pointings, reach = _link_in_pointings(detections, steps)
-    groups, members, crowding = _link_on_the_sky(sightings, reach, catalogue, steps)
+    groups, members, crowding = _link_on_the_sky(sightings, reach, shortlist_votes, catalogue, steps)
     listed = _list(store, model, catalogue, steps, states, np.unique(members["row"]))
     background = Background(crowding, pointings)
     table, ranks = ranked(groups, members, listed, background, catalogue, earlier, steps.workers)
@@ -75,7 +76,7 @@ def _sift(store: Store, model: str, catalogue: Catalogue | None, steps: Steps, e
         table=table,
         groups=ranks,
         background=background,
-        shortlist_votes=store.record.tallies[model]["shortlist_votes"],
+        shortlist_votes=shortlist_votes,
         catalogue=catalogue.source if catalogue else None,
         catalogue_problems=catalogue.problems if catalogue else (),
         other_names={name: other_names[name] for name in named if other_names.get(name)},
@@ -120,15 +121,16 @@ def _link_in_pointings(detections: Shelves, steps: Steps) -> tuple[Shelves, Reco
 
 
 def _link_on_the_sky(
-    sightings: Shelves, reach: float, catalogue: Catalogue | None, steps: Steps
+    sightings: Shelves, reach: float, shortlist_votes: int, catalogue: Catalogue | None, steps: Steps
 ) -> tuple[Records, Records, Crowding]:
     """The groups that are listed, their members, and the crowding of all."""
     batches = sightings.in_batches(ROWS_IN_A_TASK)
-    least = max(_ALWAYS_LISTED >> (len(batches) - 1).bit_length(), _LEAST_LISTED_IN_A_TASK)
+    halvings = (len(batches) - 1).bit_length()  # So that the quota seldom changes as a survey grows.
+    quota = tasks.Quota(max(LEAST_LISTED >> halvings, 16), MOST_LISTED >> halvings, shortlist_votes)
     fields = []
     for keys in batches:
         field = sightings.with_keys(tasks.with_surroundings(keys, reach))
-        fields.append((b"%d " % least + keys.tobytes() + field.digest, (field, keys, least)))
+        fields.append((repr(quota).encode() + keys.tobytes() + field.digest, (field, keys, quota)))
     groups, members, counts = list[Records](), [], np.zeros(CELLS, np.int32)
     for part in kept(steps.run("sky", partial(tasks.link_on_the_sky, catalogue=catalogue), fields)):
         part["members"]["group"] += sum(map(len, groups))

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +30,7 @@ from psrvote.sky import directions
 from psrvote.store.candidates import Store
 from psrvote.store.chunk import Chunk
 
-VERSION = 2
+VERSION = 3
 """Raised whenever a task's result would change, so that those which runs have kept are made again."""
 
 _WIDTH_UNITS_DEG = {"deg": 1, "arcmin": 1 / 60, "arcsec": 1 / 3600}
@@ -46,6 +47,14 @@ _UNDATED, _NOWHERE = 1 << 20, 1 << 21
 _SURELY_ITSELF = 0.05  # The chance of a match at the fundamental.
 
 
+class Quota(NamedTuple):
+    """How many groups one task of the sky lists. The shortlist and the known pulsars are listed besides."""
+
+    least: int
+    most: int
+    shortlist_votes: int
+
+
 def detect(path: Path, number: int, store: Store, model: str, catalogue: Catalogue | None) -> None:
     """Shelve a chunk's candidates by time, so that each pointing's come together."""
     whole = Chunk.numbered(store, number, model)
@@ -54,7 +63,7 @@ def detect(path: Path, number: int, store: Store, model: str, catalogue: Catalog
     votes, probability, images = map(as_array, chunk.read(["votes", "probability", "image_probability"]).columns)
     signals = Signals.from_columns(facts).plausible()
     seen = detections_of(_at_barycentre(signals, facts["frame"] == Frame.TOPOCENTRIC), votes, probability)
-    seen["row"], seen["is_wanted"] = chunk.in_store(), (votes > 0) | opinion.disagreement(probability, images)
+    seen["row"], seen["is_wanted"] = chunk.in_store(), opinion.disagreement(probability, images)
     for name, unit_deg in beam_width_columns(store).items():
         width = np.radians(chunk.array(name) * unit_deg)
         seen["beam_width"] = np.where((width > 0) & (width < 1), width, seen["beam_width"])
@@ -97,8 +106,8 @@ def link_in_pointings(path: Path, detections: Shelves) -> None:
     keep(path, index=shelve(path, seen, keys[heads_of(seen)]), pointings=pointings, reach=reach)
 
 
-def link_on_the_sky(path: Path, field: Shelves, own_keys: Integers, least: int, catalogue: Catalogue | None) -> None:
-    """Keep the groups of a part of the sky that are worth listing, which are `least` or more."""
+def link_on_the_sky(path: Path, field: Shelves, own_keys: Integers, quota: Quota, catalogue: Catalogue | None) -> None:
+    """Keep the groups of a part of the sky that are listed."""
     seen = field.read()
     is_own = np.repeat(np.isin(field.index["key"], own_keys), field.index["count"])
     if not is_own.all():
@@ -108,13 +117,15 @@ def link_on_the_sky(path: Path, field: Shelves, own_keys: Integers, least: int, 
         seen, is_own = seen.compress(is_near), is_own[is_near]
     groups, members, cells = find_sources(seen, catalogue, is_own)
 
+    log_odds, own = Background().weigh(groups)[0].log_odds, members["group"]
+    place = np.argsort(np.lexsort((-groups["snr"], -log_odds)))
+    has_room = place < quota.most
+    is_good = (place < quota.least) | (has_room & (log_odds > PRIOR))
     # Interference may fill hundreds of beams, so a poor group is listed with only the members that have to be.
-    log_odds = Background().weigh(groups)[0].log_odds
-    is_good = log_odds > PRIOR
-    is_good[np.lexsort((-groups["snr"], -log_odds))[:least]] = True
-    is_listed, own = is_good | groups["is_wanted"], members["group"]
+    is_wanted = members["is_wanted"] | (members["votes"] >= np.where(has_room[own], 1, max(quota.shortlist_votes, 1)))
+    is_listed = is_good | (np.bincount(own, is_wanted, len(groups)) > 0)
     is_best = members["row"] == groups["best"][own]
-    members = members.compress(is_good[own] | members["is_wanted"] | (is_best & is_listed[own]))
+    members = members.compress(is_good[own] | is_wanted | (is_best & is_listed[own]))
     members["group"] = (np.cumsum(is_listed) - 1)[members["group"]]
     filled, counts = np.unique(cells, return_counts=True)
     keep(path, groups=groups.compress(is_listed), members=members, cells=filled, counts=counts.astype(np.int32))
