@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from psrvote.sifting import find_groups
 from psrvote.sifting.signals import Signals
+from psrvote.training.evidence import fill_the_sky
 
 NOWHERE = {"ra_deg": np.nan, "dec_deg": np.nan}
 HERE = {"ra_deg": 45.0, "dec_deg": 0.0}
@@ -29,17 +31,21 @@ def unrelated(count):
     return sightings(count, period_s=np.exp(random.uniform(-6.5, 1, count)), dm=np.exp(random.uniform(1, 7, count)))
 
 
-def crowded(*parts, flag="many_beams"):
+def crowded(*parts, taught=False):
+    """Which of the first part are called interference or, if `taught`, are false enough for tuning."""
     table = pd.concat(parts)
-    return getattr(find_groups(Signals.from_columns(table), np.full(len(table), 8)), flag)[: len(parts[0])]
+    groups = find_groups(Signals.from_columns(table), np.full(len(table), 8))
+    flags = groups.many_beams
+    if taught:
+        columns = table.assign(known_pulsar=None, odds_crowding=-9.0 * flags)
+        flags = groups.is_shown_false | fill_the_sky(pa.Table.from_pandas(columns))
+    return flags[: len(parts[0])]
 
 
 @pytest.mark.parametrize("columns", [{}, {"dm": np.geomspace(3, 300, 40)}, {"dm": np.geomspace(3, 300, 40), **NOWHERE}])
 def test_a_period_that_fills_the_survey_is_false(columns):
     assert crowded(sightings(40, **columns), unrelated(5000)).mean() > 0.9
-    # At one DM it could be a pulsar's far sidelobes, so no net is taught by it.
-    taught = crowded(sightings(40, **columns), unrelated(5000), flag="is_shown_false").mean()
-    assert taught > 0.9 if columns else taught == 0
+    assert crowded(sightings(40, **columns), unrelated(5000), taught=True).mean() > 0.9
 
 
 def test_three_pointings_at_three_dms_are_enough_in_a_small_run_and_two_are_not():
@@ -67,7 +73,7 @@ PULSARS = {
 @pytest.mark.parametrize("others", [0, 5000])
 @pytest.mark.parametrize("name", PULSARS)
 def test_a_pulsar_is_never_evidence_against_itself(name, others):
-    assert not crowded(*PULSARS[name], unrelated(others), flag="is_shown_false").any()
+    assert not crowded(*PULSARS[name], unrelated(others), taught=True).any()
 
 
 def test_a_pulsar_at_a_birdies_period_is_spared_by_its_dm():

@@ -154,3 +154,28 @@ def test_an_orbit_is_found_from_periods_and_accelerations_but_not_from_too_few()
     assert orbit.orbit_light_s == pytest.approx(speed / turning * 86_400, rel=0.02)
     assert np.cos(turning * (orbit.orbit_node_mjd - 60_000.03)) > 0.99
     assert orbits.fit_orbit(timeline(DAYS[:6], speed * np.cos(phase[:6]))) is None
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(40))
+def test_any_values_give_each_candidate_one_group_with_finite_odds(signals, seed):
+    rng = np.random.default_rng(seed)
+    count, usual = rng.integers(1, 80), signals()
+    odd = [np.nan, np.inf, 0, -1, 1e-8, 1e8, 1e30, 90, -90, 360]
+    columns = {}
+    for name, (value,) in vars(usual).items():
+        near = value * (1 + rng.choice([0, 1e-6, 1e-4, 0.1]) * rng.integers(-3, 4, count))
+        columns[name] = np.where(
+            rng.random(count) < rng.choice([0, 0.2, 1], p=[0.4, 0.5, 0.1]), rng.choice(odd, count), near
+        )
+    groups = find_groups(Signals(**columns), rng.integers(11, size=count))
+    assert np.isfinite(groups.log_odds).all() and (groups.group[groups.best] == groups.group).all()
+    assert (np.bincount(groups.group)[groups.group] == groups.size).all()
+
+
+def test_the_order_of_the_rows_does_not_matter():
+    plan = SurveyPlan(days=3, beams=7, pulsars=[{"count": 10, "harmonics": 3}], noise=800, shared_interference=3)
+    seen = Signals.from_columns(draw_detections(plan, 1))
+    order, probability = np.random.default_rng(1).permutation(len(seen)), 1 / (1 + np.exp(8 - seen.snr).clip(1e-3))
+    one, other = (find_groups(seen[rows], np.ones(len(seen), int), probability[rows]) for rows in (slice(None), order))
+    assert (one.group[order] == other.group).all() and one.log_odds[order] == pytest.approx(other.log_odds, abs=1e-3)

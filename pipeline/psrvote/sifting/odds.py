@@ -17,7 +17,9 @@ PRIOR = math.log(1e-4)
 
 _PLAIN_SNR = 9.0  # Above it, what the nets turn down is a real signal of some other kind.
 _MOST_DM_EVIDENCE = 8.0  # Interference too may favour one DM.
-_AGAINST = math.log(1 / 20)
+
+AGAINST = math.log(1 / 20)
+"""The survey speaks against a group whose terms come to less."""
 
 
 class Terms(NamedTuple):
@@ -37,7 +39,7 @@ class Terms(NamedTuple):
     @property
     def are_interference(self) -> Flags:
         """Whether the survey speaks against a group, and it is more likely false than not."""
-        return (self.crowding + np.minimum(self.beams, 0) < _AGAINST) & (self.log_odds < 0)
+        return (self.crowding + np.minimum(self.beams, 0) < AGAINST) & (self.log_odds < 0)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ FALL = 4 * math.log(2)
 SIDELOBE = 0.15
 """The most that one has of the peak."""
 
+_TRUEST = 0.003  # Of the peak. However bright a source is, no beam's S/N is known better.
 _STEPS = 12
 
 
@@ -44,6 +45,7 @@ def fitted(
         slopes *= (model * np.where(is_seen, 1, probability_of(over)))[:, None]
         # A beam that is far off the model is a sidelobe or a failed search, and counts for less.
         weight = exists / (1 + (residual / (3 + peak * max(SIDELOBE, 0.5**step))) ** 2)
+        weight /= 1 + (_TRUEST * peak) ** 2
         weighted = slopes * weight[:, None]
         curvature = weighted @ slopes.transpose(0, 2, 1) + prior
         pull = weighted @ residual[..., None] - prior @ (source - guess)[..., None]
