@@ -44,6 +44,10 @@ class WrittenFiles:
         """Record files that are known in some other way to be as they were written."""
         self._note({self._name(path): _digest_of(path) for path in paths})
 
+    def disown(self, path: Path) -> None:
+        """Have a file kept aside when it is next replaced."""
+        self._note({self._name(path): ""})
+
     def remove(self, path: Path) -> None:
         self._keep_if_changed(path, self._digests())
         path.unlink(missing_ok=True)

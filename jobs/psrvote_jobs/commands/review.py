@@ -13,6 +13,12 @@ from psrvote_jobs.starting import importing
 @click.command()
 @options.run_folder
 @click.option(
+    "--best",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    help="Begin with the best N groups that are not known pulsars.  [default: all that are worth a look]",
+)
+@click.option(
     "--port",
     type=click.IntRange(0, 65535),
     default=0,
@@ -33,8 +39,8 @@ from psrvote_jobs.starting import importing
     metavar="LABELS",
     help="Add these labels, of any kind that `train` reads, and do not open the page. It may be repeated.",
 )
-def review(folder: Path, port: int, author: str | None, merged: tuple[Path, ...]) -> None:
-    """Go through a run's shortlist in a browser, and label it.
+def review(folder: Path, best: int | None, port: int, author: str | None, merged: tuple[Path, ...]) -> None:
+    """Go through a run's groups in a browser, best first, and label them.
 
     The labels go to RUN/labels.csv, which `psrvote train` reads.
     """
@@ -54,7 +60,7 @@ def review(folder: Path, port: int, author: str | None, merged: tuple[Path, ...]
     if not session.run.complete:
         click.echo(f"The run is incomplete, so this shortlist may be too; `psrvote status {folder}` says why", err=True)
     try:
-        server = ReviewServer(session, port, author)
+        server = ReviewServer(session, port, author, best)
     except OSError as error:
         raise UsageError(f"cannot listen on port {port}: {error.strerror}") from None
     # No browser is started, since other users could read the token in its command line.

@@ -14,6 +14,8 @@ from psrvote.job import Job
 from psrvote.nets.loading import shipped_images
 from psrvote.scores import PHYSICAL
 from psrvote.scores.physical import IMAGE_LOGIT, SEEN
+from psrvote.sifting.outcome import Sifting
+from psrvote.sifting.status import INTERFERENCE, KNOWN
 from psrvote.store.candidates import Store
 from psrvote.store.chunk import Chunk
 from psrvote.store.record import CANDIDATES
@@ -21,6 +23,7 @@ from psrvote.store.reopening import reopen
 from psrvote_jobs.workers.watch import watching
 
 _SMALLEST_TASK = 1024
+_MOST_FAINT = 5000
 
 ChunkRows = tuple[int, Integers]
 """The number of a chunk, and some rows counted from its first."""
@@ -33,6 +36,17 @@ def who_is_shown(store: Store, everyone: bool) -> dict[int, Flags]:
         read: Callable[[str], Flags] = Chunk.numbered(store, number).array
         if (is_fold := ~read("from_table")).any():
             shown[number] = is_fold & (read("counted") if everyone else read("votes") > 0)
+    return shown
+
+
+def faint_but_likely(store: Store, sifting: Sifting) -> dict[int, Flags]:
+    """The same for the folds with no vote in the best groups, which people will want to see too."""
+    likely = sifting.worth_a_look & ~sifting.groups_with_status(KNOWN, INTERFERENCE)
+    places = np.flatnonzero(likely[sifting.group_numbers - 1] & (sifting.array("votes") == 0))
+    rows, shown = sifting.array("row")[places[:_MOST_FAINT]], {}
+    for number in np.unique(rows // store.chunk_size(CANDIDATES)).tolist():
+        chunk = Chunk.numbered(store, number)
+        shown[number] = np.isin(chunk.in_store(), rows) & ~chunk.array("from_table")
     return shown
 
 

@@ -20,8 +20,11 @@ from psrvote.sifting.recovery import KnownPulsar
 from psrvote.simulate.injection.completeness import Completeness, Injections, Selection, completeness
 from psrvote.simulate.injection.ranks import Held
 from psrvote.store.counting import uncounted_entries
-from psrvote.store.folder import RESULTS, RunFolder
+from psrvote.store.folder import HISTORY, RESULTS, RunFolder
 from psrvote.written import WrittenFiles
+from psrvote_jobs.console import say
+from psrvote_jobs.driver.changes import CHANGE_COLUMNS
+from psrvote_jobs.driver.history import History
 
 _ROWS_AT_ONCE = 16_384
 
@@ -80,6 +83,15 @@ class Results:
             write_csv(self._work / "injections.csv", injections.table.column_names, [injections.table])
             write_rows(self._work / "selection.csv", Selection._fields, injections.selection())
         self._publish()
+
+    def write_history(self, history: History) -> None:
+        """No command clears this file. If the run's own record is damaged, it is kept aside with all that it had."""
+        for part in history.damaged():
+            say(f"{part} is damaged, so {HISTORY} now lacks its rows")
+            self._written.disown(self._folder.path / HISTORY)
+            part.rename(part.with_suffix(".damaged"))
+        with self._written.replacing(self._folder.path / HISTORY) as partial:
+            write_csv(partial, ["time", *CHANGE_COLUMNS], history.tables())
 
     def write_report(self, page: bytes) -> None:
         self._written.write({self._folder.path / "report.html": page})

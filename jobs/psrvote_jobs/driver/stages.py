@@ -10,6 +10,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+
 from psrvote.errors import Damaged, PsrvoteError, UsageError
 from psrvote.inputs.files import Fault, absolute
 from psrvote.job import TaskFailed
@@ -34,9 +36,10 @@ from psrvote.store.voting import vote
 from psrvote_jobs.clusters import cluster_for
 from psrvote_jobs.console import counted, say
 from psrvote_jobs.driver import summary
-from psrvote_jobs.driver.changes import changes, remember_shortlist
+from psrvote_jobs.driver.changes import changes, name_of_last_changes, remember_shortlist
 from psrvote_jobs.driver.early import EarlyStart
-from psrvote_jobs.driver.images import FetchingPanels, SecondOpinion, who_is_shown
+from psrvote_jobs.driver.history import History
+from psrvote_jobs.driver.images import FetchingPanels, SecondOpinion, faint_but_likely, who_is_shown
 from psrvote_jobs.driver.lock import driving, refusal
 from psrvote_jobs.driver.planning import Planner, scores_for
 from psrvote_jobs.driver.pool import Pool, pool_on
@@ -64,6 +67,7 @@ class Driver:
         self.cluster = cluster_for(request.config, request.cluster, self.folder, request.workers)
         self.planner = Planner(request.inputs, self.folder, self.model, request.forget_missing)
         self.status = Status()
+        self.history = History(self.folder.past_changes)
         self.injections: Injections | None = None
         self.timings: dict[str, float] = {}
 
@@ -110,10 +114,11 @@ class Driver:
                 with self._stage("images"):
                     store = self._second_opinion(store, pool)
             with self._stage("shortlist"):
-                sifting = self._shortlist(self._run_on(store), results, pool)
+                sifting, changed, verdicts = self._shortlist(self._run_on(store), results, pool)
             with self._stage("report"):
-                self._report(self._run_on(store), sifting, scoring.unread, results)
-            self._end(store, sifting, scoring.plan)
+                self._fetch_faint_panels(store, sifting, pool)
+                self._report(self._run_on(store), sifting, verdicts, scoring.unread, results)
+            self._end(store, sifting, changed, scoring.plan, results)
         self.status.state = "complete"
 
     def _take_over(self) -> None:
@@ -121,10 +126,12 @@ class Driver:
         folder = self.folder
         self.status.worker_jobs = self.cluster.job_name
         finish_commit(folder)
+        self.history.settle(name_of_last_changes(folder))
         with suppress(PsrvoteError):
             if folder.candidates.exists():
                 last = open_run(folder.path)
-                if not folder.last_shortlist.exists() and last.store.record.sifting:
+                is_from_a_release = not (folder.last_shortlist.exists() or folder.past_changes.exists())
+                if is_from_a_release and last.store.record.sifting:
                     remember_shortlist(last, last.sifting.shortlist)
                 if last.model != self.model.fingerprint:
                     say(f"The model is now {self.model.fingerprint}, and was {last.provenance['model']}")
@@ -223,16 +230,24 @@ class Driver:
             return store
         return store.with_tally(store.record.model, images=self.choices.images)
 
-    def _shortlist(self, run: Run, results: Results, pool: Pool) -> Sifting:
+    def _shortlist(self, run: Run, results: Results, pool: Pool) -> tuple[Sifting, pa.Table, pa.Table]:
+        """Returns the sifting, the changes and the reviewers' verdicts."""
         earlier = last_groups(self.folder)
         sifting = sift(run.store, run.model, self.choices.catalogue, pool, self.folder.sifted_chunks, earlier)
-        changed = changes(run, sifting.shortlist, pool)
-        disputed = results.write_shortlist(run, sifting, changed, self._labels(run, pool).verdicts())
+        changed, verdicts = changes(run, sifting, earlier, pool), self._labels(run, pool).verdicts()
+        disputed = results.write_shortlist(run, sifting, changed, verdicts)
         self.injections = Injections.of(run, pool, sifting)
         table = completeness(run, sifting, self.injections)
         results.write_completeness(table, self.injections)
-        summary.print_results(run, table, sifting, changed, disputed, self.request.out)
-        return sifting
+        summary.print_results(run, table, sifting, changed, earlier, disputed, self.request.out)
+        return sifting, changed, verdicts
+
+    def _fetch_faint_panels(self, store: Store, sifting: Sifting, pool: Pool) -> None:
+        if self.choices.images == "voted":
+            try:
+                pool.finish(FetchingPanels(store, faint_but_likely(store, sifting), self.cluster.config.stall_seconds))
+            except TaskFailed as failure:
+                self.faults.append(str(failure))
 
     def _labels(self, run: Run, pool: Pool) -> RunLabels:
         """The run's labels, with those of the runs that are merged into it. Any that have no candidate are told of."""
@@ -252,15 +267,18 @@ class Driver:
             say(f"Note: {orphans}")
         return labels
 
-    def _report(self, run: Run, sifting: Sifting, unread: list[Fault], results: Results) -> None:
-        results.write_report(report_on(run, sifting, self.injections, unread))
+    def _report(self, run: Run, sifting: Sifting, verdicts: pa.Table, unread: list[Fault], results: Results) -> None:
+        results.write_report(report_on(run, sifting, self.injections, unread, verdicts))
         say(f"Report: {self.request.out / 'report.html'}")
 
-    def _end(self, store: Store, sifting: Sifting, plan: Plan) -> None:
+    def _end(self, store: Store, sifting: Sifting, changed: pa.Table, plan: Plan, results: Results) -> None:
+        changes_name = self.history.propose(changed)
         run = self._run_on(sifting.add_to(store).changed(timings=self.timings, complete=not self.faults).save())
         plan.remove(self.folder)
-        remember_shortlist(run, sifting.shortlist)
+        remember_shortlist(run, sifting.shortlist, changes_name)
         remember_groups(self.folder, sifting.groups)
+        self.history.settle(changes_name)
+        results.write_history(self.history)
         descriptions.keep_only(plan.inputs.descriptions, self.folder.descriptions)
         summary.raise_unless_complete(run, self.faults)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from psrvote.columns import as_array
 from psrvote.errors import PsrvoteError
 from psrvote.inputs.files import Fault
 from psrvote.run import Run
@@ -16,6 +17,7 @@ from psrvote.store.candidates import Store
 from psrvote.store.record import format_table
 from psrvote_jobs.clusters.base import Cluster
 from psrvote_jobs.console import counted, say
+from psrvote_jobs.driver.changes import ENTERED, LEFT, STATUS
 from psrvote_jobs.driver.scoring import Scoring
 from psrvote_jobs.status import describe_counts
 
@@ -62,23 +64,41 @@ def format_completeness(table: Sequence[Completeness]) -> str:
     return "\n".join(lines)
 
 
+def _news(sifting: Sifting, earlier_groups: pa.Table | None) -> list[str]:
+    if earlier_groups is None:
+        return []
+    news = sifting.groups.filter(sifting.news())
+    if not len(news) or sifting.times_of_growth[0] in earlier_groups["last_grown"].unique().to_pylist():
+        return ["No group worth a look is new or has grown since the last command"]
+    first_seen = int(np.sum(as_array(news["first_seen"]) == sifting.times_of_growth[0]))
+    best = news.select(["rank", "why"])[:1].to_pylist()[0]
+    return [
+        f"Groups worth a look since the last command: {first_seen:,} first seen, {len(news) - first_seen:,} grown",
+        f"  The best has rank {best['rank']:,}: {best['why']}",
+    ]
+
+
 def print_results(
-    run: Run, table: Sequence[Completeness], sifting: Sifting, changes: pa.Table, disputed: int, out: Path
+    run: Run,
+    table: Sequence[Completeness],
+    sifting: Sifting,
+    changes: pa.Table,
+    earlier_groups: pa.Table | None,
+    disputed: int,
+    out: Path,
 ) -> None:
     listed = len(sifting.shortlist)
     changed = Counter({kind["values"]: kind["counts"] for kind in changes["change"].value_counts().to_pylist()})
     lines = ["Partial, since some inputs could not be read:"] if run.store.record.unread else []
     lines += [format_completeness(table), ""]
-    if table[0].known_percent is not None:
-        lines.append(
-            f"The table counts only the known pulsars that some fold plainly shows: {table[-1].known_pulsars:,}"
-        )
     lines += [f"Shortlist: {listed:,} in {out / 'shortlist.csv'}"]
-    if changed and (changed["left"] or changed["entered"] < listed):
+    if changed[LEFT] or 0 < changed[ENTERED] < listed:
         lines.append(
-            f"Since the last command, {changed['entered']:,} entered it and {changed['left']:,} left; see changes.csv"
+            f"Since the last command, {changed[ENTERED]:,} entered it and {changed[LEFT]:,} left; see changes.csv"
         )
-    lines += sifting.summary()
+    lines += [*sifting.summary(), *_news(sifting, earlier_groups)]
+    if changed[STATUS]:
+        lines.append(f"Groups whose status has changed: {changed[STATUS]:,}; see changes.csv")
     if disputed:
         lines.append(f"Images and scores disagree on {disputed:,}; see disagreements.csv")
     if run.rejections:

@@ -1,6 +1,6 @@
 """What sifting found in a run."""
 
-from collections import Counter
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,7 @@ from psrvote.columns import as_array
 from psrvote.sifting import plane
 from psrvote.sifting.crowding import Crowding
 from psrvote.sifting.odds import Background
-from psrvote.sifting.recovery import KEPT, TURNED_DOWN, KnownPulsar, known_pulsars
+from psrvote.sifting.recovery import DOUBTFUL, KEPT, TURNED_DOWN, KnownPulsar, known_pulsars
 from psrvote.sifting.sightings import POINTING
 from psrvote.sifting.status import KNOWN, NEW, STATUSES, UNCHECKED
 from psrvote.store.candidates import Store
@@ -28,6 +28,9 @@ _LATER_COLUMNS = ("status", "group_days", "position_fault", "rank")
 
 _ABSENT_TOGETHER = (*MATCH_COLUMNS, "in_its_beam"), ("position_fault",), ("nearest_pulsar",), ("motion",)
 _MOST_NAMED = 5
+
+FAIR_LOG_ODDS = math.log(1e-3)
+"""Ten times those of a candidate that nobody has looked at. Lone noise stays far below."""
 
 _MERITS = {
     **dict.fromkeys(("votes", "log_odds"), "descending"),
@@ -126,9 +129,28 @@ class Sifting:
     def has_status(self, *statuses: str) -> Flags:
         return as_array(pc.is_in(self.table["status"], pa.array(statuses, pa.string())))
 
-    def seen_again(self) -> Flags:
-        """What may be new, and was seen at the same place, period and DM on another day."""
-        return (self.array("group_days", 1) > 1) & self.has_status(NEW, UNCHECKED)
+    @cached_property
+    def worth_a_look(self) -> Flags:
+        """The groups with a member in the shortlist, and those with fair odds whatever their votes."""
+        chosen = as_array(self.groups["log_odds"]) >= FAIR_LOG_ODDS
+        chosen[self.group_numbers[: len(self.shortlist)] - 1] = True
+        return chosen
+
+    def groups_with_status(self, *statuses: str) -> Flags:
+        return as_array(pc.is_in(self.groups["status"], pa.array(statuses, pa.string())))
+
+    @cached_property
+    def times_of_growth(self) -> list[str]:
+        """Those of the commands in which some group was first seen or last grew, latest first."""
+        return sorted(self.groups["last_grown"].unique().to_pylist(), reverse=True)
+
+    def grown_since(self, time: str | None = None) -> Flags:
+        """The groups first seen or grown at that time or later. By default, in the latest command that had any."""
+        return as_array(pc.greater_equal(self.groups["last_grown"], time or max(self.times_of_growth, default="")))
+
+    def news(self) -> Flags:
+        """Of the latest such groups, those that are worth a look and are not known pulsars."""
+        return self.grown_since() & self.worth_a_look & ~self.groups_with_status(KNOWN)
 
     @cached_property
     def group_numbers(self) -> Integers:
@@ -169,14 +191,18 @@ class Sifting:
         order = np.argsort(rows)
         return rows[order], order
 
-    def shortlisted_groups(self) -> Flags:
-        """The best member of each group in the shortlist."""
-        return self.best_of_each_group(self.array("votes") >= max(self.shortlist_votes, 1))
-
     def group_counts(self) -> dict[str, int]:
-        """Of those in the shortlist, by status."""
-        groups = self.shortlisted_groups()
-        return {status: int(np.sum(groups & self.has_status(status))) for status in STATUSES}
+        """Of those worth a look, by status. Known pulsars have a count of their own."""
+        others = [status for status in STATUSES if status != KNOWN]
+        return {status: int(np.sum(self.worth_a_look & self.groups_with_status(status))) for status in others}
+
+    def known_by_outcome(self, clearly_seen: bool) -> dict[str, list[str]]:
+        """The names in known_pulsars.csv. Only those that are clearly seen count in the table of votes."""
+        names: dict[str, list[str]] = {KEPT: [], TURNED_DOWN: []} | ({} if clearly_seen else {DOUBTFUL: []})
+        for pulsar in self.known_pulsars:
+            if pulsar.in_share == clearly_seen:
+                names.setdefault(pulsar.outcome, []).append(pulsar.known_pulsar)
+        return names
 
     def summary(self) -> list[str]:
         """Lines to print under the table of votes."""
@@ -184,27 +210,33 @@ class Sifting:
         shown = ", ".join(
             f"{count:,} {status}" for status, count in counts.items() if count or (status == NEW and self.catalogue)
         )
-        lines = [f"Groups in the shortlist: {sum(counts.values()):,}" + (f" ({shown})" if shown else "")]
+        besides = ", besides known pulsars" if self.catalogue else ""
+        lines = [
+            f"Groups worth a look{besides}: {sum(counts.values()):,}{f' ({shown})' if shown else ''}; see groups.csv"
+        ]
+        is_short = as_array(self.groups["votes"]) < self.shortlist_votes
+        if short := np.sum(self.worth_a_look & is_short & ~self.groups_with_status(KNOWN)):
+            lines.append(f"  {short:,} of them short of the shortlist, but with odds of 1 in 1,000 or better")
         if counts[UNCHECKED] and not self.catalogue:
             lines.append("Nothing can be called new without a --catalogue of known pulsars")
-        if (again := self.best_of_each_group(self.seen_again())).any():
-            fewer = np.sum(again & (self.array("votes") < self.shortlist_votes))
-            lines.append(f"Groups seen on more than one day: {again.sum():,} ({fewer:,} short of the shortlist)")
         if self.catalogue:
-            outcomes = Counter(pulsar.outcome for pulsar in self.known_pulsars)
-            missed = [pulsar.known_pulsar for pulsar in self.known_pulsars[: outcomes[TURNED_DOWN]]]
-            if len(missed) > _MOST_NAMED:
-                missed[_MOST_NAMED:] = ["..."]
-            names = f" ({', '.join(missed)})" if missed else ""
-            lines.append(
-                f"Known pulsars: {outcomes[KEPT]:,} kept, {outcomes[TURNED_DOWN]:,} turned down{names}; "
-                f"see known_pulsars.csv"
-            )
+            lines.append(f"Known pulsars: {len(self.known_pulsars):,}; see known_pulsars.csv")
+            for clearly_seen, words in (True, "clearly seen, as in the table"), (False, "faint or uncertain"):
+                names = self.known_by_outcome(clearly_seen)
+                if total := sum(map(len, names.values())):
+                    lines.append(f"  {total:,} {words}: {', '.join(map(_counted_outcome, names, names.values()))}")
             if misplaced := pc.count(self.table["position_fault"]).as_py():
                 lines.append(f"Candidates whose known pulsar shows their position to be wrong: {misplaced:,}")
             if self.without_position:
                 lines.append(f"Candidates with no position, which cannot be called new: {self.without_position:,}")
         return lines
+
+
+def _counted_outcome(outcome: str, names: list[str]) -> str:
+    """As in "2 turned down (J1, J2)"."""
+    if outcome != TURNED_DOWN or not names:
+        return f"{len(names):,} {outcome}"
+    return f"{len(names):,} {outcome} ({', '.join(names[:_MOST_NAMED])}{', ...' if names[_MOST_NAMED:] else ''})"
 
 
 def _read(store: Store, name: str) -> pa.Table:

@@ -17,6 +17,7 @@ FORMAT = "psrvote-run"
 FORMAT_VERSION = 3
 
 LABELS = "labels.csv"
+HISTORY = "history.csv"
 RESULTS = (
     "votes.csv",
     "completeness.csv",
@@ -84,7 +85,7 @@ class RunFolder:
     def owns(self, path: Path) -> bool:
         """Whether this is a run, and a file at this resolved path would be taken for one of its own."""
         first = path.relative_to(self.path).parts[0]
-        return (first in (*RESULTS, LABELS, "run.json", "store") or first.endswith(".zarr")) and self.exists()
+        return (first in (*RESULTS, HISTORY, LABELS, "run.json", "store") or first.endswith(".zarr")) and self.exists()
 
     def create(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -187,6 +188,10 @@ class RunFolder:
     @property
     def last_groups(self) -> Path:
         return self.private / "groups.parquet"
+
+    @property
+    def past_changes(self) -> Path:
+        return self.private / "history"
 
     @property
     def result_digests(self) -> Path:

@@ -91,11 +91,15 @@ def fold_of(brief: Values, panels: Images | None) -> dict[str, Any] | None:
         curve = dm_curve(panels[1], frequencies, brief["period_s"], brief["dm"], brief["snr"] or 1.0)
     levels = np.interp((panels.astype(float) - GREY_ZERO) / GREY_PER_SIGMA, _SHOWN_SIGMAS, (0, 255))
     return {
-        "profile": ((profile - profile.min()) / (np.ptp(profile) or 1)).round(3).tolist(),
+        "profile": from_0_to_1(profile),
         "subints": as_base64(levels[0]),
         "subbands": as_base64(levels[1]),
         "dm_curve": curve and {"trials": curve.trials.round(5).tolist(), "snr": curve.snr.round(2).tolist()},
     }
+
+
+def from_0_to_1(profile: NDArray[np.floating]) -> list[float]:
+    return ((profile - profile.min()) / (np.ptp(profile) or 1)).round(3).tolist()
 
 
 def as_base64(levels: NDArray[np.floating]) -> str:
@@ -118,6 +122,13 @@ def facts(values: Values) -> list[tuple[str, str]]:
     if known.get("file_pulses", 1) > 1:
         known["multiple"] = known["file_pulses"]
     return [(name, form.format_map(known)) for name, key, form in _LINES if key in known]
+
+
+def period_and_dm(values: Values) -> tuple[str, str]:
+    """In ms and pc cm⁻³, with their errors. One that is absent is empty."""
+    known = {name: value for name, value in values.items() if is_given(value)}
+    texts = _measurements(known)
+    return texts["period_text"] if "period_s" in known else "", texts["dm_text"] if "dm" in known else ""
 
 
 def _measurements(known: Values) -> dict[str, str]:

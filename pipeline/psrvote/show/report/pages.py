@@ -40,6 +40,7 @@ def _compiled(template: Path) -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters["number"] = lambda value, spec=",": "" if value is None else format(value, spec)
+    environment.filters["minute"] = lambda time: f"{time[:10]} {time[11:16]} UTC"
     environment.filters["percent"] = percent
     return environment.get_template(template.name)
 

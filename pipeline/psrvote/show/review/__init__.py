@@ -1,1 +1,1 @@
-"""The page on which people go through a shortlist and label it."""
+"""The page on which people go through a run's groups and label them."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -32,19 +32,25 @@ _NICKNAMES = {
 STATUS_CHOICES = {
     "any": STATUSES,
     "not known": tuple(status for status in STATUSES if status != KNOWN),
-    "worth a look": tuple(status for status in STATUSES if status not in (KNOWN, INTERFERENCE)),
+    "not known or interference": tuple(status for status in STATUSES if status not in (KNOWN, INTERFERENCE)),
     "new or unchecked": (NEW, UNCHECKED),
     "matched": (KNOWN, PROBABLY_KNOWN),
     **{status: (status,) for status in STATUSES},
 }
 
-Bound = Annotated[float | None, BeforeValidator(lambda text: None if text == "" else text)]
+_OR_EMPTY = BeforeValidator(lambda text: None if text == "" else text)
+Bound = Annotated[float | None, _OR_EMPTY]
 
 
 class Filters(BaseModel, frozen=True):
     """The page's form."""
 
-    min_votes: int = Field(ge=0, le=255)
+    best: Annotated[Annotated[int, Field(ge=1, le=10**9)] | None, _OR_EMPTY] = None
+    """Only so many groups, without the known pulsars."""
+
+    min_votes: Annotated[Annotated[int, Field(ge=0, le=255)] | None, _OR_EMPTY] = None
+    """With neither this nor `best`, the groups that are worth a look."""
+
     max_votes: int = Field(default=255, ge=0, le=255)
     min_period_ms: Bound = None
     max_period_ms: Bound = None
@@ -61,32 +67,57 @@ class Filters(BaseModel, frozen=True):
     verdict: str = "any"
     """`any`, `none`, `disputed`, `TIER_2` or a verdict."""
 
-    order: Literal["votes", "snr"] = "votes"
+    grown: str = "any"
+    """`any`, `latest`, or the time since which a group must have been first seen or have grown."""
+
+    order: Literal["rank", "votes", "snr"] = "rank"
     search: str = ""
+
+    @property
+    def is_of_groups(self) -> bool:
+        """Whether each entry stands for its group. A queue of labels has the very candidates that were labelled."""
+        return self.members == "best" and self.verdict in ("any", "none")
+
+
+class Queue(NamedTuple):
+    rows: Integers
+    """Of the sifting's table."""
+
+    hidden: int
+    """How many that match the search are hidden by other filters."""
+
+    further: int
+    """How many more groups there would be, if those that are not worth a look were let in."""
 
 
 def queued(
     sifting: Sifting, filters: Filters, opinions: Mapping[int, Sequence[Opinion]], catalogues: Sequence[Path]
-) -> tuple[Integers, int]:
-    """The queue, as rows of the sifting's table; and how many that match the search are hidden by other filters."""
+) -> Queue:
     chosen, labelled = _within_ranges(sifting, filters), np.zeros(len(sifting.table), bool)
     if filters.verdict == "none":
         labelled[[row for row, said in opinions.items() if verdict_of(said)]] = True
+        if filters.is_of_groups:
+            labelled = np.isin(sifting.group_numbers, sifting.group_numbers[labelled])
     elif filters.verdict != "any":
         wanted = [row for row, said in opinions.items() if _is_labelled_as(filters.verdict, said)]
         chosen &= np.isin(np.arange(len(chosen)), wanted)
 
-    hidden = 0
+    # A label is found wherever its candidate ranks.
+    is_left_to_rank = filters.best is None and filters.min_votes is None and filters.verdict in ("any", "none")
+    is_low = ~sifting.worth_a_look[sifting.group_numbers - 1] & is_left_to_rank
+    chosen, hidden = chosen & ~labelled, 0
     if text := filters.search.strip():
         found = _found(sifting, text, catalogues)
-        hidden = int((found & (labelled | ~chosen)).sum())
+        hidden = int((found & (is_low | ~chosen)).sum())
         chosen &= found
-    if filters.members == "best" and filters.verdict in ("any", "none"):
-        chosen = sifting.best_of_each_group(chosen)
-    # Only now, or the next member would stand in for each group that has been dealt with.
-    rows = np.flatnonzero(chosen & ~labelled)
-    order = ~sifting.seen_again() if filters.order == "votes" else -sifting.array("snr")
-    return rows[np.argsort(order[rows], kind="stable")], hidden
+    further = len(np.unique(sifting.group_numbers[chosen & is_low]))
+    chosen &= ~is_low
+    rows = np.flatnonzero(sifting.best_of_each_group(chosen) if filters.is_of_groups else chosen)
+    if filters.order != "votes":  # The table's own order.
+        rows = sifting.leaders_first(rows)
+        key = sifting.group_numbers if filters.order == "rank" else -sifting.array("snr")
+        rows = rows[np.argsort(key[rows], kind="stable")]
+    return Queue(rows, hidden, further)
 
 
 def _is_labelled_as(verdict: str, opinions: Sequence[Opinion]) -> bool:
@@ -96,13 +127,13 @@ def _is_labelled_as(verdict: str, opinions: Sequence[Opinion]) -> bool:
 
 
 def _within_ranges(sifting: Sifting, filters: Filters) -> Flags:
-    """Which candidates have the votes, status, period, DM and S/N that are asked for."""
+    """Which candidates have the rank, age, votes, status, period, DM and S/N that are asked for."""
     votes = sifting.array("votes")
-    chosen = votes >= filters.min_votes
-    # A signal that has been seen twice is worth a look whatever its votes, unless fewer were asked for by name.
-    if filters.min_votes == sifting.shortlist_votes:
-        chosen |= sifting.seen_again()
-    chosen &= votes <= filters.max_votes
+    chosen = (votes >= (filters.min_votes or 0)) & (votes <= filters.max_votes)
+    if filters.best:
+        chosen &= sifting.in_best_groups(filters.best)
+    if filters.grown != "any":
+        chosen &= sifting.grown_since(None if filters.grown == "latest" else filters.grown)[sifting.group_numbers - 1]
     if filters.status != "any":
         chosen &= sifting.has_status(*STATUS_CHOICES[filters.status])
     for column, unit, low, high in (

@@ -26,6 +26,7 @@ HOST = "127.0.0.1"
 
 _PORTS = range(20_000, 30_000)  # Below those that systems give to outgoing connections.
 _MAX_REQUEST_BYTES = 4 << 20
+_TIMES_OFFERED = 30
 _IDLE_S = 120
 _JSON, _PNG, _HTML, _TEXT = ("application/json", "image/png", "text/html; charset=utf-8", "text/plain; charset=utf-8")
 
@@ -44,13 +45,17 @@ class _Request(BaseModel):
 class ReviewServer(ThreadingHTTPServer):
     """Serves the page, and answers its requests from a session."""
 
-    def __init__(self, session: ReviewSession, port: int = 0, author: str | None = None) -> None:
+    def __init__(
+        self, session: ReviewSession, port: int = 0, author: str | None = None, best: int | None = None
+    ) -> None:
         """Listen on `port`. If that is 0, on this run's usual one, or else on any that is free.
 
         `author` is the name that the page opens with. Without it, that is the last one typed there, or the login's.
+        `best` is the number of groups that it opens with.
         """
         self.session = session
         self.author = author
+        self.best = best
         self.token = secrets.token_urlsafe(24)
         self._one_at_a_time = threading.Lock()
         try:
@@ -68,7 +73,8 @@ class ReviewServer(ThreadingHTTPServer):
             scripts=("state.js", "server.js", "moving.js", "labelling.js", "view.js"),
             name=run.path.name,
             nets=run.nets,
-            min_votes=run.shortlist_votes,
+            best=self.best or "",
+            times=self.session.sifting.times_of_growth[:_TIMES_OFFERED],
             verdicts=VERDICTS,
             tier_2=TIER_2,
             statuses=STATUS_CHOICES,

@@ -29,6 +29,7 @@ from psrvote.locking import locked
 from psrvote.run import Run, open_run
 from psrvote.scores.facts import TEXTS, extra_column
 from psrvote.show.report.cards import Values, briefs, extra_facts, facts, fold_of
+from psrvote.show.report.evidence import evidence_of
 from psrvote.show.report.plots import save_plot
 from psrvote.show.review.queue import Filters, queued
 from psrvote.store.folder import RunFolder
@@ -112,11 +113,17 @@ class ReviewSession:
             self._open(open_run(self.run.path))
         self._catch_up()
         opinions = {self._place_of[id_]: said for id_, said in self._opinions.items() if id_ in self._place_of}
-        places, hidden = queued(self.sifting, filters, opinions, RunFolder(self.run.path).kept_catalogues())
+        places, hidden, further = queued(self.sifting, filters, opinions, RunFolder(self.run.path).kept_catalogues())
         sought = lasting_id(filters.search.strip())
         unvoted = bool(sought and sought not in self._place_of and list(self.run.rows_of([sought])))
-        found = {"ids": self._ids[places].tolist(), "hidden": hidden, "unvoted": unvoted, "run": self._stamp}
-        return found | self._labels_of(self._opinions)
+        return self._labels_of(self._opinions) | {
+            "ids": self._ids[places].tolist(),
+            "ranks": self.sifting.group_numbers[places].tolist() if filters.is_of_groups else [],
+            "hidden": hidden,
+            "further": further,
+            "unvoted": unvoted,
+            "run": self._stamp,
+        }
 
     def news(self, author: str, since: int, shown: str | None = None) -> dict[str, Any]:
         """The labels that have changed, who else is where, and the run's stamp. It renews the author's claim."""
@@ -146,6 +153,7 @@ class ReviewSession:
             "fold": fold_of(described, self._panels(brief)),
             "outputs": as_array(self.run.read(["outputs"], [brief["row"]])[0])[0].tolist(),
             "scores": self._ranked_scores(brief["row"]),
+            "evidence": evidence_of(self.run, self.sifting, brief["rank"]),
             "members": briefs(self.sifting, members[:_MEMBERS_SHOWN]),
             "has_own_plot": _own_plot(described) is not None,
         }
@@ -193,6 +201,8 @@ class ReviewSession:
         self.run, self.sifting, self._stamp = run, run.sifting, None
         self._stamp, self._ids = self._stamp_now(), self.sifting.array("id")
         self._place_of = {id_: place for place, id_ in enumerate(self._ids)}  # In the sifting's table.
+        self._is_judged = np.zeros(len(self._ids), bool)
+        self._not_known = self.sifting.best_groups(len(self.sifting.groups))
         self._keys_of: dict[str, set[str]] = defaultdict(set)  # By id, the keys that its labels go by.
         self._looked_up: set[str] = set()
         self._orphans: set[str] = set()
@@ -252,10 +262,32 @@ class ReviewSession:
         self._changed.append(id_)
 
     def _labels_of(self, ids: Iterable[str]) -> dict[str, Any]:
-        """For each, its id, its verdict and the opinions."""
+        """For each, its id, its verdict and the opinions; what their groups now go by; and how far the team is."""
+        ids = list(ids)
         said = ((id_, self._opinions.get(id_, [])) for id_ in ids)
         labels = [(id_, verdict_of(opinions), opinions) for id_, opinions in said]
-        return {"labels": labels, "since": len(self._changed)}
+        places = [self._place_of[id_] for id_ in ids if id_ in self._place_of]
+        self._is_judged[places] = [bool(verdict) for id_, verdict, _ in labels if id_ in self._place_of]
+        return {
+            "labels": labels,
+            "since": len(self._changed),
+            "judged": self._judged(places),
+            "reached": self._reached(),
+        }
+
+    def _judged(self, places: Sequence[int]) -> list[tuple[int, str | None]]:
+        """For the groups of these candidates, the rank and the member whose label the group has, as in groups.csv."""
+        ranks = self.sifting.group_numbers
+        judged: dict[int, str | None] = dict.fromkeys(ranks[list(places)].tolist())
+        speaks = self.sifting.best_of_each_group(self._is_judged & np.isin(ranks, list(judged)))
+        return list((judged | dict(zip(ranks[speaks].tolist(), self._ids[speaks], strict=True))).items())
+
+    def _reached(self) -> dict[str, Any]:
+        """How many of the best `groups` all have a label, known pulsars aside, and the share of injections among them."""
+        is_judged = np.zeros(len(self.sifting.groups) + 1, bool)
+        is_judged[self.sifting.group_numbers[self._is_judged]] = True
+        groups = int(np.append(is_judged[self._not_known], False).argmin())
+        return {"groups": groups, "held": []}
 
     def _is_done_by_others(self, id_: str, author: str) -> bool:
         verdicts = [opinion for opinion in self._opinions.get(id_, ()) if opinion.verdict]

@@ -13,6 +13,7 @@ const count = (number) => number.toLocaleString("en");
 const fixed = (value, digits) => (value === null ? "" : value.toFixed(digits));
 const milliseconds = (seconds, digits) =>
   seconds === null ? "" : (1000 * seconds).toPrecision(digits).replace(/.*e\+.*/, Number);
+const signed = (value) => `${value <= -0.05 ? "−" : "+"}${Math.abs(value).toFixed(1)}`;
 const bytes = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 
 // An axis is {from, to, label}, with optional ticks: [[value, text], ...].
@@ -99,7 +100,8 @@ class Chart {
     pen.strokeRect(left - 0.5, top - 0.5, right - left + 1, bottom - top + 1);
     Object.assign(pen, { textAlign: "center", textBaseline: "top" });
     let free = -Infinity; // A number that would touch the last one, or be cut off, is left out.
-    for (const [value, text] of xAxis.ticks ?? roundTicks(xAxis, Math.max(3, Math.floor((right - left) / 55)))) {
+    const xTicks = xAxis.ticks ?? roundTicks(xAxis, Math.max(3, Math.floor((right - left) / 55)));
+    for (const [value, text] of xAxis.from > xAxis.to ? xTicks.toReversed() : xTicks) {
       const [x, half] = [this.x(value), pen.measureText(text).width / 2];
       pen.fillRect(Math.round(x) - 0.5, bottom, 1, 4);
       if (x - half < free || x + half > pen.canvas.clientWidth) continue;
@@ -137,6 +139,13 @@ function drawNothing(holder, reason) {
   pen.fillText(reason, holder.clientWidth / 2, holder.clientHeight / 2);
 }
 
+const PHASE = { from: 0, to: 2, label: "Phase" };
+
+function drawProfile(holder, profile, label) {
+  const steps = [...profile, ...profile].flatMap((y, bin) => [[bin / profile.length, y], [(bin + 1) / profile.length, y]]);
+  new Chart(holder, PHASE, { from: -0.06, to: 1.06, label, ticks: [] }).line(steps).axes();
+}
+
 // The profile, the DM curve and both panels, into a .fold element.
 function drawFold(holder, card) {
   const names = ["profile", "dm", "subints", "subbands"];
@@ -147,10 +156,8 @@ function drawFold(holder, card) {
     for (const chart of holder.children) drawNothing(chart, chart === subints ? "No plots of this candidate" : "");
     return;
   }
-  const phase = { from: 0, to: 2, label: "Phase" };
   const bins = fold.profile.length;
-  const steps = [...fold.profile, ...fold.profile].flatMap((y, bin) => [[bin / bins, y], [(bin + 1) / bins, y]]);
-  new Chart(profile, phase, { from: -0.06, to: 1.06, label: "Profile", ticks: [] }).line(steps).axes();
+  drawProfile(profile, fold.profile, "Profile");
 
   if (fold.dm_curve) {
     const { trials, snr } = fold.dm_curve;
@@ -167,24 +174,66 @@ function drawFold(holder, card) {
   const unknown = (label) => ({ from: 0, to: 1, label, ticks: [] });
   const time = card.duration_s ? { from: 0, to: card.duration_s, label: "Time (s)" } : unknown("Time");
   const band = card.high_mhz > card.low_mhz && { from: card.low_mhz, to: card.high_mhz, label: "Frequency (MHz)" };
-  new Chart(subints, phase, time).image(bytes(fold.subints), bins, 2).axes();
-  new Chart(subbands, phase, band || unknown("Frequency")).image(bytes(fold.subbands), bins, 2).axes();
+  new Chart(subints, PHASE, time).image(bytes(fold.subints), bins, 2).axes();
+  new Chart(subbands, PHASE, band || unknown("Frequency")).image(bytes(fold.subbands), bins, 2).axes();
 }
 
-const isSeenAgain = (card) => card.group_days > 1 && ["new", "unchecked"].includes(card.status);
+// A group's detections across days, its beams on the sky and its combined profile, into a .members element.
+function drawEvidence(holder, { days, sky, combined }) {
+  holder.hidden = !(days || sky || combined);
+  if (holder.hidden) return;
+  if (!holder.firstChild) holder.append(...["days", "sky", "combined"].map((name) => element("div", `chart ${name}`)), element("p", "faint"));
+  const [inTime, onSky, addedUp, caption] = holder.children;
+  if (days) drawDays(inTime, days);
+  else drawNothing(inTime, "No dates");
+  if (sky) drawSky(onSky, sky);
+  else drawNothing(onSky, "One beam");
+  if (combined) drawProfile(addedUp, combined.profile, `Sum of ${combined.folds} folds`);
+  else drawNothing(addedUp, "No folds to add up");
+  caption.textContent = [
+    days?.some(([, , isOwn]) => !isOwn) && "Grey dots are harmonics.",
+    sky && `Beams are sized by S/N${sky.ellipse ? "; orange is the fitted position, to 1σ" : ""}.`,
+    combined && "The folds are aligned by cross-correlation, which makes a peak of noise too.",
+  ].filter(Boolean).join(" ");
+}
+
+function drawDays(holder, detections) {
+  const mjds = detections.map(([mjd]) => mjd);
+  const first = Math.floor(Math.min(...mjds));
+  const span = Math.max(Math.max(...mjds) - first, 1);
+  const points = detections.map(([mjd, snr, isOwn]) => [mjd - first, snr, isOwn]);
+  const snrAxis = { from: 0, to: 1.12 * Math.max(...points.map(([, snr]) => snr)), label: "S/N" };
+  new Chart(holder, { from: -0.06 * span, to: 1.06 * span, label: `MJD − ${first}` }, snrAxis)
+    .dots(points.filter(([, , isOwn]) => !isOwn), "faint", 2)
+    .dots(points.filter(([, , isOwn]) => isOwn), "accent", 3)
+    .axes();
+}
+
+// East is to the left, and both axes have one scale.
+function drawSky(holder, { beams, ellipse }) {
+  const reach = 1.35 * Math.max(...[...beams, ...(ellipse ?? [])].flatMap(([east, north]) => [Math.abs(east), Math.abs(north)]), 1e-3);
+  const chart = new Chart(holder, {}, {});
+  const [width, height] = [chart.box.right - chart.box.left, chart.box.bottom - chart.box.top];
+  const [across, up] = [width, height].map((side) => (reach * side) / Math.min(width, height));
+  chart.xAxis = { from: across, to: -across, label: "East (′)" };
+  chart.yAxis = { from: -up, to: up, label: "North (′)" };
+  const brightest = Math.max(...beams.map(([, , snr]) => snr));
+  for (const beam of beams) chart.dots([beam], "accent", Math.max(1, (beams.length > 20 ? 3.5 : 6) * Math.sqrt(Math.max(beam[2], 0) / brightest)));
+  if (ellipse) chart.line(ellipse, "interference").dots([[0, 0]], "interference", 1.5);
+  chart.axes();
+}
 
 function tags(card) {
   const made = [];
   const tag = (kind, text) => made.push(element("span", `tag ${kind}`, text));
   if (card.status) tag(card.status === "probably known" ? "known weak" : card.status, card.status);
-  if (card.group_days > 1) tag(isSeenAgain(card) ? "again" : "noise", `seen on ${card.group_days} days`);
+  if (card.evidence.is_latest) tag("news", card.evidence.is_first_seen ? "first seen" : "has grown");
   if (card.known_pulsar !== null) {
     const harmonic = card.harmonic === "1" ? "" : `, P × ${card.harmonic}`;
     const chance = card.chance < 0.001 ? card.chance.toExponential(0) : card.chance;
     tag(card.weak_match ? "known weak" : "known", `${card.known_pulsar}${harmonic} (chance ${chance})`);
   }
   if (card.position_fault) tag("known weak", `header's position is wrong: ${card.position_fault}`);
-  if (card.many_beams) tag("interference", "seen in many beams");
   if (card.group_size > 1) tag("noise", `group of ${count(card.group_size)}`);
   return made;
 }

@@ -34,7 +34,9 @@ function drawPlane(holder) {
 }
 
 function candidateCard(card) {
+  const { evidence } = card;
   const facts = [
+    `Rank ${count(card.rank)}`,
     card.period_s !== null && `${milliseconds(card.period_s, 7)} ms`,
     card.dm !== null && `DM ${fixed(card.dm, 1)}`,
     card.snr !== null && `S/N ${fixed(card.snr, 1)}`,
@@ -44,11 +46,17 @@ function candidateCard(card) {
   fold.hidden = !card.fold;
   keepDrawn(fold, () => drawFold(fold, card));
   const title = element("h3", "", facts.filter(Boolean).join(" · "));
-  const header = element("header", "", title, element("div", "tags", ...tags(card)));
+  const labelled = card.verdict ? [element("span", `tag ${card.verdict}`, `labelled ${card.verdict}`)] : [];
+  const header = element("header", "", title, element("div", "tags", ...tags(card), ...labelled));
+  const terms = evidence.terms.filter(([, term]) => Math.abs(term) >= 0.05).map(([name, term]) => `${name} ${signed(term)}`);
+  const odds = element("p", "faint", `Log odds ${signed(evidence.log_odds)}: ${terms.join(", ")}`);
+  const why = element("div", "", element("p", "why", evidence.why), odds, ...evidence.facts.map((fact) => element("p", "", fact.join(": "))));
+  const members = element("div", "members");
+  keepDrawn(members, () => drawEvidence(members, evidence));
   const place = [card.position || "No position", card.mjd !== null && `MJD ${fixed(card.mjd, 4)}`, card.id];
   const measured = element("p", "", card.measured.map((fact) => fact.join(" ")).join(" · "));
   const where = element("div", "", measured, element("p", "", place.filter(Boolean).join(" · ")), element("p", "path faint", card.path));
-  return element("article", "card", header, where, fold);
+  return element("article", "card", header, why, where, fold, members);
 }
 
 const binsOf = (quantity) =>

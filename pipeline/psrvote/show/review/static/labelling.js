@@ -87,12 +87,13 @@ function exchange() {
   return nextExchange;
 }
 
-function takeNews({ labels, since, others, run, refused }, edits) {
+function takeNews({ labels, judged, reached, since, others, run, refused }, edits) {
   edits.forEach(forget);
   const lost = edits.filter((edit) => refused.includes(edit.key));
   const last = edits.findLast((edit) => !lost.includes(edit));
+  for (const [rank, id] of judged) state.judged.set(rank, id);
   update({
-    since, others,
+    since, others, reached,
     labels: withLabels(state.labels, labels),
     unsaved: state.unsaved.filter((edit) => !edits.includes(edit)),
     isStale: state.run !== null && run !== state.run,

@@ -21,12 +21,14 @@ function loadQueue(filters = state.filters) {
   );
 }
 
-function takeQueue(filters, { ids, hidden, unvoted, run, labels, since }) {
+function takeQueue(filters, { ids, ranks, hidden, further, unvoted, run, labels, judged, reached, since }) {
   if (run !== state.run) cards.clear();
   history.replaceState(null, "", `?${new URLSearchParams({ token: TOKEN, ...filters })}`); // For a reload.
   update({
-    filters, run, since, hidden,
+    filters, run, since, hidden, further, reached,
     queue: ids,
+    ranks: new Map(ranks.map((rank, place) => [ids[place], rank])),
+    judged: new Map(judged),
     isUnvoted: unvoted,
     isStale: false,
     hasEnded: false,

@@ -5,12 +5,17 @@ const GLANCE_MS = 250; // Nobody has judged a candidate sooner than this.
 const form = byId("filters");
 const verdictButtons = [...byId("verdicts").children];
 
-const applyFilters = () => loadQueue(Object.fromEntries(new FormData(form)));
+const applyFilters = () => form.best.reportValidity() && loadQueue(Object.fromEntries(new FormData(form)));
 
 function showHidden() {
   const search = form.search.value;
   form.reset();
-  [form.search.value, form.min_votes.value] = [search, 0];
+  [form.search.value, form.best.value] = [search, ""];
+  showFurther();
+}
+
+function showFurther() {
+  form.min_votes.value = 0;
   applyFilters();
 }
 
@@ -96,6 +101,7 @@ onClick(byId("undo"), undo);
 onClick(byId("show-help"), TOOLS["?"]);
 onClick(byId("stale").querySelector("button"), applyFilters);
 onClick(byId("hidden").querySelector("button"), showHidden);
+onClick(byId("further").querySelector("button"), showFurther);
 for (const dialog of document.querySelectorAll("dialog")) dialog.onclick = dialog.oncancel = () => update({ dialog: null });
 
 byId("comment").onfocus = () => state.draft || beginComment();
@@ -119,6 +125,7 @@ function drawRowsInView() {
 byId("window").onscroll = drawRowsInView;
 new ResizeObserver(drawRowsInView).observe(byId("window"));
 keepDrawn(byId("fold"), () => state.card && drawFold(byId("fold"), state.card));
+keepDrawn(byId("evidence"), () => state.card && drawEvidence(byId("evidence"), state.card.evidence));
 
 addEventListener("storage", noteSavedElsewhere);
 addEventListener("beforeunload", (event) => {

@@ -13,6 +13,8 @@ const state = {
   // The queue, which the server filters and orders.
   filters: {},
   queue: [], // Ids, best first.
+  ranks: new Map(), // By id, the rank of the group that an entry stands for. Empty in a queue of candidates.
+  further: 0, // How many more groups pass the filters, but are not worth a look.
   hidden: 0, // How many match the search, but not the other filters.
   isUnvoted: false, // Whether the search is for a candidate with no vote.
   briefs: new Map(), // By id, what a row of the queue shows.
@@ -32,6 +34,8 @@ const state = {
 
   // Everybody's labels as the server has told them, and ours that it has yet to confirm.
   labels: new Map(), // By id: {verdict, opinions}. The verdict is that of all reviewers together.
+  judged: new Map(), // By rank, the id of the member whose label the group has.
+  reached: null, // {groups, held}: how many of the best groups have a label, and the injections that lie among those.
   since: 0, // How many of the server's changes `labels` has taken in.
   others: {}, // By id, the teammate who has it on the screen.
   unsaved: [], // Edits, in order.
@@ -73,10 +77,14 @@ function opinionsOn(id) {
 const opinionOf = (author, id) => opinionsOn(id).find(isBy(author)) ?? NO_OPINION;
 
 // The reviewers' verdict. Until the server has weighed an edit of ours against the others', ours stands for it.
-function verdictOn(id) {
+function ownVerdictOn(id) {
   if (!state.unsaved.some((edit) => edit.id === id && "verdict" in edit)) return state.labels.get(id)?.verdict;
   return opinionsOn(id).find(({ verdict }) => verdict)?.verdict;
 }
+
+// An entry with no label of its own has its group's, so that a brighter detection does not bring a source back.
+const labelledFor = (id) => (ownVerdictOn(id) ? id : (state.judged.get(state.ranks.get(id)) ?? id));
+const verdictOn = (id) => ownVerdictOn(labelledFor(id));
 
 // Whose label Backspace would remove: one's own, or else one that nobody signed.
 const removableAuthor = (id) => [state.author, ""].find((author) => opinionOf(author, id).verdict);

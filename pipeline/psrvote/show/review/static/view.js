@@ -10,6 +10,7 @@ function draw() {
   const team = JSON.stringify(state.others);
   drawNotices();
   ifChanged(drawProgress, queue, place, state.hasEnded, ...labels);
+  drawReached();
   ifChanged(scrollToPlace, queue, place, card);
   ifChanged(drawRows, queue, place, state.briefs.size, team, ...rowsInView(), ...labels);
   byId("empty").hidden = Boolean(card) || state.run === null || queue.length > 0;
@@ -92,7 +93,16 @@ function drawProgress() {
   notice("end", state.hasEnded ? `The queue has ended. ${rest}` : "");
   byId("hidden").hidden = !hidden;
   byId("hidden").firstChild.textContent = `The filters hide ${count(hidden)} that match${hidden === 1 ? "es" : ""}.`;
-  write("empty", state.isUnvoted ? "That candidate got no vote." : "No candidate passes these filters.");
+  byId("further").hidden = !state.further || hidden > 0;
+  byId("further").firstChild.textContent = `Groups with poor odds, not in the queue: ${count(state.further)}`;
+  write("empty", state.isUnvoted ? "That candidate got no vote, and ranks too low." : "No candidate passes these filters.");
+}
+
+function drawReached() {
+  const { groups, held } = state.reached ?? {};
+  const best = groups === 1 ? "The best group has a label" : `The best ${count(groups ?? 0)} groups have a label`;
+  const shares = held?.length ? `. Of the injected pulsars, that is as far as\n${held.join("\n")}` : "; psrvote inject would tell how many pulsars rank as high.";
+  notice("reached", groups ? `${best}, known pulsars aside${shares}` : "");
 }
 
 function scrollToPlace() {
@@ -107,7 +117,7 @@ function drawRows() {
   const rows = state.queue.slice(first, end).map((id, step) => {
     const brief = state.briefs.get(id);
     if (!brief) return element("tr");
-    const cells = [milliseconds(brief.period_s, 5), fixed(brief.dm, 1), fixed(brief.snr, brief.snr < 100 ? 1 : 0), brief.votes];
+    const cells = [brief.rank, milliseconds(brief.period_s, 5), fixed(brief.dm, 1), fixed(brief.snr, brief.snr < 100 ? 1 : 0), brief.votes];
     return row(brief, cells, first + step === state.place, () => goTo(first + step));
   });
   byId("queue").replaceChildren(...rows);
@@ -124,11 +134,11 @@ function row(brief, cells, isCurrent, choose) {
 
 function labelCell(brief) {
   const verdict = verdictOn(brief.id);
-  const isTier2 = verdict === "pulsar" && opinionsOn(brief.id).some(({ tier }) => tier === "2");
+  const isTier2 = verdict === "pulsar" && opinionsOn(labelledFor(brief.id)).some(({ tier }) => tier === "2");
   if (verdict) return element("td", `text verdict ${verdict}`, isTier2 ? "tier 2" : verdict);
   const teammate = state.others[brief.id] && `with ${state.others[brief.id]}`;
   const pulsar = brief.known_pulsar && `${brief.known_pulsar}${brief.weak_match ? "?" : ""}`;
-  return element("td", "text hint faint", teammate ?? pulsar ?? (isSeenAgain(brief) ? "seen again" : (brief.status ?? "")));
+  return element("td", "text hint faint", teammate ?? pulsar ?? (brief.status === "new" && brief.group_days > 1 ? `${brief.group_days} days` : brief.status));
 }
 
 // --- The card
@@ -139,8 +149,12 @@ function drawCard() {
   write("folder", card.path.slice(0, card.path.lastIndexOf("/") + 1));
   byId("file").title = byId("folder").title = card.path;
   byId("own-plot").disabled = !card.has_own_plot;
+  write("why", `Rank ${count(card.rank)}: ${card.evidence.why}`);
+  drawEvidence(byId("evidence"), card.evidence);
   drawFold(byId("fold"), card);
-  byId("facts").replaceChildren(...card.facts.flatMap(([name, text]) => [element("dt", "", name), element("dd", "", text)]));
+  const facts = [...card.evidence.facts, ...card.facts];
+  byId("facts").replaceChildren(...facts.flatMap(([name, text]) => [element("dt", "", name), element("dd", "", text)]));
+  drawTerms(card.evidence);
   drawNets(card);
   drawScores(card);
 }
@@ -149,6 +163,19 @@ function bar(share) {
   const made = element("i");
   made.style.setProperty("--share", `${100 * share}%`);
   return made;
+}
+
+// Bars from the middle: to the right for a pulsar, and to the left against.
+function drawTerms({ log_odds, terms }) {
+  const reach = Math.max(5, ...terms.map(([, term]) => Math.abs(term)));
+  const line = ([name, term]) => {
+    const made = element("i", term > 0 ? "pulsar" : "interference");
+    made.style.setProperty("--from", `${50 + (50 * Math.min(term, 0)) / reach}%`);
+    made.style.setProperty("--to", `${50 + (50 * Math.max(term, 0)) / reach}%`);
+    return [element("span", "faint", name), element("span", "value", signed(term)), made];
+  };
+  byId("odds").replaceChildren(`Log odds ${signed(log_odds)}`, element("span", "faint", " of a pulsar, the sum of"));
+  byId("terms").replaceChildren(...terms.flatMap(line));
 }
 
 function drawNets({ votes, outputs, probability }) {
@@ -182,8 +209,12 @@ function drawOpinions() {
     return element("p", "path", said, when, comment ? `: ${comment}` : "");
   };
   const opinions = opinionsOn(card.id);
-  byId("opinions").hidden = !opinions.length;
-  byId("opinions").replaceChildren(...opinions.map(line));
+  const judged = state.judged.get(card.rank) ?? card.id;
+  const inherited = judged === card.id ? [] : opinionsOn(judged).map(line);
+  const link = Object.assign(element("button", "", "Show it"), { type: "button", onclick: () => goToMember(judged) });
+  if (inherited.length) inherited.unshift(element("p", "faint", "The group's label was given to another member. ", link));
+  byId("opinions").hidden = !opinions.length && !inherited.length;
+  byId("opinions").replaceChildren(...opinions.map(line), ...inherited);
 
   byId("tags").replaceChildren(...tags(card));
   if (state.others[card.id]) byId("tags").append(element("span", "tag unsure", `${state.others[card.id]} is looking at it`));
