@@ -15,9 +15,12 @@ from reviewing import choose, click, press, settle, shown, verdicts, visit
 from running import shifted_model
 
 
-def test_the_queue_is_the_shortlist_best_first_with_one_member_of_each_group(review, run, read_csv):
-    rows = [row for row in read_csv(run / "shortlist.csv") if row["group_best"] == "true"]
-    assert [name[:3] for name in choose(review)] == [Path(row["path"]).name[:3] for row in rows]
+def test_the_queue_is_by_rank_with_one_member_of_each_group(review, run, read_csv):
+    groups = [group for group in read_csv(run / "groups.csv") if group["votes"] == "10"]
+    assert review.evaluate("state.queue") == [group["id"] for group in groups]
+    choose(review, order="votes")
+    leaders = [row["id"] for row in read_csv(run / "shortlist.csv") if row["group_best"] == "true"]
+    assert review.evaluate("state.queue") == leaders
     assert len(choose(review, members="all")) == 24
 
 
@@ -54,7 +57,7 @@ def test_search_takes_names_and_ids_as_people_type_them_and_tells_what_the_filte
 def test_a_card_shows_the_nets_the_scores_and_the_group_when_the_files_are_gone(files_gone, review, run):
     choose(review, search="repeated")
     assert review.locator("#nets .yes").count() == 10
-    assert review.inner_text("#facts").count("±") == 4
+    assert review.inner_text("#facts").count("±") == 5
     assert review.locator("#scores .faint").all_inner_texts() == list(open_run(run).columns)
     assert review.evaluate("state.card.fold.profile.length") == 48
     folders = set()

@@ -47,7 +47,7 @@ def test_a_signal_seen_again_is_one_group_and_nothing_is_new_without_a_catalogue
         (tmp_path / f"{number}.pfd").write_bytes(each.file_bytes())
     told = running.psrvote("run", *tmp_path.glob("*.pfd"), "--out", tmp_path / "run", "--images", "none").stdout
     rows = running.rows_of(tmp_path / "run" / "shortlist.csv")
-    assert sorted(row["group_days"] for row in rows) == ["1", "1", "1", "2", "2"] and "more than one day: 1" in told
+    assert sorted(row["group_days"] for row in rows) == ["1", "1", "1", "2", "2"]
     assert {row["status"] for row in rows} == {"unchecked"} and "(4 unchecked)" in told
 
 

@@ -52,7 +52,7 @@ def evidence_of(run: Run, sifting: Sifting, rank: int) -> Values:
 def _facts(group: Values) -> list[tuple[str, str]]:
     facts = []
     if group["position_error"]:
-        facts.append(("Fitted position", f"{group['position']} {group['position_error']}"))
+        facts.append(("Source at", f"{group['position']} {group['position_error']}"))
     if is_given(group["orbit_days"]):
         facts.append(("First orbit", f"{group['orbit_days']:.5g} days, {group['orbit_light_s']:.3g} light seconds"))
     if group["nearest_pulsar"]:

@@ -94,7 +94,7 @@ function drawProgress() {
   byId("hidden").hidden = !hidden;
   byId("hidden").firstChild.textContent = `The filters hide ${count(hidden)} that match${hidden === 1 ? "es" : ""}.`;
   byId("further").hidden = !state.further || hidden > 0;
-  byId("further").firstChild.textContent = `Groups with poor odds, not in the queue: ${count(state.further)}`;
+  byId("further").firstChild.textContent = `More groups, with poor odds: ${count(state.further)}`;
   write("empty", state.isUnvoted ? "That candidate got no vote, and ranks too low." : "No candidate passes these filters.");
 }
 
@@ -174,7 +174,7 @@ function drawTerms({ log_odds, terms }) {
     made.style.setProperty("--to", `${50 + (50 * Math.max(term, 0)) / reach}%`);
     return [element("span", "faint", name), element("span", "value", signed(term)), made];
   };
-  byId("odds").replaceChildren(`Log odds ${signed(log_odds)}`, element("span", "faint", " of a pulsar, the sum of"));
+  byId("odds").replaceChildren(`Log odds ${signed(log_odds)}`, element("span", "faint", " of a pulsar"));
   byId("terms").replaceChildren(...terms.flatMap(line));
 }
 
