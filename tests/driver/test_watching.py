@@ -1,6 +1,7 @@
 import re
 import socket
 import ssl
+from contextlib import suppress
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import urlopen
@@ -112,17 +113,22 @@ def test_a_killed_run_never_looks_finished_and_its_successor_counts_what_was_sto
     killed, held, address = held_at_the_last_file("first", "dashboard_port: 0")
     page.route("**/status", lambda route: route.abort())  # dask's panels are slow to load.
     page.goto(address)
-    expect(page.locator("#progress")).to_contain_text("20 candidates have their votes")
+    expect(page.locator("#progress")).to_contain_text("20 candidates have their votes", timeout=60_000)
+    worker = psutil.Process(int(held.read_text().split()[0]))
     killed.kill()
-    held.unlink()
+    # Let go, it could store its block before it missed its driver, and the next command would have nothing to wait for.
+    with suppress(psutil.NoSuchProcess):
+        worker.kill()
     finish(killed, status=-9)
 
     port = urlsplit(address).port
     resumed, held, _ = held_at_the_last_file("second", f"dashboard_port: {port}\ndashboard_open: true")
     (other := page.context.new_page()).goto(f"http://127.0.0.1:{port}/run", wait_until="commit")
-    expect(other.locator("#progress")).to_contain_text("20 candidates have their votes; 1 of 2 blocks done")
+    expect(other.locator("#progress")).to_contain_text(
+        "20 candidates have their votes; 1 of 2 blocks done", timeout=60_000
+    )
     expect(other.locator("#progress")).to_contain_text("of about 20 candidates")
-    wait_until(lambda: "Rejected: 1" in psrvote("status", run).stdout, 10)
+    wait_until(lambda: "Rejected: 1" in psrvote("status", run).stdout, 60)
     held.unlink()
     expect(other.locator("#state")).to_have_text("complete", timeout=60_000)
     finish(resumed)

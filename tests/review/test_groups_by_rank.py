@@ -30,19 +30,21 @@ noise: 150
 
 @pytest.fixture(scope="module")
 def nights(tmp_path_factory, psrvote):
-    """A run that lacked the bright repeater's best fold, until a second command. Its best member was labelled."""
+    """A run that lacked the bright repeater's best folds, until a second command. Its best member was labelled."""
     folder = tmp_path_factory.mktemp("nights")
     (folder / "survey.yaml").write_text(SURVEY)
     psrvote("simulate", "--survey", folder / "survey.yaml", "--out", folder / "survey")
     repeats = [row for row in rows_of(folder / "survey" / "truth.csv") if float(row["true_period_s"]) == 0.03]
-    brightest = folder / "survey" / max(repeats, key=lambda row: float(row["snr"]))["path"]
-    brightest.rename(folder / "late")
+    late = [folder / "survey" / row["path"] for row in sorted(repeats, key=lambda row: float(row["snr"]))[-12:]]
+    for path in late:
+        path.rename(folder / path.name)
     psrvote("run", folder / "survey" / "folds", "--out", folder / "run")
     judged = rows_of(folder / "run" / "groups.csv")[0]
     LabelFile(folder / "run").set(judged["id"], judged["path"], "bob", Opinion("pulsar", "bob"))
-    (folder / "late").rename(brightest)
+    for path in late:
+        (folder / path.name).rename(path)
     time.sleep(1)  # Commands are told apart by their second.
-    log = psrvote("run", "--out", folder / "run")
+    log = psrvote("run", folder / "survey" / "folds", "--out", folder / "run")
     shutil.rmtree(folder / "survey" / "folds")
     return folder, log
 

@@ -283,7 +283,7 @@ class ReviewSession:
         return list((judged | dict(zip(ranks[speaks].tolist(), self._ids[speaks], strict=True))).items())
 
     def _reached(self) -> dict[str, Any]:
-        """How many of the best `groups` all have a label, known pulsars aside, and the share of injections among them."""
+        """How many of the best `groups` all have a label, known pulsars aside; and the injections `held` by them."""
         is_judged = np.zeros(len(self.sifting.groups) + 1, bool)
         is_judged[self.sifting.group_numbers[self._is_judged]] = True
         groups = int(np.append(is_judged[self._not_known], False).argmin())
