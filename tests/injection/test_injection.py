@@ -14,6 +14,7 @@ from psrvote import config
 from psrvote.candidate import Candidate
 from psrvote.cube import Cube
 from psrvote.run import open_run
+from psrvote.show.review.session import Edit, ReviewSession
 from psrvote.simulate.injection.trials import Injector, Population, draw_hosts
 from running import ROOT, candidates_in, copy_of, finish, holding, outcome, psrvote, rows_of, start, wait_until
 
@@ -89,6 +90,24 @@ def test_the_report_draws_completeness_at_any_number_of_votes(injected, page):
     unanimous = page.locator("#curves canvas").evaluate_all(pictures)
     page.select_option("#least", "1")
     assert len({*unanimous, *page.locator("#curves canvas").evaluate_all(pictures)}) == 8
+
+
+def test_the_report_and_review_say_what_share_the_best_groups_hold(injected, page, tmp_path):
+    run = shutil.copytree(injected[0], tmp_path / "run")
+    pulsars = pd.read_csv(run / "injections.csv").query("8 <= true_snr < 10")
+    page.goto((run / "report.html").as_uri())
+    heading, first = (row.split("\t") for row in page.locator("#held tr").all_inner_texts()[:2])
+    assert first[0] == "10" and first[heading.index("S/N 8 to 10")].startswith(
+        f"{100 * (pulsars['rank'] <= 10).mean():.0f} ±"
+    )
+
+    session = ReviewSession(open_run(run))
+    groups = rows_of(run / "groups.csv")
+    for group in *groups[:5], groups[6]:
+        session.save(Edit(id=group["id"], author="ann", verdict="noise"))
+    reached = session.news("ann", 0)["reached"]
+    assert reached["groups"] == 5
+    assert dict(reached["held"])["8 to 10"].startswith(f"{100 * (pulsars['rank'] <= 5).mean():.0f} ±")
 
 
 def test_selection_csv_has_the_curves_with_wilsons_intervals(injected):

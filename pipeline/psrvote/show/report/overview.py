@@ -25,6 +25,7 @@ from psrvote.sifting import plane
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.status import INTERFERENCE, KNOWN, NEW, PROBABLY_KNOWN, UNCHECKED
 from psrvote.simulate.injection.completeness import AXES, SCOPE, Injections, completeness
+from psrvote.simulate.injection.ranks import BEST, Held
 from psrvote.sky import format_position
 from psrvote.store.chunk import Chunk
 
@@ -70,6 +71,7 @@ def report_on(
         all_discoveries=len(discoveries),
         dismissed=int(np.sum(is_open & is_dismissed)),
         injections=injections,
+        held=_held(injections, sifting) if injections else None,
         scope=SCOPE,
         methods=methods(run, sifting, injections),
         rejected=list(islice(run.rejected(), _LISTED)),
@@ -86,6 +88,11 @@ def report_on(
             "selection": [row._asdict() for row in injections.selection()] if injections else None,
         },
     )
+
+
+def _held(injections: Injections, sifting: Sifting) -> list[list[Held]]:
+    """A row for each length of list that the run can fill, with a cell for each bin of S/N."""
+    return [injections.in_best([best]) for best in BEST if best == BEST[0] or len(sifting.best_groups(best)) == best]
 
 
 def _leaders(sifting: Sifting, ranks: Integers) -> Integers:

@@ -32,6 +32,7 @@ from psrvote.show.report.cards import Values, briefs, extra_facts, facts, fold_o
 from psrvote.show.report.evidence import evidence_of
 from psrvote.show.report.plots import save_plot
 from psrvote.show.review.queue import Filters, queued
+from psrvote.simulate.injection.completeness import Injections
 from psrvote.store.folder import RunFolder
 from psrvote.store.record import METADATA, RECORD_GROUP, read_json, write_json
 
@@ -39,6 +40,7 @@ ONE_LINE = r"^[^\x00-\x1f]*$"
 
 _CLAIM_LASTS_S = 30  # A page renews its claim for as long as it is open.
 _MEMBERS_SHOWN = 50
+_HOPELESS_SNR, _BINS_SHOWN = 6, 4
 _RANKED_AMONG = 8192
 _PNG, _MAX_PNG_BYTES = b"\x89PNG", 32 << 20
 
@@ -203,6 +205,7 @@ class ReviewSession:
         self._place_of = {id_: place for place, id_ in enumerate(self._ids)}  # In the sifting's table.
         self._is_judged = np.zeros(len(self._ids), bool)
         self._not_known = self.sifting.best_groups(len(self.sifting.groups))
+        self._injections = Injections.of(run)
         self._keys_of: dict[str, set[str]] = defaultdict(set)  # By id, the keys that its labels go by.
         self._looked_up: set[str] = set()
         self._orphans: set[str] = set()
@@ -287,7 +290,9 @@ class ReviewSession:
         is_judged = np.zeros(len(self.sifting.groups) + 1, bool)
         is_judged[self.sifting.group_numbers[self._is_judged]] = True
         groups = int(np.append(is_judged[self._not_known], False).argmin())
-        return {"groups": groups, "held": []}
+        bins = self._injections.in_best([groups]) if self._injections and groups else []
+        bins = [held for held in bins if held.high > _HOPELESS_SNR][:_BINS_SHOWN] or bins
+        return {"groups": groups, "held": [(f"{held.low:g} to {held.high:g}", held.share) for held in bins]}
 
     def _is_done_by_others(self, id_: str, author: str) -> bool:
         verdicts = [opinion for opinion in self._opinions.get(id_, ()) if opinion.verdict]

@@ -31,9 +31,12 @@ class Held(NamedTuple):
     percent_low: float
     percent_high: float
 
+    @property
+    def share(self) -> str:
+        return f"{self.percent:.0f} ± {(self.percent_high - self.percent_low) / 2:.0f} %"
+
     def __str__(self) -> str:
-        share = f"{self.percent:.0f} ± {(self.percent_high - self.percent_low) / 2:.0f} %"
-        return f"the best {self.best:,} groups hold {share} of pulsars at S/N {self.low:g} to {self.high:g}"
+        return f"the best {self.best:,} groups hold {self.share} of pulsars at S/N {self.low:g} to {self.high:g}"
 
 
 def with_ranks(injections: pa.Table, hosts: Integers, run: Run, sifting: Sifting) -> pa.Table:

@@ -101,7 +101,8 @@ function drawProgress() {
 function drawReached() {
   const { groups, held } = state.reached ?? {};
   const best = groups === 1 ? "The best group has a label" : `The best ${count(groups ?? 0)} groups have a label`;
-  const shares = held?.length ? `. Of the injected pulsars, that is as far as\n${held.join("\n")}` : "; psrvote inject would tell how many pulsars rank as high.";
+  const bins = held?.map(([snr, share]) => `\n${share} at S/N ${snr}`).join("");
+  const shares = bins ? `. Injected pulsars that rank as high:${bins}` : ". psrvote inject would tell how many pulsars rank as high.";
   notice("reached", groups ? `${best}, known pulsars aside${shares}` : "");
 }
 
