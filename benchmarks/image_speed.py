@@ -19,7 +19,7 @@ from psrvote.images.model import best_device, engine
 from psrvote.images.network import ResidualNet, standardise
 from psrvote.nets.loading import SHIPPED_IMAGES, load_model
 from psrvote.store.chunk_files import read_panels, write_panels
-from psrvote.training.images.simulated import simulate_images
+from psrvote.training.images.simulated import simulated_examples
 
 EAGER_BATCHES = {"cpu": (8, 16, 32, 128), "cuda": (128, 1024, 4096)}
 TIMED_IMAGES = {"cpu": 1024, "cuda": 65_536}
@@ -65,7 +65,7 @@ def main():
 
     model = load_model(options.model)
     with tempfile.TemporaryDirectory() as folder:
-        panels = np.array(simulate_images(Path(folder, "images.npy"), options.candidates, 77)[0])
+        panels = np.array(simulated_examples(Path(folder), options.candidates, 77)[1])
     images = [np.ascontiguousarray(panels[:, index]) for index in range(2)]
     states = [model.state(0, panel) for panel in ("time", "frequency")]
 

@@ -4,6 +4,7 @@ input: panels
 
 nets: 1                    # how many nets vote
 panels: [time, frequency]  # each net has a network for each of these
+network: published         # or small, with a tenth of the arithmetic
 seed: 0
 drawn: 0.9                 # the share of each class that a net trains on
 

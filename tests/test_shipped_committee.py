@@ -8,6 +8,7 @@ from scipy.special import expit
 
 import psrvote
 from injecting import Injection
+from psrvote.images.opinion import shipped_viewer
 from psrvote.images.panels import panel_images
 from psrvote.inputs import read_candidates
 from psrvote.scores.physical import IMAGE_LOGIT, SEEN
@@ -40,21 +41,24 @@ def test_it_passes_few_real_non_pulsars(real):
     votes = votes_for(real[1])
     assert len(votes) > 850
     assert np.mean(votes == 10) <= 0.003
-    assert np.mean(votes > 0) <= 0.035
+    assert np.mean(votes > 0) <= 0.02
 
 
 def test_it_keeps_real_discoveries(data):
     votes = votes_for(each for _, each in read_candidates([data / "discoveries.tar.gz"]))
     assert len(votes) == 104
-    assert np.mean(votes == 10) >= 0.92
+    assert np.mean(votes == 10) >= 0.93
     assert np.mean(votes > 0) >= 0.98
 
 
 def test_it_passes_few_simulated_non_pulsars():
-    """Some are steady pulses near zero DM, which one fold cannot tell from a nearby pulsar."""
-    votes = votes_for(draw(14, index, 0).candidate() for index in range(1000))
-    assert np.mean(votes == 10) <= 0.005
-    assert np.mean(votes > 0) <= 0.03
+    """A radar is a steady pulse near zero DM, which one fold cannot tell from a nearby pulsar."""
+    drawn = (draw(14, index, 0) for index in range(1000))
+    kinds, scores = zip(*((each.truth.kind, psrvote.score([each.candidate()])[0]) for each in drawn), strict=True)
+    votes, is_radar = psrvote.load_model().vote(scores).votes, np.array(kinds) == "radar"
+    assert np.mean((votes == 10) & ~is_radar) <= 0.002
+    assert np.mean(votes[~is_radar] > 0) <= 0.02
+    assert np.mean(votes[is_radar] == 10) <= 0.2
 
 
 @pytest.mark.parametrize("error", [{"drift": 0.3}, {"bend": 0.2}, {"sweep": 0.3}], ids=str)
@@ -115,7 +119,7 @@ def test_it_keeps_faint_injected_pulsars():
 
 def test_it_keeps_real_pulsars_in_a_narrow_band(data):
     votes = votes_for(fold for _, fold in read_candidates([data / "narrow-band.tar.xz"]))
-    assert len(votes) == 6 and np.sum(votes == 10) >= 5 and votes.min() > 0
+    assert votes.tolist() == [10] * 6
 
 
 def test_it_passes_little_of_the_noise_that_real_searches_fold_from_time_series(data):
@@ -128,7 +132,7 @@ def test_the_image_nets_see_all_that_get_several_votes_and_few_others_and_the_co
     scores = psrvote.score(real[0] + real[1])
     votes, seen = psrvote.load_model().vote(scores), scores[:, SEEN] == 1
     assert seen[votes.votes >= 3].all() and seen[len(real[0]) :].mean() < 0.15
-    alone = psrvote.load_model("images").vote([panel_images(fold) for fold in real[0]]).probability
+    alone = shipped_viewer().images.vote([panel_images(fold) for fold in real[0]]).probability
     assert expit(scores[: len(real[0]), IMAGE_LOGIT]) == pytest.approx(alone, abs=1e-6)
     doubting = scores[seen]
     doubting[:, IMAGE_LOGIT] -= 5

@@ -8,10 +8,13 @@ import pytest
 import torch
 from torch import nn
 
-from psrvote.images.architecture import LAYERS, Weights
+from psrvote.images.architecture import ARCHITECTURES, Weights
 from psrvote.images.model import engine
 from psrvote.images.network import ResidualNet, standardise
-from psrvote.nets.loading import shipped_images
+from psrvote.images.opinion import SMALL_IMAGES
+from psrvote.nets.loading import SHIPPED_IMAGES, load_model, shipped_images
+
+LAYERS = ARCHITECTURES["published"].layers
 
 
 def eager(state, images):
@@ -50,14 +53,12 @@ def test_with_its_blocks_silenced_each_module_passes_its_input_on_twice():
     torch.testing.assert_close(network.features(image), expected)
 
 
-def test_fast_inference_agrees_with_eager_float32(simulated, device):
-    images, _ = simulated
-    logits = replace(shipped_images(), device=device).logits(images)[:, 0]
+@pytest.mark.parametrize("folder", [SHIPPED_IMAGES, SMALL_IMAGES], ids=["published", "small"])
+def test_fast_inference_agrees_with_eager_float32(simulated, device, folder):
+    images, model = simulated[0], load_model(folder)
+    logits = replace(model, device=device).logits(images)[:, 0]
     reference = np.column_stack(
-        [
-            eager(shipped_images().state(0, panel), images[:, index])
-            for index, panel in enumerate(shipped_images().columns)
-        ]
+        [eager(model.state(0, panel), images[:, index]) for index, panel in enumerate(model.columns)]
     )
     assert np.sqrt(np.mean((logits - reference) ** 2)) < 0.01
     assert ((logits > 0) == (reference > 0)).mean() >= 0.999

@@ -152,6 +152,11 @@ def test_mains_marks_periods_in_step_with_the_grid(period, near):
     assert (named(replace(injected(10), period_s=period))["mains"] > 1.5) == near
 
 
+@pytest.mark.parametrize(("hertz", "near"), [(650.05, True), (900, True), (420, True), (641.93, False), (0.5, False)])
+def test_mains_harmonic_marks_high_harmonics_of_the_grid(hertz, near):
+    assert (named(replace(injected(10), period_s=1 / hertz))["mains_harmonic"] > 1) == near
+
+
 def test_one_compiled_call_refines_and_scores_a_fold_and_serves_every_kind_of_array():
     folds = [Injection(snr).as_pfd() for snr in (0, 20)] + [Injection(20, drift=0.3).as_phcx()]
     frozen = np.asfortranarray(folds[2].subints, np.float64)

@@ -8,12 +8,9 @@ import pyarrow as pa
 
 from psrvote.arrays import Flags, Floats, Integers
 from psrvote.candidate import Candidate
-from psrvote.images.model import precise_sigmoid
 from psrvote.images.panels import panel_images
 from psrvote.job import Job
 from psrvote.nets.loading import shipped_images
-from psrvote.scores import PHYSICAL
-from psrvote.scores.physical import IMAGE_LOGIT, SEEN
 from psrvote.sifting.outcome import Sifting
 from psrvote.sifting.status import INTERFERENCE, KNOWN
 from psrvote.store.candidates import Store
@@ -132,16 +129,11 @@ def _fetch_panels(store: Store, stall_s: float, task: ChunkRows) -> int:
 
 
 def _image_probability(store: Store, workload: int, task: ChunkRows) -> Floats:
-    """NaN for those without panels. The nets do not look again at those that they saw for their scores."""
+    """NaN for those without panels."""
     number, rows = task
-    chunk, probability = Chunk.numbered(store, number), np.full(len(rows), np.nan, np.float32)
-    if store.scores.score_set == PHYSICAL.name and len(store.scores.names) > IMAGE_LOGIT:
-        scores = chunk.scores(rows)
-        seen = scores[:, SEEN] == 1
-        probability[seen] = precise_sigmoid(scores[seen, IMAGE_LOGIT])
-    unseen = np.flatnonzero(np.isnan(probability))
+    probability = np.full(len(rows), np.nan, np.float32)
     kept = {
-        place: images for place, images in zip(unseen, chunk.panels(rows[unseen]), strict=True) if images is not None
+        place: images for place, images in enumerate(Chunk.numbered(store, number).panels(rows)) if images is not None
     }
     if kept:
         probability[list(kept)] = shipped_images().for_job(workload).outputs(np.array(list(kept.values())))[:, 0]

@@ -105,7 +105,7 @@ class Driver:
             say(f"{counted(sum(batch.blocks for batch in scoring.batches), 'block')} to score")
             pool = early.pool or workers.enter_context(self._pool(self._most_tasks(scoring)))
             if not all(batch.is_table for batch in scoring.batches):
-                pool.rehearsal = partial(rehearse, scoring.work, self.choices.images != "none")
+                pool.rehearsal = partial(rehearse, scoring.work)
 
             store = self._score_and_reduce(scoring, pool, work)
             self.faults += summary.faults_of(store, scoring.unread)

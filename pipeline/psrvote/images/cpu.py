@@ -15,7 +15,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from psrvote.arrays import Floats, Integers, aligned_zeros
-from psrvote.images.architecture import LAYERS, Layer, Weights
+from psrvote.images.architecture import Layer, Weights
 from psrvote.images.panels import GREY_PER_SIGMA, GREY_ZERO, SIDE, Images
 from psrvote.kernels.compiled import broadcast, intrinsic, kernel
 from psrvote.kernels.internals import cgutils
@@ -71,7 +71,7 @@ class CpuNet:
         maps: list[_FeatureMap] = []
         steps, taps, kernels, scalings = [], [], [], []
         tap = 0
-        for layer, real_kernel, bias in zip(LAYERS, weights.kernels, weights.biases, strict=True):
+        for layer, real_kernel, bias in zip(weights.architecture.layers, weights.kernels, weights.biases, strict=True):
             target = _FeatureMap(max(source.end, zeros.end), (source.side - 2) // layer.stride + 2, layer.outputs)
             for plane, (pairs, scaling) in enumerate(_quantise(real_kernel, bias)):
                 offset = plane * target.plane

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from psrvote.arrays import Floats
-from psrvote.images.architecture import LAYERS, SKIPPED_FROM, Weights
+from psrvote.images.architecture import Weights
 from psrvote.images.cpu import CpuNet
 from psrvote.images.network import standardise
 from psrvote.images.panels import PULSE_COLUMN, SIDE, Images
@@ -25,6 +25,7 @@ class GpuNet:
     def __init__(self, weights: Weights) -> None:
         # The workers of a node spread over its GPUs.
         self._device = torch.device("cuda", os.getpid() % torch.cuda.device_count())
+        self._architecture = weights.architecture
         self._lock = threading.Lock()
         stem = np.pad(weights.kernels[0], ((0, 0), (0, _TENSOR_CORE_CHANNELS - 1), (0, 0), (0, 0)))
         self._kernels = [
@@ -68,13 +69,14 @@ class GpuNet:
         kept: dict[int, Tensor] = {}
         x = self._input
         x[:, :1] = standardise(self._images)
-        for index, (layer, kernel, bias) in enumerate(zip(LAYERS, self._kernels, self._biases, strict=True)):
+        layers = zip(self._architecture.layers, self._kernels, self._biases, strict=True)
+        for index, (layer, kernel, bias) in enumerate(layers):
             geometry = [layer.stride] * 2, [layer.kernel // 2] * 2, [1, 1], 1
             if layer.skips:
                 first, *others = (kept[skip] for skip in layer.skips)
                 x = torch.cudnn_convolution_add_relu(x, kernel, sum(others, first), 1, bias, *geometry)
             else:
                 x = torch.cudnn_convolution_relu(x, kernel, bias, *geometry)
-            if index in SKIPPED_FROM:
+            if index in self._architecture.skipped_from:
                 kept[index] = x
         return x.permute(0, 2, 3, 1).flatten(1).float() @ self._dense + self._dense_bias

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from psrvote.arrays import Floats
 from psrvote.errors import UsageError
-from psrvote.images.architecture import STATE_SHAPES, Weights
+from psrvote.images.architecture import ARCHITECTURES, Weights
 from psrvote.images.cpu import CpuNet
 from psrvote.images.panels import PANEL_SHAPE, PANELS, VERSION, Images, has_structure
 from psrvote.nets.folder import Arrays, Card, ModelFiles
@@ -37,7 +37,7 @@ class ImageCommittee(Model):
     card: Card = field(repr=False)
 
     arrays: Arrays = field(repr=False)
-    """Named `<net>.<panel>.<key of STATE_SHAPES>`."""
+    """Named `<net>.<panel>.<key of state_shapes>`."""
 
     extras: Mapping[str, Arrays] = field(default_factory=dict, repr=False)
 
@@ -62,7 +62,8 @@ class ImageCommittee(Model):
 
     def state(self, net: int, panel: str) -> dict[str, Floats]:
         """One network's arrays, as `ResidualNet.of` takes them."""
-        return {name: self.arrays[f"{net}.{panel}.{name}"] for name in STATE_SHAPES}
+        prefix = f"{net}.{panel}."
+        return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
 
     def for_job(self, candidates: int) -> "ImageCommittee":
         """These nets, kept off the GPU if a job of this size would be over before it had started."""
@@ -148,13 +149,12 @@ def _fit_together(card: Card, arrays: Arrays) -> bool:
     """Whether the arrays are those of the card's networks, and are sound."""
     if not card.columns or not set(card.columns) <= set(PANELS):
         return False
-    shapes = {
-        f"{net}.{panel}.{name}": shape
-        for net in range(card.nets)
-        for panel in card.columns
-        for name, shape in STATE_SHAPES.items()
-    }
-    if {name: array.shape for name, array in arrays.items()} != shapes:
+    networks = [f"{net}.{panel}" for net in range(card.nets) for panel in card.columns]
+    possible = (
+        {f"{network}.{name}": shape for network in networks for name, shape in known.state_shapes.items()}
+        for known in ARCHITECTURES.values()
+    )
+    if {name: array.shape for name, array in arrays.items()} not in possible:
         return False
     if any(array.min() < 0 for name, array in arrays.items() if name.endswith("running_var")):
         return False

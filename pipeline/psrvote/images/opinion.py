@@ -10,12 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from psrvote.arrays import Flags, Reals
+from psrvote.images.model import ImageCommittee
 from psrvote.images.panels import Images
-from psrvote.nets import LARGEST_SCORE, Model
-from psrvote.nets.loading import load_model, shipped_images
+from psrvote.nets import Model, is_sound
+from psrvote.nets.folder import read_model
+from psrvote.nets.loading import load_model
 from psrvote.scores.physical import IMAGE_LOGIT, SEEN
 
 SCREEN = Path(__file__).with_name("screen")
+SMALL_IMAGES = Path(__file__).with_name("small")
 
 STRONG_DISAGREEMENT = 0.7
 """The gap between the two probabilities, such as 0.25 from the scores and 0.95 from the images."""
@@ -25,7 +28,7 @@ _SUREST = 1e-7  # Single precision can tell no more near 1.
 
 @dataclass(frozen=True)
 class Viewer:
-    """Shows the image nets those candidates that have any hope of a vote. They take too long to see them all.
+    """Shows small image nets those candidates that have any hope of a vote. Even they take too long to see all.
 
     Both models are part of what the scores `seen` and `image_logit` mean, so new ones need new columns.
     """
@@ -37,7 +40,7 @@ class Viewer:
 
     def add_opinions(self, scores: NDArray[Any], panels_of: Callable[[int], Images]) -> None:
         """Fill in those two columns of some rows of physical scores. `panels_of` gives a row's panels."""
-        sound = np.flatnonzero((np.abs(scores) < LARGEST_SCORE).all(axis=1) & scores.any(axis=1))
+        sound = np.flatnonzero(is_sound(scores).all(axis=1) & scores.any(axis=1))
         seen = sound[self.screen.vote(scores[sound]).votes > 0]
         if len(seen):
             scores[seen, SEEN] = 1
@@ -49,7 +52,7 @@ class Viewer:
 @cache
 def shipped_viewer() -> Viewer:
     """It keeps to the CPU, whose integer sums give a candidate the same scores on every machine."""
-    return Viewer(load_model(SCREEN), shipped_images().for_job(0))
+    return Viewer(load_model(SCREEN), ImageCommittee.from_files(*read_model(SMALL_IMAGES)).for_job(0))
 
 
 def disagreement(probability: ArrayLike, image_probability: ArrayLike) -> Flags:

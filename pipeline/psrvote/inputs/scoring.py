@@ -23,7 +23,7 @@ from psrvote.inputs.files import ending_of, explain
 from psrvote.inputs.reading import Entry
 from psrvote.inputs.scored import Kind, Scored
 from psrvote.kernels.products import LANES
-from psrvote.nets import LARGEST_SCORE, Model, Votes
+from psrvote.nets import Model, Votes, is_sound
 from psrvote.refining.values import VALUES
 from psrvote.scores import PHYSICAL
 from psrvote.scores.examining import NO_SCORES, Straightened, as_refined, examine
@@ -122,7 +122,7 @@ class Scorer:
     def _vote(self, waiting: dict[int, Straightened], first: int) -> None:
         """Let the nets vote on the entries from `first` on, and keep the panels that are wanted."""
         scores = self._scores[first : len(self._places)]
-        for place in np.flatnonzero(~(np.abs(scores) < LARGEST_SCORE).all(axis=1)).tolist():
+        for place in np.flatnonzero(~is_sound(scores).all(axis=1)).tolist():
             self._note(first + place, BadCandidate("corrupt: its values are too large to score"))
             del waiting[first + place]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from psrvote.arrays import Floats, Integers, aligned_zeros
+from psrvote.arrays import Flags, Floats, Integers, aligned_zeros
 from psrvote.errors import UsageError
 from psrvote.kernels.compiled import kernel
 from psrvote.kernels.products import LANES, multiply
@@ -135,12 +135,17 @@ def sigmoid(logits: Floats) -> Floats:
         return 1 / (1 + np.exp(-logits))
 
 
+def is_sound(scores: NDArray[Any]) -> Flags:
+    """Which of these values a net can take: none that is missing, infinite or enormous."""
+    return np.abs(scores) < LARGEST_SCORE
+
+
 def as_scores(values: ArrayLike, first_row: int = 0) -> Floats:
     """Rows of scores in single precision. Missing, infinite and enormous values are refused."""
     with np.errstate(over="ignore"):
         scores = np.asarray(values, np.float32)
     if scores.size and not -LARGEST_SCORE < scores.min() <= scores.max() < LARGEST_SCORE:
-        row, column = np.argwhere(~(np.abs(scores) < LARGEST_SCORE))[0]
+        row, column = np.argwhere(~is_sound(scores))[0]
         raise UsageError(
             f"scores[{first_row + row}, {column}] is {np.asarray(values)[row, column]}; "
             f"a score must be a number of size below {LARGEST_SCORE:g}"

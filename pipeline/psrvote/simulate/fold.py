@@ -91,9 +91,10 @@ def draw_observation(chance: Chance) -> Observation:
     bins = chance.pick({32: 5, 50: 6, 64: 32, 100: 10, 128: 28, 256: 4, int(chance.log_uniform(16, 130)): 15})
     parts = chance.pick({16: 10, 32: 25, 64: 25, int(chance.integers(8, 65)): 30, 120: 4, 4: 3, 6: 3})
     bands = chance.pick({4: 3, 8: 6, 16: 32, 32: 38, 64: 12, int(chance.integers(6, 49)): 7, 128: 2})
-    most_samples, duration = _USUAL_SAMPLES, chance.log_uniform(50, 7200)
+    most_samples, duration, channels_finer = _USUAL_SAMPLES, chance.log_uniform(50, 7200), 1
     if chance.happens(0.2):
-        # Today's receivers span an octave, and a globular cluster is observed for hours.
+        # Today's receivers span an octave in fine channels, and a globular cluster is observed for hours.
+        channels_finer = 4
         centre = chance.pick({chance.uniform(1200, 1500): 3, chance.log_uniform(600, 2800): 2})
         bandwidth, duration = centre * chance.uniform(0.35, 0.7), chance.log_uniform(300, 20_000)
         bins, bands = chance.pick({32: 1, 64: 6, 128: 3}), chance.pick({32: 2, 64: 6, 128: 1, 256: 1})
@@ -108,7 +109,7 @@ def draw_observation(chance: Chance) -> Observation:
             bands //= 2
     # A search at a high DM adds samples together, and may then fold into many more bins than are left.
     sample_time = chance.log_uniform(4e-5, 1e-4 if centre > 500 else 5e-4) * chance.pick({1: 14, 2: 3, 4: 2, 8: 1})
-    channel_mhz = chance.around(channel_width_mhz(centre), 0.4)
+    channel_mhz = chance.around(channel_width_mhz(centre) / channels_finer, 0.4)
     return Observation(
         centre_mhz=centre,
         bandwidth_mhz=bandwidth,

@@ -109,6 +109,12 @@ def near_mains(chance: Chance) -> float:
     return multiple / harmonic / hertz
 
 
+def mains_harmonic(chance: Chance) -> float:
+    """The period of a high harmonic of the grid, as rectifiers make. Searches find these while the grid is steady."""
+    hertz = chance.pick({50: 1, 60: 1}) * (1 + chance.normal() * chance.log_uniform(5e-5, 6e-4))
+    return 1 / (int(chance.integers(4, 21)) * hertz)
+
+
 def _at_level(chance: Chance, fold: Folding, in_time: Spectra, in_band: Spectra, snr: tuple[int, int]) -> Signal:
     """The signal, scaled so that a filter matched to every cell would find it at an S/N in this range."""
     parts, bands = fold.observation.parts, fold.observation.bands

@@ -55,9 +55,9 @@ def draw_pulsar(chance: Chance, observation: Observation, period_s: float | None
             period = period_s
             kind = "millisecond" if period_s < 0.03 else "ordinary"
         # Low frequencies and short periods see the nearby sky.
-        typical_dm = (70 if kind == "millisecond" else 140) * min(observation.centre_mhz / 1400, 1.5) ** 0.5
+        typical_dm = (110 if kind == "millisecond" else 140) * min(observation.centre_mhz / 1400, 1.5) ** 0.5
         dm = float(np.clip(chance.around(typical_dm, 0.48), 2 + chance.random(), 2000 + 500 * chance.random()))
-        duty = min(chance.around(0.025 * period ** (-0.3 if period < 1 else -0.45), 0.27), chance.uniform(0.2, 0.4))
+        duty = min(chance.around(0.025 * period ** (-0.25 if period < 1 else -0.45), 0.3), chance.uniform(0.2, 0.4))
         if nearby:
             dm = chance.log_uniform(1.5, 8)
         duty = chance.uniform(0.2, 0.5) if wide else max(duty, 0.002)

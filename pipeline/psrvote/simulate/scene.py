@@ -38,7 +38,7 @@ _CAUSES = {
     "noisy_channels": 4,
 }
 _BYSTANDERS = {"red_noise": 45, "periodic": 17, "impulsive": 12, "narrow_band": 11, "noisy_channels": 15}
-_SNR_RANGES = {(6, 7.5): 6, (7.5, 10): 22, (10, 15): 25, (15, 30): 22, (30, 150): 17, (150, 3000): 8}
+_SNR_RANGES = {(5, 7.5): 10, (7.5, 10): 22, (10, 15): 25, (15, 30): 22, (30, 150): 17, (150, 3000): 8}
 """How often a pulsar's S/N lies in each range. The pulsars still to be found are faint."""
 
 
@@ -253,6 +253,9 @@ def _non_pulsar(
     # A time series cannot tell steady interference from a pulsar, so it is noise that the nets must learn there.
     kind = chance.pick(_CAUSES | {"noise": 100} if is_series else _CAUSES)
     fold = _false_alarm(chance, observation, kind)
+    if is_series and kind == "noise" and not observation.by_ffa and chance.happens(0.85):
+        # A Fourier search's trials, and so its luckiest noise, are spread evenly in frequency.
+        fold = replace(fold, period_s=1 / chance.uniform(1, chance.log_uniform(300, 1500)))
     signals = _bystanders(chance, fold, live)
     signals += _baseline(chance, fold, live)
     if kind != "noise":
@@ -282,6 +285,8 @@ def _false_alarm(chance: Chance, observation: Observation, kind: str) -> Folding
         period = chance.log_uniform(0.3, 20)
     elif kind != "noise" and chance.happens(0.3):
         period = interference.near_mains(chance)
+    elif kind in ("periodic", "leakage", "narrow_band") and period < 0.003 and chance.happens(0.4):
+        period = interference.mains_harmonic(chance)
     if kind == "radar" or observation.by_ffa:
         period = chance.log_uniform(0.08 if observation.by_ffa else 0.02, min(15, observation.duration_s / 8))
     top_dm = chance.pick({1500: 4, 4500: 1}) * min(observation.centre_mhz / 1400, 1.5) ** 0.5

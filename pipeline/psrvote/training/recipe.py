@@ -93,6 +93,9 @@ class ImageRecipe(Settings):
     panels: tuple[Literal["time", "frequency"], ...] = Field(default=("time", "frequency"), min_length=1)
     """Each net has a network for each of these."""
 
+    network: Literal["published", "small"] = "published"
+    """The small one has 10 convolutions in place of 24, and a tenth of the arithmetic."""
+
     seed: int = Field(default=0, ge=0, lt=2**32)
 
     drawn: float = Field(default=0.9, gt=0, le=1)

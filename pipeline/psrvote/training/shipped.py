@@ -5,88 +5,77 @@ Each step keeps its result in the work folder, so the same command goes on after
 
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import click
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from psrvote import config
 from psrvote.arrays import Flags, Floats
-from psrvote.atomic import write_atomically
-from psrvote.candidate import Candidate
-from psrvote.images.opinion import SCREEN, Viewer
-from psrvote.images.panels import Images, images_of
-from psrvote.nets import Model
+from psrvote.images.opinion import SCREEN, SMALL_IMAGES, Viewer
+from psrvote.nets import Committee, Model
 from psrvote.nets.loading import SHIPPED, SHIPPED_IMAGES, load_model
-from psrvote.refining.values import VALUES
 from psrvote.scores import PHYSICAL
-from psrvote.scores.examining import examine
 from psrvote.scores.physical import IMAGE_LOGIT, SEEN
-from psrvote.simulate import measure_survey
 from psrvote.training import committee
 from psrvote.training.images import committee as image_committee
+from psrvote.training.images.simulated import simulated_examples
 from psrvote.training.recipe import ImageRecipe, Recipe
 
-_PART = 10_000
-"""The candidates in each survey that is simulated."""
+_SEED, _PULSAR_SHARE = 2027, 0.35
 
-_FIRST_SEED, _PULSAR_SHARE = 2_027_000, 0.35
+_PLACES = {"screen": SCREEN, "small": SMALL_IMAGES, "committee": SHIPPED, "images": SHIPPED_IMAGES}
 
-_UNDISPERSED, _UNDISPERSED_REPEATS = 1.2, 5
-"""A pulsar under this `dm_over_reach` counts so many times."""
+_UNDISPERSED = 2.0
+"""Under this `dm_over_reach`, a fold cannot tell its DM from zero."""
 
-_IMAGE_DOUBT = 2.0
-"""The noise that the committee meets in the images' log odds, so that it trusts them less than its scores."""
+_REPEATS_ABOVE_DM = {1.5: 2, 20: 4}
+"""How often such a pulsar counts. Searches find interference mostly near a DM of zero, where no pulsar is."""
 
 
 @click.command()
-@click.option("--count", default=400_000, type=click.IntRange(_PART), help="How many candidates to simulate.")
-@click.option("--configs", default="configs", type=Path, help="The folder of the three shipped recipes.")
+@click.option("--count", default=400_000, type=click.IntRange(1000), help="How many candidates to simulate.")
+@click.option("--configs", default="configs", type=Path, help="The folder of the four shipped recipes.")
 @click.option("--work", default="build/model", type=Path, help="A folder with 5 kB of room for each candidate.")
 def main(count: int, configs: Path, work: Path) -> None:
     """Train the screen, the image nets and the committee, and put them into the package."""
-    scores, panels, labels = simulated(work, count // _PART)
+    work /= str(count)
+    scores, panels, labels = simulated_examples(work, count, _SEED, _PULSAR_SHARE)
 
-    def on_scores(recipe: str, columns: Floats, labels: Flags) -> Model:
+    def on_scores(recipe: str, columns: Floats, labels: Flags) -> Committee:
         return committee.train(columns, labels, config.load(configs / recipe, Recipe), score_set=PHYSICAL.name)
 
     def on_panels(recipe: str) -> Model:
         settings = config.load(configs / recipe, ImageRecipe)
         return image_committee.train(panels, labels, settings, checkpoint=work / "checkpoints", progress=True)
 
-    screen = _once(work / "screen", lambda: on_scores("screen.yaml", scores[:, :SEEN], labels))
-    images = _once(work / "images", lambda: on_panels("images-shipped.yaml"))
-    Viewer(screen, images).add_opinions(scores, panels.__getitem__)
-    rows = favouring_nearby_pulsars(scores, labels)
-    scores, labels = with_independent_opinions(scores[rows], labels[rows]), labels[rows]
-    _once(work / "committee", lambda: on_scores("shipped.yaml", scores, labels))
-    for name, place in {"screen": SCREEN, "images": SHIPPED_IMAGES, "committee": SHIPPED}.items():
+    # Nobody adapts the screen, so it needs no rows to rehearse.
+    screen = _once(work / "screen", lambda: replace(on_scores("screen.yaml", scores[:, :SEEN], labels), extras={}))
+    small = _once(work / "small", lambda: on_panels("images-small.yaml"))
+    Viewer(screen, small).add_opinions(scores, panels.__getitem__)
+    rows = with_benefit_of_doubt(scores, labels)
+    scores, is_pulsar = with_independent_opinions(scores[rows], labels[rows]), labels[rows]
+    _once(work / "committee", lambda: on_scores("shipped.yaml", scores, is_pulsar))
+    _once(work / "images", lambda: on_panels("images-shipped.yaml"))
+    for name, place in _PLACES.items():
         shutil.rmtree(place, ignore_errors=True)
         shutil.copytree(work / name, place)
 
 
-def simulated(work: Path, parts: int) -> tuple[Floats, Images, Flags]:
-    """The scores, without the images' opinion; the panels; and whether each candidate is a pulsar."""
-    work.mkdir(parents=True, exist_ok=True)
-    paths = [work / f"survey{part}.npz" for part in range(parts)]
-    for part, path in enumerate(tqdm(paths, "simulating", unit="survey")):
-        if not path.exists():
-            _simulate(path, _FIRST_SEED + part)
-    scores, panels, kinds = (np.concatenate([np.load(path)[name] for path in paths]) for name in np.load(paths[0]))
-    return scores, panels, kinds == "pulsar"
+def with_benefit_of_doubt(scores: Floats, labels: Flags) -> NDArray[np.intp]:
+    """The rows to train on. A pulsar is repeated if it is too near, or its band too narrow, to look dispersed.
 
-
-def favouring_nearby_pulsars(scores: Floats, labels: Flags) -> NDArray[np.intp]:
-    """The rows to train on. Where a DM cannot be told from zero, a pulsar looks just like steady interference.
-
-    At the simulator's odds it would often get no vote. At these it gets some, and seldom all.
+    It then looks just like steady interference, and at the simulator's odds would often get no vote.
     """
-    reach, over_reach = (scores[:, PHYSICAL.columns.index(name)] for name in ("dm_reach", "dm_over_reach"))
-    has_band = reach < reach.max()
-    is_nearby = labels & has_band & (over_reach < _UNDISPERSED)
-    return np.repeat(np.arange(len(scores)), np.where(is_nearby, _UNDISPERSED_REPEATS, 1))
+    column = dict(zip(PHYSICAL.columns, scores.T, strict=True))
+    has_sweep = (column["has_dm"] == 1) & (column["log_frequency"] > 0)
+    is_doubtful = labels & has_sweep & (column["dm_over_reach"] < _UNDISPERSED)
+    repeats = np.ones(len(scores), int)
+    for dm, count in _REPEATS_ABOVE_DM.items():
+        repeats[is_doubtful & (column["dm"] > dm)] = count
+    return np.repeat(np.arange(len(scores)), repeats)
 
 
 def with_independent_opinions(scores: Floats, labels: Flags) -> Floats:
@@ -98,21 +87,8 @@ def with_independent_opinions(scores: Floats, labels: Flags) -> Floats:
     rng, scores = np.random.default_rng(0), scores.copy()
     for is_pulsar in True, False:
         seen = (scores[:, SEEN] == 1) & (labels == is_pulsar)
-        scores[seen, IMAGE_LOGIT] = rng.normal(rng.permutation(scores[seen, IMAGE_LOGIT]), _IMAGE_DOUBT)
+        scores[seen, IMAGE_LOGIT] = rng.permutation(scores[seen, IMAGE_LOGIT])
     return scores
-
-
-def _simulate(path: Path, seed: int) -> None:
-    survey = list(measure_survey(_measure, _PART, seed, _PULSAR_SHARE, workers=None))
-    scores, panels = zip(*(measured for measured, _ in survey), strict=True)
-    with write_atomically(path) as partial, partial.open("wb") as file:
-        np.savez(file, scores=scores, panels=panels, kinds=[truth.kind for _, truth in survey])
-
-
-def _measure(candidate: Candidate) -> tuple[Floats, Images]:
-    scores = np.empty((1, len(PHYSICAL.columns)))
-    arrays = examine(candidate, np.empty(1, VALUES), scores, 0)
-    return scores[0].astype(np.float32), images_of(arrays.subints, arrays.subbands)
 
 
 def _once(folder: Path, train: Callable[[], Model]) -> Model:

@@ -12,7 +12,7 @@ from psrvote.arrays import Floats, Reals
 from psrvote.inputs.tables.cells import SUMMARY, is_number
 from psrvote.inputs.tables.columns import match_columns, path_column
 from psrvote.inputs.tables.table import SPREADSHEET_ROWS, Rows, Table
-from psrvote.nets import LARGEST_SCORE, Model
+from psrvote.nets import LARGEST_SCORE, Model, is_sound
 from psrvote.scores import ScoreSet, score_sets
 from psrvote.scores.facts import FACTS
 
@@ -68,7 +68,7 @@ class ScoreTable:
                 cells = batch.columns[column]
                 values[:] = cells if pa.types.is_floating(cells.type) else self.table.numbers(batch, column)
         faults = {row: f"corrupt: {self.table.describe_length(cells)}" for row, cells in batch.lengths.items()}
-        unsound = ~(np.abs(scores) < LARGEST_SCORE)
+        unsound = ~is_sound(scores)
         for place in np.flatnonzero(unsound.any(axis=1)).tolist():
             name, cells = self.table.columns[self.columns[place]], batch.texts(self.columns[place])
             for row in np.flatnonzero(unsound[place]).tolist():

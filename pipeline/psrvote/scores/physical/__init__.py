@@ -51,6 +51,8 @@ _MOST_ROWS = 64
 _MAX_DM = 1e5
 _MIN_PERIOD_S = 1e-6
 
+_MAINS_STEADINESS = 1e-4  # No grid keeps its frequency better over an observation.
+
 
 class BasicScores(NamedTuple):
     snr: float
@@ -90,12 +92,13 @@ COLUMNS = (
     *RefiningScores._fields,
     *ChanceScores._fields,
     *ReachScores._fields,
+    "mains_harmonic",
     *("seen", "image_logit"),  # `images/opinion.py` fills these in.
 )
 # The column at which each group of scores starts.
 _SHAPE, _TIME, _BAND, _DISPERSION = (COLUMNS.index(first) for first in ("dip", "time_rows", "band_rows", "sweep"))
 _TIME_TEXTURE, _BAND_TEXTURE, _REFINING = map(COLUMNS.index, ("time_broad_power", "band_broad_power", "profile_snr"))
-_CHANCE, _REACH = map(COLUMNS.index, ("plain_sigma", "profile_width"))
+_CHANCE, _REACH, _MAINS_HARMONIC = map(COLUMNS.index, ("plain_sigma", "profile_width", "mains_harmonic"))
 SEEN, IMAGE_LOGIT = map(COLUMNS.index, ("seen", "image_logit"))
 FIRST_SIZE = _TIME_TEXTURE
 """How many columns the first release had."""
@@ -161,6 +164,7 @@ def write_scores(
         harmonics=math.log2(count),
     )
     _put(scores, 0, basic)
+    scores[_MAINS_HARMONIC] = _mains_harmonic(period)
 
     unevenness = 0.0
     if lone_variance:
@@ -217,6 +221,17 @@ def _mains(period: float) -> float:
             error = abs(period * hertz * harmonic / multiple - 1)
             nearest = min(nearest, 0.001 + error * harmonic * multiple)
     return -1 - math.log10(nearest)
+
+
+@kernel
+def _mains_harmonic(period: float) -> float:
+    """How seldom a period lies so near any harmonic of 50 or 60 Hz, in powers of ten beyond one time in ten."""
+    chance = 0.1
+    for hertz in (50, 60):
+        ratio = 1 / (max(period, _MIN_PERIOD_S) * hertz)
+        harmonic = max(np.rint(ratio), 1.0)
+        chance = min(chance, 2 * (abs(ratio - harmonic) + _MAINS_STEADINESS * harmonic))
+    return -1 - math.log10(chance)
 
 
 @kernel

@@ -20,6 +20,7 @@ from tqdm import tqdm
 from psrvote.arrays import Flags, Floats, Integers
 from psrvote.atomic import write_atomically
 from psrvote.errors import UsageError
+from psrvote.images.architecture import ARCHITECTURES
 from psrvote.images.model import ImageCommittee, as_images, best_device, precise_sigmoid
 from psrvote.images.network import ResidualNet, standardise
 from psrvote.images.panels import PANELS, PULSE_COLUMN, SIDE, VERSION, Images
@@ -155,7 +156,7 @@ def train_net(
     mixed = _has_bfloat16(device)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(_seed(recipe.seed, net))
-        networks = [ResidualNet() for _ in recipe.panels]
+        networks = [ResidualNet(ARCHITECTURES[recipe.network]) for _ in recipe.panels]
     module = nn.ModuleList(networks).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = torch.optim.Adam(module.parameters(), recipe.learning_rate, weight_decay=recipe.l2, fused=True)
     norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
