@@ -181,7 +181,7 @@ def main():
     checks = {check.__name__: check for check in (decoys, no_pulsars, clusters, crowding, no_loss)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=checks, default=checks)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3], help="each gives other simulated surveys")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[4, 5, 6], help="each gives other simulated surveys")
     parser.add_argument("--keep", type=Path, help="a folder in which the surveys and runs stay, to be used again")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
