@@ -88,3 +88,9 @@ def test_chance_crowds_next_to_nothing():
 @pytest.mark.parametrize("name", [name for name in PULSARS if name.startswith(("seen again", "in a", "in sidelobes"))])
 def test_a_pulsar_that_is_seen_often_is_not_called_interference(name):
     assert not crowded(*PULSARS[name]).any()
+
+
+def test_a_faint_signal_in_three_far_pointings_sinks_even_at_one_dm_and_a_bright_one_may_have_sidelobes():
+    assert crowded(sightings(3), unrelated(20)).all()
+    assert not crowded(sightings(3, snr=[80.0, 10, 9]), unrelated(20)).any()
+    assert not crowded(sightings(3, snr=[30.0, 10, 9]), unrelated(20))[0]

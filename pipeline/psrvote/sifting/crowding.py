@@ -21,15 +21,15 @@ _BINS = int(math.log1p(_HIGHEST_HZ / _KNEE_HZ) / EARTH_DOPPLER) + 1
 _WINDOW_BINS = 2
 _AROUND, _LEAST_AROUND_BINS = 0.1, 20
 
-_DM_EDGES = 3 * 1.5 ** np.arange(16)
+_DM_EDGES = 3 * 1.25 ** np.arange(29)
 _DM_CLASSES = len(_DM_EDGES) + 1
 
 _ANY, _STRONG, _LIKED, _BLINDING = _TIERS = range(4)
 """A crowd of those that look alike shows up where the noise would drown it. A blinding source explains one."""
 
-_STRONG_SNR, _BLINDING_SNR = 9.0, 100.0
-_SIDELOBES = 2  # So many sightings at a pulsar's DM may be its sidelobes, or have a wrong position.
-_FEW_SPREAD = 8  # In classes of DM. One place does not show what DMs a signal keeps to.
+_STRONG_SNR, _BLINDING_SNR = 9.0, 60.0
+_SIDELOBE_SNR = 20.0  # From it, two other places at a pulsar's DM may be its sidelobes, and from 15 one.
+_FEW_SPREAD = 14  # In classes of DM. One place does not show what DMs a signal keeps to.
 _IN_CROWDS = 0.3  # The share of false candidates.
 
 CELLS = len(_TIERS) * _DM_CLASSES * _BINS
@@ -95,11 +95,12 @@ class Crowding:
         seen = seen.take(rows)
         tiers, is_undispersed = _tiers(seen), are_undispersed(seen["dm"], seen["dm_sigma"])
         may_be_sidelobes = (self._count(_BLINDING, seen).same_dm > 0) & ~is_undispersed
+        sidelobes = np.searchsorted([0.75 * _SIDELOBE_SNR, _SIDELOBE_SNR], seen["snr"]) * ~is_undispersed
         for tier in _ANY, _STRONG, _LIKED:
             some = np.flatnonzero(tiers[tier])
             same_dm, other_dm, is_like_them, expected = self._count(tier, seen.take(some))
             other_dm -= own[some] & (is_outshone[some] | (same_dm == 0))
-            same_dm -= own[some] + _SIDELOBES * ~is_undispersed[some]
+            same_dm -= own[some] + sidelobes[some]
             # With no position, those at its DM may be the same pulsar, observed again.
             same_dm *= are_placed(seen)[some] & ~may_be_sidelobes[some]
             places = same_dm.clip(0) + other_dm.clip(0)

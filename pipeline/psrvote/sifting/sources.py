@@ -62,46 +62,51 @@ class Sources(NamedTuple):
 
 def find_sources(seen: Records, catalogue: Catalogue | None, is_own: Flags) -> Sources:
     """The groups among some records of `SIGHTING`. The others than `is_own` are there for their neighbours' sake."""
-    head_at = heads_of(seen)
-    is_head = head_at == np.arange(len(seen))
-    fold = seen["fold"].copy()
-    np.maximum.at(fold, head_at, seen["fold"])
+    head = heads_of(seen)
+    rows = np.flatnonzero(head == np.arange(len(seen)))
+    sighting = np.searchsorted(rows, head)
+    heads = seen.take(rows)
+    heads["fold"] = seen["fold"][first_of_each(sighting, -seen["fold"])]
+    leads, leader, fraction, cells = _link_sightings(heads, catalogue, is_own[rows])
 
-    # From here on, each array has an entry for each detection, of which only the sightings' heads' are used.
-    leader, fraction = np.arange(len(seen)), np.zeros(len(seen), np.int64)
-    found = np.zeros(len(seen), [(name, GROUP[name]) for name in _FOUND])
-    found["neighbour"], cells = -1, np.zeros(0, np.int64)
-    if len(rows := np.flatnonzero(is_head & (seen["pointing"] >= 0))):
-        heads = seen.take(rows)
-        heads["fold"] = fold[rows]
-        order, nearby = on_the_sky(heads, np.unique(heads["pointing"], return_inverse=True)[1], _PLACES_COUNTED)
-        rows, heads = rows[order], heads.take(order)
-        found["neighbour_odds"][rows], heads["mates"], found["neighbour"][rows] = weigh_neighbours(
-            heads, nearby, catalogue
-        )
-        cells, found["is_heard"][rows] = cells_of(heads, nearby)
-        cells, found["is_counted"][rows] = cells[(cells >= 0) & is_own[rows]], True
-        links = link(heads, nearby, np.lexsort((heads["row"], -heads["snr"], -heads["fold"])), BETWEEN_POINTINGS)
-        leader[rows], fraction[rows] = rows[links.head], links.fraction
-        found["repeats"][rows], found["repeats_evidence"][rows] = links.repeats, links.evidence
-        found["dm_evidence"][rows] = links.dm_evidence
-
-    leaders = np.flatnonzero(np.bincount(leader[is_head & is_own], minlength=len(seen)))
-    number = np.full(len(seen), -1)
-    number[leaders] = np.arange(len(leaders))
-    belongs = np.flatnonzero(number[leader[head_at]] >= 0)
-    group_of = number[leader[head_at[belongs]]]
-    groups = extended(shortened(seen.take(leaders), DETECTION), GROUP)
-    for name in _FOUND:
-        groups[name] = found[name][leaders]
-    own = seen.take(belongs)
-    ratio = np.stack([own["numerator"], own["denominator"]], axis=1) * FRACTIONS[fraction[head_at[belongs]]]
-    best = first_of_each(group_of, own["row"], -own["snr"], ~_are_fundamentals(own, group_of, ratio), -own["votes"])
-    _sum_up(groups, own, group_of, best)
-    return Sources(groups, _members(own, group_of, ratio * ratio[best[group_of], ::-1]), cells)
+    # A group is reported if any of it is this part's own, so that none is lost between two parts.
+    is_reported = np.bincount(leader, is_own[rows], len(heads)) > 0
+    belongs = is_reported[leader[sighting]]
+    seen, sighting = seen.compress(belongs), sighting[belongs]
+    groups, group = leads.compress(is_reported), (np.cumsum(is_reported) - 1)[leader[sighting]]
+    ratio = np.stack([seen["numerator"], seen["denominator"]], axis=1) * FRACTIONS[fraction[sighting]]
+    best = first_of_each(group, seen["row"], -seen["snr"], ~_are_fundamentals(seen, group, ratio), -seen["votes"])
+    _sum_up(groups, seen, group, best)
+    return Sources(groups, _members(seen, group, ratio * ratio[best[group], ::-1]), cells)
 
 
-_FOUND = ("neighbour_odds", "neighbour", "is_counted", "is_heard", "repeats", "repeats_evidence", "dm_evidence")
+def _link_sightings(
+    heads: Records, catalogue: Catalogue | None, is_own: Flags
+) -> tuple[Records, Integers, Integers, Integers]:
+    """For each sighting: the `GROUP` that it would lead, its leader and its fraction of that; and the own cells."""
+    leads = extended(shortened(heads, DETECTION), GROUP)
+    leads["neighbour"] = -1
+    leader, fraction = np.arange(len(heads)), np.zeros(len(heads), np.int64)
+    rows = np.flatnonzero(heads["pointing"] >= 0)
+    if not len(rows):
+        return leads, leader, fraction, np.zeros(0, np.int64)
+    pointing = np.unique(heads["pointing"][rows], return_inverse=True)[1]
+    order, nearby = on_the_sky(heads.take(rows), pointing, _PLACES_COUNTED)
+    rows = rows[order]
+    heads = heads.take(rows)
+
+    neighbours = weigh_neighbours(heads, nearby, catalogue)
+    leads["neighbour_odds"][rows], leads["neighbour"][rows] = neighbours.log_odds, neighbours.pulsar
+    heads["mates"] = neighbours.mates
+
+    cells, is_heard = cells_of(heads, nearby)
+    leads["is_counted"][rows], leads["is_heard"][rows] = True, is_heard
+
+    links = link(heads, nearby, np.lexsort((heads["row"], -heads["snr"], -heads["fold"])), BETWEEN_POINTINGS)
+    leader[rows], fraction[rows] = rows[links.head], links.fraction
+    leads["repeats"][rows], leads["repeats_evidence"][rows] = links.repeats, links.evidence
+    leads["dm_evidence"][rows] = links.dm_evidence
+    return leads, leader, fraction, cells[(cells >= 0) & is_own[rows]]
 
 
 def _are_fundamentals(seen: Records, group: Integers, ratio: Integers) -> Flags:

@@ -30,7 +30,7 @@ from psrvote.sky import directions
 from psrvote.store.candidates import Store
 from psrvote.store.chunk import Chunk
 
-VERSION = 3
+VERSION = 4
 """Raised whenever a task's result would change, so that those which runs have kept are made again."""
 
 _WIDTH_UNITS_DEG = {"deg": 1, "arcmin": 1 / 60, "arcsec": 1 / 3600}
