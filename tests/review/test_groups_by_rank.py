@@ -12,6 +12,7 @@ from psrvote.labelled.labels import Opinion
 from psrvote.run import open_run
 from psrvote.show.report.evidence import combined_profile, evidence_of
 from psrvote.show.report.overview import report_on
+from psrvote.show.review.queue import Filters
 from reviewing import choose, click, press, shown, verdicts, visit
 from running import rows_of
 
@@ -114,6 +115,12 @@ def test_a_label_on_any_member_counts_for_the_group_until_it_is_removed(review, 
     press(review, "Backspace")
     assert review.inner_text("#labelled") == "1 labelled"
     expect(review.locator("#reached")).to_contain_text("The best group has")
+
+
+def test_a_label_that_an_editor_removes_no_longer_counts(server, run):
+    assert server.session.queue(Filters())["reached"]["groups"] == 1
+    (run / "labels.csv").unlink()
+    assert server.session.queue(Filters())["reached"]["groups"] == 0
 
 
 def test_a_group_that_is_labelled_as_false_is_no_discovery(nights, page, groups):

@@ -228,6 +228,12 @@ class ReviewSession:
         if self._readings >= 0:
             self._changed += [id_ for id_ in now | self._opinions if now.get(id_) != self._opinions.get(id_)]
         self._opinions, self._readings = now, self.labels.readings
+        self._is_judged[:] = False
+        self._note_if_judged(now)
+
+    def _note_if_judged(self, ids: Iterable[str]) -> None:
+        for id_ in self._place_of.keys() & ids:
+            self._is_judged[self._place_of[id_]] = any(said.verdict for said in self._opinions.get(id_, ()))
 
     def _look_up(self, keys: set[str]) -> None:
         """Find whose labels these keys are. Most are ids on the page, which spares a search of the whole run."""
@@ -263,6 +269,7 @@ class ReviewSession:
         if opinions := self._saved_opinions(id_):
             self._opinions[id_] = opinions
         self._changed.append(id_)
+        self._note_if_judged([id_])
 
     def _labels_of(self, ids: Iterable[str]) -> dict[str, Any]:
         """For each, its id, its verdict and the opinions; what their groups now go by; and how far the team is."""
@@ -270,7 +277,6 @@ class ReviewSession:
         said = ((id_, self._opinions.get(id_, [])) for id_ in ids)
         labels = [(id_, verdict_of(opinions), opinions) for id_, opinions in said]
         places = [self._place_of[id_] for id_ in ids if id_ in self._place_of]
-        self._is_judged[places] = [bool(verdict) for id_, verdict, _ in labels if id_ in self._place_of]
         return {
             "labels": labels,
             "since": len(self._changed),
