@@ -81,7 +81,7 @@ def test_a_doubtful_fold_stands_higher_in_a_quiet_pointing_than_in_one_full_of_i
     where = {"mjd": 55_000 + pointing, "ra_deg": 30 * pointing}
     seen = signals(period_s=rng.lognormal(-3, 2, 600), dm=rng.uniform(10, 900, 600), **where)
     log_odds = groups_of(seen, votes).log_odds
-    assert log_odds[60] > log_odds[0] + 2
+    assert log_odds[60] > log_odds[0] + 1.5
 
 
 def test_with_no_positions_or_dates_the_order_is_the_folds(signals):

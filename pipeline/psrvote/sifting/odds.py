@@ -75,7 +75,9 @@ class Background:
         is_among = groups["is_counted"] & (fold < PLAIN) & (groups["pulsar"] < 0)
         doubtful = (pointings["doubtful"][at] - (is_among & (fold > DOUBTFUL))).clip(0)
         share = (doubtful + 3) / ((pointings["sightings"][at] - is_among).clip(0) + 3 / usual)
-        return np.where(np.isnan(groups["mjd"]), 0, -np.log(share / usual) * probability_of((2 * PLAIN - fold) / 2))
+        # A quiet pointing earns nothing, or a candidate would lose by having no date.
+        noisier = np.log(np.maximum(share / usual, 1))
+        return np.where(np.isnan(groups["mjd"]), 0, -noisier * probability_of((2 * PLAIN - fold) / 2))
 
 
 def are_shown_false(groups: Records, terms: Terms, crowds: Crowds) -> Flags:

@@ -47,7 +47,6 @@ def reasons(
         said(has_orbit, "in an orbit of ", _rounded(table["orbit_days"], "{:.4g}".format), " days"),
         said(term("beams") > _WORTH_SAYING, "fades across ", table["beams"], " beams as a point source does"),
         said(term("neighbours") > _WORTH_SAYING, "at the DM of ", _neighbours(groups["neighbour"], catalogue)),
-        said(term("pointing") > _WORTH_SAYING, "its pointing is a quiet one"),
         said(term("beams") < -_WORTH_SAYING, "too strong in too many of its ", table["beams"], " beams"),
         said((term("crowding") < -_WORTH_SAYING) & (places > 1), "its period is in ", places, " other places"),
         said((term("crowding") < -_WORTH_SAYING) & (places == 1), "its period is in another place too"),

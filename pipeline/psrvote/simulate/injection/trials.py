@@ -4,15 +4,14 @@ import os
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import Field
 
 from psrvote.candidate import Candidate
 from psrvote.columns import as_array, as_column, with_columns
-from psrvote.config import Settings
+from psrvote.config import Settings, range_within
 from psrvote.errors import UsageError
 from psrvote.inputs.files import Fault, explain
 from psrvote.run import Run
@@ -41,22 +40,14 @@ SCHEMA = pa.schema(
 )
 
 
-def _range(lowest: float, highest: float) -> Any:
-    """The type of a setting that is two ends within these limits, in either order, or one value for both."""
-    end = Annotated[float, Field(ge=lowest, le=highest)]
-    as_pair = BeforeValidator(lambda ends: ends if isinstance(ends, list | tuple) else (ends, ends))
-    ascending = AfterValidator(lambda ends: (min(ends), max(ends)))
-    return Annotated[tuple[end, end], as_pair, ascending]
-
-
 class Population(Settings):
     """Which pulsars are injected. configs/population.yaml explains each key."""
 
-    snr: _range(0.1, 1e4) = (5, 50)  # type: ignore[valid-type]
-    period_s: _range(5e-4, 1e3) | None = None  # type: ignore[valid-type]
-    dm: _range(0.01, 1e4) | None = None  # type: ignore[valid-type]
-    duty_cycle: _range(1e-3, 0.6) | None = None  # type: ignore[valid-type]
-    scattering_s: _range(1e-9, 10) | None = None  # type: ignore[valid-type]
+    snr: range_within(0.1, 1e4) = (5, 50)  # type: ignore[valid-type]
+    period_s: range_within(5e-4, 1e3) | None = None  # type: ignore[valid-type]
+    dm: range_within(0.01, 1e4) | None = None  # type: ignore[valid-type]
+    duty_cycle: range_within(1e-3, 0.6) | None = None  # type: ignore[valid-type]
+    scattering_s: range_within(1e-9, 10) | None = None  # type: ignore[valid-type]
     variable: bool = True
     harmonics: bool = True
     rough_share: float = Field(default=0, ge=0, le=1)
