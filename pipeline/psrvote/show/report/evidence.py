@@ -55,7 +55,7 @@ def _facts(group: Values) -> list[tuple[str, str]]:
         facts.append(("Source at", f"{group['position']} {group['position_error']}"))
     if is_given(group["orbit_days"]):
         facts.append(("First orbit", f"{group['orbit_days']:.5g} days, {group['orbit_light_s']:.3g} light seconds"))
-    if group["nearest_pulsar"]:
+    if group["nearest_pulsar"] and not group["known_pulsar"]:
         parts = [f"{group['nearest_pulsar']}, {_angle(group['nearest_deg'])} away"]
         if is_given(group["nearest_period_s"]):
             parts.append(f"{1000 * group['nearest_period_s']:.6g} ms")
