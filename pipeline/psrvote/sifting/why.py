@@ -13,6 +13,7 @@ from psrvote.sifting.detections import Records, are_undispersed
 from psrvote.sifting.status import NEW
 
 _WORTH_SAYING = 0.7  # A term that doubles the odds, or halves them.
+_NEAR_DEG = 6  # No sidelobe reaches further.
 _WIDE_PULSE = 0.45
 _MAINS_HZ, _MAINS_WANDER, _MAINS_HARMONICS = (50, 60), 2e-3, (1 / 2, 1, 2, 3, 4, 5, 6, 7, 8)
 
@@ -38,6 +39,7 @@ def reasons(
     has_dm, has_orbit = np.isfinite(groups["dm"]), as_array(table["orbit_days"].is_valid())
     is_undispersed = are_undispersed(groups["dm"], groups["dm_sigma"])
     nearest_deg = pc.round(table["nearest_deg"].cast(pa.float64()), 2)
+    is_new = as_array(pc.equal(table["status"], NEW))
     phrases = [
         fold,
         said(is_whole, "matches ", table["known_pulsar"]),
@@ -57,7 +59,7 @@ def reasons(
             _is_at_the_mains(as_array(table["period_s"])) & (is_undispersed | (groups["repeats"] == 0)),
             "near a harmonic of the mains",
         ),
-        said(as_array(pc.equal(table["status"], NEW)), nearest_deg, "° from ", table["nearest_pulsar"]),
+        said(is_new & (as_array(nearest_deg) < _NEAR_DEG), nearest_deg, "° from ", table["nearest_pulsar"]),
     ]
     return pc.binary_join_element_wise(*phrases, "; ", null_handling="skip")
 
