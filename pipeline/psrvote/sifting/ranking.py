@@ -32,13 +32,12 @@ def ranked(
     earlier: pa.Table | None,
     workers: Workers,
 ) -> tuple[pa.Table, pa.Table]:
-    """`Sifting.table` and `Sifting.groups`. `listed` has the members' rows, in order."""
-    groups, members = _each_row_once(groups, members)
+    """`Sifting.table` and `Sifting.groups`. `members` and `listed` are in order of row. The records are changed."""
     terms, crowds = background.weigh(groups)
     best = np.searchsorted(members["row"], groups["best"])
     merits = with_columns(listed.select(["snr", "path", "id"]).take(best), log_odds=terms.log_odds.astype(np.float32))
     order = best_first(merits)
-    groups, best = groups.take(order), best[order]
+    groups[:], best = groups.take(order), best[order]
     terms, crowds = Terms._make(term[order] for term in terms), Crowds._make(values[order] for values in crowds)
     members["group"] = own = np.argsort(order)[members["group"]]
 
@@ -68,6 +67,7 @@ def ranked(
     leaders = listed.select(["duty_cycle"]).take(best)
     table = with_columns(table, why=reasons(table, groups, leaders, crowds.places, catalogue))
 
+    pa.default_memory_pool().release_unused()
     listed = with_columns(
         listed.drop(["nearest", "nearest_deg"]),
         group=table["group"].take(own),
@@ -81,7 +81,7 @@ def ranked(
     return _reordered(listed, best_first(listed)), table
 
 
-def _each_row_once(groups: Records, members: Records) -> tuple[Records, Records]:
+def each_row_once(groups: Records, members: Records) -> tuple[Records, Records]:
     """The members in order of row. At the edge between two tasks' skies, both list a group: the fuller one counts."""
     fullest_first = np.argsort(np.lexsort((-groups["repeats_evidence"], -groups["detections"])))
     members = members.take(np.lexsort((fullest_first[members["group"]], members["row"])))

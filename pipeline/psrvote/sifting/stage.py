@@ -20,7 +20,7 @@ from psrvote.sifting.detections import DETECTION, Records, joined
 from psrvote.sifting.listing import LISTED, write_listed
 from psrvote.sifting.odds import Background
 from psrvote.sifting.outcome import Sifting
-from psrvote.sifting.ranking import ranked
+from psrvote.sifting.ranking import each_row_once, ranked
 from psrvote.sifting.shelves import Shelves, Spoilt, Steps, kept
 from psrvote.sifting.sightings import POINTING, SIGHTING
 from psrvote.sifting.sources import GROUP, MEMBER
@@ -63,11 +63,13 @@ def sift(
 
 
 def _sift(store: Store, model: str, catalogue: Catalogue | None, steps: Steps, earlier: pa.Table | None) -> Sifting:
+    pa.default_memory_pool().release_unused()  # What the stages before have left, or the peak would be higher.
     states, shortlist_votes = _states_of_chunks(store, model), store.record.tallies[model]["shortlist_votes"]
     detections, without_position, on_plane = _detect(store, model, catalogue, steps, states)
     sightings, pointings, reach = _link_in_pointings(detections, steps)
     groups, members, crowding = _link_on_the_sky(sightings, reach, shortlist_votes, catalogue, steps)
-    listed = _list(store, model, catalogue, steps, states, np.unique(members["row"]))
+    groups, members = each_row_once(groups, members)
+    listed = _list(store, model, catalogue, steps, states, members["row"].copy())
     background = Background(crowding, pointings)
     table, ranks = ranked(groups, members, listed, background, catalogue, earlier, steps.workers)
     named = table["known_pulsar"].drop_null().unique().to_pylist()
