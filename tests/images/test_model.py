@@ -26,8 +26,10 @@ def test_the_shipped_nets_are_small_and_come_from_the_shipped_recipe(pytestconfi
 
 def test_the_shipped_nets_suit_todays_simulator():
     survey = [draw(21, index) for index in range(500)]
-    outputs = shipped_images().outputs([panel_images(each.candidate()) for each in survey])
-    assert roc_area(np.array([each.truth.is_pulsar for each in survey]), outputs[:, 0]) > 0.95
+    survey = [each for each in survey if not each.truth.is_pulsar or each.truth.snr > 8]  # Fainter ones hardly show.
+    panels = [panel_images(each.candidate()) for each in survey]
+    for nets in shipped_images(), opinion.shipped_viewer().images:
+        assert roc_area(np.array([each.truth.is_pulsar for each in survey]), nets.outputs(panels)[:, 0]) > 0.97
 
 
 def test_the_shipped_nets_tell_real_pulsars_from_the_rest(data):
