@@ -205,7 +205,7 @@ sys.addaudithook(expire)
 
 
 def test_a_failure_in_the_images_stage_loses_no_votes(survey, expected, tmp_path):
-    code = "import psrvote_jobs.driver.images as images; images.precise_sigmoid = lambda *_: 1 / 0"
+    code = "import psrvote_jobs.driver.images as images; images.shipped_images = lambda *_: 1 / 0"
     command = ("run", survey, "--out", tmp_path / "run", "--block-size", 150)
     output = finish(start(*command, "--workers", 2, env=with_fault(tmp_path, code)), status=1)
     assert "images job" in output.splitlines()[-1]
@@ -220,7 +220,7 @@ def test_a_failure_in_the_images_stage_loses_no_votes(survey, expected, tmp_path
 
 
 def test_the_export_of_a_run_killed_in_the_images_stage_says_that_it_is_incomplete(survey, tmp_path):
-    code = "import os, psrvote_jobs.driver.images as images; images.precise_sigmoid = lambda *_: os.killpg(0, 9)"
+    code = "import os, psrvote_jobs.driver.images as images; images.shipped_images = lambda *_: os.killpg(0, 9)"
     command = ("run", survey, "--out", tmp_path / "run", "--workers", 1)
     finish(start(*command, env=with_fault(tmp_path, code), start_new_session=True), status=-signal.SIGKILL)
     assert "died in the images stage" in psrvote("status", tmp_path / "run", status=1).stdout

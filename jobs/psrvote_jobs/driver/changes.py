@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -115,8 +116,9 @@ def _of_the_shortlist(
 
 def _about(run: Run) -> dict[str, Any]:
     catalogues = xxh3_128()
-    for path in RunFolder(run.path).kept_catalogues():
-        catalogues.update(path.read_bytes())
+    for copy in RunFolder(run.path).kept_catalogues():  # Each is a file, or a folder of par files.
+        for path in filter(Path.is_file, [copy, *sorted(copy.rglob("*"))]):
+            catalogues.update(path.read_bytes())
     return {"model": run.model, "shortlist_votes": run.shortlist_votes, "catalogues": catalogues.hexdigest()}
 
 
