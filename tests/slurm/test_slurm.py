@@ -6,7 +6,7 @@ import shlex
 import signal
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from urllib.request import urlopen
 
@@ -51,6 +51,15 @@ def directions_to(run):
     return wait_until(lambda: re.search(r"(http://\S+)\n.*(ssh -N .*)", psrvote("status", run).stdout)).groups()
 
 
+@contextmanager
+def tunnel(command):
+    with subprocess.Popen(shlex.split(command), stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as ssh:
+        try:
+            yield
+        finally:
+            ssh.kill()  # It sometimes sleeps through a SIGTERM.
+
+
 @pytest.fixture(scope="module")
 def expected(survey, tmp_path_factory):
     run = tmp_path_factory.mktemp("local") / "run"
@@ -72,16 +81,12 @@ def slow(survey, expected, tmp_path_factory, browser):
     array = submit(driver, survey, *options, script=driver / "array.sbatch", before=before, env=env)
     wait_until(held.exists)
     address, command = directions_to(driver / "run")
-    with subprocess.Popen(shlex.split(command), stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as tunnel:
-        try:
-            wait_until(lambda: news_at(address), 30)
-            with browser.new_page() as page:
-                page.route("**/status", lambda route: route.abort())
-                page.goto(address)
-                page.evaluate(NOTE_WHAT_IS_SHOWN)
-                yield runs | {"driver": Submitted(driver, f"{array.job}_1"), "dashboard": page}
-        finally:
-            tunnel.terminate()
+    with tunnel(command), browser.new_page() as page:
+        wait_until(lambda: news_at(address), 30)
+        page.route("**/status", lambda route: route.abort())
+        page.goto(address)
+        page.evaluate(NOTE_WHAT_IS_SHOWN)
+        yield runs | {"driver": Submitted(driver, f"{array.job}_1"), "dashboard": page}
 
 
 def test_the_shipped_script_and_config_work_unedited_in_a_hostile_environment(survey, expected, tmp_path):
@@ -117,11 +122,8 @@ def test_workers_cross_the_named_network_and_the_printed_tunnel_reaches_the_dash
     assert command in driver.log and address.split("/")[3] not in driver.log  # Others can read a job's log.
 
     assert command.endswith("@n2") and not news_at(address)
-    with subprocess.Popen(shlex.split(command), stdin=subprocess.DEVNULL) as tunnel:
-        try:
-            assert wait_until(lambda: news_at(address), 30)["votes"][-1][:2] == [0, 100]
-        finally:
-            tunnel.terminate()
+    with tunnel(command):
+        assert wait_until(lambda: news_at(address), 30)["votes"][-1][:2] == [0, 100]
     held.unlink()
     assert driver.wait() == "COMPLETED", driver.log
     (log,) = (path.read_text() for path in (tmp_path / "run" / "logs").glob("worker-*.log"))
