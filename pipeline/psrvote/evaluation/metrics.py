@@ -40,7 +40,7 @@ class Cut:
     """Completeness: the share of pulsars that pass."""
 
     precision: Rate
-    """Efficiency: the share of pulsars among the candidates that pass."""
+    """The share of pulsars among the candidates that pass."""
 
     f1: Rate
     false_positive_rate: Rate

@@ -66,7 +66,7 @@ def describe_figures(figures: Figures, min_votes: int) -> Iterator[str]:
         title = "Among these candidates:"
         if has_survey_rates:
             title = f"The survey is taken to have {figures.survey_ratio:,g} non-pulsars for each pulsar."
-        columns = ["min_votes", "efficiency_(precision)", "F1", "precision_in_the_survey"]
+        columns = ["min_votes", "precision", "F1", "precision_in_the_survey"]
         rows = [[n, cut.precision, cut.f1, cut.survey_precision][shown] for n, cut in cuts]
         yield str(Summary(title, columns[shown], rows))
         chosen, roc_area = figures.by_votes[min_votes], 100 * (figures.roc_area or 0)

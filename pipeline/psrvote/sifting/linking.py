@@ -1,7 +1,7 @@
 """Joining detections of one source, by how much likelier their agreement is for one source than for two.
 
 Each detection that is still free, best first, claims others. One that has been claimed claims none, so that a
-drifting signal cannot chain strangers together. docs/reference/ranking.md gives the reasons for the numbers.
+drifting signal cannot chain strangers together. docs/reference/ranking.md has the method.
 """
 
 import math

@@ -79,7 +79,7 @@ def plot_sweep(points: Sequence[SweepPoint], chosen: float | None, classes: Path
     """Draw two plots against the share: how much of each class is right, and completeness beside efficiency."""
     plots = {
         classes: {"completeness": "Pulsars right", "non_pulsars_right": "Non-pulsars right"},
-        completeness: {"completeness": "Completeness", "efficiency": "Efficiency"},
+        completeness: {"completeness": "Completeness", "efficiency": "Precision (efficiency)"},
     }
     shares = [100 * point.non_pulsar_share for point in points]
     for path, curves in plots.items():

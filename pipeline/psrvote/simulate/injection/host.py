@@ -1,4 +1,4 @@
-"""A real fold as the background of a simulated signal. docs/reference/injection.md has the method."""
+"""A real fold as the background of a simulated signal. docs/reference/simulator.md has the method."""
 
 import math
 from dataclasses import dataclass
