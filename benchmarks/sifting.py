@@ -94,7 +94,7 @@ def print_positions(work: Path) -> None:
 
 def print_links(work: Path) -> None:
     print(
-        "\n| Pulsars, on 12 days in 7 beams | Count | Detections in the main group | Groups that hold two pulsars",
+        "\n| Pulsars, on 12 days in 7 beams | Count | Detections in the main group | Hidden behind another pulsar",
         end=" ",
     )
     print("| Called binaries | With an orbit | Orbits within 2 % |\n|---|--:|--:|--:|--:|--:|--:|")
@@ -122,9 +122,9 @@ def print_links(work: Path) -> None:
         truth, groups = run_on(plan, work)
         found, seen = of_each_pulsar(truth, groups), truth[truth.label == 1]
         together = np.mean(seen["rank"] == seen.source.map(found.set_index("source")["rank"]))
-        mixed = np.sum(seen.groupby("rank").source.nunique() > 1)
         right = np.abs(found.orbit_days / found.true_orbit_days - 1) < 0.02
-        counts = mixed, found.why.str.contains("binary").sum(), found.orbit_days.count(), right.sum()
+        hidden = found["rank"].duplicated().sum()
+        counts = hidden, found.why.str.contains("binary").sum(), found.orbit_days.count(), right.sum()
         print(f"| {name} | {len(found)} | {together:.1%} | {' | '.join(map(str, counts))} |", flush=True)
 
 

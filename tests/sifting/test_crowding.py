@@ -42,7 +42,13 @@ def crowded(*parts, taught=False):
     return flags[: len(parts[0])]
 
 
-@pytest.mark.parametrize("columns", [{}, {"dm": np.geomspace(3, 300, 40)}, {"dm": np.geomspace(3, 300, 40), **NOWHERE}])
+WRONG_DMS = np.geomspace(3, 300, 40)
+TOO_SLOW_TO_TELL_ITS_DMS_APART = {"dm": np.geomspace(15, 60, 40), "period_s": 0.4, "duty_cycle": 0.1}
+
+
+@pytest.mark.parametrize(
+    "columns", [{}, {"dm": WRONG_DMS}, {"dm": WRONG_DMS, **NOWHERE}, TOO_SLOW_TO_TELL_ITS_DMS_APART]
+)
 def test_a_period_that_fills_the_survey_is_false(columns):
     assert crowded(sightings(40, **columns), unrelated(5000)).mean() > 0.9
     assert crowded(sightings(40, **columns), unrelated(5000), taught=True).mean() > 0.9
@@ -53,7 +59,6 @@ def test_three_pointings_at_three_dms_are_enough_in_a_small_run_and_two_are_not(
     assert crowded(signal, unrelated(20)).all() and not crowded(signal[:2], unrelated(20)).any()
 
 
-WRONG_DMS = np.geomspace(3, 300, 40)
 PULSARS = {
     "seen again": [sightings(40, **HERE)],
     "seen again, who knows where": [sightings(40, **NOWHERE)],

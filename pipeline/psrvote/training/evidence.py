@@ -26,7 +26,7 @@ def shown_false(sifting: Sifting) -> Integers:
 
 
 def fill_the_sky(groups: pa.Table) -> Flags:
-    """Which crowded groups have one period and DM all over the sky, with no pulsar bright enough to explain that."""
+    """Which crowded groups have one period all over the sky, with no pulsar bright enough to explain that."""
     period_s, dm, snr = (as_array(groups[name]) for name in ("period_s", "dm", "snr"))
     towards = directions(groups["ra_deg"], groups["dec_deg"])
     is_open = as_array(pc.is_null(groups["known_pulsar"])) & np.isfinite(dm + towards[:, 0])
@@ -37,9 +37,9 @@ def fill_the_sky(groups: pa.Table) -> Flags:
         if len(crowd) >= _FEWEST_FAR_APART:
             middle = np.quantile(dm[crowd], 0.5, method="nearest")
             is_at_its_dm = ~(np.abs(dm - middle) > 2 * dm_allowance(middle))
-            crowd = crowd[is_at_its_dm[crowd]]
             ratios, brighter = period_s / np.median(period_s[crowd]), snr * _SIDELOBE / np.median(snr[crowd])
             is_explained = _has_a_source(ratios[is_at_its_dm], brighter[is_at_its_dm])
+            crowd = crowd[brighter[crowd] <= 1]  # One that outshines the rest at a DM of its own may be a pulsar.
             is_false[crowd] = _are_far_apart(towards[crowd]) and not is_explained
     return is_false
 
