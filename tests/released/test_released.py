@@ -74,9 +74,8 @@ def test_a_table_of_its_scores_still_serves_its_model_and_tells_the_shipped_one_
 
 def test_its_labels_adapt_its_model_which_then_votes_on_its_scores(stored):
     psrvote("train", stored / "run", "--from", stored / "model", "--out", stored / "adapted")
-    assert (
-        "Scored 0 candidates; 12 were" in psrvote("run", "--out", stored / "run", "--model", stored / "adapted").stderr
-    )
+    log = psrvote("run", "--out", stored / "run", "--model", stored / "adapted").stderr
+    assert f"Scored 0 candidates; {len(rows_of(stored / 'export.csv'))} were" in log
 
 
 @only("0.1.0")
@@ -124,3 +123,16 @@ def test_its_teams_labels_its_lists_columns_its_catalogue_and_its_injections_out
     assert opinions(run)[table.id[1]] == [Opinion("pulsar", "ann", "2", "faint, look again", "2027-01-02T12:00:00Z")]
     assert len(rows_of(run / "injections.csv")) == 12
     assert 0 < float(rows_of(run / "completeness.csv")[0]["injected_percent"]) < 100
+
+
+@only("0.3.0")
+def test_its_groups_keep_their_names_and_ages_its_history_goes_on_and_its_tuned_model_its_birdies(stored):
+    run, kept = stored / "run", ("group", "first_seen", "last_grown", "verdict")
+    groups, history = rows_of(run / "groups.csv"), rows_of(run / "history.csv")
+    psrvote("run", "--out", run, "--model", "shipped", "--min-votes", 10)
+    now, then = ({tuple(row[name] for name in kept) for row in rows} for rows in (rows_of(run / "groups.csv"), groups))
+    assert now == then
+    assert history and rows_of(run / "history.csv")[: len(history)] == history
+    assert len(rows_of(run / "injections.csv")) == 12
+    model = load_model(stored / "model")
+    assert len(model.birdies) == 1 and model.earlier
