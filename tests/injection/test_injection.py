@@ -15,6 +15,7 @@ from psrvote.candidate import Candidate
 from psrvote.cube import Cube
 from psrvote.run import open_run
 from psrvote.show.review.session import Edit, ReviewSession
+from psrvote.simulate.injection.ranks import Held
 from psrvote.simulate.injection.trials import Injector, Population, draw_hosts
 from running import ROOT, candidates_in, copy_of, finish, holding, outcome, psrvote, rows_of, start, wait_until
 
@@ -66,7 +67,14 @@ def test_injections_rank_among_the_groups_and_the_best_hold_their_share(injected
     assert injections["rank"].between(above + 1, about + 1).all() and injections["rank"].nunique() > 5
     row = held.query("best == 10 and low == 8").iloc[0]
     assert row.kept == np.sum(injections["rank"][injections.true_snr.between(8, 10)] <= 10) < row.injected
-    assert f"the best 10 groups hold {row.percent:.0f} ± " in told
+    assert f"the best 10 groups hold {row.percent:.0f} " in told
+
+
+@pytest.mark.parametrize(
+    ("percents", "share"), [((91.2, 89.1, 93.0), "91 ± 2 %"), ((100, 78.5, 100), "100 % (78 to 100)")]
+)
+def test_a_share_never_reaches_past_all(percents, share):
+    assert Held(300, 8, 10, 1000, 912, *percents).share == share
 
 
 def test_a_killed_injection_goes_on_to_the_same_result_and_changes_no_file(injected, plain_run, tmp_path):
@@ -98,7 +106,7 @@ def test_the_report_and_review_say_what_share_the_best_groups_hold(injected, pag
     page.goto((run / "report.html").as_uri())
     heading, first = (row.split("\t") for row in page.locator("#held tr").all_inner_texts()[:2])
     assert first[0] == "10" and first[heading.index("S/N 8 to 10")].startswith(
-        f"{100 * (pulsars['rank'] <= 10).mean():.0f} ±"
+        f"{100 * (pulsars['rank'] <= 10).mean():.0f} "
     )
 
     session = ReviewSession(open_run(run))

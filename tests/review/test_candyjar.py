@@ -125,3 +125,13 @@ def test_the_spin_is_the_telescopes_whatever_the_folds_frame(data, psrvote, tmp_
         ratio = (period_s + p_dot * seconds / 2) / (seen_s + seen_dot * seconds / 2)  # PRESTO's, at the middle.
         assert f0 * ours.period_s == pytest.approx(ratio, abs=2e-9)
         assert -f1 / f0**2 - ours.p_dot == pytest.approx(seen_dot - p_dot, rel=0.05, abs=0)
+
+
+def test_a_fold_with_no_dm_has_no_distance_and_one_beyond_the_galaxy_the_furthest(data, psrvote, tmp_path):
+    presto = data / "formats" / "presto"
+    events, radio = presto / "M28A_bary_PSR_1824-2452A.pfd", presto / "Ter5_080912_short2bits_8.66ms_Cand.pfd"
+    (tmp_path / "list.csv").write_text(f"path,ra,dec\n{events},276.1,-24.9\n{radio},192.9,27.1\n")
+    psrvote("run", tmp_path / "list.csv", "--out", tmp_path / "run", "--images", "none")
+    psrvote("export", tmp_path / "run", "--out", tmp_path / "jar", "--format", "candyjar")
+    distances = {row["candidate_tarball_path"]: row["dist_ymw16"] for row in rows_of(tmp_path / "jar")}
+    assert distances == {str(events): "NaN", str(radio): "25000.0"}

@@ -69,7 +69,7 @@ def _news(sifting: Sifting, earlier_groups: pa.Table | None) -> list[str]:
         return []
     news = sifting.groups.filter(sifting.news())
     if not len(news) or sifting.times_of_growth[0] in earlier_groups["last_grown"].unique().to_pylist():
-        return ["No group worth a look is new or has grown since the last command"]
+        return ["No group worth a look has a new detection since the last command"]
     first_seen = int(np.sum(as_array(news["first_seen"]) == sifting.times_of_growth[0]))
     best = news.select(["rank", "why"])[:1].to_pylist()[0]
     return [

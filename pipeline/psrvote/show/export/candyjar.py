@@ -265,7 +265,7 @@ def _numbers(values: Values) -> dict[str, float]:
     The refold buttons fold topocentrically. They cannot take NaN, so an unknown derivative or error is 0.
     """
     listed = {name: value for name, value in values["listed"].items() if not isinstance(value, str)}
-    distance_kpc = min(_FURTHEST_KPC, values["distance_kpc"]) if values["gl_deg"] >= 0 else math.nan
+    distance_kpc = _FURTHEST_KPC if values["dm"] > values["max_galactic_dm"] else values["distance_kpc"]
     seen: AtTelescope = values["seen"]
     opt = seen.spin(values["period_s"], _or_zero(values["p_dot"]))
     user = seen.spin(values["file_period_s"], _or_zero(values["file_p_dot"]))

@@ -33,7 +33,11 @@ class Held(NamedTuple):
 
     @property
     def share(self) -> str:
-        return f"{self.percent:.0f} ± {(self.percent_high - self.percent_low) / 2:.0f} %"
+        """As in "91 ± 2 %", or "100 % (78 to 100)" where the interval is lopsided."""
+        below, above = self.percent - self.percent_low, self.percent_high - self.percent
+        if abs(below - above) < 1:
+            return f"{self.percent:.0f} ± {(below + above) / 2:.0f} %"
+        return f"{self.percent:.0f} % ({self.percent_low:.0f} to {self.percent_high:.0f})"
 
     def __str__(self) -> str:
         return f"the best {self.best:,} groups hold {self.share} of pulsars at S/N {self.low:g} to {self.high:g}"
