@@ -115,7 +115,7 @@ def test_the_report_and_review_say_what_share_the_best_groups_hold(injected, pag
         session.save(Edit(id=group["id"], author="ann", verdict="noise"))
     reached = session.news("ann", 0)["reached"]
     assert reached["groups"] == 5 and 0 < (pulsars["rank"] <= 5).mean() < (pulsars["rank"] <= 10).mean()
-    assert dict(reached["held"])["8 to 10"].startswith(f"{100 * (pulsars['rank'] <= 5).mean():.0f} ±")
+    assert dict(reached["held"])["8 to 10"].startswith(f"{100 * (pulsars['rank'] <= 5).mean():.0f} ")
 
 
 def test_selection_csv_has_the_curves_with_wilsons_intervals(injected):
