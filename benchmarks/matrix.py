@@ -35,6 +35,7 @@ from formats.builders import psrfits
 CORES = len(os.sched_getaffinity(0))
 ORIGINALS = 60
 FIRST_SIZE = 100
+SURVEY_BYTES = 12e9  # At most, so that a survey and its archive fit the disk
 
 
 def seconds(function, *arguments):
@@ -93,18 +94,23 @@ def originals(work):
     }
 
 
-def surveys(work, sizes):
-    """Each kind of input's name and floor in µs, and for each size its path."""
+def surveys(work, wanted):
+    """Each kind of input's name and floor in µs, its surveys' sizes, and their paths."""
     for number, (name, files) in enumerate(originals(work).items()):
+        most = int(SURVEY_BYTES / np.mean([file.stat().st_size for file in files]))
+        sizes = [min(size, most) for size in wanted]
+        if sizes != wanted:
+            name += f", at most {most:,} files"
         folders = [work / f"survey{number}-{size}" for size in sizes]
         *_, paths = (copy_survey(files, folder, size) for folder, size in zip(folders, sizes, strict=True))
-        yield name, floor_us(paths[:5000]), folders
+        yield name, floor_us(paths[:5000]), sizes, folders
         if number < 2:
             suffix = (".tar", ".tar.gz")[number]
             packed = [pack(folder, suffix) for folder in folders]
             floor = floor_us(paths[:5000]) if suffix == ".tar" else inflating_us(packed[-1], sizes[-1])
-            yield f"The same in a `{suffix}`", floor, packed
+            yield f"The same in a `{suffix}`", floor, sizes, packed
             packed[-1].unlink()
+        shutil.rmtree(folders[-1])
 
 
 def score_inputs(source):
@@ -118,7 +124,7 @@ def read_score_vote(folder):
 
 def time_files(work, sizes):
     print_header("Input", "Floor, µs", "Interface", *(f"{size:,}" for size in sizes), "× floor")
-    for name, floor, sources in surveys(work, sizes):
+    for name, floor, counts, sources in surveys(work, sizes):
         interfaces = {
             "`run`": (CORES, lambda source: command("run", source, "--images", "none", out=work / "run")),
             "`score`": (CORES, lambda source: command("score", source, out=work / "scores.parquet")),
@@ -129,7 +135,7 @@ def time_files(work, sizes):
         for row, (interface, (cores, timed)) in enumerate(interfaces.items()):
             timed(sources[0])  # Compiles, if nothing has yet.
             times = list(map(timed, sources))
-            ratio = 1e6 * (times[-1] - times[0]) * cores / (sizes[-1] - sizes[0]) / floor
+            ratio = 1e6 * (times[-1] - times[0]) * cores / (counts[-1] - counts[0]) / floor
             print_row(*(("", "") if row else (name, floor)), interface, *times, ratio)
 
 
