@@ -15,7 +15,8 @@ from running import candidates_in, copy_of, finish, holding, psrvote, rows_of, s
 
 def answer_to(address):
     try:
-        return urlopen(address).status
+        with urlopen(address) as answer:
+            return answer.status
     except HTTPError as refusal:
         return refusal.code
 
@@ -72,8 +73,8 @@ def test_everything_listens_on_loopback_and_dask_answers_no_one_without_the_key(
 def test_no_page_is_served_without_the_token_and_only_its_owner_can_read_that(live):
     driver, address, held = live
     root, token, _ = address.rsplit("/", 2)
-    assert [answer_to(f"{root}/{token}/{page}") for page in ("run.json", "json/counts.json", "")] == [200] * 3
-    for page in "", "run", "run.json", "status", "sitemap.json", "metrics", "/run", f"{token[:-1]}/run", "%C3%A9/run":
+    assert [answer_to(f"{root}/{token}/{page}") for page in ("news", "json/counts.json", "")] == [200] * 3
+    for page in "", "run", "news", "status", "sitemap.json", "metrics", "/run", f"{token[:-1]}/run", "%C3%A9/run":
         assert answer_to(f"{root}/{page}") == 403
     files = [path for path in (held.parent / "run").rglob("*") if path.is_file() and path.name[0] != "."]
     assert [path.stat().st_mode & 0o777 for path in files if token.encode() in path.read_bytes()] == [0o600]
@@ -111,7 +112,7 @@ def test_a_killed_run_never_looks_finished_and_its_successor_counts_what_was_sto
         return driver, held, address_printed_by(driver)
 
     killed, held, address = held_at_the_last_file("first", "dashboard_port: 0")
-    page.route("**/status", lambda route: route.abort())  # dask's panels are slow to load.
+    page.context.route("**/status", lambda route: route.abort())  # dask's panels are slow to load.
     page.goto(address)
     expect(page.locator("#progress")).to_contain_text("20 candidates have their votes", timeout=60_000)
     worker = psutil.Process(int(held.read_text().split()[0]))
@@ -129,9 +130,12 @@ def test_a_killed_run_never_looks_finished_and_its_successor_counts_what_was_sto
     )
     expect(other.locator("#progress")).to_contain_text("of about 20 candidates")
     wait_until(lambda: "Rejected: 1" in psrvote("status", run).stdout, 60)
+    with other.expect_event("dialog") as alert:  # It halts the page, as a browser does to a hidden tab.
+        other.evaluate("setTimeout(alert)")
     held.unlink()
-    expect(other.locator("#state")).to_have_text("complete", timeout=60_000)
     finish(resumed)
+    alert.value.dismiss()
+    expect(other.locator("#state")).to_have_text("complete", timeout=60_000)
     assert "killed before it ended" in page.inner_text("#state")
 
 

@@ -8,6 +8,7 @@ import subprocess
 import time
 from contextlib import contextmanager, suppress
 from itertools import groupby
+from urllib.parse import urljoin
 from urllib.request import urlopen
 
 import pytest
@@ -42,8 +43,8 @@ NOTE_WHAT_IS_SHOWN = """() => {
 
 
 def news_at(address):
-    with suppress(OSError):
-        return json.load(urlopen(f"{address}.json"))
+    with suppress(OSError), urlopen(urljoin(address, "news")) as events:
+        return json.loads(events.readline().removeprefix(b"data:"))
 
 
 def directions_to(run):

@@ -25,28 +25,26 @@ function showPanels(areLive) {
   if (panels.hidden === areLive) Object.assign(panels, { hidden: !areLive, src: areLive ? "status" : "about:blank" });
 }
 
-// Only this command knows the token in the page's address, so whatever takes its port later gives no news.
-async function news() {
-  try {
-    const answer = await fetch("run.json", { cache: "no-store", redirect: "error" });
-    return answer.ok ? await answer.json() : null;
-  } catch {
-    return null;
-  }
-}
-
+const AGAIN_MS = 500;
 let lastState = "running";
 
-async function listen() {
-  const heard = await news();
-  if (heard) {
+// Only this command knows the token in the page's address, so whatever takes its port later gives no news.
+function listen() {
+  const news = new EventSource("news");
+  news.onmessage = ({ data }) => {
+    const heard = JSON.parse(data);
     show(heard);
     lastState = heard.state;
-  } else if (lastState === "running") {
-    showState("incomplete", "no answer. The driver was killed before it ended, or the tunnel is down; psrvote status says which");
-  }
-  showPanels(heard?.state === "running");
-  if (lastState !== "complete") setTimeout(listen, document.querySelector("header").dataset.asksEveryMs);
+    showPanels(lastState === "running");
+  };
+  news.onerror = () => {
+    news.close(); // By itself it would give up at a refusal, which a requeued driver gives for a moment.
+    if (lastState === "running") {
+      showState("incomplete", "no answer. The driver was killed before it ended, or the tunnel is down; psrvote status says which");
+    }
+    showPanels(false);
+    if (lastState !== "complete") setTimeout(listen, AGAIN_MS);
+  };
 }
 
 listen();
