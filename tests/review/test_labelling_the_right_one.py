@@ -191,6 +191,20 @@ def test_unsaved_labels_and_comments_outlast_a_restart(page, run, start_review, 
     assert page.evaluate("localStorage.length") == 0 and "unsaved" not in page.url
 
 
+def test_unsaved_labels_outlast_a_pasted_address_that_is_cut_short(page, run, start_review):
+    process, address = start_review(run)
+    first = shown(visit(page, address))
+    process.kill()
+    process.wait()
+    press(page, "1")
+    address = start_review(run)[1]
+    page.fill("#address", address[:-1])
+    with page.expect_response(lambda response: response.status == 403 and response.request.is_navigation_request()):
+        page.keyboard.press("Enter")
+    visit(page.context.new_page(), address)
+    assert verdicts(run) == {first: "pulsar"}
+
+
 def test_a_label_that_waited_is_saved_though_its_candidate_has_lost_its_votes(page, run, serve, psrvote, tmp_path):
     choose(visit(page, serve().url), search="a.pfd")
     first = shown(page)

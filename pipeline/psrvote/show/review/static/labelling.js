@@ -145,7 +145,8 @@ function goToNewAddress(text) {
   if (!found) return update({ alarm: "That is not an address that psrvote review prints." });
   const address = new URL(`${found}&${new URLSearchParams(state.filters)}`);
   address.hash = new URLSearchParams({ unsaved: JSON.stringify(state.unsaved) });
-  state.unsaved.forEach(forget);
+  // On this port the next page shares our storage. It would take their removal for word that they had been saved.
+  if (address.origin !== location.origin) state.unsaved.forEach(forget);
   update({ unsaved: [] });
   location.assign(address);
 }
