@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from psrvote.errors import PsrvoteError
-from psrvote.store.database import database
+from psrvote.store.database import Database, database
 from psrvote.store.folder import RunFolder
 from psrvote.store.record import write_json
 from psrvote_jobs.driver import lock
@@ -251,11 +251,16 @@ sys.addaudithook(complain)
     assert "Stream is closed" not in finish(start(*command, env=with_fault(tmp_path, code)))
 
 
-def test_a_signal_during_a_query_of_the_ledger_stops_the_run_in_a_line(tmp_path):
+@pytest.mark.parametrize(
+    "ask",
+    [Database.table, lambda db, query: db.keep("kept", query), lambda db, query: list(db.pages(query))],
+    ids=["table", "keep", "pages"],
+)
+def test_a_signal_stops_a_query_of_the_ledger_that_would_take_days(tmp_path, ask):
     (folder := RunFolder(tmp_path)).create()
     with pytest.raises(PsrvoteError, match="SIGTERM"), stoppable(folder, False), database(tmp_path) as db:
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGTERM)).start()
-        db.table("SELECT max(hash(i)) FROM range(10_000_000_000) numbers(i)")
+        ask(db, "SELECT i FROM range(1_000_000_000_000_000) numbers(i) WHERE hash(i) = 1 ORDER BY i")
 
 
 def test_a_signal_that_arrives_in_a_finaliser_stops_the_run_all_the_same(tmp_path):

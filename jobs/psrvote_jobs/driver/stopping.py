@@ -74,10 +74,6 @@ def _signals_raised(mind_walltime: bool) -> Iterator[None]:
         if mind_walltime and (left := _seconds_left()):
             signal.alarm(max(1, left - min(_MARGIN_S, left // 4)))
         yield
-    except KeyboardInterrupt:  # All that a query of the ledger lets through of a signal.
-        if raised:
-            raise raised[0] from None
-        raise
     finally:
         signal.alarm(0)
         for number, handler in before.items():
