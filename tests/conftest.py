@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -20,6 +21,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 REAL_DATA = Path(os.environ.get("PSRVOTE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
+PATIENCE_MS = 120_000  # With a page, on a machine that may be very busy.
+
 # These files go first, or one worker would be left with them at the end. Those that mostly wait are spread out.
 LONGEST = ("test_slurm", "test_replacing", "test_shipped_committee", "test_faults", "test_growing", "test_store")
 LONGEST += ("test_reprocessing", "test_review", "test_other_sites", "test_released", "test_docs", "test_run")
@@ -37,6 +40,7 @@ def pytest_runtest_makereport():
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (*LONGEST, item.path.stem).index(item.path.stem))
+    gc.freeze()  # All that the tests import is there to stay, and looking through it for garbage is slow.
 
 
 def pytest_runtest_setup(item):
@@ -75,10 +79,12 @@ def survey(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
-    if not (chromium := shutil.which("chromium")):
+    # The shell is the same engine without the rest of the browser, and opens a tab in much less time.
+    if not (chromium := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
         pytest.skip("chromium is not installed")
+    expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=chromium)
 
@@ -88,6 +94,7 @@ def page(browser):
     """A tab in which a script's error, or anything that the page's policy has to block, fails the test."""
     faults = []
     with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
+        context.set_default_timeout(PATIENCE_MS)
         tab = context.new_page()
         tab.on("pageerror", faults.append)
         tab.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))

@@ -84,14 +84,14 @@ def test_no_page_is_served_without_the_token_and_only_its_owner_can_read_that(li
 def test_the_dashboard_tells_how_the_run_stands_and_how_it_ended(live, page):
     column = """name => window.Bokeh?.documents.flatMap(document => [...document._all_models.values()])
         .flatMap(model => Array.from(model.data?.[name] ?? [])) ?? []"""
-    page.goto(live[1], timeout=120_000)
+    page.goto(live[1])
     dasks = page.query_selector("iframe").content_frame()
     wait_until(lambda: "score" in dasks.evaluate(column, "name"))
     wait_until(lambda: "5 / 6" in dasks.evaluate(column, "done"))
     expect(page.locator("#progress")).to_contain_text("250 candidates have their votes")
     assert page.inner_text("#state").startswith("score") and 0.8 < page.evaluate("bar.value") < 1
     live[2].unlink()
-    expect(page.locator("#state")).to_have_text("complete", timeout=60_000)
+    expect(page.locator("#state")).to_have_text("complete")
     shown = page.locator("#candidates td").all_inner_texts()
     assert shown == [row["candidates"] for row in rows_of(live[2].parent / "run" / "votes.csv")]
 
@@ -114,7 +114,7 @@ def test_a_killed_run_never_looks_finished_and_its_successor_counts_what_was_sto
     killed, held, address = held_at_the_last_file("first", "dashboard_port: 0")
     page.context.route("**/status", lambda route: route.abort())  # dask's panels are slow to load.
     page.goto(address)
-    expect(page.locator("#progress")).to_contain_text("20 candidates have their votes", timeout=60_000)
+    expect(page.locator("#progress")).to_contain_text("20 candidates have their votes")
     worker = psutil.Process(int(held.read_text().split()[0]))
     killed.kill()
     # Let go, it could store its block before it missed its driver, and the next command would have nothing to wait for.
@@ -125,9 +125,7 @@ def test_a_killed_run_never_looks_finished_and_its_successor_counts_what_was_sto
     port = urlsplit(address).port
     resumed, held, _ = held_at_the_last_file("second", f"dashboard_port: {port}\ndashboard_open: true")
     (other := page.context.new_page()).goto(f"http://127.0.0.1:{port}/run", wait_until="commit")
-    expect(other.locator("#progress")).to_contain_text(
-        "20 candidates have their votes; 1 of 2 blocks done", timeout=60_000
-    )
+    expect(other.locator("#progress")).to_contain_text("20 candidates have their votes; 1 of 2 blocks done")
     expect(other.locator("#progress")).to_contain_text("of about 20 candidates")
     wait_until(lambda: "Rejected: 1" in psrvote("status", run).stdout, 60)
     with other.expect_event("dialog") as alert:  # It halts the page, as a browser does to a hidden tab.
@@ -135,7 +133,7 @@ def test_a_killed_run_never_looks_finished_and_its_successor_counts_what_was_sto
     held.unlink()
     finish(resumed)
     alert.value.dismiss()
-    expect(other.locator("#state")).to_have_text("complete", timeout=60_000)
+    expect(other.locator("#state")).to_have_text("complete")
     assert "killed before it ended" in page.inner_text("#state")
 
 
@@ -148,12 +146,12 @@ def test_the_dashboard_shows_an_injections_progress_and_its_failure(survey, tmp_
     driver = start("inject", run, "--count", 201, "--config", tmp_path / "local.yaml", "--workers", 1, env=env)
     page.route("**/status", lambda route: route.abort())
     page.goto(address := address_printed_by(driver))
-    expect(page.locator("#progress")).to_have_text("199 of 201 pulsars injected", timeout=120_000)
+    expect(page.locator("#progress")).to_have_text("199 of 201 pulsars injected")
     assert 0 < page.evaluate("bar.value") < 1
     wait_until(lambda: address in psrvote("status", run).stdout, 10)
     wait_until(held.exists)
     held.unlink()
-    expect(page.locator("#state")).to_contain_text("1 host could not be read", timeout=60_000)
+    expect(page.locator("#state")).to_contain_text("1 host could not be read")
     finish(driver, status=1)
     assert page.inner_text("#state").startswith("incomplete")
     assert "Injection: incomplete" in psrvote("status", run).stdout

@@ -85,7 +85,7 @@ def test_keys_behind_the_help(review, run):
 def test_no_label_is_taken_while_the_next_candidate_is_awaited_and_the_page_says_so(gate, review, run):
     gate.clear()
     at_once(review, "PageDown", "5", "5")
-    expect(review.locator("#waiting")).to_be_visible(timeout=2000)
+    expect(review.locator("#waiting")).to_be_visible()
     expect(review.locator("#saved")).to_contain_text("not taken")
     gate.set()
     settle(review)
@@ -155,10 +155,10 @@ def test_a_save_that_succeeds_late_says_so_and_is_what_undo_removes(page, run, s
     press(page, "5")
     process.send_signal(signal.SIGSTOP)
     at_once(page, "1")
-    expect(page.locator("#cut-off")).to_be_visible(timeout=20_000)
+    expect(page.locator("#cut-off")).to_be_visible()
     expect(page.locator("#unsaved")).to_contain_text("as pulsar")
     process.send_signal(signal.SIGCONT)
-    expect(page.locator("#saved")).to_contain_text("Saved", timeout=20_000)
+    expect(page.locator("#saved")).to_contain_text("Saved")
     assert page.locator("#notices p:visible").count() == 0 and len(verdicts(run)) == 2
     press(page, "u")
     assert verdicts(run) == {first: "noise"}
