@@ -128,6 +128,20 @@ def test_a_night_elsewhere_leaves_the_rest_of_the_sky_alone_and_damage_mends_its
     assert run_on(tmp_path).equals(groups)
 
 
+def test_a_catalogue_links_nothing_again_unless_its_pulsars_change(survey, tmp_path):
+    def parts(*options):
+        run_on(tmp_path, survey, options=options)
+        return {path: path.stat().st_mtime_ns for path in (tmp_path / "run" / "store" / "sifted").iterdir()}
+
+    record = "PSRJ J0100-0030\nRAJ 01:00:08\nDECJ -00:30:59\nP0 0.69\n"
+    (catalogue := tmp_path / "psrcat.db").write_text(record)
+    first = parts("--catalogue", catalogue)
+    assert parts() == first  # The run now reads its own copy.
+    for changed in record.replace("0.69", "0.7"), record.replace("J0100", "J0101"), record + "ASSOC GC:M28\n":
+        catalogue.write_text(changed)
+        assert not parts("--catalogue", catalogue).keys() & first.keys()
+
+
 def test_a_given_width_is_the_error_of_a_lone_beam(tmp_path):
     (tmp_path / "lone.pfd").write_bytes(replace(draw(3, 0, 1), suffix=".pfd").file_bytes())
     (tmp_path / "beams.csv").write_text("path,Beam FWHM arcmin\nlone.pfd,14.1\n")

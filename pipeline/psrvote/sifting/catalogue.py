@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_128_hexdigest
 
 from psrvote.arrays import Reals
 from psrvote.errors import UsageError
@@ -66,6 +67,12 @@ class Catalogue:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all that decides a match, and so the same wherever the files lie."""
+        numbers = [values.tobytes() for values in vars(self).values() if isinstance(values, np.ndarray)]
+        return xxh3_128_hexdigest(b"".join([repr((self.names, self.clusters)).encode(), *numbers]))
 
 
 class _Catalogued(NamedTuple):

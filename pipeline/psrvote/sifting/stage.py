@@ -1,6 +1,5 @@
 """Sifting a whole run. The workers take it by chunk, then by time, then by sky, and the driver sees only the best."""
 
-import pickle
 import shutil
 from functools import partial
 from importlib.metadata import version
@@ -9,7 +8,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
-from xxhash import xxh3_128_digest
 
 from psrvote.arrays import Integers
 from psrvote.job import HERE, Workers
@@ -52,9 +50,10 @@ def sift(
     The steps' results are kept in the folder `parts`, so that the next command works out only those that change.
     `earlier` is the last command's `Sifting.groups`, whose names are kept.
     """
-    about = (version("psrvote"), tasks.VERSION, store.record.identity, store.record.tallies[model]["images"], catalogue)
+    images, known = store.record.tallies[model]["images"], catalogue and catalogue.fingerprint
+    about = version("psrvote"), tasks.VERSION, store.record.identity, images, known
     with TemporaryDirectory() as scratch:
-        steps = Steps(parts or Path(scratch), workers, xxh3_128_digest(pickle.dumps(about)))
+        steps = Steps(parts or Path(scratch), workers, repr(about).encode())
         try:
             return _sift(store, model, catalogue, steps, earlier)
         except Spoilt:
