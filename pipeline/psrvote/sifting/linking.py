@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psrvote.arrays import Floats, Integers, Reals
+from psrvote.arrays import Flags, Floats, Integers, Reals
 from psrvote.kernels.compiled import kernel
 from psrvote.sifting.coincidence import FRACTIONS, FRACTIONS_UP_TO, MAX_ORDER, dm_allowance
 from psrvote.sifting.detections import LIKED, Records
@@ -26,7 +26,7 @@ WIDEST_SWING = 3e-3
 _TO_JOIN, _TO_ADD = math.log(50), math.log(5)  # The log odds that all of a claim needs, and each part of it.
 _RAREST = 0.01  # A fraction that is expected less often is not tried.
 _GATE_SIGMAS = 6
-_MOST_HITS = 4096
+_FEW_HITS, _MOST_HITS = 16, 4096
 _PULSARS_AN_EFOLD = 0.4  # Their share in one e-fold of period, where they are thickest.
 _SATURATING_SNR = 100  # Above it, a file may not hold the whole S/N.
 _RECYCLED_S = 0.03
@@ -93,18 +93,43 @@ def link(seen: Records, nearby: Nearby, best_first: Integers, rules: Rules) -> L
     links = Links(np.full(count, -1), np.zeros(count, np.int64), np.zeros(count, np.int64), *np.zeros((2, count)))
     # Nearly all that are near in period differ in DM, which a glance at this small array shows.
     dms = np.stack([seen["dm"], np.maximum(seen["dm_width"], 6 * seen["dm_sigma"])], axis=1)
-    _link(seen, dms, nearby, best_first, rules, np.zeros(_MOST_HITS, _HIT), links)
+    room, may_claim = np.zeros(_MOST_HITS, _HIT), np.ones(count, bool)
+    if not rules.is_one_pointing:
+        _find_hopefuls(seen, dms, nearby, rules, room[:_FEW_HITS], links.head, may_claim)
+    _link(seen, dms, nearby, best_first, may_claim, rules, room, links)
     return links
 
 
 @kernel
+def _find_hopefuls(
+    seen: Records, dms: Floats, nearby: Nearby, rules: Rules, room: Records, heads: Integers, may_claim: Flags
+) -> None:
+    """Most could claim nothing even if all were free. That is quicker to see in this order than best first."""
+    for head in range(len(seen)):
+        heads[head] = head
+        hits = room[: _find_hits(seen, dms, nearby, head, rules, heads, room)]
+        heads[head], may_claim[head] = -1, len(hits) == len(room)
+        for kind in range(len(rules.swings) if len(hits) else 0):
+            may_claim[head] |= _rate(seen, head, hits, rules, kind) > _TO_ADD
+
+
+@kernel
 def _link(
-    seen: Records, dms: Floats, nearby: Nearby, best_first: Integers, rules: Rules, room: Records, links: Links
+    seen: Records,
+    dms: Floats,
+    nearby: Nearby,
+    best_first: Integers,
+    may_claim: Flags,
+    rules: Rules,
+    room: Records,
+    links: Links,
 ) -> None:
     for head in best_first:
         if links.head[head] >= 0:
             continue
         links.head[head] = head
+        if not may_claim[head]:
+            continue
         hits = room[: _find_hits(seen, dms, nearby, head, rules, links.head, room)]
         if len(hits) == 0:
             continue
@@ -155,7 +180,7 @@ def _find_hits(
                 if offset > allowance + stretching * max(dms[row, 1], dms[head, 1]) or heads[row] >= 0:
                     continue
                 apart = separation(direction, place, places[row])
-                if apart > reach[place] or count == len(room):
+                if apart > reach[place]:
                     continue
                 other = seen[row]
                 leeway = _dm_leeway(own, other, is_same_fold)
@@ -172,6 +197,8 @@ def _find_hits(
                 _weigh(own, other, hit, leeway, as_near * (1 + math.log(as_near / counts[place, 0])))
                 hit["rest"] += math.log(expected) - _too_bright(own["snr"], other["snr"], a * b, rules.is_one_pointing)
                 count += 1
+                if count == len(room):
+                    return count
     return count
 
 
@@ -215,9 +242,9 @@ def _weigh(own: np.void, other: np.void, hit: np.void, leeway: float, rivals: fl
 
 
 @kernel
-def _take(seen: Records, head: int, hits: Records, rules: Rules, kind: int) -> float:
-    """Mark the hits that a source of this kind would claim, and return the log odds of that claim."""
-    swing = rules.swings[kind]
+def _rate(seen: Records, head: int, hits: Records, rules: Rules, kind: int) -> float:
+    """Give each hit its `evidence` for a source of this kind, and return the highest."""
+    swing, highest = rules.swings[kind], -np.inf
     # Among a cluster's many pulsars, two periods may well be closer than the ends of a tight orbit.
     doubt = 2 * math.log1p(seen[head]["mates"]) * swing / 1e-3 if seen[head]["pulsar"] < 0 else 0.0
     for hit in hits:
@@ -225,6 +252,14 @@ def _take(seen: Records, head: int, hits: Records, rules: Rules, kind: int) -> f
         is_out = hit["offset"] ** 2 > _GATE_SIGMAS**2 * variance or (kind > 0 and hit["must_be_steady"])
         hit["evidence"] = -np.inf if is_out else hit["rest"] + math.log(_density(hit["offset"], variance)) - doubt
         hit["is_taken"], hit["is_new_day"] = False, not rules.is_one_pointing
+        highest = max(highest, hit["evidence"])
+    return highest
+
+
+@kernel
+def _take(seen: Records, head: int, hits: Records, rules: Rules, kind: int) -> float:
+    """Mark the hits that a source of this kind would claim, and return the log odds of that claim."""
+    _rate(seen, head, hits, rules, kind)
     taken, total, row, offset = 0, 0.0, head, 0.0
     while True:
         if not rules.is_one_pointing:
