@@ -155,10 +155,10 @@ def _fit_some(seen: Records, nearby: Nearby, sources: _Sources, found: _Found) -
     seen["correlation"][heads] = covariance[:, EAST, NORTH] / (east * north)
 
     everywhere = (nearby.direction[found.place] - nearby.direction[centre[found.head]])[:, None] @ axes[found.head]
-    expected = modelled(source[found.head], everywhere)[0][:, 0]
+    expected = modelled(source[found.head], everywhere)[:, 0]
     too_bright = found.snr - 1.15 * expected - SIDELOBE * own["snr"][found.head] - 2
     strays = np.bincount(found.head, probability_of(2 * too_bright), len(heads)).astype(np.float64)
-    model = np.where(around >= 0, modelled(source, offsets)[0], np.nan)
+    model = np.where(around >= 0, modelled(source, offsets), np.nan)
     holes = np.sum(np.isnan(measured) & (model > 1.3 * sources.limit[:, None] + 2), axis=1)
     fades = 1 - np.nanmin(model, axis=1) / np.nanmax(model, axis=1)
     # A search may fold a pulsar in only some of its beams, so holes count only where the rest is flat.

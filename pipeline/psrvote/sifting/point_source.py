@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from psrvote.arrays import Flags, Reals
-from psrvote.sifting.detections import probability_of
+from psrvote.kernels.compiled import kernel
 
 LOG_PEAK, EAST, NORTH, LOG_WIDTH, STRETCH, SKEW = range(6)
 """What is fitted. The last three are the beam's shape."""
@@ -20,39 +20,98 @@ _TRUEST = 0.003  # Of the peak. However bright a source is, no beam's S/N is kno
 _STEPS = 12
 
 
-def modelled(source: Reals, offsets: Reals) -> tuple[Reals, Reals]:
-    """The S/N of each source in each of its beams, and the derivatives of its logarithm."""
-    log_peak, east, north, log_width, stretch, skew = source.T[..., None]
-    x, y, scale = offsets[..., 0] - east, offsets[..., 1] - north, FALL * np.exp(-2 * log_width)
-    along_x, along_y = scale * ((1 + stretch) * x + skew * y), scale * ((1 - stretch) * y + skew * x)
-    fall = along_x * x + along_y * y
-    slopes = np.ones_like(x), 2 * along_x, 2 * along_y, 2 * fall, scale * (y * y - x * x), -2 * scale * x * y
-    return np.exp(log_peak - np.minimum(fall, 50)), np.stack(slopes, axis=1)
+def modelled(sources: Reals, offsets: Reals) -> Reals:
+    """The S/N of each source in each of its beams."""
+    _model(sources, offsets, snr := np.empty(offsets.shape[:2]))
+    return snr
 
 
 def fitted(
     offsets: Reals, measured: Reals, exists: Flags, limit: Reals, guess: Reals, doubts: Reals, widest: Reals
 ) -> tuple[Reals, Reals]:
     """The likeliest sources and their covariances, by Gauss and Newton's method. NaN in `measured` is no detection."""
-    is_seen, source, prior = np.isfinite(measured), guess.copy(), doubts[:, :, None] ** -2 * np.eye(6)
-    peak = np.exp(guess[:, LOG_PEAK, None])
-    offsets = np.where(exists[..., None], offsets, 0)
+    sources, peak, misfits = guess.copy(), np.exp(guess[:, LOG_PEAK]), np.empty(len(guess))
+    prior = doubts[:, :, None] ** -2 * np.eye(6)
     for step in range(_STEPS):
-        model, slopes = modelled(source, offsets)
-        # Half the square of this is close to minus the log of the chance that a beam stays under the limit.
-        over = model - limit[:, None] + 0.6
-        residual = np.where(is_seen, measured - model, -np.logaddexp(over, 0))
-        slopes *= (model * np.where(is_seen, 1, probability_of(over)))[:, None]
         # A beam that is far off the model is a sidelobe or a failed search, and counts for less.
-        weight = exists / (1 + (residual / (3 + peak * max(SIDELOBE, 0.5**step))) ** 2)
-        weight /= 1 + (_TRUEST * peak) ** 2
-        weighted = slopes * weight[:, None]
-        curvature = weighted @ slopes.transpose(0, 2, 1) + prior
-        pull = weighted @ residual[..., None] - prior @ (source - guess)[..., None]
-        change = np.linalg.solve(curvature, pull)[..., 0]
-        source += change / np.maximum(np.abs(change).max(axis=1, keepdims=True) / 0.4, 1)
-        source[:, LOG_WIDTH] = np.minimum(source[:, LOG_WIDTH], widest)
-        source[:, STRETCH:] = source[:, STRETCH:].clip(-0.65, 0.65)
+        far_off = 3 + peak * max(SIDELOBE, 0.5**step)
+        curvatures, pulls = prior.copy(), (guess - sources) / doubts**2
+        _add_beams(sources, offsets, measured, exists, limit, far_off, peak, curvatures, pulls, misfits)
+        covariances = _inverted(curvatures)
+        change = np.einsum("nij,nj->ni", covariances, pulls)
+        sources += change / np.maximum(np.abs(change).max(axis=1, keepdims=True) / 0.4, 1)
+        sources[:, LOG_WIDTH] = np.minimum(sources[:, LOG_WIDTH], widest)
+        sources[:, STRETCH:] = sources[:, STRETCH:].clip(-0.65, 0.65)
     # Real beams are no Gaussians, so a fit that is worse than the noise allows has larger errors.
-    misfit = ((weight * residual**2).sum(axis=1) + 6) / (is_seen.sum(axis=1) + 4)
-    return source, np.linalg.inv(curvature) * np.maximum(misfit, 1)[:, None, None]
+    misfit = (misfits + 6) / (np.isfinite(measured).sum(axis=1) + 4)
+    return sources, covariances * np.maximum(misfit, 1)[:, None, None]
+
+
+@kernel
+def _in_beam(source: Reals, east: float, north: float) -> tuple[float, tuple[float, ...]]:
+    """A source's S/N in the beam at this place, and the derivatives of its logarithm."""
+    x, y, scale = east - source[EAST], north - source[NORTH], FALL * math.exp(-2 * source[LOG_WIDTH])
+    along_x = scale * ((1 + source[STRETCH]) * x + source[SKEW] * y)
+    along_y = scale * ((1 - source[STRETCH]) * y + source[SKEW] * x)
+    fall = along_x * x + along_y * y
+    slopes = 1.0, 2 * along_x, 2 * along_y, 2 * fall, scale * (y * y - x * x), -2 * scale * x * y
+    return math.exp(source[LOG_PEAK] - min(fall, 50)), slopes
+
+
+@kernel
+def _model(sources: Reals, offsets: Reals, snr: Reals) -> None:
+    for at in range(len(sources)):
+        for beam in range(snr.shape[1]):
+            snr[at, beam] = _in_beam(sources[at], offsets[at, beam, 0], offsets[at, beam, 1])[0]
+
+
+@kernel
+def _add_beams(
+    sources: Reals,
+    offsets: Reals,
+    measured: Reals,
+    exists: Flags,
+    limit: Reals,
+    far_off: Reals,
+    peak: Reals,
+    curvatures: Reals,
+    pulls: Reals,
+    misfits: Reals,
+) -> None:
+    """Add each beam's part to its source's curvature and pull, and sum up its misfit."""
+    for at in range(len(sources)):
+        source, misfits[at] = sources[at], 0
+        for beam in range(exists.shape[1]):
+            if not exists[at, beam]:
+                continue
+            model, slopes = _in_beam(source, offsets[at, beam, 0], offsets[at, beam, 1])
+            residual, response = measured[at, beam] - model, model
+            if math.isnan(residual):
+                # Half the square of this residual is close to minus the log of the chance of staying under the limit.
+                over = model - limit[at] + 0.6
+                tail = math.exp(-abs(over))
+                residual = -max(over, 0) - math.log1p(tail)
+                response *= (1 if over > 0 else tail) / (1 + tail)
+            weight = 1 / (1 + (residual / far_off[at]) ** 2) / (1 + (_TRUEST * peak[at]) ** 2)
+            misfits[at] += weight * residual**2
+            for row in range(6):
+                weighted = weight * response * slopes[row]
+                pulls[at, row] += weighted * residual
+                for column in range(6):
+                    curvatures[at, row, column] += weighted * response * slopes[column]
+
+
+@kernel
+def _inverted(matrices: Reals) -> Reals:
+    """In place, by Gauss and Jordan. They are positive definite, and too small to be worth a call of LAPACK each."""
+    for at in range(len(matrices)):
+        for pivot in range(6):
+            scale, matrices[at, pivot, pivot] = 1 / matrices[at, pivot, pivot], 1
+            for column in range(6):
+                matrices[at, pivot, column] *= scale
+            for row in range(6):
+                if row != pivot:
+                    factor, matrices[at, row, pivot] = matrices[at, row, pivot], 0
+                    for column in range(6):
+                        matrices[at, row, column] -= factor * matrices[at, pivot, column]
+    return matrices
