@@ -180,6 +180,18 @@ def test_a_worker_is_given_one_job_at_a_time_however_few_there_are():
         assert states == ["processing", "queued"] and client.gather(futures) == [True, True]
 
 
+def test_dask_does_not_hash_what_a_job_holds():
+    class Job:
+        def __call__(self):
+            return "done"
+
+        def __dask_tokenize__(self):
+            raise AssertionError("hashed")
+
+    with Client(processes=False, n_workers=1, host="tcp://127.0.0.1", dashboard_address=None) as client:
+        assert submit_queued(client, ("sift", 0), Job()).result() == "done"
+
+
 def test_a_worker_job_is_submitted_by_our_own_command():
     scripts = []
 

@@ -24,9 +24,18 @@ distributed.nanny.WorkerProcess._init_msg_interval = 0.005  # How often it looks
 distributed.utils._forkserver_preload_set = True  # Ours is. To choose its own, dask would import pandas.
 
 
+class _NamedTask(Task):
+    """Its key tells it from any other. dask would hash all that it holds, a whole catalogue perhaps."""
+
+    __slots__ = ()
+
+    def __dask_tokenize__(self) -> object:
+        return self.key
+
+
 def submit_queued(client: Client, key: tuple[str, int], job: Callable[[], Any]) -> Future:
     """Marked as a producer, a task waits at the scheduler until a worker is free, however few there are."""
-    return client.get({key: Task(key, job, _data_producer=True)}, key, sync=False)
+    return client.get({key: _NamedTask(key, job, _data_producer=True)}, key, sync=False)
 
 
 class _Refusal(RequestHandler):
