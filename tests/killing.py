@@ -1,12 +1,8 @@
-"""Kill a real process at a chosen step of its work on files."""
+"""What a process would leave on the disk, at whichever step of its work it were killed."""
 
 import io
-import os
-import signal
+import shutil
 import sys
-import traceback
-import warnings
-from itertools import count
 
 _CHANGES = {"open", "write", "fsync", "mkdir", "rmdir", "unlink", "remove", "rename", "replace", "link", "symlink"}
 
@@ -16,28 +12,20 @@ def _can_change_a_file(builtin):
     return is_on_files and builtin.__name__ in _CHANGES
 
 
-def killed_at(step, function, *arguments):
-    """Call `function` in a child that gets SIGKILL before its `step`th call that can change a file.
+def left_by_kills(folder, function, *arguments):
+    """Call `function`, and return a copy of `folder` from before each call that can change a file, and from the end.
 
-    Returns False if the child finished first.
+    Like SIGKILL, a copy has nothing of what the process has yet to flush, or would go on to tidy up.
     """
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Of forking a process with threads.
-        child = os.fork()
-    if child == 0:
-        steps = count()
+    copies = []
 
-        def watch(_, event, called):
-            if event == "c_call" and _can_change_a_file(called) and next(steps) == step:
-                os.kill(os.getpid(), signal.SIGKILL)
+    def copy():
+        copies.append(shutil.copytree(folder, folder.with_name(f"{folder.name}-{len(copies)}")))
 
-        try:
-            sys.setprofile(watch)
-            function(*arguments)
-            os._exit(0)
-        finally:
-            sys.setprofile(None)
-            traceback.print_exc()
-            os._exit(1)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert status in (0, -signal.SIGKILL)
-    return status != 0
+    sys.setprofile(lambda _, event, called: event == "c_call" and _can_change_a_file(called) and copy())
+    try:
+        function(*arguments)
+    finally:
+        sys.setprofile(None)
+    copy()
+    return copies

@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from killing import killed_at
+from killing import left_by_kills
 from psrvote import config
 from psrvote.errors import UsageError
 from psrvote.images.network import standardise
@@ -82,14 +82,14 @@ def test_a_checkpoint_of_other_data_or_a_damaged_one_is_passed_over(few, tmp_pat
 
 
 def test_a_checkpoint_is_whole_wherever_its_writer_is_killed(tmp_path):
-    module, path = torch.nn.Linear(3, 1), tmp_path / "net.safetensors"
+    module, path = torch.nn.Linear(3, 1), tmp_path / "checkpoints" / "net.safetensors"
+    path.parent.mkdir()
     optimiser = torch.optim.Adam(module.parameters())
     module(torch.ones(3)).backward()
     optimiser.step()
     image_training.save_checkpoint(path, module, optimiser, 1)
-    restored = []
-    while killed_at(len(restored), image_training.save_checkpoint, path, module, optimiser, 2):
-        restored.append(image_training.restore_checkpoint(path, module, optimiser))
+    copies = left_by_kills(path.parent, image_training.save_checkpoint, path, module, optimiser, 2)
+    restored = [image_training.restore_checkpoint(copy / path.name, module, optimiser) for copy in copies]
     assert len(restored) > 3 and restored == sorted(restored) and set(restored) == {1, 2}
 
 

@@ -5,12 +5,11 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 import pytest
 
-from killing import killed_at
+from killing import left_by_kills
 from psrvote.errors import UsageError
 from psrvote.nets.folder import MEMORY, REHEARSAL, REPORTS, SWEEP_PLOTS
 from psrvote.nets.loading import load_model
@@ -46,13 +45,7 @@ def models():
 
 def saves_killed_at_every_step(model, folder):
     """Copies of `folder`, in which the saving of `model` got ever further."""
-    for step in count():
-        copy = shutil.copytree(folder, folder.with_name(f"{folder.name}-{step}"))
-        was_killed = killed_at(step, model.save, copy)
-        yield copy
-        shutil.rmtree(copy)
-        if not was_killed:
-            return
+    return left_by_kills(folder, model.save, folder)
 
 
 def test_a_killed_save_leaves_the_old_model_or_the_new_and_the_next_save_tidies_up(models, tmp_path):
@@ -132,10 +125,10 @@ def test_a_loaded_model_keeps_its_own_files_when_its_folder_gets_another(models,
 
 
 def test_a_sweeps_plots_are_whole_wherever_their_writer_is_killed(tmp_path):
-    points, paths = [SweepPoint(0.5, 10, 10, 1, *[0.9, 0.01] * 3)], [tmp_path / name for name in SWEEP_PLOTS]
+    (folder := tmp_path / "model").mkdir()
+    points, paths = [SweepPoint(0.5, 10, 10, 1, *[0.9, 0.01] * 3)], [folder / name for name in SWEEP_PLOTS]
     plot_sweep(points, 0.5, *paths)
-    whole, step = [path.read_bytes() for path in paths], 0
-    while killed_at(step, plot_sweep, points, 0.5, *paths):
-        assert [path.read_bytes() for path in paths] == whole
-        step += 4
-    assert step > 8 and whole[0].startswith(b"\x89PNG")
+    whole = [path.read_bytes() for path in paths]
+    copies = left_by_kills(folder, plot_sweep, points, 0.5, *paths)
+    assert all([(copy / name).read_bytes() for name in SWEEP_PLOTS] == whole for copy in copies)
+    assert len(copies) > 8 and whole[0].startswith(b"\x89PNG")
