@@ -37,3 +37,17 @@ def rising_order(keys: Reals) -> Integers:
                     merged[place], left = order[left], left + 1
         order, merged, run = merged, order, 2 * run
     return order
+
+
+@kernel
+def invert(matrix: Reals) -> None:
+    """Invert a positive definite matrix in place, by Gauss–Jordan. LAPACK would make every worker import SciPy."""
+    for pivot in range(len(matrix)):
+        scale, matrix[pivot, pivot] = 1 / matrix[pivot, pivot], 1.0
+        for column in range(len(matrix)):
+            matrix[pivot, column] *= scale
+        for row in range(len(matrix)):
+            if row != pivot:
+                factor, matrix[row, pivot] = matrix[row, pivot], 0.0
+                for column in range(len(matrix)):
+                    matrix[row, column] -= factor * matrix[pivot, column]

@@ -7,6 +7,7 @@ import numpy as np
 
 from psrvote.arrays import Floats, Reals
 from psrvote.kernels.compiled import kernel
+from psrvote.kernels.loops import invert
 from psrvote.kernels.room import padded_rows
 from psrvote.kernels.vectors import WIDTH, load, spread, store, total
 from psrvote.refining.grid import scan
@@ -297,7 +298,7 @@ def fit_step(live: LiveRows, track: Track, offsets_to_fit: int) -> tuple[Fit, fl
             projections[term] += design[term, row] * lags[row]
             for other in range(terms):
                 normal[term, other] += design[term, row] * design[other, row]
-    _invert(normal)
+    invert(normal)
     step = np.zeros(terms)
     for term in range(terms):
         for other in range(terms):
@@ -357,17 +358,3 @@ def _gains(strengths: Reals, lags: Reals) -> Reals:
         for row in range(rows):
             gains[row] = strengths[row] / mean if strengths[row] > _SEEN_SIGMAS * math.sqrt(noise) else 0.0
     return gains
-
-
-@kernel
-def _invert(matrix: Reals) -> None:
-    """Invert a positive definite matrix in place, by Gauss–Jordan. LAPACK would make every worker import SciPy."""
-    for pivot in range(len(matrix)):
-        scale, matrix[pivot, pivot] = 1 / matrix[pivot, pivot], 1.0
-        for column in range(len(matrix)):
-            matrix[pivot, column] *= scale
-        for row in range(len(matrix)):
-            if row != pivot:
-                factor, matrix[row, pivot] = matrix[row, pivot], 0.0
-                for column in range(len(matrix)):
-                    matrix[row, column] -= factor * matrix[pivot, column]

@@ -6,6 +6,7 @@ import numpy as np
 
 from psrvote.arrays import Flags, Reals
 from psrvote.kernels.compiled import kernel
+from psrvote.kernels.loops import invert
 
 LOG_PEAK, EAST, NORTH, LOG_WIDTH, STRETCH, SKEW = range(6)
 """What is fitted. The last three are the beam's shape."""
@@ -103,15 +104,7 @@ def _add_beams(
 
 @kernel
 def _inverted(matrices: Reals) -> Reals:
-    """In place, by Gauss and Jordan. They are positive definite, and too small to be worth a call of LAPACK each."""
+    """In place. They are too small to be worth a call of LAPACK each."""
     for at in range(len(matrices)):
-        for pivot in range(6):
-            scale, matrices[at, pivot, pivot] = 1 / matrices[at, pivot, pivot], 1
-            for column in range(6):
-                matrices[at, pivot, column] *= scale
-            for row in range(6):
-                if row != pivot:
-                    factor, matrices[at, row, pivot] = matrices[at, row, pivot], 0
-                    for column in range(6):
-                        matrices[at, row, column] -= factor * matrices[at, pivot, column]
+        invert(matrices[at])
     return matrices
