@@ -24,7 +24,7 @@ REAL_DATA = Path(os.environ.get("PSRVOTE_TEST_DATA", Path(__file__).parents[2] /
 PATIENCE_MS = 120_000  # With a page, on a machine that may be very busy.
 
 # These files go first, or one worker would be left with them at the end. Those that mostly wait are spread out.
-LONGEST = ("test_slurm", "test_replacing", "test_shipped_committee", "test_faults", "test_growing", "test_store")
+LONGEST = ("test_slurm", "test_shipped_committee", "test_faults", "test_growing", "test_store")
 LONGEST += ("test_reprocessing", "test_review", "test_other_sites", "test_released", "test_docs", "test_run")
 LONGEST += ("test_tuning", "test_injection", "test_migration", "test_histories", "test_sharing", "test_follow_up")
 
